@@ -1,0 +1,20 @@
+"""The errors that a user can act on. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file or key at fault, and the mend."""
+
+
+class RunError(RuntimeError):
+    """A real run could not start, or could not finish."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence offering the nearest of `choices`, or all of them when none is near."""
+    known = sorted(choices)
+    if nearest := get_close_matches(word.lower(), known, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(known)}." if known else "None is defined."

@@ -1,0 +1,1 @@
+"""Pure models: closed forms, limiters and the simulator. No files, no printing."""
