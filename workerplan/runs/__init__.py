@@ -1,0 +1,49 @@
+"""Runs: what a fleet really did, as a folder of plain files, and importers that make one from logs.
+
+Names load on first use, so that a worker process can write a run without importing pandas.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from workerplan.runs.columns import (
+    ATTEMPT_COLUMNS,
+    CALL_COLUMNS,
+    OUTCOMES,
+    POINT_COLUMNS,
+    RESOURCE_COLUMNS,
+    STATUSES,
+    escape_cell,
+)
+
+if TYPE_CHECKING:
+    from workerplan.runs.folder import load_run, load_runs
+    from workerplan.runs.info import RunInfo
+    from workerplan.runs.run import Run
+
+_MODULE_OF = {
+    "Run": "run",
+    "RunInfo": "info",
+    "load_run": "folder",
+    "load_runs": "folder",
+}
+
+__all__ = [
+    "ATTEMPT_COLUMNS",
+    "CALL_COLUMNS",
+    "OUTCOMES",
+    "POINT_COLUMNS",
+    "RESOURCE_COLUMNS",
+    "STATUSES",
+    "Run",
+    "RunInfo",
+    "escape_cell",
+    "load_run",
+    "load_runs",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

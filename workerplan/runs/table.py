@@ -1,0 +1,142 @@
+"""Delimited text as people and spreadsheets save it.
+
+The caller says which columns it wants. The header is the early line that names most of them, under
+whichever separator makes it so; that one rule passes over titles, comments and Excel's `sep=` line.
+Other columns, which may hold job arguments, are never kept.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from operator import itemgetter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from workerplan.errors import InputError
+from workerplan.runs import stream
+
+TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
+SEPARATORS = ",;\t|"
+HEADER_WITHIN_LINES = 50
+BATCH_ROWS = 20_000
+
+
+def key(name: str) -> str:
+    """A column's name without case or punctuation, so that `Started At` is `started_at`."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells as trimmed text, NaN where empty. Columns go by `key`; the index is the place in the file."""
+
+    path: Path
+    cells: pd.DataFrame
+    place: str = "line"
+    decimal_comma: bool = False  # a semicolon separates cells, as where 1,5 is one and a half
+
+    def __contains__(self, name: str) -> bool:
+        return key(name) in self.cells
+
+    def __getitem__(self, name: str) -> pd.Series:
+        """A column, all empty if the file lacks it."""
+        if name in self:
+            return self.cells[key(name)]
+        return pd.Series(np.nan, index=self.cells.index, dtype=TEXT)
+
+    def refuse(self, rows: pd.Series, problem: str) -> None:
+        """Raise for the first of the marked rows, if there is one."""
+        if rows.any():
+            raise InputError(f"{self.path}, {self.place} {rows.idxmax()}: {problem}")
+
+
+def trimmed(cells: pa.Array | pa.ChunkedArray) -> pd.api.extensions.ExtensionArray:
+    cells = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
+    return pd.array(pc.if_else(pc.equal(cells, ""), None, cells), dtype=TEXT)
+
+
+def gather(path: Path, names: Sequence[str], rows: Iterable[tuple[int, Sequence[str]]]) -> pd.DataFrame:
+    """Numbered rows as compact columns. Python's own strings exist for only a batch at a time."""
+    rows, batches, count = iter(rows), [], 0
+    while batch := list(islice(rows, BATCH_ROWS)):
+        if (count := count + len(batch)) > stream.MAX_ROWS:
+            raise stream.too_large(path, f"{stream.MAX_ROWS:,} rows")
+        places, cells = zip(*batch, strict=True)
+        columns = zip(names, zip(*cells, strict=True), strict=False)
+        frame = {name: trimmed(pa.array(column, pa.large_string())) for name, column in columns}
+        batches.append(pd.DataFrame(frame, index=np.array(places)))
+    return pd.concat(batches) if batches else pd.DataFrame({name: pd.array([], TEXT) for name in names})
+
+
+def find_header(lines: Iterable[str], wanted: Collection[str]) -> tuple[int, str, list[str]] | None:
+    """The header's position from 0, the separator, and the key of each of its cells."""
+    best, most = None, (0, 0)
+    for position, line in enumerate(islice(lines, HEADER_WITHIN_LINES)):
+        for separator in SEPARATORS:
+            cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
+            names = [key(cell) for cell in cells]
+            named = len(set(names).intersection(wanted))
+            if named > most[0] or (best and best[0] == position and (named, len(names)) > most):
+                best, most = (position, separator, names), (named, len(names))
+    return best
+
+
+def read_csv(path: Path, wanted: Iterable[str], *, cut_short: bool = False) -> Table:
+    """The wanted columns that the file has. With `cut_short`, an unterminated last line is left out."""
+    keys = {key(name) for name in wanted} - {""}
+    blocks = stream.blocks(path, errors="replace" if cut_short else "strict")
+    lines = chain.from_iterable(io.StringIO(b) for b in blocks if b.endswith("\n") or not cut_short)
+    head = list(islice(lines, HEADER_WITHIN_LINES))
+    if not (found := find_header(head, keys)):
+        return Table(path, pd.DataFrame())
+    position, separator, header = found
+    names = [name for name in header if name in keys]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{path}, line {position + 1}: two columns are named '{twice[0]}'. Rename one.")
+    pick = itemgetter(*map(header.index, names), 0)  # the spare 0 makes it a tuple even for one column
+    rows = _rows(path, chain(head[position + 1 :], lines), separator, len(header), position + 1, cut_short)
+    cells = gather(path, names, ((line, pick(row)) for line, row in rows)).dropna(how="all")
+
+    return Table(path, cells[~_is_header(cells)], decimal_comma=separator == ";")
+
+
+def _is_header(cells: pd.DataFrame) -> pd.Series:
+    """Rows that repeat the header, as where two exports were joined."""
+    suspects = cells
+    for name in cells:
+        suspects = suspects[suspects[name].str.replace(r"[^A-Za-z0-9]+", "", regex=True).str.lower() == name]
+    return pd.Series(cells.index.isin(suspects.index), index=cells.index)
+
+
+def _rows(
+    path: Path, lines: Iterable[str], separator: str, width: int, line: int, cut_short: bool
+) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(stream.MAX_LINE_CHARS)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    above = line
+    try:
+        for row in reader:
+            line = above + reader.line_num
+            if len(row) != width:
+                if not row or (row[0].startswith("#") and len(row) < width):
+                    continue
+                if "".join(row[width:]).strip():
+                    raise InputError(
+                        f"{path}, line {line}: {len(row)} cells under a header of {width}. "
+                        f"Put quotes around any cell that holds {separator!r}."
+                    )
+                row += [""] * (width - len(row))
+            yield line, row
+    except csv.Error:
+        if not cut_short or next(iter(lines), None) is not None:
+            raise InputError(
+                f"{path}, line {line + 1}: a quoted cell does not end at a separator. "
+                "Close the quote, and double any quote inside it."
+            ) from None

@@ -1,0 +1,164 @@
+"""Cells of text as numbers, durations and times.
+
+A spelling is decided for a whole column, so that one clear cell (`0,25`, `31/01/2027`) settles its unclear
+neighbours. A column that stays ambiguous is refused. A cell that cannot be read becomes NaN; `unreadable`
+finds those, and the caller skips or refuses them. Messages quote a cell only when it is plainly a number or
+a date, since a shifted row could put job arguments in any column.
+"""
+
+import re
+import warnings
+
+import pandas as pd
+import pyarrow as pa
+from pandas.tseries.api import guess_datetime_format
+
+from workerplan.runs.table import Table
+
+UNKNOWN = ("na", "n/a", "#n/a", "nan", "nat", "null", "none", "nil", "-", "–", "\\n")
+PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
+POINT_GROUPED = r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{2})*(?:,[0-9]{3})+(?:\.[0-9]*)?"
+COMMA_DECIMAL = r"[-+]?(?:[1-9][0-9]{0,2}(?:\.[0-9]{3})+|[0-9]+)(?:,[0-9]+)?(?:[eE][-+]?[0-9]{1,3})?"
+NUMERIC_DATE = r"^([0-9]{1,2})[-/.]([0-9]{1,2})[-/.]([0-9]{4}|[0-9]{2})\b,?"
+SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "min": 60.0, "h": 3600.0}
+LATEST_EPOCH_S = 1e11  # the year 5138; as milliseconds, 1973
+MAX_DATE_SPELLINGS = 8
+
+
+def unreadable(cells: pd.Series, values: pd.Series) -> pd.Series:
+    """Where a cell says something, other than "unknown", that did not become a value."""
+    return _known(cells[values.isna()]).notna().reindex(cells.index, fill_value=False)
+
+
+def numbers(table: Table, name: str) -> pd.Series:
+    return _numbers(table, name, table[name])
+
+
+def durations_s(table: Table, name: str, unit_s: float = 1.0) -> pd.Series:
+    """Bare numbers are in `unit_s`; `250ms` and `0:01:30.5` say their own unit."""
+    cells = table[name]
+    values = numbers(table, name) * unit_s
+    rest = cells[values.isna()].dropna().str.lower()
+    for unit, seconds in SECONDS_IN.items():
+        marked = rest[rest.str.fullmatch(rf"[0-9.,]+ ?{unit}")]
+        values = values.fillna(_numbers(table, name, marked.str.removesuffix(unit)) * seconds)
+    clock = rest[rest.str.fullmatch(r"(?:[0-9]{1,4} days? )?[0-9]{1,4}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]{1,9})?")]
+    return values.fillna(pd.to_timedelta(clock.str.replace(",", "."), errors="coerce").dt.total_seconds())
+
+
+def times_s(table: Table, name: str) -> pd.Series:
+    """Epoch seconds, from epoch numbers in any unit down to nanoseconds, or from dates (UTC unless zoned)."""
+    cells = table[name]
+    values = numbers(table, name)
+    if values.notna().any():
+        table.refuse(
+            cells.str.fullmatch(r"1(?:[.,][0-9]{1,6})?[eE]\+?(?:09|9|12|15|18)"),
+            f"a spreadsheet has rounded the times in '{name}' to a few digits. Use the original file.",
+        )
+        table.refuse(
+            values.notna() & values.dropna().between(40_000, 55_000).all(),
+            f"the times in '{name}' could be seconds or a spreadsheet's day numbers. "
+            "Write them as dates (2027-01-31 14:05:00.250) or epoch seconds.",
+        )
+        for _ in ("ms", "us", "ns"):
+            values = values.where(values.abs() < LATEST_EPOCH_S, values / 1000)
+        values = values.where(values.abs() < LATEST_EPOCH_S)
+    dates = _known(cells[values.isna()]).dropna()
+    return values.fillna(_dates(table, name, dates)) if len(dates) else values
+
+
+def _known(cells: pd.Series) -> pd.Series:
+    return cells.mask(cells.str.lower().isin(UNKNOWN))
+
+
+def _floats(cells: pd.Series) -> pd.Series:
+    plain = pa.array(cells.where(cells.str.fullmatch(PLAIN)))
+    values = pd.Series(plain.cast(pa.float64()).to_numpy(zero_copy_only=False), index=cells.index)
+    return values.where(values.abs() < 1e30)
+
+
+def _numbers(table: Table, name: str, cells: pd.Series) -> pd.Series:
+    values = _floats(cells)
+    if not cells[values.isna()].str.fullmatch("[-+0-9.,eE '’\u00a0\u202f]+").any():
+        return values
+    cells = cells.str.replace("[ '’\u00a0\u202f]([0-9]{3})", r"\1", regex=True).str.strip(" '")
+    point = _floats(cells.mask(cells.str.fullmatch(POINT_GROUPED), cells.str.replace(",", "")))
+    comma = _floats(
+        cells.where(cells.str.fullmatch(COMMA_DECIMAL)).str.replace(".", "").str.replace(",", ".")
+    )
+    only_point, only_comma = point.notna() & comma.isna(), comma.notna() & point.isna()
+    if only_point.any() == only_comma.any():
+        unclear = point.notna() & comma.notna() & (point != comma)
+        if unclear.any() and table.decimal_comma and not only_point.any():
+            return comma if cells[unclear].str.contains(",").any() else point
+        if unclear.any():
+            table.refuse(
+                unclear,
+                f"'{cells[unclear].iloc[0]}' in '{name}' could have a decimal mark or a thousands separator. "
+                "Write numbers with a decimal point and no separator.",
+            )
+    return comma.fillna(point) if only_comma.any() else point.fillna(comma)
+
+
+def _parse(cells: pd.Series, spelling: str) -> pd.Series:
+    stamps = pd.to_datetime(cells, format=spelling, utc=True, errors="coerce", cache=False)
+    return (stamps.dt.as_unit("us") - pd.Timestamp(0, tz="UTC").as_unit("us")).dt.total_seconds()
+
+
+def _dates(table: Table, name: str, cells: pd.Series) -> pd.Series:
+    cells = cells[cells.str.len() < 64].str.replace(r"(:[0-9]{2}),([0-9])", r"\1.\2", regex=True)
+    try:  # Arrow reads uniform ISO times many times faster than pandas does
+        zone = "UTC" if len(cells) and re.search(r"(Z|:\d\d.*[-+]\d\d:?\d*)$", cells.iloc[0]) else None
+        stamps = pa.array(cells).cast(pa.timestamp("ns", zone)).cast(pa.int64())
+        return pd.Series(stamps.to_numpy(zero_copy_only=False) // 1000 / 1e6, index=cells.index)
+    except pa.ArrowInvalid:
+        pass
+    cells = _year_first(table, name, cells.str.replace(r" ?(UTC|GMT)$", "+00:00", regex=True))
+    cells = cells[cells.str.contains("[0-9]{4}|[0-9]-[A-Za-z]{3}-[0-9]")]  # a time of day alone has no date
+    values = _parse(cells, "ISO8601")
+    untried = cells[values.isna()]
+    for _ in range(MAX_DATE_SPELLINGS):
+        if untried.empty:
+            break
+        if spelling := _spelling(untried.iloc[0]):
+            values = values.fillna(_parse(untried, spelling))
+        untried = untried.iloc[1:][values[untried.index[1:]].isna()]
+    return values
+
+
+def _spelling(date: str) -> str | None:
+    """A `strptime` format for the date. pandas guesses better from a morning hour."""
+    morning = re.sub(r"(?i)\b\d{1,2}(:\d\d[\d:.]* ?)[ap]m\b", r"10\1AM", date)
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            spelling = guess_datetime_format(morning)
+        except (ValueError, ArithmeticError, re.error):
+            return None
+    fields = re.findall("%.", spelling or "")
+    return spelling if {"%Y", "%d"} <= set(fields) and len(set(fields)) == len(fields) else None
+
+
+def _year_first(table: Table, name: str, cells: pd.Series) -> pd.Series:
+    """Rewrite 31/01/2027 or 1/31/27 as 2027-01-31. A day above 12 anywhere in the table gives the order."""
+    numeric = cells.str.contains(NUMERIC_DATE.replace("([", "(?:["))
+    if not numeric.any():
+        return cells
+    above_12 = "(?:1[3-9]|[23][0-9])"
+    day_first, month_first = (
+        any(table.cells[column].str.contains(pattern).any() for column in table.cells)
+        for pattern in (
+            rf"^(?:{above_12}[-/][0-9]{{1,2}}[-/]|[0-9]{{1,2}}\.[0-9]{{1,2}}\.)[0-9]{{2,4}}(?:[ ,T]|$)",
+            rf"^[0-9]{{1,2}}[-/]{above_12}[-/][0-9]{{2,4}}(?:[ ,T]|$)",
+        )
+    )
+    as_day, as_month = (cells.str.replace(NUMERIC_DATE, to, regex=True) for to in (r"\3-\2-\1", r"\3-\1-\2"))
+    if day_first == month_first:
+        unpadded = [dates.str.replace("-0", "-") for dates in (as_day, as_month)]
+        if (unclear := unpadded[0] != unpadded[1]).any():
+            date = re.findall(r"^[\d./-]+", cells[unclear].iloc[0])[0]
+            table.refuse(
+                unclear,
+                f"'{date}' in '{name}' could be day first or month first. Write dates as 2027-01-31.",
+            )
+    ordered = as_day if day_first else as_month
+    return ordered.mask(numeric, ordered.str.replace("^([0-9]{2}-)", r"20\1", regex=True))
