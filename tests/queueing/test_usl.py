@@ -37,6 +37,12 @@ def test_a_peak_just_past_the_data_is_called_uncertain():
     assert all(words in fit.advice for words in ("near 17 and uncertain", "82% of the best", "past 16"))
 
 
+def test_a_peak_between_measurements_is_advised_in_place_of_the_point_past_it():
+    assert fit_usl([1, 4, 8], [10, 30, 20]).recommended == 4
+    assert 2 < fit_usl([1, 2, 16, 32], [10, 19, 30, 16]).recommended < 16
+    assert "lower at 4" in fit_usl([1, 4], [10, 5]).advice
+
+
 def test_two_points_fit_and_say_what_was_assumed():
     fit = fit_usl([1, 4], [10, 32])
     assert fit.throughput([1, 4]) == pytest.approx([10, 32])
@@ -57,8 +63,8 @@ def test_intervals_cover_the_truth_about_nine_times_in_ten():
 @given(st.dictionaries(st.integers(1, 500), st.floats(0.01, 1e4), min_size=2, max_size=8))
 def test_advice_never_passes_the_peak_or_the_data(points):
     fit = fit_usl(list(points), list(points.values()))
-    assert fit.recommended in points
-    assert fit.recommended <= max(fit.peak.value, min(points))
+    assert min(points) <= fit.recommended <= max(points)
+    assert fit.recommended <= max(fit.peak.value + 0.5, min(points))
 
 
 @pytest.mark.parametrize(

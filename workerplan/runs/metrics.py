@@ -27,7 +27,9 @@ def measure_metrics(
     times = attempts[["enqueued_at", "started_at", "finished_at"]]
     began = times.min().min() if np.isnan(time_zero) else np.fmin(time_zero, times.started_at.min())
 
-    backlog, arriving = jobs[jobs.enqueued_at <= time_zero], jobs[jobs.enqueued_at > time_zero]
+    # Enqueueing a backlog takes a moment. Unless time zero is stated, that moment lasts until work begins.
+    cutoff = np.fmax(time_zero, times.started_at.min()) if info.time_zero is None else time_zero
+    backlog, arriving = jobs[jobs.enqueued_at <= cutoff], jobs[jobs.enqueued_at > cutoff]
     drained = count == len(jobs) and (backlog.settled_at.notna() | backlog.lost).all()
     waits = (arriving if len(arriving) else backlog).wait_s.dropna()
     statuses = pd.Series([]) if calls is None else calls.status.dropna()

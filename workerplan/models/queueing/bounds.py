@@ -37,7 +37,7 @@ def littles_law(
 def bottleneck_bounds(
     slots: float, job_s: float, capacities_per_s: Mapping[str, float] | None = None
 ) -> Bounds:
-    """`job_s` is a job's time with no waiting. Each capacity is the jobs a second that one resource allows."""
+    """`job_s` is a job's time with no waiting. A capacity is the jobs a second that a resource allows."""
     finite = {name: rate for name, rate in (capacities_per_s or {}).items() if rate != math.inf}
     require_amounts(**finite | {"slots": slots, "job_s": job_s})
     caps = [("slots", littles_law(jobs=slots, time_s=job_s)), *finite.items()]

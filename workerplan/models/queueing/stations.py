@@ -50,7 +50,7 @@ class Queue:
         return self.arrivals_per_s * self.wait_mean_s
 
     def p_wait_within(self, seconds: float) -> float:
-        """Jobs that wait at all wait an exponential time: exact for M/M/c, an approximation for G/G/c."""
+        """Those that wait at all wait an exponential time: exact for M/M/c, approximate for G/G/c."""
         require_amounts(seconds=seconds)
         if not self.wait_mean_s:
             return 1.0

@@ -2,9 +2,9 @@
 
     X(N) = gamma·N / (1 + alpha·(N − 1) + beta·N·(N − 1))
 
-`gamma` is one slot's throughput. `alpha` is the share of work done one at a time, which makes the curve level
+`gamma` is one slot's throughput. `alpha` is the share of work done one at a time, which levels the curve
 off. `beta` is the cost of slots getting in each other's way, which makes it peak and fall. The curve describes
-the data and knows of no limit beyond them, so the advice only ever names a concurrency that was measured.
+the data and knows of no limit beyond them, so the advice stays within the range that was measured.
 """
 
 import math
@@ -38,7 +38,9 @@ class UslFit:
     beta: Interval
     gamma: Interval
     peak: Interval  # the concurrency of greatest throughput; infinite where the curve never turns down
-    recommended: float  # the least concurrency measured that gives most of the best throughput seen
+    recommended: (
+        float  # the least concurrency that gives most of the best throughput seen; never past the peak
+    )
     advice: str
     assumptions: tuple[str, ...]
 
@@ -176,25 +178,30 @@ def _advise(n: np.ndarray, x: np.ndarray, peak: Interval) -> tuple[float, str]:
             f"Use {_figure(least)}, and look for the lock, connection, core or limit that the jobs share."
         )
 
-    allowed = levels <= max(peak.value, least)
-    pick = int(np.argmax(allowed & (means >= ENOUGH * means[allowed].max())))
-    if levels[pick] == most:
+    pick = int(np.argmax(means >= ENOUGH * best))
+    recommended, top = float(levels[pick]), f"{_figure(best)}/s at {_figure(levels[means.argmax()])}"
+    if recommended > (ceiling := max(np.round(peak.value), least)):
+        recommended = float(ceiling)
+        use = f"Use {_figure(ceiling)}, and measure there: the best seen, {top}, lies past the fitted peak."
+    elif recommended == most:
         use = f"Use at most {_figure(most)}, the most measured: throughput was still rising there."
     else:
-        use = (
-            f"Use {_figure(levels[pick])}: it already gives {means[pick] / best:.0%} of the best throughput seen "
-            f"({_figure(best)}/s at {_figure(levels[means.argmax()])})."
-        )
+        share = means[pick] / best
+        use = f"Use {_figure(recommended)}: it already gives {share:.0%} of the best throughput seen ({top})."
+    return recommended, f"{use} {_about_peak(peak, most, fell=means[-1] < (1 - FLAT) * best)}"
+
+
+def _about_peak(peak: Interval, most: float, fell: bool) -> str:
     beyond = f"Measure again before going past {_figure(most)}."
     if peak.value > 2 * most:
-        return float(levels[pick]), f"{use} The data show no peak. {beyond}"
-    span = f"{peak.low:,.0f} to " + ("no peak at all" if math.isinf(peak.high) else f"{peak.high:,.0f}")
+        return f"Throughput was lower at {_figure(most)}." if fell else f"The data show no peak. {beyond}"
+    high = "no peak at all" if math.isinf(peak.high) else _figure(peak.high)
     doubt = " and uncertain" if peak.value > most or peak.high > 1.5 * peak.low else ""
-    where = f"The fitted peak is near {peak.value:,.0f}{doubt} ({LEVEL:.0%} interval: {span})."
-    after = (
-        f"It lies outside the data. {beyond}" if peak.value > most else "Past it, more concurrency does less."
-    )
-    return float(levels[pick]), f"{use} {where} {after}"
+    span = f"{LEVEL:.0%} interval: {_figure(peak.low)} to {high}"
+    where = f"The fitted peak is near {peak.value:,.0f}{doubt} ({span})."
+    if peak.value > most:
+        return f"{where} It lies outside the data. {beyond}"
+    return f"{where} Past it, more concurrency does less."
 
 
 def _figure(number: float) -> str:
