@@ -1,0 +1,169 @@
+"""How long something takes, or how much it costs: a constant or a distribution.
+
+Every shape is reduced to its quantile function. The simulator tabulates that function and the real workers
+draw from it, so both see the same distribution.
+"""
+
+import math
+from statistics import NormalDist
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+
+from workerplan.scenario.table import Table, Word
+from workerplan.scenario.units import Duration, Number, Seconds
+
+Floats = NDArray[np.float64]
+V = TypeVar("V", bound=float)
+
+_normal_quantile = np.vectorize(NormalDist().inv_cdf, otypes=[float])
+_Z = {"p90": 1.2815515655446004, "p95": 1.6448536269514722, "p99": 2.3263478740408408}
+_FORMS = (
+    'Give a plain value; median with p90, p95, p99 or sigma; mean with distribution = "exponential"; '
+    "mean with cv; min with max; or quantiles"
+)
+
+
+class Distribution(Table, Generic[V]):
+    """A plain value is a constant. A table gives the shape by the keys below."""
+
+    distribution: (
+        Annotated[Literal["constant", "exponential", "lognormal", "gamma", "uniform", "empirical"], Word]
+        | None
+    ) = None
+    """The family. Implied by the other keys; `mean` alone is exponential, and with `cv` lognormal."""
+    mean: V | None = None
+    """The mean."""
+    median: V | None = None
+    """The median of a lognormal. Goes with one of `p90`, `p95`, `p99`, `sigma` and `mean`."""
+    p90: V | None = None
+    """The 90th percentile."""
+    p95: V | None = None
+    """The 95th percentile."""
+    p99: V | None = None
+    """The 99th percentile."""
+    sigma: Annotated[Number, Field(le=4)] | None = None
+    """The standard deviation of the logarithm."""
+    cv: Annotated[Number, Field(le=50)] | None = None
+    """The standard deviation over the mean, for a lognormal or a gamma."""
+    min: V | None = None
+    """The least value of a uniform."""
+    max: V | None = None
+    """The greatest value of a uniform."""
+    quantiles: Annotated[tuple[V, ...], Field(min_length=1, max_length=10_000)] | None = None
+    """Equally likely values: a sample, or the means of equal slices of one."""
+
+    @classmethod
+    def _expand(cls, value: object) -> object:
+        return {"distribution": "constant", "mean": value}
+
+    @model_serializer(mode="wrap")
+    def _write(self, write: SerializerFunctionWrapHandler) -> Any:
+        data = write(self)
+        return data["mean"] if self.distribution == "constant" else data
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.shape()
+        return self
+
+    def shape(self) -> tuple[str, float, float]:
+        """The family, its mean, and its one other parameter (sigma, cv or half-width)."""
+        given = {key: value for key, value in self if value is not None and key != "distribution"}
+        keys, family = set(given), self.distribution
+        if keys == {"quantiles"} and family in (None, "empirical"):
+            return "empirical", float(np.mean(given["quantiles"])), 0.0
+        if keys == {"min", "max"} and family in (None, "uniform"):
+            if given["max"] < given["min"]:
+                raise ValueError("max is below min")
+            return "uniform", (given["min"] + given["max"]) / 2, (given["max"] - given["min"]) / 2
+        if keys == {"mean"} and family in (None, "constant", "exponential"):
+            return family or "exponential", given["mean"], 0.0
+        if keys == {"mean", "cv"} and family == "gamma":
+            return "gamma" if given["cv"] > 1e-4 else "constant", given["mean"], given["cv"]
+        if len(keys) != 2 or family not in (None, "lognormal"):
+            raise ValueError(f"these keys do not describe a distribution. {_FORMS}")
+        sigma = _lognormal_sigma(given)
+        return (
+            "lognormal",
+            given["mean"] if "mean" in given else given["median"] * math.exp(sigma**2 / 2),
+            sigma,
+        )
+
+    @property
+    def average(self) -> float:
+        return float(self.shape()[1])
+
+    @property
+    def scv(self) -> float:
+        """The variance over the squared mean."""
+        family, mean, spread = self.shape()
+        if family == "constant" or mean == 0:
+            return 0.0
+        if family == "empirical":
+            return float(np.var(np.array(self.quantiles))) / mean**2
+        if family == "lognormal":
+            return math.expm1(spread**2)
+        return {"exponential": 1.0, "gamma": spread**2, "uniform": (spread / mean) ** 2 / 3}[family]
+
+    def quantile(self, share: ArrayLike) -> Floats:
+        """The values below which `share` of all draws fall."""
+        u = np.clip(np.asarray(share, dtype=float), 1e-12, 1 - 1e-12)
+        family, mean, spread = self.shape()
+        if family == "lognormal":
+            return mean * np.exp(spread * _normal_quantile(u) - spread**2 / 2)
+        if family == "exponential":
+            return -mean * np.log1p(-u)
+        if family == "gamma":
+            from scipy.special import gammaincinv
+
+            return mean * spread**2 * gammaincinv(spread**-2, u)
+        if family == "empirical":
+            values = np.sort(np.array(self.quantiles, dtype=float))
+            return values[(u * len(values)).astype(int)]
+        return mean + (2 * u - 1) * (spread if family == "uniform" else 0.0)
+
+    def sample(self, rng: np.random.Generator, size: int) -> Floats:
+        return self.quantile(rng.random(size))
+
+    def times(self, factor: float) -> Self:
+        """The same shape with every value multiplied."""
+
+        def scale(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(scale, value))
+            return (Seconds if isinstance(value, Seconds) else float)(value * factor)
+
+        shape_keys = {"distribution", "sigma", "cv"}
+        return self.but(**{k: scale(v) for k, v in self if v is not None and k not in shape_keys})
+
+
+def _lognormal_sigma(given: dict[str, float]) -> float:
+    anchor = "median" if "median" in given else "mean"
+    other = next(key for key in given if key != anchor)
+    if anchor not in given or other not in ("sigma", "cv", "mean", *_Z):
+        raise ValueError(f"these keys do not describe a distribution. {_FORMS}")
+    if other in ("sigma", "cv"):
+        return given["sigma"] if other == "sigma" else math.sqrt(math.log1p(given["cv"] ** 2))
+    if not 0 < given[anchor] <= given[other]:
+        raise ValueError(f"{anchor} must be above zero, and {other} at least as large")
+    gap = math.log(given[other] / given[anchor])
+    if anchor == "median":
+        sigma = math.sqrt(2 * gap) if other == "mean" else gap / _Z[other]
+    elif 2 * gap > _Z[other] ** 2:
+        raise ValueError(f"no lognormal has a {other} this far above its mean. Give the median instead")
+    else:
+        sigma = _Z[other] - math.sqrt(_Z[other] ** 2 - 2 * gap)
+    if sigma > 4:
+        raise ValueError(f"{other} is too far above {anchor}. Check their units")
+    return sigma
+
+
+class Time(Distribution[Duration]):
+    """A duration that may vary."""
+
+
+class Amount(Distribution[Number]):
+    """A cost that may vary."""

@@ -1,0 +1,131 @@
+"""What the jobs call: an API or a database, with its limits, connections and faults."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from workerplan.scenario.retries import Retry
+from workerplan.scenario.table import Source, Table, Word
+from workerplan.scenario.units import Count, Duration, Number, Period, PerTime, Positive, Seconds, Share
+
+Algorithm = Annotated[Literal["token-bucket", "fixed-window", "sliding-window", "anchored-window"], Word]
+Connections = Annotated[Count, Field(ge=1, le=10_000_000)]
+
+
+class Limit(Table):
+    """One limit of a downstream: a `rate`, or a cap on calls `in_flight`. A plain rate is a token bucket."""
+
+    rate: PerTime | None = None
+    """The sustained rate. For a window, its period is the window."""
+    algorithm: Algorithm = "token-bucket"
+    """A `fixed-window` opens at time zero, an `anchored-window` at the first call after the last one closed.
+    A `sliding-window` adds the overlapping part of the window before."""
+    burst: Positive | None = None
+    """A bucket's capacity. Default: one second's worth, and at least one call. For nginx, its `burst` + 1."""
+    in_flight: Connections | None = None
+    """Calls at once; more are rejected."""
+    counts: Annotated[Literal["calls", "cost"], Word] = "calls"
+    """Whether a call spends 1, or its step's `cost` (such as LLM tokens)."""
+    excess: Annotated[Literal["reject", "hold"], Word] = "reject"
+    """Whether a call over the rate gets a 429, or is held until there is room."""
+    max_hold: Duration | None = None
+    """A call that would be held longer is rejected."""
+    used_by_others: Share = 0.0
+    """The part of the limit that other clients take."""
+    counts_rejected: bool = False
+    """Rejected calls spend quota too."""
+    spent: Share = 0.0
+    """The part of the bucket or first window that is already gone at time zero."""
+    source: Source = "stated"
+    """Where the figures came from."""
+
+    @classmethod
+    def _expand(cls, value: object) -> object:
+        return {"rate": value}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.rate is None) == (self.in_flight is None):
+            raise ValueError("give either rate or in_flight. For both, list two limits")
+        if self.burst is not None and (self.rate is None or self.algorithm != "token-bucket"):
+            raise ValueError("only a token bucket has a burst. Remove it")
+        if self.in_flight and (self.excess == "hold" or self.counts == "cost"):
+            raise ValueError("in_flight counts calls and rejects. For callers that wait, set connections")
+        if self.used_by_others == 1:
+            raise ValueError("used_by_others leaves nothing for these workers. Keep it below 100%")
+        if self.counts == "calls" and self.rate and (self.burst or 1) < 1:
+            raise ValueError("a burst below 1 admits no call")
+        if self.counts == "calls" and self.rate and self.algorithm != "token-bucket" and self.rate.count < 1:
+            raise ValueError(
+                "a window of less than one call admits none. Write the rate over a longer period"
+            )
+        return self
+
+    def __str__(self) -> str:
+        if self.rate is None:
+            return f"{self.in_flight} in flight"
+        return f"{self.rate}{' in cost' if self.counts == 'cost' else ''}"
+
+    @property
+    def per_s(self) -> float:
+        """The sustained rate left to this fleet."""
+        return self.rate.per_s * (1 - self.used_by_others) if self.rate else float("inf")
+
+    def capacity(self, call_cost: float = 1.0) -> float:
+        """The most that this fleet can spend at once. A default bucket holds one call of `call_cost`."""
+        one_call = call_cost if self.counts == "cost" else 1.0
+        if self.rate is None:
+            whole = float(self.in_flight or 0)
+        elif self.algorithm == "token-bucket":
+            whole = self.burst or max(self.rate.per_s, one_call)
+        else:
+            whole = self.rate.count
+        return max(whole * (1 - self.used_by_others), min(whole, one_call))
+
+
+class Outage(Table):
+    """A period in which every call fails, after `reject_latency`."""
+
+    at: Duration
+    """When it starts."""
+    lasts: Period
+    """How long it lasts."""
+
+
+class Downstream(Table):
+    """A service that jobs call. With no keys it is unlimited."""
+
+    limits: Annotated[tuple[Limit, ...], Field(max_length=16)] = ()
+    """All apply at once."""
+    reject_latency: Duration = Seconds(0.1)
+    """The round trip of a 429. It sets the speed of a retry storm."""
+    sends_retry_after: bool = True
+    """Whether a 429 says, in whole seconds, when there will be room."""
+    retry: Retry | None = None
+    """The client's own retries. Default: none."""
+    connections: Connections | None = None
+    """Shared by the fleet; callers wait their turn. With `pool`, it is the server's cap and refuses more."""
+    reserved: Count = 0
+    """Connections kept for other clients."""
+    pool: Connections | None = None
+    """Connections per instance, opened on need and kept until the instance exits. Callers wait their turn."""
+    contention: Annotated[Number, Field(le=10)] = 0.0
+    """With n calls in flight, latency is multiplied by 1 + contention (n−1) + coherency n (n−1)."""
+    coherency: Annotated[Number, Field(le=10)] = 0.0
+    """See `contention`. Above zero, throughput falls past a peak."""
+    error_rate: Share = 0.0
+    """Calls that fail whatever the load."""
+    timeout: Period | None = None
+    """The client gives up on a call that takes longer, not counting its wait for a connection."""
+    outages: Annotated[tuple[Outage, ...], Field(max_length=100)] = ()
+    """Periods when it is down."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.reserved and self.reserved >= (self.connections or 0):
+            raise ValueError("reserved must be less than connections")
+        return self
+
+    @property
+    def usable_connections(self) -> int | None:
+        return None if self.connections is None else self.connections - self.reserved

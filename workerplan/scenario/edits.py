@@ -1,0 +1,110 @@
+"""Changing a scenario's tables by dotted key, and saying what is wrong with them."""
+
+import tomllib
+from collections.abc import Iterable
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from workerplan.errors import InputError, suggest
+from workerplan.scenario.table import Table, UnknownKeyError, tidy_key
+
+# Keys whose plain value is short for a table with that one key.
+_SHORT_FOR = {"arrivals": "rate", "pace": "rate", "limits": "rate"}
+_MEASURED = ("latency", "cpu", "wait", "rate", "burst")
+
+
+def read_settings(settings: Iterable[str]) -> dict[str, Any]:
+    """The changes that `--set KEY=VALUE` options ask for. A value is TOML, or else plain text."""
+    changes = {}
+    for setting in settings:
+        key, equals, text = setting.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set {setting}: write KEY=VALUE, as in --set work.backlog=200000.")
+        try:
+            changes[key.strip()] = tomllib.loads(f"value = {text}")["value"]
+        except (ValueError, RecursionError):
+            changes[key.strip()] = None if text.strip() == "" else text.strip()
+    return changes
+
+
+def assign(data: dict[str, Any], key: str, value: object, origin: str) -> None:
+    """Put `value` at a dotted key, making tables on the way. A list takes an index, or its length to grow."""
+    node: Any = data
+    rest, parent = key.split("."), ""
+    while rest:
+        if isinstance(node, list):
+            part = rest.pop(0)
+            if not (part.isascii() and part.isdigit() and len(part) < 9) or int(part) > len(node):
+                raise InputError(f"{origin}: {key}: '{part}' is not an index from 0 to {len(node)}.")
+            place: Any = int(part)
+            if place == len(node):
+                node.append({})
+        else:
+            place = _take_key(node, rest)
+            if place in _MEASURED and "source" in node:
+                node.pop("source")
+                node.pop("uncertainty", None)
+            parent = tidy_key(place)
+            if rest and place not in node and value is None:
+                return
+            node.setdefault(place, [] if rest and rest[0].isdigit() else {})
+        if not rest and value is None:
+            del node[place]
+        elif not rest:
+            node[place] = value
+        elif not isinstance(node[place], dict | list):
+            if parent not in _SHORT_FOR:
+                raise InputError(f"{origin}: {key}: '{place}' is a plain value. Set it whole.")
+            node[place] = {_SHORT_FOR[parent]: node[place]}
+        if rest:
+            node = node[place]
+
+
+def _take_key(table: dict[str, Any], rest: list[str]) -> str:
+    """The key of `table` that `rest` begins with, removed from `rest`. A class's name may hold dots."""
+    for length in range(len(rest), 0, -1):
+        wanted = ".".join(rest[:length])
+        matches = [key for key in table if tidy_key(key) == tidy_key(wanted)]
+        if matches:
+            del rest[:length]
+            return wanted if wanted in table else matches[0]
+    return rest.pop(0)
+
+
+def explain(error: ValidationError, root: type[Table]) -> str:
+    """The first fault as 'key: what is wrong, and the mend'."""
+    fault = error.errors()[0]
+    path = [str(part) for part in fault["loc"]]
+    context = fault.get("ctx", {})
+    cause = context.get("error")
+    if isinstance(cause, UnknownKeyError):
+        homes = _tables_with(tidy_key(cause.key), root) if len(path) < 2 else []
+        problem = f"unknown key here. It belongs under [{homes[0]}]" if homes else str(cause)
+        path.append(cause.key)
+    elif cause is not None:
+        problem = str(cause)
+        if path[-1:] == ["mean"] and not isinstance(fault["input"], dict):
+            path.pop()
+    elif fault["type"] == "literal_error":
+        choices = context["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        problem = f"{fault['input']!r} is not known. {suggest(str(fault['input']), choices)}"
+    else:
+        problem = {
+            "missing": "this key is required",
+            "model_type": "must be a table",
+            "dict_type": "must be a table",
+            "tuple_type": "must be a list, in square brackets",
+            "less_than_equal": f"is past the limit of {context.get('le', 0):,}",
+        }.get(fault["type"], fault["msg"].replace("Input should", "must").replace("Tuple should", "must"))
+    end = "" if problem.endswith((".", "?")) else "."
+    return f"{'.'.join(path)}: {problem}{end}" if path else problem + end
+
+
+def _tables_with(key: str, root: type[Table]) -> list[str]:
+    return [
+        field.alias or name
+        for name, field in root.model_fields.items()
+        for kind in (field.annotation, *get_args(field.annotation)[:1])
+        if isinstance(kind, type) and issubclass(kind, Table) and key in kind.known_keys()
+    ]

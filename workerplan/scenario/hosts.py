@@ -1,0 +1,134 @@
+"""Where the workers run: how a host stops and replaces instances, and the sizes that it sells.
+
+A host is a row of values. Each row lists the values that its vendor does not document, or that are known
+only second-hand; outputs show those as assumptions until a scenario overrides them.
+"""
+
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from workerplan.scenario.table import Table
+from workerplan.scenario.units import Bytes, Count, Duration, Number, Positive, Seconds, Share
+
+HOURS_PER_MONTH = 730
+
+
+class Size(Table):
+    """An instance size."""
+
+    name: str
+    """What the host calls it."""
+    cpus: Annotated[Positive, Field(ge=0.01, le=1024)]
+    """Cores."""
+    memory: Bytes
+    """Memory."""
+    cost_per_month: Number | None = None
+    """The price of one instance."""
+
+
+class Host(Table):
+    """Overrides for the row that `worker.host` names. The defaults shown apply when it names none."""
+
+    grace: Duration = Seconds(30)
+    """From SIGTERM to SIGKILL."""
+    max_grace: Duration | None = None
+    """The longest grace that the host allows."""
+    boot: Duration = Seconds(10)
+    """From an instance's launch until it fetches jobs."""
+    overlap: Duration = Seconds(0)
+    """How long a new instance and the one that it replaces both fetch jobs."""
+    surge: Share = 1.0
+    """The part of the fleet that a rollout starts ahead of stopping the old, rounded up; at least one."""
+    unavailable: Share = 0.0
+    """The part of the fleet that it stops without waiting for replacements, rounded down."""
+    waits_for_exit: bool = False
+    """A replacement is launched only once the old instance has exited."""
+    replace_after: Duration = Seconds(120)
+    """How long a lost instance is away, for `goal.survive_instance_loss`."""
+    max_instances: Annotated[Count, Field(ge=1)] | None = None
+    """The host's cap on instances."""
+    max_cpus: Positive | None = None
+    """Its cap on cores over the fleet."""
+    max_memory: Bytes | None = None
+    """Its cap on memory over the fleet."""
+    sizes: Annotated[tuple[Size, ...], Field(max_length=32)] = ()
+    """What `plan` chooses from, unless `worker.cpus`, `worker.memory` or `worker.cost_per_month` is set."""
+    prices: str = ""
+    """Where the prices came from, and when."""
+
+
+def _sizes(per_cpu: float, per_gib: float, *shapes: tuple[float, float]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": f"{cpus:g} vCPU, {gib:g} GiB",
+            "cpus": cpus,
+            "memory": f"{gib}GiB",
+            "cost_per_month": round(cpus * per_cpu + gib * per_gib, 2),
+        }
+        for cpus, gib in shapes
+    ]
+
+
+HOSTS: dict[str, dict[str, Any]] = {
+    "vercel-daemons": {
+        "max_grace": "1h",
+        "unavailable": "100%",
+        "max_instances": 50,
+        "max_cpus": 16,
+        "max_memory": "32GiB",
+        "sizes": _sizes(0.128 * HOURS_PER_MONTH, 0.0106 * HOURS_PER_MONTH, (1, 1), (1, 2), (2, 4), (4, 8)),
+        "prices": "Fluid compute rates in iad1 (second-hand, undated), with every core always active",
+    },
+    "render": {
+        "max_grace": "300s",
+        "overlap": "60s",
+        "surge": "0%",
+        "max_instances": 100,
+        "sizes": [
+            {"name": "starter", "cpus": 0.5, "memory": "0.5GiB", "cost_per_month": 7},
+            {"name": "standard", "cpus": 1, "memory": "2GiB", "cost_per_month": 25},
+            {"name": "pro", "cpus": 2, "memory": "4GiB"},
+            {"name": "pro plus", "cpus": 4, "memory": "8GiB"},
+            {"name": "pro max", "cpus": 4, "memory": "16GiB"},
+            {"name": "pro ultra", "cpus": 8, "memory": "32GiB"},
+        ],
+        "prices": "list prices of starter and standard (second-hand, undated); the other sizes have none",
+    },
+    "railway": {
+        "grace": "0s",
+        "max_instances": 42,
+        "sizes": _sizes(20, 10, (1, 1), (1, 2), (2, 4), (4, 8), (8, 16)),
+        "prices": "metered rates of 2026-08-21, with the whole size always in use",
+    },
+    "ecs": {
+        "max_grace": "120s",
+        "overlap": "40s",
+        "sizes": _sizes(
+            0.04048 * HOURS_PER_MONTH,
+            0.004445 * HOURS_PER_MONTH,
+            *((0.25, 0.5), (0.5, 1), (1, 2), (1, 4), (2, 4), (2, 8), (4, 8), (4, 16)),
+        ),
+        "prices": "Fargate x86 in us-east-1, March 2026 (second-hand)",
+    },
+    "docker": {"grace": "10s", "unavailable": "100%", "waits_for_exit": True},
+    "kubernetes": {"surge": "25%", "unavailable": "25%"},
+}
+HOST_ALIASES = {"fargate": "ecs", "k8s": "kubernetes", "vps": "docker", "vercel": "vercel-daemons"}
+
+UNVERIFIED: dict[str | None, tuple[str, ...]] = {
+    None: ("grace", "overlap", "surge"),
+    "vercel-daemons": ("sizes",),
+    "render": ("surge", "sizes"),
+    "railway": ("sizes",),
+    "ecs": ("sizes",),
+    "docker": ("unavailable", "waits_for_exit"),
+    "kubernetes": ("grace",),
+}
+UNVERIFIED_EVERYWHERE = ("boot", "replace_after")
+
+
+@cache
+def host_preset(name: str | None) -> Host:
+    return Host.model_validate(HOSTS[name] if name else {})

@@ -1,0 +1,150 @@
+"""How a job library fetches, acknowledges, retries and stops.
+
+A runtime is a row of values for general mechanisms; nothing downstream of this module knows a product by
+name. The rows follow Celery 5.7 on Redis, BullMQ 6.9, Sidekiq 8.1 (open source), and Vercel's documentation
+of 2026. Memory figures are assumptions about a small application.
+"""
+
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from workerplan.scenario.retries import QueueRetry
+from workerplan.scenario.table import Table, Word
+from workerplan.scenario.units import Bytes, Count, Duration, Period, Seconds
+
+
+class Runtime(Table):
+    """Overrides for the row that `worker.runtime` names. The defaults shown are those of `lease`."""
+
+    prefetch: Annotated[Count, Field(le=1000)] = 0
+    """Unacknowledged jobs that an instance may hold, per slot. With 0 it fetches only for a free slot."""
+    ack: Annotated[Literal["early", "late"], Word] = "late"
+    """Whether the queue forgets a job as it starts, or once it ends. A kill loses jobs acknowledged early."""
+    visibility_timeout: Period = Seconds(60)
+    """How long an unacknowledged job stays hidden from other workers."""
+    renews: bool = True
+    """Whether a live worker extends that time. If not, a job held longer is delivered twice."""
+    sweep_every: Duration = Seconds(0)
+    """How often the queue looks for jobs whose time ran out."""
+    max_redeliveries: Annotated[Count, Field(le=250)] | None = None
+    """A job that has to be recovered more often than this fails for good."""
+    retries_wait_in: Annotated[Literal["queue", "worker"], Word] = "queue"
+    """`queue`: a retry waits out its delay, then joins the back. `worker`: it joins the back at once, and the
+    worker that fetches it holds it until it is due."""
+    poll_every: Duration = Seconds(0)
+    """The mean time, over the fleet, between the polls that move due retries to the queue."""
+    fresh_first: bool = False
+    """New jobs always go before retries."""
+    on_stop: Annotated[Literal["drain", "exit"], Word] = "drain"
+    """On SIGTERM, finish the running jobs, or exit at once as in a crash."""
+    stop_timeout: Duration | None = None
+    """How long it drains before it gives unacknowledged jobs back and exits. Default: until it is killed."""
+    requeues_on_stop: bool = False
+    """At `stop_timeout`, running jobs are given back even if they were acknowledged."""
+    one_core: bool = False
+    """All slots share one core: a GIL, a GVL or an event loop."""
+    cpu_slice: Duration | None = Seconds(0.1)
+    """How long a job may keep a core while others wait. Shorter CPU steps take turns; longer ones share."""
+    pace_per: Annotated[Literal["instance", "fleet"], Word] = "fleet"
+    """Whom pacing applies to, unless it says."""
+    pace_window: bool = False
+    """Pacing counts starts in a window that the first start opens, instead of spacing them evenly."""
+    pushed: bool = False
+    """The platform starts an invocation per job. The only choice is one cap on total concurrency."""
+    memory_per_instance: Bytes = 64.0 * 2**20
+    """Memory in use before any slot."""
+    memory_per_slot: Bytes = 4.0 * 2**20
+    """Memory that each slot adds."""
+    max_concurrency: Annotated[Count, Field(ge=1, le=100_000)] = 64
+    """The highest concurrency that `plan` considers, unless `search` says."""
+
+
+_CELERY: dict[str, Any] = {
+    "prefetch": 4,
+    "ack": "early",
+    "visibility_timeout": "1h",
+    "renews": False,
+    "sweep_every": "100s",
+    "retries_wait_in": "worker",
+    "pace_per": "instance",
+    "memory_per_instance": "80MiB",
+}
+_PUSHED: dict[str, Any] = {"pushed": True, "visibility_timeout": "300s", "max_concurrency": 10_000}
+
+RUNTIMES: dict[str, dict[str, Any]] = {
+    "lease": {},
+    "celery": _CELERY | {"cpu_slice": "3ms", "memory_per_slot": "64MiB"},
+    "celery-threads": _CELERY | {"one_core": True, "cpu_slice": "5ms", "max_concurrency": 256},
+    "bullmq": {
+        "visibility_timeout": "30s",
+        "sweep_every": "30s",
+        "max_redeliveries": 1,
+        "on_stop": "exit",
+        "one_core": True,
+        "cpu_slice": None,
+        "pace_window": True,
+        "memory_per_instance": "100MiB",
+        "memory_per_slot": "2MiB",
+        "max_concurrency": 256,
+    },
+    "sidekiq": {
+        "ack": "early",
+        "poll_every": "5s",
+        "stop_timeout": "25s",
+        "requeues_on_stop": True,
+        "one_core": True,
+        "memory_per_instance": "250MiB",
+        "memory_per_slot": "20MiB",
+    },
+    "vercel-queues": _PUSHED | {"fresh_first": True},
+    "vercel-workflows": _PUSHED,
+}
+RUNTIME_ALIASES = {"celery-prefork": "celery", "celery-gevent": "celery-threads"}
+
+# Each runtime's retries in layers: out of the box; once a scenario has a [retry] table; and once that
+# table asks for exponential backoff.
+_Layers = tuple[dict[str, Any], dict[str, Any], dict[str, Any]]
+_ONE_SECOND = {"base": "1s"}
+_CELERY_RETRY: _Layers = (
+    {"max_retries": 0, "backoff": "fixed", "base": "180s"},
+    {"max_retries": 3},
+    _ONE_SECOND | {"cap": "600s", "jitter": "whole-seconds"},
+)
+_RETRIES: dict[str, _Layers] = {
+    "lease": ({"max_retries": 3, "backoff": "exponential", "base": "1s", "jitter": "full"}, {}, {}),
+    "celery": _CELERY_RETRY,
+    "celery-threads": _CELERY_RETRY,
+    "bullmq": ({"max_retries": 0, "backoff": "fixed", "base": "0s"}, {}, _ONE_SECOND),
+    "sidekiq": (
+        {"max_retries": 25, "backoff": "polynomial", "base": "15s", "jitter": "added-seconds"},
+        {},
+        {},
+    ),
+    "vercel-queues": (
+        {"max_retries": 60_000, "backoff": "fixed", "base": "60s", "give_up_after": "24h"},
+        {},
+        {},
+    ),
+    "vercel-workflows": (
+        {"max_retries": 3, "backoff": "fixed", "base": "0s", "resume": True},
+        {},
+        _ONE_SECOND,
+    ),
+}
+
+
+@cache
+def runtime_preset(name: str) -> Runtime:
+    return Runtime.model_validate(RUNTIMES[name])
+
+
+def retry_policy(runtime: str, stated: QueueRetry | None) -> QueueRetry:
+    """The runtime's own retries, overlaid with what the scenario states."""
+    values, once_set, once_exponential = _RETRIES[runtime]
+    if stated is not None:
+        values = values | once_set
+        if "backoff" in stated.model_fields_set and stated.backoff == "exponential":
+            values = values | once_exponential
+    return QueueRetry.model_validate(values).overlaid(stated)
