@@ -17,15 +17,19 @@ from workerplan.runs.columns import (
 )
 
 if TYPE_CHECKING:
+    from workerplan.runs.arrivals import read_arrivals
     from workerplan.runs.folder import load_run, load_runs
+    from workerplan.runs.importing import import_run
     from workerplan.runs.info import RunInfo
     from workerplan.runs.run import Run
 
 _MODULE_OF = {
     "Run": "run",
     "RunInfo": "info",
+    "import_run": "importing",
     "load_run": "folder",
     "load_runs": "folder",
+    "read_arrivals": "arrivals",
 }
 
 __all__ = [
@@ -38,8 +42,10 @@ __all__ = [
     "Run",
     "RunInfo",
     "escape_cell",
+    "import_run",
     "load_run",
     "load_runs",
+    "read_arrivals",
 ]
 
 

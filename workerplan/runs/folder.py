@@ -8,7 +8,7 @@ import pandas as pd
 from workerplan.errors import InputError
 from workerplan.files import PathLike
 from workerplan.runs import values
-from workerplan.runs.columns import NEEDS_ESCAPE, REQUIRED, SCHEMAS, Kind
+from workerplan.runs.columns import REQUIRED, SCHEMAS, Kind
 from workerplan.runs.info import RunInfo
 from workerplan.runs.run import Run
 from workerplan.runs.table import Table, read_csv
@@ -79,7 +79,7 @@ def _read_table(path: Path, name: str, complete: bool) -> pd.DataFrame:
 def _column(table: Table, name: str, kind: Kind) -> pd.Series:
     cells = table[name]
     if kind == "text":
-        return unescaped(cells)
+        return values.unescaped(cells)
     if isinstance(kind, tuple):
         column, expected = (
             cells.str.lower().where(lambda words: words.isin(kind)),
@@ -88,18 +88,8 @@ def _column(table: Table, name: str, kind: Kind) -> pd.Series:
     elif kind == "time":
         column, expected = values.times_s(table, name), "epoch seconds or a date such as 2027-01-31 14:05:00"
     elif kind == "count":
-        column, expected = whole(values.numbers(table, name), least=1), "a whole number from 1"
+        column, expected = values.whole(values.numbers(table, name), least=1), "a whole number from 1"
     else:
         column, expected = values.numbers(table, name).where(lambda x: x >= 0), "a number, 0 or more"
     table.refuse(values.unreadable(cells, column), f"{name} should be {expected}, or empty if unknown.")
     return column
-
-
-def whole(numbers: pd.Series, least: int) -> pd.Series:
-    return numbers.where(numbers.between(least, 10**9) & (numbers % 1 == 0))
-
-
-def unescaped(cells: pd.Series) -> pd.Series:
-    """The reverse of `escape_cell`."""
-    escaped = cells.str.startswith(tuple(f"'{first}" for first in NEEDS_ESCAPE))
-    return cells.mask(escaped, cells.str.slice(1)) if escaped.any() else cells

@@ -8,6 +8,7 @@ Other columns, which may hold job arguments, are never kept.
 import csv
 import io
 import re
+from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -41,6 +42,7 @@ class Table:
     cells: pd.DataFrame
     place: str = "line"
     decimal_comma: bool = False  # a semicolon separates cells, as where 1,5 is one and a half
+    passed_over: int = 0  # entries of the file that are not rows
 
     def __contains__(self, name: str) -> bool:
         return key(name) in self.cells
@@ -57,22 +59,26 @@ class Table:
             raise InputError(f"{self.path}, {self.place} {rows.idxmax()}: {problem}")
 
 
-def trimmed(cells: pa.Array | pa.ChunkedArray) -> pd.api.extensions.ExtensionArray:
-    cells = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
-    return pd.array(pc.if_else(pc.equal(cells, ""), None, cells), dtype=TEXT)
-
-
-def gather(path: Path, names: Sequence[str], rows: Iterable[tuple[int, Sequence[str]]]) -> pd.DataFrame:
-    """Numbered rows as compact columns. Python's own strings exist for only a batch at a time."""
-    rows, batches, count = iter(rows), [], 0
-    while batch := list(islice(rows, BATCH_ROWS)):
-        if (count := count + len(batch)) > stream.MAX_ROWS:
+def join(path: Path, parts: Iterable[dict[str, pa.Array]]) -> pd.DataFrame:
+    """Batches of columns as one frame. Python's own strings then exist for only a batch at a time."""
+    tables, count = [], 0
+    for part in parts:
+        tables.append(pa.table({name: _trimmed(cells) for name, cells in part.items()}))
+        if (count := count + len(tables[-1])) > stream.MAX_ROWS:
             raise stream.too_large(path, f"{stream.MAX_ROWS:,} rows")
-        places, cells = zip(*batch, strict=True)
-        columns = zip(names, zip(*cells, strict=True), strict=False)
-        frame = {name: trimmed(pa.array(column, pa.large_string())) for name, column in columns}
-        batches.append(pd.DataFrame(frame, index=np.array(places)))
-    return pd.concat(batches) if batches else pd.DataFrame({name: pd.array([], TEXT) for name in names})
+    if not tables:
+        return pd.DataFrame()
+    whole = pa.concat_tables(tables, promote_options="default")
+    return pd.DataFrame({name: pd.array(whole[name], dtype=TEXT) for name in whole.column_names}, copy=False)
+
+
+def _trimmed(cells: pa.Array) -> pa.Array:
+    cells = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
+    return pc.if_else(pc.equal(cells, ""), None, cells)
+
+
+def transposed(names: Iterable[str], rows: Sequence[Sequence[str]]) -> dict[str, pa.Array]:
+    return {name: pa.array([row[i] for row in rows], pa.large_string()) for i, name in enumerate(names)}
 
 
 def find_header(lines: Iterable[str], wanted: Collection[str]) -> tuple[int, str, list[str]] | None:
@@ -102,8 +108,15 @@ def read_csv(path: Path, wanted: Iterable[str], *, cut_short: bool = False) -> T
         raise InputError(f"{path}, line {position + 1}: two columns are named '{twice[0]}'. Rename one.")
     pick = itemgetter(*map(header.index, names), 0)  # the spare 0 makes it a tuple even for one column
     rows = _rows(path, chain(head[position + 1 :], lines), separator, len(header), position + 1, cut_short)
-    cells = gather(path, names, ((line, pick(row)) for line, row in rows)).dropna(how="all")
+    places = array("q")
 
+    def parts() -> Iterator[dict[str, pa.Array]]:
+        yield transposed(names, [])
+        while batch := [(line, pick(row)) for line, row in islice(rows, BATCH_ROWS)]:
+            places.extend(line for line, _ in batch)
+            yield transposed(names, [row for _, row in batch])
+
+    cells = join(path, parts()).set_axis(np.array(places)).dropna(how="all")
     return Table(path, cells[~_is_header(cells)], decimal_comma=separator == ";")
 
 

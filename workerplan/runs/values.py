@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
+from workerplan.runs.columns import NEEDS_ESCAPE
 from workerplan.runs.table import Table
 
 UNKNOWN = ("na", "n/a", "#n/a", "nan", "nat", "null", "none", "nil", "-", "–", "\\n")
@@ -51,8 +52,9 @@ def times_s(table: Table, name: str) -> pd.Series:
     cells = table[name]
     values = numbers(table, name)
     if values.notna().any():
+        rounded = cells.str.fullmatch(r"1(?:[.,][0-9]{1,6})?[eE]\+?(?:09|9|12|15|18)")
         table.refuse(
-            cells.str.fullmatch(r"1(?:[.,][0-9]{1,6})?[eE]\+?(?:09|9|12|15|18)"),
+            rounded & (2 * rounded.sum() > values.count()),
             f"a spreadsheet has rounded the times in '{name}' to a few digits. Use the original file.",
         )
         table.refuse(
@@ -65,6 +67,16 @@ def times_s(table: Table, name: str) -> pd.Series:
         values = values.where(values.abs() < LATEST_EPOCH_S)
     dates = _known(cells[values.isna()]).dropna()
     return values.fillna(_dates(table, name, dates)) if len(dates) else values
+
+
+def whole(numbers: pd.Series, least: int) -> pd.Series:
+    return numbers.where(numbers.between(least, 10**9) & (numbers % 1 == 0))
+
+
+def unescaped(cells: pd.Series) -> pd.Series:
+    """The reverse of `escape_cell`."""
+    escaped = cells.str.startswith(tuple(f"'{first}" for first in NEEDS_ESCAPE))
+    return cells.mask(escaped, cells.str.slice(1)) if escaped.any() else cells
 
 
 def _known(cells: pd.Series) -> pd.Series:

@@ -1,0 +1,1 @@
+"""One module per outside format. Each defines `FORMAT`; `importing` tries them in turn."""
