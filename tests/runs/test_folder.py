@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -93,6 +94,12 @@ def test_names_stay_text_in_a_spreadsheet_and_read_back_unchanged(tmp_path):
     assert back.info == info
 
 
+def test_a_column_joined_from_an_empty_part_is_written_as_its_rows_and_nothing_else(tmp_path):
+    chunks = pd.arrays.ArrowStringArray(pa.chunked_array([[], ["a"]], pa.large_string()))
+    saved = Run(RunInfo(), pd.DataFrame({"job": chunks})).save(tmp_path / "run")
+    assert (saved / "attempts.csv").read_bytes().split(b"\n")[1:] == [b",a,,,,,,,", b""]
+
+
 def test_a_run_is_never_overwritten_nor_half_written(tmp_path, monkeypatch):
     Run(RunInfo(seed=1)).save(tmp_path / "run")
     with pytest.raises(InputError, match="never overwritten"):
@@ -103,7 +110,7 @@ def test_a_run_is_never_overwritten_nor_half_written(tmp_path, monkeypatch):
 
     monkeypatch.setattr("pyarrow.csv.write_csv", disk_full)
     with pytest.raises(InputError, match="No space"):
-        Run(RunInfo()).save(tmp_path / "other")
+        Run(RunInfo(), pd.DataFrame({"started_at": [1]})).save(tmp_path / "other")
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
     assert load_run(tmp_path / "run").info.seed == 1
 

@@ -73,13 +73,13 @@ def _read_table(path: Path, name: str, complete: bool) -> pd.DataFrame:
     if "started_at" in frame:
         backwards = frame.finished_at < frame.started_at - CLOCK_SLACK_S
         table.refuse(backwards, "finished_at is before started_at. Correct it or leave it empty.")
-    return frame
+    return frame.dropna(how="all")
 
 
 def _column(table: Table, name: str, kind: Kind) -> pd.Series:
     cells = table[name]
     if kind == "text":
-        return values.unescaped(cells)
+        return values.texts(table, name)
     if isinstance(kind, tuple):
         column, expected = (
             cells.str.lower().where(lambda words: words.isin(kind)),
@@ -88,7 +88,7 @@ def _column(table: Table, name: str, kind: Kind) -> pd.Series:
     elif kind == "time":
         column, expected = values.times_s(table, name), "epoch seconds or a date such as 2027-01-31 14:05:00"
     elif kind == "count":
-        column, expected = values.whole(values.numbers(table, name), least=1), "a whole number from 1"
+        column, expected = values.counts(table, name, least=1), "a whole number from 1"
     else:
         column, expected = values.numbers(table, name).where(lambda x: x >= 0), "a number, 0 or more"
     table.refuse(values.unreadable(cells, column), f"{name} should be {expected}, or empty if unknown.")

@@ -6,6 +6,7 @@ the source cannot tell. Only ids, job names, instance names, times and outcomes 
 """
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -82,7 +83,7 @@ def import_run(
     notes += [NO_CALLS] if kind.gives == "attempts" else []
     notes = [note.encode(errors="replace").decode() for note in dict.fromkeys(notes)]
     known = {"origin": kind.origin, "runtime": kind.runtime, "version": __version__, "notes": notes}
-    run = Run(info.model_copy(update=known), **{kind.gives: rows})  # type: ignore[arg-type]
+    run = Run(info.model_copy(update=known), **{kind.gives: rows})
     return run if output is None else replace(run, path=run.save(output))
 
 
@@ -101,6 +102,9 @@ def _common_format(sources: list[Source]) -> Format:
 def _unrecognised(source: Source) -> InputError:
     if not (source.is_parquet or source.head.strip()):
         return InputError(f"{source.path}: the file is empty.")
+    if not source.is_json and (late := re.search(r'(?m)^(?:\[\s*)?\{\s*"', source.head)):
+        line = source.head.count("\n", 0, late.start()) + 1
+        return InputError(f"{source.path}: JSON begins at line {line}, after other text. Remove that text.")
     return InputError(
         f"{source.path}: not recognised. Its first MiB has no job lines of Celery or Sidekiq (log at level "
         "INFO, in the default format), and it is no export of BullMQ, Flower or Locust. "
@@ -131,7 +135,7 @@ def _plausible(task: Import, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _in_order(task: Import, rows: pd.DataFrame) -> pd.DataFrame:
-    """Sort by time. An attempt that another of its job follows was retried or, lacking an end, interrupted."""
+    """Sort by time. An attempt that is not its job's last was retried or, lacking an end, interrupted."""
     when = rows.started_at.fillna(rows.finished_at).fillna(rows.enqueued_at)
     rows = rows.iloc[np.argsort(when.to_numpy(), kind="stable")].reset_index(drop=True)
     by_job = rows.groupby(job_numbers(rows.job_id))
@@ -144,7 +148,7 @@ def _in_order(task: Import, rows: pd.DataFrame) -> pd.DataFrame:
         rows["attempt"] = (by_job.cumcount() + 1).where(ran & rows.job_id.notna())
     if again := (followed & (rows.outcome == "ok")).sum():
         task.notes.append(
-            f"{counted(again, 'job')} ran again after succeeding: delivered twice, or the ids are not unique."
+            f"{counted(again, 'job')} ran again after succeeding: delivered twice, or ids are reused."
         )
     if early := (rows.started_at < rows.enqueued_at - 1).sum():
         task.notes.append(
@@ -163,16 +167,16 @@ def _summary(rows: pd.DataFrame, fleet: tuple[int, int] | None, explained: bool)
 
     timed = rows[["started_at", "finished_at"]].dropna()
     durations_s = timed.finished_at - timed.started_at
-    if durations_s.sum() > 0:
+    if (mean_s := durations_s.mean()) > 0:
         span_s, busiest = timed.finished_at.max() - timed.started_at.min(), _busiest(timed)
         notes.append(
-            f"Attempts took {durations_s.mean():,.{2 if durations_s.mean() >= 1 else 3}f} s on average, and kept "
+            f"Attempts took {mean_s:,.{2 if mean_s >= 1 else 3}f} s on average, and kept "
             f"up to {counted(busiest, 'slot')} busy ({durations_s.sum() / span_s:.3g} on average, "
             f"over {span_s:,.1f} s)."
         )
         if fleet and busiest > fleet[0] * fleet[1]:
             notes.append(f"That is more than a fleet of {fleet[0]}x{fleet[1]} has. Check the fleet.")
-    if len(timed) and (timed % 1 == 0).all().all() and durations_s.mean() < 10:
+    if len(timed) and (timed % 1 == 0).all().all() and mean_s < 10:
         notes.append("Times are whole seconds or coarser, which is rough for jobs this short.")
     if rows.outcome.isna().any() and rows.finished_at[rows.outcome.isna()].notna().any():
         notes.append(f"Whether {counted(rows.outcome.isna().sum(), 'attempt')} succeeded is unknown.")
@@ -182,9 +186,9 @@ def _summary(rows: pd.DataFrame, fleet: tuple[int, int] | None, explained: bool)
 
 
 def _busiest(timed: pd.DataFrame) -> int:
-    """Attempts running at once, leaving out the top 1% of busy time: log lines lag, and so seem to overlap."""
+    """Attempts running at once, but for 1% of busy time: log lines lag, and so seem to overlap."""
     edges = np.concatenate([timed.finished_at, timed.started_at])
     order = np.argsort(edges, kind="stable")
     running = np.cumsum(np.repeat([-1, 1], len(timed))[order])[:-1].clip(0)
-    time_at = np.bincount(running, np.diff(edges[order]))[1:].cumsum()
+    time_at = np.bincount(running, np.diff(edges[order]), minlength=2)[1:].cumsum()
     return int(np.searchsorted(time_at, 0.99 * time_at[-1])) + 1

@@ -1,8 +1,8 @@
 """JSON records as a table: an array, one object a line, or an object of records keyed by id.
 
 Only the wanted fields are kept, and only plain values: a nested object never becomes a cell. `ctx.jid` names
-a field inside another, and `#stacktrace` the number of items in a field, without their content. Arrays and lines
-are read a piece at a time.
+a field inside another, and `#stacktrace` the number of items in a field, without their content.
+Arrays and lines are read a piece at a time.
 """
 
 import json

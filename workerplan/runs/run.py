@@ -99,4 +99,6 @@ def _write_csv(frame: pd.DataFrame, path: Path) -> None:
     with path.open("wb") as file:
         file.write(",".join(frame.columns).encode() + b"\n")
         options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
-        pyarrow.csv.write_csv(pa.table(cells), file, options)
+        # Given an empty first chunk, Arrow 27 writes out its uninitialised buffer. One chunk avoids that.
+        if len(frame):
+            pyarrow.csv.write_csv(pa.table(cells).combine_chunks(), file, options)

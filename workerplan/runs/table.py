@@ -26,7 +26,9 @@ from workerplan.runs import stream
 TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
+FIRST_CELL = "first cell"  # kept only long enough to spot a footer
 BATCH_ROWS = 20_000
+FOOTER = re.compile(r"(?i)(?:grand )?(?:totals?|sum):?|\(\d+ rows?\)")  # from a spreadsheet, or from psql
 
 
 def key(name: str) -> str:
@@ -41,7 +43,7 @@ class Table:
     path: Path
     cells: pd.DataFrame
     place: str = "line"
-    decimal_comma: bool = False  # a semicolon separates cells, as where 1,5 is one and a half
+    decimal_comma: bool = False  # semicolons separate the cells, and some hold numbers such as 1,5
     passed_over: int = 0  # entries of the file that are not rows
 
     def __contains__(self, name: str) -> bool:
@@ -51,7 +53,7 @@ class Table:
         """A column, all empty if the file lacks it."""
         if name in self:
             return self.cells[key(name)]
-        return pd.Series(np.nan, index=self.cells.index, dtype=TEXT)
+        return pd.Series(pd.array(pa.nulls(len(self.cells), pa.large_string()), TEXT), self.cells.index)
 
     def refuse(self, rows: pd.Series, problem: str) -> None:
         """Raise for the first of the marked rows, if there is one."""
@@ -106,18 +108,27 @@ def read_csv(path: Path, wanted: Iterable[str], *, cut_short: bool = False) -> T
     names = [name for name in header if name in keys]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{path}, line {position + 1}: two columns are named '{twice[0]}'. Rename one.")
-    pick = itemgetter(*map(header.index, names), 0)  # the spare 0 makes it a tuple even for one column
+    pick = itemgetter(*map(header.index, names), 0)
     rows = _rows(path, chain(head[position + 1 :], lines), separator, len(header), position + 1, cut_short)
     places = array("q")
 
     def parts() -> Iterator[dict[str, pa.Array]]:
-        yield transposed(names, [])
+        yield transposed([*names, FIRST_CELL], [])
         while batch := [(line, pick(row)) for line, row in islice(rows, BATCH_ROWS)]:
             places.extend(line for line, _ in batch)
-            yield transposed(names, [row for _, row in batch])
+            yield transposed([*names, FIRST_CELL], [row for _, row in batch])
 
     cells = join(path, parts()).set_axis(np.array(places)).dropna(how="all")
-    return Table(path, cells[~_is_header(cells)], decimal_comma=separator == ";")
+    if len(cells) and _is_footer(cells.pop(FIRST_CELL)):
+        cells = cells.iloc[:-1]
+    cells = cells.loc[~_is_header(cells[names]), names].dropna(how="all")
+    commas = separator == ";" and any(cells[name].str.fullmatch("[0-9.]+,[0-9]+").any() for name in names)
+    return Table(path, cells, decimal_comma=commas)
+
+
+def _is_footer(first_cells: pd.Series) -> bool:
+    label = str(first_cells.iloc[-1])
+    return bool(FOOTER.fullmatch(label)) and (first_cells == label).sum() == 1
 
 
 def _is_header(cells: pd.DataFrame) -> pd.Series:
@@ -138,7 +149,7 @@ def _rows(
         for row in reader:
             line = above + reader.line_num
             if len(row) != width:
-                if not row or (row[0].startswith("#") and len(row) < width):
+                if not row or (row[0].startswith(("#", "```")) and len(row) < width):
                     continue
                 if "".join(row[width:]).strip():
                     raise InputError(

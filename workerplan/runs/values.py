@@ -8,13 +8,15 @@ a date, since a shifted row could put job arguments in any column.
 
 import re
 import warnings
+from contextlib import suppress
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
 from workerplan.runs.columns import NEEDS_ESCAPE
-from workerplan.runs.table import Table
+from workerplan.runs.table import Table, key
 
 UNKNOWN = ("na", "n/a", "#n/a", "nan", "nat", "null", "none", "nil", "-", "–", "\\n")
 PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
@@ -50,6 +52,8 @@ def durations_s(table: Table, name: str, unit_s: float = 1.0) -> pd.Series:
 def times_s(table: Table, name: str) -> pd.Series:
     """Epoch seconds, from epoch numbers in any unit down to nanoseconds, or from dates (UTC unless zoned)."""
     cells = table[name]
+    if (uniform := _uniform_iso(cells)) is not None:
+        return uniform
     values = numbers(table, name)
     if values.notna().any():
         rounded = cells.str.fullmatch(r"1(?:[.,][0-9]{1,6})?[eE]\+?(?:09|9|12|15|18)")
@@ -69,12 +73,21 @@ def times_s(table: Table, name: str) -> pd.Series:
     return values.fillna(_dates(table, name, dates)) if len(dates) else values
 
 
-def whole(numbers: pd.Series, least: int) -> pd.Series:
-    return numbers.where(numbers.between(least, 10**9) & (numbers % 1 == 0))
+def counts(table: Table, name: str, least: int = 0) -> pd.Series:
+    """Whole numbers, in which `1,021` and `1.021` can only be a thousand and twenty-one."""
+    cells = table[name]
+    grouped = cells.str.fullmatch(r"[1-9][0-9]{0,2}(?:[.,][0-9]{3})+")
+    if (grouped & ~cells.str.endswith("000")).any():  # 2.000 alone is a spreadsheet's way to show 2
+        cells = cells.mask(grouped, cells.str.replace("[.,]", "", regex=True))
+    values = _numbers(table, name, cells)
+    return values.where(values.between(least, 10**15) & (values % 1 == 0))
 
 
-def unescaped(cells: pd.Series) -> pd.Series:
-    """The reverse of `escape_cell`."""
+def texts(table: Table, name: str) -> pd.Series:
+    """Names and ids as they were before `escape_cell`, or before a data frame turned id 7 into 7.0."""
+    cells = table[name]
+    if key(name).endswith("id") and (cells.isna() | cells.str.fullmatch(r"[0-9]+\.0")).all():
+        return cells.str.removesuffix(".0")
     escaped = cells.str.startswith(tuple(f"'{first}" for first in NEEDS_ESCAPE))
     return cells.mask(escaped, cells.str.slice(1)) if escaped.any() else cells
 
@@ -90,8 +103,10 @@ def _floats(cells: pd.Series) -> pd.Series:
 
 
 def _numbers(table: Table, name: str, cells: pd.Series) -> pd.Series:
+    if cells.isna().all():
+        return pd.Series(np.nan, index=cells.index)
     values = _floats(cells)
-    if not cells[values.isna()].str.fullmatch("[-+0-9.,eE '’\u00a0\u202f]+").any():
+    if not (table.decimal_comma or cells[values.isna()].str.fullmatch("[-+0-9.,eE '’\u00a0\u202f]+").any()):
         return values
     cells = cells.str.replace("[ '’\u00a0\u202f]([0-9]{3})", r"\1", regex=True).str.strip(" '")
     point = _floats(cells.mask(cells.str.fullmatch(POINT_GROUPED), cells.str.replace(",", "")))
@@ -102,7 +117,7 @@ def _numbers(table: Table, name: str, cells: pd.Series) -> pd.Series:
     if only_point.any() == only_comma.any():
         unclear = point.notna() & comma.notna() & (point != comma)
         if unclear.any() and table.decimal_comma and not only_point.any():
-            return comma if cells[unclear].str.contains(",").any() else point
+            return comma.fillna(point)
         if unclear.any():
             table.refuse(
                 unclear,
@@ -117,14 +132,21 @@ def _parse(cells: pd.Series, spelling: str) -> pd.Series:
     return (stamps.dt.as_unit("us") - pd.Timestamp(0, tz="UTC").as_unit("us")).dt.total_seconds()
 
 
+def _uniform_iso(cells: pd.Series) -> pd.Series | None:
+    """The usual case, which Arrow reads many times faster than pandas: ISO times, all with a zone or none."""
+    text = pa.array(cells.str.replace(",", ".") if cells.head(100).str.contains(",").any() else cells)
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            text.drop_null()[:1].cast(
+                pa.timestamp("ns", zone)
+            )  # a failing cast is slow, so try one cell first
+            stamps = text.cast(pa.timestamp("ns", zone)).cast(pa.timestamp("us", zone), safe=False)
+            return pd.Series(stamps.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6, index=cells.index)
+    return None
+
+
 def _dates(table: Table, name: str, cells: pd.Series) -> pd.Series:
     cells = cells[cells.str.len() < 64].str.replace(r"(:[0-9]{2}),([0-9])", r"\1.\2", regex=True)
-    try:  # Arrow reads uniform ISO times many times faster than pandas does
-        zone = "UTC" if len(cells) and re.search(r"(Z|:\d\d.*[-+]\d\d:?\d*)$", cells.iloc[0]) else None
-        stamps = pa.array(cells).cast(pa.timestamp("ns", zone)).cast(pa.int64())
-        return pd.Series(stamps.to_numpy(zero_copy_only=False) // 1000 / 1e6, index=cells.index)
-    except pa.ArrowInvalid:
-        pass
     cells = _year_first(table, name, cells.str.replace(r" ?(UTC|GMT)$", "+00:00", regex=True))
     cells = cells[cells.str.contains("[0-9]{4}|[0-9]-[A-Za-z]{3}-[0-9]")]  # a time of day alone has no date
     values = _parse(cells, "ISO8601")

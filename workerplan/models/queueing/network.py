@@ -6,7 +6,7 @@ The results are exact for exponential or processor-shared service.
 The textbook recursion for stations with several servers subtracts nearly equal probabilities and breaks down
 within a few dozen servers. The same means come from the product form: stations are independent, given that
 their jobs add up to the population. Scaling all demands by one factor changes no result, so the factor is
-chosen to make that total typical. The probabilities that matter are then large, and convolving by FFT is safe.
+chosen to make that total typical. The probabilities that matter are then large, and an FFT convolves safely.
 """
 
 import math

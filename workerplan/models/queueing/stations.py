@@ -50,7 +50,7 @@ class Queue:
         return self.arrivals_per_s * self.wait_mean_s
 
     def p_wait_within(self, seconds: float) -> float:
-        """Those that wait at all wait an exponential time: exact for M/M/c, approximate for G/G/c."""
+        """A wait, if any, is taken as exponential: exact for M/M/c, approximate for G/G/c."""
         require_amounts(seconds=seconds)
         if not self.wait_mean_s:
             return 1.0
@@ -68,7 +68,7 @@ class Queue:
     def summary(self) -> str:
         if not self.stable:
             return (
-                f"Unstable: the load is {self.load:,.1f} slots' worth of work, so on {self.slots:,} the queue "
+                f"Unstable: the load is {self.load:,.1f} busy slots, so with {self.slots:,} the queue "
                 f"grows without end. It needs at least {self.min_slots:,} slots."
             )
         return (

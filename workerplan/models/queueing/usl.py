@@ -3,8 +3,8 @@
     X(N) = gamma·N / (1 + alpha·(N − 1) + beta·N·(N − 1))
 
 `gamma` is one slot's throughput. `alpha` is the share of work done one at a time, which levels the curve
-off. `beta` is the cost of slots getting in each other's way, which makes it peak and fall. The curve describes
-the data and knows of no limit beyond them, so the advice stays within the range that was measured.
+off. `beta` is the cost of slots getting in each other's way, which makes it peak and fall. The curve
+describes the data and knows of no limit beyond them, so the advice stays within the range measured.
 """
 
 import math

@@ -1,7 +1,7 @@
 """BullMQ's jobs, as the JSON of `queue.getJobs()`.
 
-A job does not state its outcome, and `failedReason` stays after a retry succeeds. But each failed attempt adds
-a stack trace, so a finished job failed if it has as many traces as attempts.
+A job does not state its outcome, and `failedReason` stays after a retry succeeds. But each failed attempt
+adds a stack trace, so a finished job failed if it has as many traces as attempts.
 """
 
 import pandas as pd
@@ -34,7 +34,7 @@ def _outcomes(table: Table, finished: pd.Series, started: pd.Series, made: pd.Se
 def _attempts(task: Import, source: Source) -> pd.DataFrame:
     table = task.table(source, [*FIELDS, *TIMES, *COUNTS, *SIZES])
     times = {name: values.times_s(table, name) for name in TIMES}
-    started, made = (values.whole(values.numbers(table, name), least=1) for name in COUNTS)
+    started, made = (values.counts(table, name, least=1) for name in COUNTS)
     frame = pd.DataFrame(
         {
             "queue": table["queueQualifiedName"],

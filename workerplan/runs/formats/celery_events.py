@@ -43,8 +43,8 @@ def read(task: Import) -> pd.DataFrame:
     task.skip(len(names) - attempts.job_id.nunique(), "task", "sent or received, but not seen to start")
     if sent_at.empty:
         task.notes.append(
-            'There are no "task-sent" events, and "received" is the prefetch time, so the arrival rate and the '
-            "wait in the queue are unknown. Set task_send_sent_event where tasks are sent."
+            'There are no "task-sent" events, and "received" is the prefetch time, so the arrival rate and '
+            "the wait in the queue are unknown. Set task_send_sent_event where tasks are sent."
         )
     else:
         task.notes.append("A task's wait runs from when it was sent, so it includes any countdown or ETA.")

@@ -13,8 +13,9 @@ _TASK = r"[^\s\[]{1,300}\[[^\s\]]{1,200}\]"
 LINE = re.compile(
     # The group is atomic, so that a line quoted inside a task's own message is not taken for one.
     rf"(?m)^(?>(?P<prefix>.{{0,200}}?)\[(?P<time>{logs.ISO_TIME}): [A-Z]+/[^\]\n]{{0,80}}\] )"
-    rf"(?:(?:Task|Hard time limit \([\d.]+s\) exceeded for) (?P<job>[^\s\[]{{1,300}})\[(?P<id>[^\s\]]{{1,200}})\]"
-    r"(?: succeeded in (?P<elapsed>[\d.e-]+)s| (?P<kind>retry|raised|INTERNAL ERROR)|[ \t]*$)).*"
+    r"(?:Task|(?P<killed>H)ard time limit \([\d.]+s\) exceeded for) "
+    r"(?P<job>[^\s\[]{1,300})\[(?P<id>[^\s\]]{1,200})\]"
+    r"(?(killed)|(?: succeeded in (?P<elapsed>[\d.e-]+)s| (?P<kind>retry|raised|INTERNAL ERROR))).*"
 )
 RECEIVED = re.compile(rf"/MainProcess\] (?:Received task: {_TASK}|Task {_TASK} received)")
 

@@ -13,7 +13,7 @@ TIMES = ("sent", "started", "succeeded", "failed", "retried")
 def _attempts(task: Import, source: Source) -> pd.DataFrame:
     table = task.table(source, ["uuid", "name", "state", "worker", "retries", "runtime", *TIMES])
     times = {name: values.times_s(table, name) for name in TIMES}
-    retries, state = values.whole(values.numbers(table, "retries"), least=0), table["state"].str.upper()
+    retries, state = values.counts(table, "retries"), table["state"].str.upper()
     frame = pd.DataFrame({"job_id": table["uuid"], "job": table["name"], "instance": table["worker"]})
     frame = frame.assign(finished_at=float("nan"), outcome="unfinished", started_at=times["started"])
     for word, (column, outcome) in ENDS.items():
@@ -24,7 +24,7 @@ def _attempts(task: Import, source: Source) -> pd.DataFrame:
     frame["enqueued_at"] = times["sent"].mask(retries > 0)
     frame["started_at"] = frame.started_at.fillna(frame.finished_at - values.numbers(table, "runtime"))
     ran = state.isin([*ENDS, "STARTED"])
-    task.skip_rows(table, ~ran, "waiting, revoked or rejected")
+    task.skip_rows(table, ~ran, "its state is none of STARTED, SUCCESS, FAILURE and RETRY")
     return frame[ran & task.readable(table, times)]
 
 

@@ -1,4 +1,4 @@
-"""Any table with a row per job or attempt: CSV, JSON or Parquet, under common column names or the user's own."""
+"""Any table with a row per job or attempt, under common column names or the user's own."""
 
 from collections.abc import Mapping
 
@@ -71,7 +71,7 @@ def _durations_s(table: Table, ours: str, theirs: str) -> pd.Series:
         return values.durations_s(table, theirs, values.SECONDS_IN[ours.removeprefix("duration_")])
     table.refuse(
         values.numbers(table, theirs).abs() > 0,
-        f"'{theirs}' has no unit. Give it with --column duration_s={theirs} or --column duration_ms={theirs}.",
+        f"'{theirs}' has no unit. Add --column duration_s={theirs} or --column duration_ms={theirs}.",
     )
     return values.durations_s(table, theirs)
 
@@ -80,7 +80,7 @@ def _read_columns(table: Table, chosen: dict[str, str]) -> dict[str, pd.Series]:
     """The columns that hold numbers and times, under our names."""
     read = {ours: values.times_s(table, theirs) for ours, theirs in chosen.items() if ours.endswith("_at")}
     if "attempt" in chosen:
-        read["attempt"] = values.whole(values.numbers(table, chosen["attempt"]), least=0)
+        read["attempt"] = values.counts(table, chosen["attempt"])
     if "cpu_s" in chosen:
         read["cpu_s"] = values.durations_s(table, chosen["cpu_s"]).where(lambda seconds: seconds >= 0)
     lacks_an_end = any(name not in read or read[name].isna().all() for name in ("started_at", "finished_at"))
@@ -104,8 +104,10 @@ def _attempts(task: Import, source: Source) -> pd.DataFrame:
     if len(read.keys() & {"started_at", "finished_at", duration}) < 2:
         raise InputError(f"{source.path}: needs two of a start time, an end time and a duration. {MAP_HINT}")
 
-    text = {ours: table[chosen.get(ours, ours)] for ours in ("job_id", "job", "instance", "outcome")}
-    frame = pd.DataFrame({name: values.unescaped(cells) for name, cells in text.items()} | read, copy=False)
+    text = {
+        ours: values.texts(table, chosen.get(ours, ours)) for ours in ("job_id", "job", "instance", "outcome")
+    }
+    frame = pd.DataFrame(text | read, copy=False)
     frame = frame.reindex(columns=list(ATTEMPT_COLUMNS))
     if duration:
         frame["finished_at"] = frame.finished_at.fillna(frame.started_at + read[duration])

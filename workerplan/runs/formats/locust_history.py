@@ -17,9 +17,11 @@ STEADY_S = 5  # a user count held for less is part of a ramp
 def _steps(task: Import, source: Source) -> pd.DataFrame:
     """What happened from each row to the next, wherever the number of users stayed the same."""
     table = task.table(source, ["Timestamp", "Name", *COUNTS])
-    read = {name: values.numbers(table, name) for name in COUNTS}
+    read = {name: values.counts(table, name) for name in COUNTS}
     read["Timestamp"] = values.times_s(table, "Timestamp")
     total = table["Name"].str.lower() == "aggregated"
+    if not total.any():
+        raise InputError(f"{source.path}: no row has the Name 'Aggregated'. Use the file as Locust wrote it.")
     task.skip(sum(~total), table.place, "about one kind of request, and counted in the Aggregated rows")
     rows = pd.DataFrame(read).set_axis(["users", "requests", "failures", "seconds"], axis=1)
     rows = rows[task.readable(table, read) & total].dropna().sort_values("seconds", kind="stable")

@@ -1,6 +1,6 @@
 """Logs: lines that say a job started or ended, among others that say anything at all.
 
-A pattern picks out the few fields needed, so the rest of each line is never kept. The starts and ends from all
+A pattern picks out the few fields needed, so the rest of each line is never kept. Starts and ends from all
 the files are then paired into attempts, which lets an attempt span a log rotation.
 """
 
@@ -50,6 +50,8 @@ def scan(task: Import, source: Source, pattern: re.Pattern[str]) -> Table:
 
 def instances(prefixes: pd.Series) -> pd.Series:
     """The instance that each line's prefix names, if it names one."""
+    if prefixes.isna().all():
+        return prefixes
     codes, distinct = pd.factorize(prefixes.str.replace(r"(:[0-9]{2})[:.,0-9]+", ":00", regex=True))
     matches = map(INSTANCE_IN_PREFIX.search, distinct + " ")
     names = pd.array([match and match[match.lastindex or 0] for match in matches], dtype=TEXT)
@@ -61,6 +63,7 @@ def pair(task: Import, events: pd.DataFrame) -> pd.DataFrame:
 
     `kind` is `start` or an outcome. An end's own `elapsed_s` is trusted over the time of its start line.
     """
+    pa.default_memory_pool().release_unused()  # the files' text is gone; make room for the sorting
     job, instance = pd.factorize(events.job_id)[0], pd.factorize(events.instance)[0]
     time, starts = events.time.to_numpy(), (events.kind == "start").to_numpy()
     order = np.lexsort((time, instance, job))  # stable, so lines of one millisecond keep their order

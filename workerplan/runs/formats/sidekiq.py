@@ -19,7 +19,8 @@ from workerplan.runs.table import Table
 KINDS = {"start": "start", "done": "ok", "fail": "failed"}
 LINE = re.compile(
     # The group is atomic, so that a line quoted inside a job's own message is not taken for one.
-    rf"(?m)^(?>(?:INFO +)?(?P<prefix>.{{0,200}}?)(?:(?P<ts>{logs.ISO_TIME}) )?(?:pid=)?(?P<pid>\d{{1,9}}) (?:tid=|TID-))"
+    rf"(?m)^(?>(?:INFO +)?(?P<prefix>.{{0,200}}?)(?:(?P<ts>{logs.ISO_TIME}) )?"
+    r"(?:pid=)?(?P<pid>\d{1,9}) (?:tid=|TID-))"
     r"\w+ (?:(?:class=)?(?P<ctx_class>[^\s=]{1,300}) )?(?:jid=|JID-)(?P<ctx_jid>[\w-]{1,200})"
     r"(?: class=(?P<later_class>[^\s=]{1,300}))?"
     r"(?: elapsed=(?P<ctx_elapsed>[\d.]+)| (?!elapsed=)\w+[=-]\S*){0,20}(?: INFO)?"
