@@ -1,0 +1,1 @@
+"""The user's own worker, unmodified: started by its own command, and observed from outside."""

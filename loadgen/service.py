@@ -1,0 +1,132 @@
+"""One mocked downstream: its connections, outages, limits, latency and errors, in that order."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from loadgen.clock import Clock
+from workerplan.models.limiters import admit, limiters_of, retry_after_s
+from workerplan.scenario import Distribution, Scenario
+
+
+def draws(distribution: Distribution | None, chance: random.Random, default: float = 0.0) -> Iterator[float]:
+    """An endless, seeded series. It is drawn in blocks, the first at once, to keep NumPy off the clock."""
+    rng = np.random.default_rng(chance.getrandbits(64))
+
+    def block() -> list[float]:
+        return distribution.sample(rng, 512).tolist() if distribution else [default] * 512
+
+    def series(values: list[float]) -> Iterator[float]:
+        while True:
+            yield from values
+            values = block()
+
+    return series(block())
+
+
+@dataclass(slots=True)
+class Call:
+    """Filled in as the call goes, so that one that is cut off can still be recorded."""
+
+    started_at: float
+    latency_s: float
+    cost: float
+    waited_s: float = 0.0
+    status: str | None = None
+    retry_after_s: float = 0.0
+
+    @property
+    def http_status(self) -> int:
+        return {"ok": 200, "throttled": 429}.get(self.status or "", 503)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Retry-After": f"{self.retry_after_s:.0f}"} if self.retry_after_s else {}
+
+
+class Service:
+    def __init__(self, scenario: Scenario, name: str, clock: Clock, seed: int, job_cost: float = 1.0) -> None:
+        self.name = name
+        self.downstream = scenario.downstream[name]
+        self._scenario, self._job_cost, self._clock = scenario, job_cost, clock
+        self._chance = random.Random(f"{seed} {name}")
+        self._in_flight = 0
+        self._lines: dict[str | None, asyncio.Semaphore] = {}
+        self._open: Counter[str | None] = Counter()
+        self._busy: Counter[str | None] = Counter()
+        self.reset()
+
+    def reset(self) -> None:
+        """Put the limits as they are at time zero."""
+        self._limiters = limiters_of(self._scenario, self.name, self._job_cost)
+
+    async def connect(self, call: Call, instance: str | None) -> bool:
+        """Wait for a connection. False if the server refuses a new one; the call has then failed.
+
+        A caller that is not known to be on any instance has a pool of its own making, so meets only the cap.
+        """
+        if (line := self._line(instance)) is None:
+            return True
+        if line.locked():
+            asked_at = self._clock.now()
+            await line.acquire()
+            call.waited_s += self._clock.now() - asked_at
+        else:
+            await line.acquire()
+        if instance is None or not self.downstream.pool:
+            return True
+        if self._busy[instance] >= self._open[instance]:
+            if self._open.total() >= (self.downstream.usable_connections or float("inf")):
+                try:
+                    await self._finish(call, "error", self.downstream.reject_latency)
+                finally:
+                    line.release()
+                return False
+            self._open[instance] += 1
+        self._busy[instance] += 1
+        return True
+
+    def disconnect(self, instance: str | None) -> None:
+        if line := self._line(instance):
+            self._busy[instance] -= 1
+            line.release()
+
+    def close_pool(self, instance: str) -> None:
+        self._open.pop(instance, None)
+
+    async def answer(self, call: Call, timeout_s: float | None = None) -> None:
+        """Serve a call that has its connection. At `timeout_s` its client gives up."""
+        downstream, now = self.downstream, self._clock.now()
+        if any(outage.at <= now < outage.at + outage.lasts for outage in downstream.outages):
+            return await self._finish(call, "error", downstream.reject_latency)
+        admitted, wait_s = admit(self._limiters, now, call.cost, self._in_flight)
+        if not admitted:
+            call.retry_after_s = retry_after_s(wait_s) if downstream.sends_retry_after else 0.0
+            return await self._finish(call, "throttled", downstream.reject_latency)
+        others = self._in_flight
+        slowdown = 1 + downstream.contention * others + downstream.coherency * (others + 1) * others
+        takes_s = wait_s + call.latency_s * slowdown
+        fails = self._chance.random() < downstream.error_rate
+        if timeout_s is not None and takes_s > timeout_s:
+            takes_s, fails = timeout_s, True
+        call.waited_s += min(wait_s, takes_s)
+        self._in_flight += 1
+        try:
+            await self._finish(call, "error" if fails else "ok", takes_s)
+        finally:
+            self._in_flight -= 1
+
+    async def _finish(self, call: Call, status: str, after_s: float) -> None:
+        await self._clock.sleep(after_s)
+        call.status = status
+
+    def _line(self, instance: str | None) -> asyncio.Semaphore | None:
+        owner = instance if self.downstream.pool else None
+        size = self.downstream.usable_connections if owner is None else self.downstream.pool
+        if size and owner not in self._lines:
+            self._lines[owner] = asyncio.Semaphore(size)
+        return self._lines.get(owner)
