@@ -1,0 +1,170 @@
+"""Choosing a distribution for a sample.
+
+Drain time depends on the mean and waits on the variance. So every candidate has exactly the sample's mean, and
+one is accepted only if both its shape and its spread agree with the data. Otherwise the data speak for
+themselves, as the means of equal slices.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from workerplan.fitting.timeline import Array
+from workerplan.scenario import Distribution, Seconds, Time
+
+D = TypeVar("D", bound=Distribution)
+
+MAX_KEPT = 5000  # values kept for choosing a shape and for plotting; the mean uses all
+RESAMPLES = 300
+CONSTANT_CV = 0.02
+ENOUGH_TO_TEST = 8
+
+
+@dataclass(frozen=True)
+class Candidate:
+    family: str
+    distribution: Distribution
+    ks: float  # the Kolmogorov-Smirnov distance from the data
+    aic: float | None  # None for a family that has no density
+
+
+@dataclass(frozen=True, eq=False)
+class FittedDistribution:
+    data: Array  # sorted; evenly spaced order statistics when there are more than MAX_KEPT
+    samples: int
+    chosen: Distribution
+    candidates: tuple[Candidate, ...]
+
+    @property
+    def family(self) -> str:
+        return self.chosen.shape()[0]
+
+    @property
+    def ks(self) -> float:
+        return next(candidate.ks for candidate in self.candidates if candidate.family == self.family)
+
+
+def rounded(value: float, digits: int = 4) -> float:
+    return float(f"{value:.{digits}g}")
+
+
+def rescaled(distribution: D, factor: float) -> D:
+    """The same shape with every value multiplied, in few enough digits to read."""
+    scaled = distribution.times(factor)
+
+    def tidy(value: Any) -> Any:
+        return tuple(map(tidy, value)) if isinstance(value, tuple) else type(value)(rounded(value))
+
+    return scaled.but(**{key: tidy(value) for key, value in scaled if isinstance(value, float | tuple)})
+
+
+def standard_error(
+    values: Array, rng: np.random.Generator, weights: Array | None = None, counts: Array | None = None
+) -> float:
+    """The bootstrap's relative standard error of a mean, or of sum(values) / sum(counts).
+
+    A large sample is resampled in part, and the error scaled by the root of the sizes.
+    """
+    size = len(values)
+    weights = np.ones(size) if weights is None else weights
+    top, bottom = values * weights, weights if counts is None else counts * weights
+    if not top.any():
+        return 0.0
+    if size < 3:
+        return 1 / math.sqrt(size)  # as if exponential
+    deviations = (top - bottom * top.sum() / bottom.sum()) / top.mean()
+    drawn = min(size, 2000)
+    means = deviations[rng.integers(size, size=(RESAMPLES, drawn))].mean(axis=1)
+    # The last factor is Student's: a spread taken from few values is itself uncertain.
+    return float(means.std() * math.sqrt(drawn / (size - 1)) * (1 + 1 / size))
+
+
+def fit_distribution(
+    values: Array, weights: Array | None = None, kind: type[Distribution] = Time, least_spread: float = 0.0
+) -> FittedDistribution:
+    """Values whose standard deviation is within `least_spread` are a constant."""
+    order = np.argsort(values)
+    values, weights = values[order].clip(0), np.ones(len(values)) if weights is None else weights[order]
+    shares = np.append(0.0, np.cumsum(weights)) / weights.sum()
+    totals = np.append(0.0, np.cumsum(values * weights)) / weights.sum()
+    mean = float(totals[-1])
+    cv = math.sqrt(np.average((values - mean) ** 2, weights=weights)) / mean if mean else 0.0
+    kept = min(len(values), MAX_KEPT)
+    data = values[np.searchsorted(shares[1:], (np.arange(kept) + 0.5) / kept)]
+
+    def make(family: str, **keys: Any) -> Distribution:
+        unit = Seconds if kind is Time else float
+        for key in keys.keys() - {"cv"}:
+            sized = [unit(round(rounded(value), 9)) for value in np.atleast_1d(keys[key])]
+            keys[key] = tuple(sized) if key == "quantiles" else sized[0]
+        return kind.model_validate({"distribution": family, **keys})
+
+    if cv < CONSTANT_CV or cv * mean <= least_spread:
+        chosen = make("constant", mean=mean)
+        return FittedDistribution(data, len(values), chosen, (_step_candidate(chosen, data),))
+
+    candidates = [
+        Candidate(family, make(family, **keys), _ks(law.cdf(data)), _aic(law, data, len(keys)))
+        for family, keys, law in _families(data, mean, cv)
+    ]
+    for slices in (20, 50, 100, 200, 1000):
+        count = min(slices, len(values))
+        means = np.diff(np.interp(np.linspace(0, 1, count + 1), shares, totals)) * count
+        if np.mean(means**2) >= 0.98 * (1 + cv**2) * mean**2:
+            break
+    empirical = _step_candidate(make("empirical", quantiles=means), data)
+    acceptable = [candidate for candidate in candidates if _agrees(candidate, data, cv)]
+    best = min(acceptable, key=lambda candidate: candidate.aic or 0.0, default=empirical)
+    return FittedDistribution(data, len(values), best.distribution, (*candidates, empirical))
+
+
+def _families(data: Array, mean: float, cv: float) -> list[tuple[str, dict[str, float], Any]]:
+    """Each family with the given mean, and its likeliest spread."""
+    from scipy import stats
+
+    logs = np.log(data.clip(mean * 1e-4) / mean)
+    sigma = math.sqrt(2 * (math.sqrt(1 + np.mean(logs**2)) - 1)) or cv
+    sigma = min(sigma, 2.7)
+    gap = max(float(np.mean(np.exp(logs) - 1 - logs)), 1e-6)
+    shape = (3 - gap + math.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)  # Minka's approximation
+    half = min(mean, max(data[-1] - mean, mean - data[0]) * (1 + 1 / len(data)))
+    return [
+        (
+            "lognormal",
+            {"mean": mean, "cv": rounded(math.sqrt(math.expm1(sigma**2)), 3)},
+            stats.lognorm(sigma, scale=mean * math.exp(-(sigma**2) / 2)),
+        ),
+        ("gamma", {"mean": mean, "cv": rounded(shape**-0.5, 3)}, stats.gamma(shape, scale=mean / shape)),
+        ("exponential", {"mean": mean}, stats.expon(scale=mean)),
+        ("uniform", {"min": mean - half, "max": mean + half}, stats.uniform(mean - half, 2 * half)),
+    ]
+
+
+def _aic(law: Any, data: Array, parameters: int) -> float:
+    return float(2 * parameters - 2 * law.logpdf(data.clip(data.mean() * 1e-4)).sum())
+
+
+def _ks(cdf: Array) -> float:
+    return float(np.abs(cdf - (np.arange(len(cdf)) + 0.5) / len(cdf)).max() + 0.5 / len(cdf))
+
+
+def _step_candidate(distribution: Distribution, data: Array) -> Candidate:
+    """A distribution of a few values. Data within rounding of one count as equal to it."""
+    points = np.sort(np.array(distribution.quantiles or [distribution.average], float))
+    slack = 1 + (5e-4 if distribution.quantiles else 3 * CONSTANT_CV)
+    above = np.searchsorted(data, points / slack, "left") / len(data) - np.arange(len(points)) / len(points)
+    below = np.arange(1, len(points) + 1) / len(points) - np.searchsorted(
+        data, points * slack, "right"
+    ) / len(data)
+    return Candidate(distribution.shape()[0], distribution, float(max(above.max(), below.max(), 0)), None)
+
+
+def _agrees(candidate: Candidate, data: Array, cv: float) -> bool:
+    if len(data) < ENOUGH_TO_TEST:
+        return candidate.family == "lognormal"
+    squares = (data / data.mean()) ** 2
+    noise = 2 * squares.std() / math.sqrt(len(data))
+    spread_agrees = abs(candidate.distribution.scv - cv**2) <= max(noise, 0.05 * (1 + cv**2))
+    return spread_agrees and candidate.ks <= max(1.36 / math.sqrt(len(data)), 0.03)

@@ -1,0 +1,68 @@
+"""A scenario from a few points of concurrency against throughput.
+
+The points say how jobs slow each other down, though not why. The scenario gets one downstream, `shared`, whose
+latency grows with the calls in flight just as the Universal Scalability Law has it.
+"""
+
+import math
+
+import numpy as np
+
+from workerplan.errors import InputError
+from workerplan.fitting.distributions import rounded
+from workerplan.fitting.evidence import Notes
+from workerplan.fitting.sample import step
+from workerplan.fitting.timeline import Array
+from workerplan.models.queueing.usl import UslFit, fit_usl
+from workerplan.scenario import Downstream, Job, Scenario, Seconds, Time
+from workerplan.scenario.fleet import MAX_SLOTS
+
+SHARED = "shared"
+
+
+def from_points(scenario: Scenario, slots: Array, per_s: Array, usl: UslFit, notes: Notes) -> Scenario:
+    jobs = {name: [s for s in job.steps if s.call != SHARED] for name, job in scenario.job.items()} or {
+        "job": []
+    }
+    stated_s = scenario.worker.overhead + sum(
+        scenario.shares.get(name, 0) * math.ceil(s.times / s.parallel) * s.time.average
+        for name, steps in jobs.items()
+        for s in steps
+        if s.time
+    )
+    inside = slots - per_s * stated_s  # by Little's law, the jobs that the stated steps do not account for
+    if inside.min() <= 0:
+        raise InputError(
+            f"The stated steps take {stated_s:.3g} s, longer than these points allow a job. "
+            "Shorten or remove them, or check that the points are total concurrency and jobs per second."
+        )
+    curve = fit_usl(inside, per_s) if stated_s else usl
+    misfit = usl.throughput(slots) / per_s.clip(1e-12) - 1
+    spare = len(slots) - 3
+    error = math.sqrt((misfit**2).sum() / spare / len(slots)) if spare > 0 else 0.05
+    latency = Time.model_validate(Seconds(round(rounded(1 / curve.gamma.value), 9)))
+    call = step("production", error, call=SHARED, latency=latency)
+    shared = Downstream(contention=rounded(curve.alpha.value), coherency=min(rounded(curve.beta.value), 10))
+
+    candidates = np.arange(1, min(max(int(slots.max()), 1), MAX_SLOTS) + 1)
+    curve_per_s = usl.throughput(candidates)
+    most = int(candidates[np.argmax(curve_per_s >= 0.999 * curve_per_s.max())])
+    concurrency = min(scenario.worker.concurrency or most, scenario.search.max_concurrency or most, most)
+    instances = min(most // concurrency, scenario.search.max_instances or most)
+    instances = max(instances, scenario.search.min_instances)
+    concurrency = max(min(concurrency, most // instances), 1)
+    notes.say(usl.advice)
+    notes.say(
+        f"Only throughput was measured. Jobs are modelled as a call to '{SHARED}', of constant latency that "
+        "grows with the calls in flight. It stands for whatever they share, and cannot tell instances from threads."
+    )
+    notes.say(
+        f"The search stops at {instances}x{concurrency}: the points support no more than {most} in all."
+    )
+    return scenario.but(
+        downstream=scenario.downstream | {SHARED: shared},
+        job={
+            name: scenario.job.get(name, Job(steps=(call,))).but(steps=(*s, call)) for name, s in jobs.items()
+        },
+        search=scenario.search.but(max_instances=instances, max_concurrency=concurrency),
+    )
