@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from workerplan.errors import InputError
-from workerplan.runs import import_run, load_run, read_arrivals, stream
+from workerplan.runs import import_run, load_run, read_arrivals, read_trace, stream
 
 
 def mean_duration_s(run):
@@ -190,7 +190,8 @@ def test_two_formats_are_not_mixed(samples, write):
 
 
 @pytest.mark.parametrize(
-    ("limit", "pack"), [("MAX_BYTES", bytes), ("MAX_BYTES", gzip.compress), ("MAX_ROWS", bytes)]
+    ("limit", "pack"),
+    [("MAX_BYTES", bytes), ("MAX_BYTES", gzip.compress), ("MAX_LINES", bytes), ("MAX_ROWS", bytes)],
 )
 def test_input_past_a_limit_is_refused(write, monkeypatch, limit, pack):
     monkeypatch.setattr(stream, limit, 500)
@@ -202,6 +203,14 @@ def test_a_bursty_trace_is_read_as_arrivals(shared):
     arrivals = read_arrivals(shared / "public/traces/azure_llm_2023_code.csv")
     gaps = np.diff(arrivals)
     assert (len(arrivals), round(arrivals[-1]), round(gaps.var() / gaps.mean() ** 2)) == (8819, 3436, 173)
+
+
+def test_costs_stay_with_their_arrivals(write):
+    trace = write("time,in,out\n9,100,1\n5,200,2\n")
+    assert np.array(read_trace(trace, None, ["in", "out"])).tolist() == [[0, 4], [202, 101]]
+    assert read_trace(trace)[1].tolist() == [1, 1]
+    with pytest.raises(InputError, match="line 2: 'in' should be a number"):
+        read_trace(write("time,in\n1,\n"), None, ["in"])
 
 
 def test_a_retried_job_arrives_once_and_a_start_is_no_arrival(samples, write, tmp_path):

@@ -17,11 +17,11 @@ from workerplan.runs.columns import (
 )
 
 if TYPE_CHECKING:
-    from workerplan.runs.arrivals import read_arrivals
     from workerplan.runs.folder import load_run, load_runs
     from workerplan.runs.importing import import_run
     from workerplan.runs.info import RunInfo
     from workerplan.runs.run import Run
+    from workerplan.runs.traces import read_arrivals, read_trace
 
 _MODULE_OF = {
     "Run": "run",
@@ -29,7 +29,8 @@ _MODULE_OF = {
     "import_run": "importing",
     "load_run": "folder",
     "load_runs": "folder",
-    "read_arrivals": "arrivals",
+    "read_arrivals": "traces",
+    "read_trace": "traces",
 }
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "load_run",
     "load_runs",
     "read_arrivals",
+    "read_trace",
 ]
 
 

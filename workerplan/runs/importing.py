@@ -32,6 +32,7 @@ from workerplan.runs.info import RunInfo
 from workerplan.runs.metrics import job_numbers
 from workerplan.runs.run import Run, conform, require_vacant
 from workerplan.runs.source import Source
+from workerplan.runs.values import LATEST_EPOCH_S
 from workerplan.version import __version__
 
 # The particular before the general. A table goes before the logs, whose lines it may quote.
@@ -124,6 +125,7 @@ def _plausible(task: Import, rows: pd.DataFrame) -> pd.DataFrame:
     repeated |= ~has_run & has_run.groupby(jobs).transform("any")
     faults = {
         "no times": times.isna().all(axis=1),
+        "an impossible duration": (times.abs() >= LATEST_EPOCH_S).any(axis=1),
         "it ends before it starts": rows.finished_at < rows.started_at - CLOCK_SLACK_S,
         "a repeat of another": repeated,
     }

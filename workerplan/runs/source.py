@@ -30,6 +30,7 @@ class Source:
             return ""
         if stream.magic(self.path) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
             raise InputError(f"{self.path}: a workbook or zip file. Save it as CSV, or unpack it.")
+        stream.require_size(self.path)
         head = next(stream.pieces(self.path, "replace"), "")
         if "\0" in head[:4] and head[:4].strip("\0"):
             raise InputError(f"{self.path}: not UTF-8 text. Save it with the UTF-8 encoding.")

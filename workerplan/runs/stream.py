@@ -9,8 +9,10 @@ from workerplan.errors import InputError
 
 MAX_BYTES = 2**30  # of one file, after unpacking
 MAX_LINE_CHARS = 2**24  # of one line, or one JSON record
+MAX_LINES = 20_000_000
 MAX_ROWS = 10_000_000
 PIECE_CHARS = 2**20
+GZIP = b"\x1f\x8b"
 
 
 def too_large(path: Path, limit: str) -> InputError:
@@ -30,14 +32,23 @@ def magic(path: Path) -> bytes:
         raise InputError(f"{path}: {error.strerror}.") from None
 
 
+def require_size(path: Path) -> None:
+    """Refuse a file that unpacks past the limits before any time goes into parsing it."""
+    if magic(path).startswith(GZIP):
+        for _ in pieces(path, "replace"):
+            pass
+
+
 def pieces(path: Path, errors: str = "strict") -> Iterator[str]:
     """The file's text, with every line ending as a line feed."""
-    opener = gzip.open if magic(path).startswith(b"\x1f\x8b") else open
+    opener = gzip.open if magic(path).startswith(GZIP) else open
     try:
         with opener(path, "rt", encoding="utf-8-sig", errors=errors) as file:
-            size = 0
+            size = lines = 0
             while piece := file.read(PIECE_CHARS):
-                size += len(piece)
+                size, lines = size + len(piece), lines + piece.count("\n")
+                if lines > MAX_LINES:
+                    raise too_large(path, f"{MAX_LINES:,} lines a file")
                 if size > MAX_BYTES:
                     raise too_large(path, f"{MAX_BYTES // 2**20} MiB a file, unpacked")
                 yield piece

@@ -1,8 +1,10 @@
 """When jobs arrived, from a trace or a run, for replaying in place of a Poisson stream."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from workerplan.errors import InputError
 from workerplan.files import PathLike
@@ -20,6 +22,13 @@ ARRIVAL_NAMES = (
 
 def read_arrivals(path: PathLike, column: str | None = None) -> np.ndarray:
     """Sorted seconds from the first arrival. A job with a row for each attempt arrives once."""
+    return read_trace(path, column)[0]
+
+
+def read_trace(
+    path: PathLike, column: str | None = None, cost_columns: Sequence[str] = ()
+) -> tuple[np.ndarray, np.ndarray]:
+    """The arrivals, and for each the sum of its `cost_columns`, such as token counts; 1 if none is named."""
     file = Path(path)
     source = Source(file / "attempts.csv" if file.is_dir() else file)
     if column is None:
@@ -30,15 +39,21 @@ def read_arrivals(path: PathLike, column: str | None = None) -> np.ndarray:
                 f"{source.path}: no column of arrival times, such as 'enqueued_at' or 'timestamp'. "
                 "Put that header above the times, or say which column holds them."
             )
-    table = source.table([column, "job_id"])
-    if column not in table:
-        raise InputError(f"{source.path}: no column '{column}'. Check its spelling.")
+    table = source.table([column, "job_id", *cost_columns])
+    for name in (column, *cost_columns):
+        if name not in table:
+            raise InputError(f"{source.path}: no column '{name}'. Check its spelling.")
     times = values.times_s(table, column)
     table.refuse(
         values.unreadable(table[column], times),
         f"'{column}' should be seconds or a date such as 2027-01-31 14:05:00. Correct or remove the row.",
     )
-    arrivals = np.sort(times.groupby(job_numbers(table["job_id"])).min().dropna().to_numpy())
-    if not len(arrivals):
+    rows = pd.DataFrame({"time": times, "job": job_numbers(table["job_id"]), "cost": float(not cost_columns)})
+    for name in cost_columns:
+        cost = values.numbers(table, name)
+        table.refuse(times.notna() & ~(cost >= 0), f"'{name}' should be a number, 0 or more.")
+        rows["cost"] += cost
+    rows = rows.dropna(subset="time").sort_values("time", kind="stable").drop_duplicates("job")
+    if rows.empty:
         raise InputError(f"{source.path}: '{column}' is empty, so this file cannot tell when jobs arrived.")
-    return arrivals - arrivals[0]
+    return (rows.time - rows.time.iloc[0]).to_numpy(copy=True), rows.cost.to_numpy(copy=True)
