@@ -3,5 +3,5 @@
     workerplan.planning.launch ─▶ supervisor ─▶ Locust, workers, redis-server, the reaper
                                   (mock, conductor, ledger, embedded queue)
 
-A scenario goes in and a run folder comes out. `workerplan` starts this package as a child and never imports it.
+A scenario goes in and a run folder comes out. `workerplan` starts this as a child, and never imports it.
 """

@@ -104,10 +104,12 @@ class Child:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
 
-    def last_words(self) -> str:
+    def last_words(self, only_errors: bool = False) -> str:
         """The line of its output that best says what went wrong, without any password in a URL."""
         lines = [line.strip() for line in self._tail.decode(errors="replace").splitlines() if line.strip()]
-        telling = [line for line in lines if re.search(r"Error\b|Exception\b", line)] or lines
+        telling = [line for line in lines if re.search(r"Error\b|Exception\b", line)] or (
+            [] if only_errors else lines
+        )
         words = re.sub(r"://\S*@", "://", telling[-1])[:300] if telling else ""
         return f" It said: {words}" if words else ""
 

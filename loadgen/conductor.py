@@ -137,9 +137,13 @@ class Conductor:
         outcome = "interrupted" if message.get("interrupted") else self._outcome(running)
         self._ledger.end(running.record, outcome, self._clock.epoch(), message["cpu_s"])
         if outcome != "retry":
-            return {"outcome": outcome, "out_of_retries": running.retries >= self._retry.max_retries}
-        if self._retry.resume and running.failed_step is not None:
-            self._resume_at[running.index] = running.failed_step, running.unfinished[running.failed_step]
+            return {
+                "outcome": outcome,
+                "too_old": outcome == "failed" and running.retries < self._retry.max_retries,
+            }
+        if self._retry.resume:
+            step = len(self._steps(running)) - 1 if running.failed_step is None else running.failed_step
+            self._resume_at[running.index] = step, running.unfinished.get(step, 0)
         return {
             "outcome": outcome,
             "delay_s": backoff_s(

@@ -1,4 +1,4 @@
-"""The supervisor's side of Locust: it starts it, hands it jobs to enqueue, and tells it which have finished."""
+"""The supervisor's side of Locust: it hands out jobs to enqueue, and says which have finished."""
 
 import asyncio
 import itertools
@@ -68,7 +68,7 @@ class Feed:
         self.listening.add(message["index"])
         for job_id, name, due_s, late_s in message["sent"]:
             job = ledger.job(job_id)
-            job.name, job.due_s = name, due_s
+            job.name, job.due_s = job.name or name, due_s
             self.unsent -= 1
             if late_s is not None:
                 self.lateness_s.append(late_s)

@@ -31,6 +31,7 @@ class Health:
     def __init__(self, stage: Stage, instances: list[Instance]) -> None:
         self._stage, self._instances = stage, instances
         self._cpus = usable_cpus()
+        self._cores_given = min(stage.order.scenario.cores, stage.order.fleet.concurrency)
         self._cpu_s: dict[str, dict[int, float]] = defaultdict(dict)  # by process, so that none is forgotten
         self._last: tuple[float, dict[str, float]] | None = None
         self._watched_s = self._busy_s = self._starved_s = 0.0
@@ -47,7 +48,7 @@ class Health:
             span_s, before = now - self._last[0], self._last[1]
             throughout = used_s.keys() & before.keys()
             got_s = sum(used_s[name] - before[name] for name in throughout)
-            given_s = len(throughout) * self._stage.order.scenario.cores * span_s
+            given_s = len(throughout) * self._cores_given * span_s
             self._watched_s += span_s
             self._busy_s += busy * span_s
             self._starved_s += span_s if busy >= FULL and got_s < SERVED * given_s else 0.0

@@ -46,7 +46,7 @@ class LeaseQueue:
         self._paces = {name: pace for name in scenario.job if (pace := scenario.pace_of(name))}
         self._room = self._runtime.prefetch * concurrency
         self._chance = random.Random(f"{seed} queue")
-        # A line for each class, and another for its retries if they must yield. Places order the lines' heads.
+        # A line for each class, and another for its retries if they must yield. Places order them all.
         self._lines: dict[tuple[str, bool], deque[tuple[int, Entry]]] = defaultdict(deque)
         self._places = itertools.count(1)
         self._hidden: dict[int, str] = {}

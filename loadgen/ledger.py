@@ -53,7 +53,7 @@ class Ledger:
         """Start from nothing, as after a trial job."""
         self.jobs: dict[str, Job] = {}
         self.running: set[Attempt] = set()
-        self.settled = self.failed = self.calls = self.throttled = 0
+        self.starts = self.settled = self.failed = self.calls = self.throttled = 0
         self.news: list[Attempt] = []
         """Attempts that settled a job, until Locust is told of them."""
         self._unwritten: deque[tuple[float, Attempt]] = deque()
@@ -71,6 +71,7 @@ class Ledger:
         return self.jobs[job_id]
 
     def start(self, job: Job, instance: str | None, at: float) -> Attempt:
+        self.starts += 1
         job.attempts += 1
         attempt = Attempt(job, job.attempts, instance, at)
         self.running.add(attempt)

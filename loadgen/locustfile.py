@@ -1,6 +1,6 @@
 """Locust, in a process of its own: importing it patches the whole process.
 
-Its one user enqueues jobs on a schedule drawn in advance, since all of Locust's own wait times are closed-loop.
+Its one user enqueues jobs on a schedule drawn in advance, since Locust's own wait times are closed-loop.
 Each finished job enters Locust's statistics, timed from the moment when it was due to be enqueued.
 """
 

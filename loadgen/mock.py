@@ -27,10 +27,10 @@ class Endpoint:
         app = scenario.app
         self._mock = mock = (app and app.mock.get(service.name)) or Mock(variable="URL")
         step = next((step for _, step in scenario.calls(service.name)), None)
-        self.latency = mock.latency or (step and step.latency)
+        self.latency = mock.latency or (step.latency if step else None)
         chance = random.Random(f"{seed} {service.name} latency")
         self._latencies = draws(self.latency, chance)
-        self._costs = draws(mock.cost or (step and step.cost), chance, 1.0)
+        self._costs = draws(mock.cost or (step.cost if step else None), chance, 1.0)
         body_file = app and mock.body_file and Path(app.directory, mock.body_file)
         self._body = (read_text(body_file, MAX_BODY_BYTES) if body_file else mock.body).encode()
         self.calls = 0
@@ -70,7 +70,9 @@ async def _serve(scenario: Scenario, first_port: int) -> None:
     ledger, lines = Ledger(clock), []
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     for index, name in enumerate(scenario.downstream):
-        endpoint = Endpoint(scenario, Service(scenario, name, clock, seed=0), ledger, clock, seed=0)
+        service = Service(scenario, name, clock, seed=0)
+        service.start()
+        endpoint = Endpoint(scenario, service, ledger, clock, seed=0)
         url = await listen(endpoint.handle, first_port and first_port + index)
         lines.append(
             f"{name} {url}" + ("" if endpoint.latency else " (no latency is stated: it answers at once)")

@@ -52,9 +52,8 @@ def _celery(settings: Settings) -> Producer:
         with app.producer_or_acquire() as producer:
             for (job_id, name), payload in zip(jobs, payloads, strict=False):
                 args, kwargs = ([], payload) if isinstance(payload, dict) else (_arguments(payload), {})
-                route = settings["routes"][name]
                 app.send_task(
-                    route["task"], args, kwargs, task_id=job_id, queue=route["queue"], producer=producer
+                    args=args, kwargs=kwargs, task_id=job_id, producer=producer, **settings["routes"][name]
                 )
         return [job_id for job_id, _ in jobs]
 
@@ -62,13 +61,13 @@ def _celery(settings: Settings) -> Producer:
 
 
 def _sidekiq(settings: Settings) -> Producer:
-    """Writes Sidekiq's documented job format, whose times are in milliseconds from version 8."""
+    """Writes Sidekiq's job format. A list is the job's arguments, and anything else its one argument."""
     import redis
 
     server, payloads = redis.Redis.from_url(settings["broker"]), _payloads(settings)
 
     def put(jobs: Jobs) -> list[str]:
-        now = int(time.time() * 1000) if settings.get("milliseconds") else time.time()
+        now = time.time()
         pipeline = server.pipeline(transaction=False)
         for (job_id, name), payload in zip(jobs, payloads, strict=False):
             job = settings["routes"][name] | {"jid": job_id, "args": _arguments(payload)}

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from loadgen.clock import Clock
-from workerplan.models.limiters import admit, limiters_of, retry_after_s
+from workerplan.models.limiters import Limiter, admit, limiters_of, retry_after_s
 from workerplan.scenario import Distribution, Scenario
+from workerplan.scenario.downstream import Outage
 
 
 def draws(distribution: Distribution | None, chance: random.Random, default: float = 0.0) -> Iterator[float]:
@@ -58,11 +59,14 @@ class Service:
         self._lines: dict[str | None, asyncio.Semaphore] = {}
         self._open: Counter[str | None] = Counter()
         self._busy: Counter[str | None] = Counter()
-        self.reset()
+        self._limiters: list[Limiter] = []
+        self._outages: tuple[Outage, ...] = ()
+        self._error_rate = 0.0
 
-    def reset(self) -> None:
-        """Put the limits as they are at time zero."""
+    def start(self) -> None:
+        """Put limits and faults as they are at time zero. A trial job, before then, meets none."""
         self._limiters = limiters_of(self._scenario, self.name, self._job_cost)
+        self._outages, self._error_rate = self.downstream.outages, self.downstream.error_rate
 
     async def connect(self, call: Call, instance: str | None) -> bool:
         """Wait for a connection. False if the server refuses a new one; the call has then failed.
@@ -101,7 +105,7 @@ class Service:
     async def answer(self, call: Call, timeout_s: float | None = None) -> None:
         """Serve a call that has its connection. At `timeout_s` its client gives up."""
         downstream, now = self.downstream, self._clock.now()
-        if any(outage.at <= now < outage.at + outage.lasts for outage in downstream.outages):
+        if any(outage.at <= now < outage.at + outage.lasts for outage in self._outages):
             return await self._finish(call, "error", downstream.reject_latency)
         admitted, wait_s = admit(self._limiters, now, call.cost, self._in_flight)
         if not admitted:
@@ -110,15 +114,22 @@ class Service:
         others = self._in_flight
         slowdown = 1 + downstream.contention * others + downstream.coherency * (others + 1) * others
         takes_s = wait_s + call.latency_s * slowdown
-        fails = self._chance.random() < downstream.error_rate
+        fails = self._chance.random() < self._error_rate
+        abandoned_s = 0.0
         if timeout_s is not None and takes_s > timeout_s:
-            takes_s, fails = timeout_s, True
+            takes_s, abandoned_s, fails = timeout_s, takes_s - timeout_s, True
         call.waited_s += min(wait_s, takes_s)
         self._in_flight += 1
         try:
             await self._finish(call, "error" if fails else "ok", takes_s)
         finally:
-            self._in_flight -= 1
+            if abandoned_s:  # the server works on, though no one waits for its answer
+                asyncio.get_running_loop().call_later(abandoned_s, self._land)
+            else:
+                self._land()
+
+    def _land(self) -> None:
+        self._in_flight -= 1
 
     async def _finish(self, call: Call, status: str, after_s: float) -> None:
         await self._clock.sleep(after_s)

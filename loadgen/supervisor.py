@@ -8,6 +8,7 @@ Standard output carries a JSON line for each report to the parent. If the parent
 import asyncio
 import contextlib
 import gc
+import itertools
 import json
 import os
 import pickle
@@ -41,6 +42,7 @@ from workerplan.version import __version__
 
 TICK_S = 0.025
 TICKS_PER_REPORT, TICKS_PER_SAMPLE = 10, 20
+QUIET_CHECKS = 3
 START_WITHIN_S = 60.0
 ENQUEUE_WITHIN_S = 0.01  # more for each job of the backlog
 LEAD_S = 0.1  # from the order to start until time zero: long enough for Locust to hear of it
@@ -77,7 +79,8 @@ class Supervisor:
         """Carry out the order, and clean up whatever happens."""
         work = self._spawn(self._work())
         try:
-            await asyncio.wait([work, self.failure], return_when=asyncio.FIRST_COMPLETED)
+            ends: list[asyncio.Future[Any]] = [work, self.failure]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if self.failure.done():
                 raise self.failure.result()
             work.result()
@@ -121,14 +124,13 @@ class Supervisor:
         await self.stage.desk.open()
         await backend.open()
         self.feed.start()
-        names = (
-            [backend.job_name] * len(scenario.job or "1") if isinstance(backend, Own) else list(scenario.job)
-        )
-        pairs = zip(self.jobs.kinds.tolist(), self.jobs.times.tolist(), strict=True)
-        planned = [Planned(job_id(index), names[kind], due_s) for index, (kind, due_s) in enumerate(pairs)]
+        times = self.jobs.times.tolist()
         if isinstance(backend, Own):
+            planned = [backend.new_job(due_s) for due_s in times]
             await backend.try_out(instances, self.feed)
         else:
+            names = [*map(list(scenario.job).__getitem__, self.jobs.kinds)]
+            planned = [Planned(job_id(index), names[index], due_s) for index, due_s in enumerate(times)]
             services, seed = self.stage.services, self.order.seed
             self.conductor = Conductor(scenario, self.jobs, services, self.ledger, self.clock, seed)
             self.stage.desk.routes |= self.conductor.routes
@@ -159,7 +161,7 @@ class Supervisor:
             raise RunError(f"{folder}: cannot be written: {error.strerror}.") from None
         write_text(folder / "scenario.toml", dumps(shareable(self.order.scenario)))
         for service in self.stage.services.values():
-            service.reset()
+            service.start()
         self._describe(complete=False)
         self.clock.start(in_s=LEAD_S + 3e-6 * len(arrivals))
         self.began = True
@@ -169,8 +171,9 @@ class Supervisor:
     async def _watch(self) -> None:
         """Return when no more can happen, or at the time limit."""
         ledger, quiet_checks, missing = self.ledger, 0, set[int]()
+        spawns_jobs = isinstance(self.backend, Own)
         await self.clock.until(0)
-        for tick in range(sys.maxsize):
+        for tick in itertools.count():
             idle = not self.feed.unsent and not ledger.running
             if tick % TICKS_PER_SAMPLE == 0:
                 self.health.sample()
@@ -178,12 +181,14 @@ class Supervisor:
             if tick % TICKS_PER_REPORT == 0:
                 ledger.flush()
                 self._report()
-                # Jobs can be lost only with an instance. One on its way to a worker is briefly nowhere.
-                starts = sum(job.attempts for job in ledger.jobs.values()) if idle else -1
-                empty = idle and self.instances.any_ended() and not await self.backend.queued()
-                unchanged = starts == sum(job.attempts for job in ledger.jobs.values()) if empty else False
-                quiet_checks = quiet_checks + 1 if unchanged else 0
-            if idle and (ledger.settled == len(ledger.jobs) or quiet_checks >= 3):
+                # Only the queue knows of jobs that were lost with an instance, or that other jobs added.
+                # It is asked several times, since a job on its way to a worker is briefly nowhere.
+                starts, must_ask = ledger.starts, spawns_jobs or self.instances.any_ended()
+                quiet = idle and must_ask and not await self.backend.queued() and starts == ledger.starts
+                quiet_checks = quiet_checks + 1 if quiet else 0
+            if quiet_checks >= QUIET_CHECKS or (
+                idle and ledger.settled == len(ledger.jobs) and not spawns_jobs
+            ):
                 return
             if not self.feed.unsent and self.instances.none_left():
                 self.ending = ["The run ended when its last instance had gone."]

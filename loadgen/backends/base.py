@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from loadgen.children import Child, Children, Command, own_command
@@ -11,6 +12,8 @@ from loadgen.ledger import Ledger
 from loadgen.order import Order
 from loadgen.server import Desk
 from loadgen.service import Service
+
+SHIMS = Path(__file__).resolve().parents[1] / "workers"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Run a scenario for real, exactly as given, in a child process.
 
-The child is `python -m loadgen run`. It gets its order on standard input, which then stays open as a lifeline:
+The child is `python -m loadgen run`. It gets its order on standard input, which stays open as a lifeline:
 when this process closes it, or dies, the child ends the run and every process in it.
 """
 

@@ -1,7 +1,7 @@
 """The user's own worker: how `measure` starts it, feeds it, and points it at the mock."""
 
 import shlex
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -54,7 +54,7 @@ class App(Table):
     """Where it starts, relative to the scenario file."""
     broker_variable: Variable = "REDIS_URL"
     """The environment variable from which it takes the URL of Redis."""
-    env: dict[Variable, str] = {}
+    env: dict[Variable, str] = Field(default_factory=dict)
     """Variables to set."""
     pass_env: tuple[Variable, ...] = ()
     """Variables to pass on from your own environment, such as `PATH`. The worker sees no others."""
@@ -65,9 +65,11 @@ class App(Table):
     enqueue: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
     """In place of `task`, a Python function as `module:name`. It is given a payload, enqueues one job, and
     returns the job's id or an object with an `id`."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Options for each job of `task`, in the library's own terms, such as BullMQ's `attempts`."""
     payloads: str | None = None
     """Sample payloads, used in turn: a JSON Lines file or a JSON list, relative to `directory`."""
-    mock: dict[str, Mock] = {}
+    mock: dict[str, Mock] = Field(default_factory=dict)
     """The downstreams that the mock stands in for, by name."""
     not_mocked: tuple[str, ...] = ()
     """The downstreams that the worker really calls during the run. Each is here or under `mock`."""
