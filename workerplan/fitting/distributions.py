@@ -6,7 +6,7 @@ themselves, as the means of equal slices.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -44,6 +44,13 @@ class FittedDistribution:
     @property
     def ks(self) -> float:
         return next(candidate.ks for candidate in self.candidates if candidate.family == self.family)
+
+    def times(self, factor: float) -> "FittedDistribution":
+        """The same fit, of data that are all multiplied."""
+        candidates = tuple(replace(c, distribution=rescaled(c.distribution, factor)) for c in self.candidates)
+        return replace(
+            self, data=self.data * factor, chosen=rescaled(self.chosen, factor), candidates=candidates
+        )
 
 
 def rounded(value: float, digits: int = 4) -> float:

@@ -40,6 +40,8 @@ class Evidence:
     instances_per_lane: int
     slots_per_lane: int
     overhead_s: float | None = None
+    unseen_cpu_s: float | None = None  # per attempt: what the processes used beyond their attempts
+    start_delay_s: float = 0.0  # waiting for a core before an attempt's clock started
     contended: bool = False  # some waiting could not be taken out exactly
     busy: list[Array] = field(default_factory=list)  # lane, start and end of the stretches that held a core
 
@@ -164,7 +166,10 @@ def _calls(
         right = pd.DataFrame({"id": ids[: len(started)], "start": started.start.to_numpy(), "row": numbers})
         found = pd.merge_asof(left, right[right.id >= 0], on="start", by="id").row
         calls["row"] = pd.Series(found.fillna(-1).to_numpy(int), left.index)
-    calls["latency"] = calls.end - calls.start
+    calls["latency"], calls["doubt"] = (
+        calls.end - calls.start,
+        0.0,
+    )  # doubt: the error of an estimated latency
     return calls.iloc[np.lexsort((calls.start, calls.row))].reset_index(drop=True)
 
 

@@ -17,9 +17,10 @@ from workerplan.fitting.distributions import FittedDistribution, rounded
 from workerplan.fitting.downstreams import fit_downstreams, mark_timeouts
 from workerplan.fitting.evidence import Evidence, Notes, label, read
 from workerplan.fitting.failures import with_failures
-from workerplan.fitting.overhead import slot_overhead_s
+from workerplan.fitting.overhead import add_runtime_cpu, slot_overhead_s
 from workerplan.fitting.points import from_points
 from workerplan.fitting.pools import remove_waits
+from workerplan.fitting.replay import wait_factor, with_waits
 from workerplan.fitting.sample import uncertain
 from workerplan.models.queueing.usl import UslFit, fit_usl
 from workerplan.runs import Run, load_runs
@@ -152,6 +153,7 @@ def _from_attempts(
     for evidence in best:
         divide_time(evidence, scenario, rng, notes)
         evidence.overhead_s = slot_overhead_s(evidence, scenario, notes)
+        add_runtime_cpu(evidence, scenario, notes)
         if evidence.speedup != 1:
             notes.say(f"A run was {evidence.speedup:g} times faster than life. Its steps are scaled back.")
     classes = fit_classes(best, scenario, rng, notes)
@@ -171,6 +173,11 @@ def _from_attempts(
         work=fit_work(runs, scenario, rng, notes),
     )
     fitted = _with_overhead(with_failures(fitted, best, classes.parts, notes), best)
+    longest = max(best, key=lambda evidence: evidence.attempts.wait.sum())
+    if (factor := wait_factor(fitted, longest, rng, notes)) < 1:
+        fitted = with_waits(fitted, factor)
+        for key, own in classes.distributions.items():
+            classes.distributions[key] = own.times(factor) if key.endswith(".wait") else own
     return (_doubted(fitted) if best[0].run.info.saturated else fitted), classes.distributions
 
 
@@ -196,11 +203,10 @@ def _most_telling(runs: list[Evidence], notes: Notes) -> list[Evidence]:
 
 
 def _with_overhead(scenario: Scenario, runs: list[Evidence]) -> Scenario:
-    """CPU that the runtime spends outside attempts is in the steps, so it is not overhead as well."""
     known = [evidence for evidence in runs if evidence.overhead_s is not None]
     if not known:
         return scenario
-    each_s = [max(e.overhead_s - e.attempts.hidden_cpu.mean(), 0.0) for e in known]
+    each_s = [e.overhead_s or 0.0 for e in known]
     overhead_s = round(rounded(float(np.average(each_s, weights=[len(e.attempts) for e in known])), 3), 6)
     source = known[0].run.info.source
     return scenario.but(worker=scenario.worker.but(overhead=Seconds(overhead_s), overhead_source=source))

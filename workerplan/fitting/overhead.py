@@ -1,7 +1,8 @@
-"""The time that a slot stands empty between attempts, although a job is waiting for it."""
+"""What the runtime itself costs: the time that a slot stands empty while a job waits, and its own CPU."""
 
 import numpy as np
 
+from workerplan.fitting.cores import shorten_calls
 from workerplan.fitting.evidence import Evidence, Notes
 from workerplan.fitting.timeline import Load, turns
 from workerplan.scenario import Scenario
@@ -9,6 +10,8 @@ from workerplan.scenario import Scenario
 ENOUGH = 10
 STALL_S = 0.025  # a gap longer than this, and than ten usual ones, is an empty queue or a pause
 MOST_S = 0.25
+# Outside its attempts, Celery's thread pool took 0.8 to 1.6 ms of CPU a job, and BullMQ's loop 0.7 to 2 ms.
+ASSUMED_CPU_S = 0.001
 
 
 def slot_overhead_s(evidence: Evidence, scenario: Scenario, notes: Notes) -> float | None:
@@ -30,6 +33,9 @@ def slot_overhead_s(evidence: Evidence, scenario: Scenario, notes: Notes) -> flo
         lane, opens, closes = evidence.busy
         busy = Load(opens + lane * span, closes + lane * span)
         gaps -= busy.over(freed + lanes * span, starts + lanes * span, lambda n: n > 0.5)
+    elif evidence.contended and scenario.runtime.one_core:  # when they held it is not known
+        gaps = gaps.clip(max=np.quantile(gaps, 0.25))
+    evidence.start_delay_s = float(np.mean(starts - freed - gaps))
     usual = float(np.median(gaps))
     paced = scenario.worker.pace or any(job.pace for job in scenario.job.values())
     if usual > (STALL_S if paced or np.isnan(enqueued).all() else MOST_S):
@@ -45,3 +51,26 @@ def slot_overhead_s(evidence: Evidence, scenario: Scenario, notes: Notes) -> flo
     if evidence.run.info.saturated:
         return max(usual, 0.0)
     return max(float(gaps[gaps <= max(10 * usual, STALL_S)].mean()), 0.0)
+
+
+def add_runtime_cpu(evidence: Evidence, scenario: Scenario, notes: Notes) -> None:
+    """Add to each attempt the CPU that was used outside it, on the same cores. Slot time stays as it was."""
+    attempts, overhead_s = evidence.attempts, evidence.overhead_s or 0.0
+    cpu_s = evidence.unseen_cpu_s
+    if cpu_s is None:
+        if not (scenario.runtime.one_core and overhead_s > 0 and evidence.run.info.origin != "simulation"):
+            return
+        cores = evidence.lanes * evidence.instances_per_lane
+        idle_s = attempts.end.max() * cores / len(attempts) - attempts.cpu.mean()
+        cpu_s = min(ASSUMED_CPU_S, max(idle_s, 0.0))
+        notes.say(
+            f"The runtime's own work on the one core was not recorded. It is taken as {cpu_s * 1000:.2g} ms a job."
+        )
+    attempts["cpu"] += cpu_s
+    rest_s = max(cpu_s - overhead_s, 0.0)
+    if evidence.overhead_s is not None:
+        evidence.overhead_s = max(overhead_s - cpu_s, 0.0)
+    if evidence.traced:
+        shorten_calls(evidence, rest_s * attempts.groupby("kind", sort=False).size().to_numpy())
+    else:
+        attempts["wait"] = (attempts.wait - rest_s).clip(lower=0)

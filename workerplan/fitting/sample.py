@@ -1,5 +1,6 @@
 """The attempts of one class, with their calls, and the making of steps from columns of them."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -63,7 +64,8 @@ class Sample:
             fits["cost"] = fit_distribution(costs.cost.to_numpy(), costs.weight.to_numpy(), Amount)
         groups = pd.factorize(calls.row)[0] if calls.row.min() >= 0 else np.arange(len(calls))
         totals, counts = np.bincount(groups, latency * weights), np.bincount(groups, weights)
-        error = float(np.hypot(standard_error(totals, self.rng, counts=counts), times_error))
+        doubt = calls.doubt.sum() / max(latency.sum(), 1e-12)
+        error = math.hypot(standard_error(totals, self.rng, counts=counts), times_error, doubt)
         keys: dict[str, Any] = {key: fitted.chosen for key, fitted in fits.items()}
         if (times := rounded(times)) != 1:
             keys["times"] = min(times, 50_000)
