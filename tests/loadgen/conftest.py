@@ -1,0 +1,78 @@
+import os
+import subprocess
+import sys
+import tomllib
+from contextlib import contextmanager
+
+import pytest
+import redis
+
+from loadgen.backends.bullmq import packages
+from loadgen.server import free_port
+from workerplan.errors import RunError
+from workerplan.planning.launch import launch
+from workerplan.scenario import Scenario
+
+
+@pytest.fixture(autouse=True)
+def _bullmq_is_installed(request):
+    if any("node" in mark.args for mark in request.node.iter_markers("needs")):
+        try:
+            packages()
+        except RunError as error:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `library` runs on each real runtime, and one that takes `runtime` on `lease` too."""
+    programs = {"celery": (), "celery-threads": (), "bullmq": ("node",), "sidekiq": ("sidekiq",)}
+    real = [
+        pytest.param(name, marks=pytest.mark.needs("redis-server", *more)) for name, more in programs.items()
+    ]
+    for argument, values in {"library": real, "runtime": ["lease", *real]}.items():
+        if argument in metafunc.fixturenames:
+            metafunc.parametrize(argument, values)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Launch a scenario, given as itself or as TOML, in `tmp_path / "run"`."""
+
+    def run(scenario, fleet="1x2", changes=None, limit_s=40, **options):
+        if isinstance(scenario, str):
+            scenario = Scenario.from_dict(tomllib.loads(scenario))
+        return launch(scenario.set(changes or {}), fleet, tmp_path / "run", limit_s=limit_s, **options)
+
+    return run
+
+
+@pytest.fixture
+def broker(tmp_path):
+    """Someone's Redis: its URL, with a password, and a client."""
+    port = free_port()
+    options = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", "--requirepass", "hunter2"]
+    with subprocess.Popen(["redis-server", *options], cwd=tmp_path, stdout=subprocess.PIPE) as server:
+        try:
+            assert any(b"Ready to accept" in line for line in server.stdout)
+            url = f"redis://:hunter2@127.0.0.1:{port}/3"
+            yield url, redis.Redis.from_url(url, decode_responses=True)
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def mock(tmp_path):
+    """Serve a scenario's mock alone, giving each downstream's URL."""
+
+    @contextmanager
+    def mock(text, *options):
+        (path := tmp_path / "mock.toml").write_text(text)
+        command = [sys.executable, "-m", "loadgen", "mock", path, *options]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+            try:
+                yield dict(server.stdout.readline().split()[:2] for _ in tomllib.loads(text)["downstream"])
+            finally:
+                server.terminate()
+                server.communicate()
+
+    return mock

@@ -1,0 +1,84 @@
+"""The mock alone, and its token bucket beside the real nginx."""
+
+import shutil
+import socket
+import subprocess
+import time
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+import pytest
+
+from loadgen.server import free_port
+from workerplan.models.limiters import admit, limiter_for
+from workerplan.scenario import Limit
+
+pytestmark = pytest.mark.real
+
+NGINX = """
+daemon off; master_process off; pid nginx.pid; events {}
+http {
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+  log_format decisions '$msec $status';
+  access_log decisions.log decisions;
+  limit_req_zone $server_port zone=api:1m rate=50r/s;
+  server { listen 127.0.0.1:PORT; location / { limit_req zone=api burst=9 nodelay; empty_gif; } }
+}
+"""
+
+
+def test_the_mock_answers_any_path_until_its_limit(mock):
+    scenario = """
+    downstream.api = { limits = [{ rate = "2/min", burst = 2 }], reject_latency = "50ms" }
+    [app]
+    command = "worker {concurrency}"
+    task = "t"
+    mock.api = { variable = "API_URL", body = "hello", content_type = "text/plain", status = 201 }
+    """
+    port = free_port()
+    with mock(scenario, "--port", str(port)) as urls:
+        assert urls == {"api": f"http://127.0.0.1:{port}"}
+        connection = HTTPConnection(urlsplit(urls["api"]).netloc)
+        for method, path, body in [("GET", "/", None), ("PUT", "/v2/things/7?full=1", b"x" * 3_000_000)]:
+            connection.request(method, path, body)
+            response = connection.getresponse()
+            assert (response.status, response.read()) == (201, b"hello")
+            assert response.headers["Content-Type"] == "text/plain"
+        began = time.monotonic()
+        connection.request("GET", "/")
+        response = connection.getresponse()
+        assert time.monotonic() - began >= 0.05
+        assert response.status == 429 and 1 <= int(response.headers["Retry-After"]) <= 30
+
+
+@pytest.mark.needs("nginx")
+def test_the_token_bucket_keeps_step_with_nginx(tmp_path):
+    """nginx logs the millisecond of each decision, so the bucket can be asked at the very same times."""
+    port = free_port()
+    (tmp_path / "nginx.conf").write_text(NGINX.replace("PORT", str(port)))
+    command = [shutil.which("nginx"), "-p", tmp_path, "-c", "nginx.conf", "-e", "error.log"]
+    with subprocess.Popen(command) as nginx:
+        try:
+            for _ in range(200):
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.05)
+            connection = HTTPConnection("127.0.0.1", port)
+            for pause_s in [0.0] * 30 + [0.007] * 100 + [0.3] + [0.0] * 30 + [0.03] * 15 + [0.002] * 100:
+                time.sleep(pause_s)
+                connection.request("GET", "/")
+                connection.getresponse().read()
+        finally:
+            nginx.terminate()
+
+    log = [line.split() for line in (tmp_path / "decisions.log").read_text().splitlines()]
+    theirs = [status == "200" for _, status in log]
+    milliseconds = [int(at.replace(".", "")) for at, _ in log]
+    bucket = limiter_for(Limit.model_validate({"rate": "50/s", "burst": 10}))  # nginx's burst + 1
+    ours = [admit([bucket], (at - milliseconds[0]) / 1000, 1.0, 0)[0] for at in milliseconds]
+
+    # nginx limits by a monotonic clock and logs by the wall clock. Their milliseconds turn at different
+    # moments, so a call on the edge can swap places with the next. The running totals never part by more.
+    assert 30 < sum(theirs) < len(theirs) - 30
+    assert all(abs(sum(ours[:count]) - sum(theirs[:count])) <= 1 for count in range(len(log) + 1))

@@ -1,0 +1,208 @@
+"""Workers that know nothing of workerplan, and the guards around them."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from loadgen.backends.bullmq import packages
+from loadgen.own.payloads import read_payloads
+from workerplan.errors import InputError, RunError
+from workerplan.scenario import dumps, load
+
+EXAMPLE = Path(__file__).parents[2] / "data" / "example-app" / "scenario.toml"
+real = [pytest.mark.real, pytest.mark.needs("redis-server")]
+
+# Each worker calls the API once. The job for contact 1002 then fails every time.
+CELERY = """
+import json, os, urllib.request
+from celery import Celery
+
+app = Celery(broker=os.environ["REDIS_URL"])
+
+@app.task(autoretry_for=(KeyError,), max_retries=1, default_retry_delay=0)
+def sync(contact_id):
+    json.dump(sorted(os.environ), open("seen.json", "w"))
+    if not os.environ.get("SKIP_CALL"):
+        urllib.request.urlopen(os.environ["CRM_URL"]).read()
+    if contact_id == int(os.environ.get("BAD_CONTACT", 1002)):
+        raise KeyError(contact_id)
+
+def enqueue(payload):
+    return sync.delay(**payload)
+"""
+BULLMQ = """
+const { Worker } = require("bullmq");
+new Worker("crm", async (job) => {
+  await (await fetch(process.env.CRM_URL)).json();
+  if (job.data.contact_id === 1002) throw new Error("no such contact");
+}, { connection: { url: process.env.REDIS_URL }, concurrency: Number(process.argv[2]),
+     lockDuration: 1000, stalledInterval: 500 });
+"""
+SIDEKIQ = """
+require "net/http"
+class Sync
+  include Sidekiq::Worker
+  sidekiq_options retry: 0
+  def perform(payload)
+    Net::HTTP.get(URI(ENV["CRM_URL"]))
+    raise "no such contact" if payload["contact_id"] == 1002
+  end
+end
+"""
+ON_CELERY = {"app.command": "celery -A tasks worker -c {concurrency}", "app.task": "tasks.sync"}
+
+
+def marked(test):
+    return real[0](real[1](test))
+
+
+@pytest.fixture
+def app(tmp_path):
+    """The example's scenario, moved to a folder that has a small worker for each library."""
+    for name, source in {"tasks.py": CELERY, "worker.cjs": BULLMQ, "sync.rb": SIDEKIQ}.items():
+        (tmp_path / name).write_text(source)
+    payloads = str(EXAMPLE.with_name("payloads.jsonl"))
+    changes = {"app.directory": str(tmp_path), "app.payloads": payloads, "work.backlog": 10}
+    return load(EXAMPLE, changes | {"downstream.crm.limits": []} | ON_CELERY)
+
+
+def on_bullmq():
+    return {
+        "worker.runtime": "bullmq",
+        "app.command": "node worker.cjs {concurrency}",
+        "app.env": {"NODE_PATH": str(packages() / "node_modules")},
+        "app.queue": "crm",
+        "app.options": {"attempts": 2},
+    }
+
+
+@marked
+def test_the_example_app(run):
+    result = run(load(EXAMPLE), "2x2", {"work.backlog": 20})
+    attempts = result.attempts
+    assert result.info.complete and result.metrics()["succeeded"] == len(attempts) == 20
+    assert set(attempts.job) == {"crm_sync.sync_contact"} and set(attempts.instance) <= {"w1", "w2"}
+    assert attempts.started_at.min() >= result.info.time_zero
+    assert len(result.calls) == 40 and result.calls.job_id.isna().all()
+    assert result.resources.groupby("instance").cpu_s.agg(lambda used: used.max() - used.min()).sum() > 0
+    written = "".join(file.read_text() for file in result.path.iterdir())
+    assert not any(
+        secret in written for secret in ("celery -A", "CRM_URL", "contact_id", "redis:", "Example Ltd")
+    )
+
+
+@marked
+def test_a_function_enqueues_and_the_worker_sees_only_listed_variables(run, app, tmp_path, monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "production")
+    monkeypatch.setenv("REGION", "north")
+    result = run(app, changes={"app.task": None, "app.enqueue": "tasks:enqueue", "app.pass_env": ["REGION"]})
+    assert result.attempts.outcome.value_counts().to_dict() == {"ok": 8, "retry": 2, "failed": 2}
+    assert set(result.attempts.job) == {"tasks.sync"} and result.attempts.enqueued_at.notna().all()
+    seen = set(json.loads((tmp_path / "seen.json").read_text()))
+    assert {"REGION", "CRM_URL"} <= seen and not seen & {"DATABASE_URL", "HOME", "PATH"}
+
+
+@marked
+@pytest.mark.needs("node")
+def test_a_bullmq_worker(run, app, broker):
+    result = run(app, changes=on_bullmq(), broker=broker[0])
+    assert result.attempts.outcome.value_counts().to_dict() == {"ok": 8, "retry": 2, "failed": 2}
+    assert len(result.calls) == 12
+    assert not broker[1].exists("bull:crm:completed", "bull:crm:failed", "bull:crm:wait")
+
+
+@marked
+@pytest.mark.needs("node")
+def test_a_killed_worker_is_replaced(run, app):
+    changes = {
+        "work.backlog": 1,
+        "app.payloads": None,
+        "app.mock.crm.latency": "1s",
+        "host.boot": "1s",
+        "event": [{"kind": "kill", "at": "500ms"}],
+    }
+    assert run(app, changes=on_bullmq() | changes).attempts.outcome.tolist() == ["interrupted", "ok"]
+
+
+@marked
+@pytest.mark.needs("sidekiq")
+def test_a_sidekiq_worker(run, app):
+    changes = {
+        "worker.runtime": "sidekiq",
+        "app.command": "sidekiq -r ./sync.rb -c {concurrency}",
+        "app.task": "Sync",
+    }
+    result = run(app, changes=changes)
+    assert result.attempts.outcome.value_counts().to_dict() == {"ok": 8, "failed": 2}
+    assert set(result.attempts.instance) == {"w1"} and len(result.calls) == 10
+
+
+@marked
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"app.env": {"SKIP_CALL": "1"}}, "mock saw no call.*CRM_URL"),
+        ({"app.env": {"BAD_CONTACT": "1001"}}, "trial job failed"),
+        ({"app.broker_variable": "BROKER"}, "Worker w1 exited.*REDIS_URL"),
+    ],
+)
+def test_a_run_goes_no_further_than_a_bad_start(run, app, tmp_path, changes, message):
+    with pytest.raises(RunError, match=message):
+        run(app, changes=changes)
+    assert not (tmp_path / "run").exists()
+
+
+@marked
+def test_a_queue_that_is_not_empty_is_refused(run, app, broker):
+    url, client = broker
+    client.rpush("emails", json.dumps({"headers": {"id": "theirs"}}))
+    with pytest.raises(RunError, match="'emails' is not empty"):
+        run(app, broker=url)
+    assert client.llen("emails") == 1
+
+
+@pytest.mark.real
+def test_a_downstream_that_is_not_mocked_is_named(run, app):
+    with pytest.raises(InputError, match="would call the real billing"):
+        run(app, changes={"downstream.billing": {}})
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"app.command": "celery worker"}, "{concurrency}"),
+        ({"app.command": "A=1 celery worker -c {concurrency}"}, "without a shell"),
+        ({"app.enqueue": "tasks:enqueue"}, "either task or enqueue"),
+        ({"app.pass_env": ["CRM_URL"]}, "CRM_URL is named twice"),
+        ({"app.mock.crm.variable": "$CRM_URL"}, "name of an environment variable"),
+    ],
+)
+def test_a_faulty_app_table_says_how_to_mend_it(changes, message):
+    with pytest.raises(InputError, match=message):
+        load(EXAMPLE, changes)
+
+
+def test_the_app_table_survives_saving(app, tmp_path):
+    (tmp_path / "saved.toml").write_text(dumps(app, tmp_path))
+    assert load(tmp_path / "saved.toml").app == app.app
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.jsonl", '\ufeff{"id": 1}\r\n\r\n[2]\r\n'),
+        ("a.JSON", '[\n {"id": 1},\n [2]\n]'),
+        ("a.json", '{"id": 1}\n[2]'),
+    ],
+)
+def test_payloads_as_people_save_them(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    assert read_payloads(tmp_path / name) == [{"id": 1}, [2]]
+
+
+def test_a_bad_payload_is_located_and_not_quoted(tmp_path):
+    (tmp_path / "a.jsonl").write_text("{}\n{'token': 'secret'}")
+    with pytest.raises(InputError, match="line 2 is not JSON") as caught:
+        read_payloads(tmp_path / "a.jsonl")
+    assert "secret" not in str(caught.value)
