@@ -1,0 +1,79 @@
+"""Numbers as a person would say them."""
+
+import math
+from collections.abc import Iterable
+
+
+def number(value: float, digits: int = 3) -> str:
+    """`digits` significant figures, without an exponent, and never rounding away whole units."""
+    if not math.isfinite(value):
+        return "unbounded"
+    places = max(0, digits - 1 - math.floor(math.log10(abs(value)))) if value else 0
+    text = f"{value:,.{min(places, 9)}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def duration(seconds: float) -> str:
+    for unit, size, start in (("days", 86_400, 172_800), ("h", 3600, 7200), ("min", 60, 120), ("s", 1, 1)):
+        if seconds >= start:
+            return f"{number(seconds / size)} {unit}" if seconds < math.inf else "forever"
+    return f"{number(seconds * 1000)} ms" if seconds >= 1e-5 else "0 s"
+
+
+def percent(share: float) -> str:
+    return f"{number(100 * share, 3 if 0.99 < share < 1.01 else 2)}%"
+
+
+def rate(per_s: float, noun: str = "") -> str:
+    """Per second, minute, hour or day: the first in which there is at least one."""
+    unit, size = next(
+        (u, s)
+        for u, s in (("s", 1), ("min", 60), ("h", 3600), ("day", 86_400))
+        if per_s * s >= 1 or u == "day"
+    )
+    return f"{number(per_s * size)}{f' {noun}' if noun else ''}/{unit}"
+
+
+def memory(size: float) -> str:
+    return f"{number(size / 2**30)} GiB" if abs(size) >= 2**30 else f"{number(size / 2**20, 2)} MiB"
+
+
+def count(amount: float, noun: str) -> str:
+    return f"{number(amount)} {noun}{'' if amount == 1 else 's'}"
+
+
+def listed(items: Iterable[str], last: str = "and") -> str:
+    *rest, final = [*items] or [""]
+    return f"{', '.join(rest)} {last} {final}" if rest else final
+
+
+def metric(name: str, value: float) -> str:
+    """A metric's value, in the unit that its name ends with."""
+    if name.endswith("_per_s"):
+        return rate(value)
+    return (
+        duration(value)
+        if name.endswith("_s")
+        else percent(value)
+        if name.endswith("_share")
+        else number(value)
+    )
+
+
+METRIC_LABELS = {
+    "drain_s": "Drain time",
+    "throughput_per_s": "Jobs succeeding",
+    "wait_mean_s": "Mean wait",
+    "wait_p95_s": "Wait, p95",
+    "wait_max_s": "Longest wait",
+    "throttled_share": "Calls throttled",
+    "failed_share": "Jobs failed",
+    "avoidable_failed_share": "Jobs failed by the fleet",
+    "attempts_per_job": "Attempts per job",
+    "jobs_interrupted": "Jobs interrupted",
+    "jobs_lost": "Jobs lost",
+    "jobs_run_twice": "Jobs run twice",
+    "calls_repeated": "Calls repeated",
+    "rerun_delay_s": "Time until a job runs again",
+    "recovery_s": "Time to recover",
+}
