@@ -77,3 +77,7 @@ METRIC_LABELS = {
     "rerun_delay_s": "Time until a job runs again",
     "recovery_s": "Time to recover",
 }
+
+
+def one(noun: str) -> str:
+    return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"

@@ -7,6 +7,10 @@ __getattr__, __all__ = lazy_names(
     {
         "prediction": "Prediction Predictions",
         "predicting": "predict compare timeline",
-        "planner": "plan Plan",
+        "planner": "plan",
+        "plans": "Plan",
+        "checking": "check Check",
+        "measuring": "measure",
+        "verifying": "verify Verification",
     },
 )

@@ -28,6 +28,11 @@ class Target:
     cause: Cause
     job: str | None = None
 
+    @property
+    def key(self) -> str:
+        """Its key in a goal table, for a target on time."""
+        return next(key for key, metric in _METRIC_OF.items() if metric == self.metric)
+
     def describe(self, value: Interval) -> str:
         typical, high = words.metric(self.metric, value.mean), words.metric(self.metric, value.high)
         clause = _CLAUSES[self.metric].format(typical if value.mean > self.limit else f"up to {high}")
@@ -72,6 +77,12 @@ def with_rollout(scenario: Scenario, at: float = 0.0) -> Scenario:
     return scenario.but(event=(*scenario.event, Event.model_construct(kind="rollout", at=at)))
 
 
+def lifecycles(scenario: Scenario) -> list[Scenario]:
+    """The scenario with its own events, and with just a rollout if it must survive one."""
+    rollout = [with_rollout(scenario.but(event=()), 1.0)] if survives_rollout(scenario) else []
+    return [scenario, *rollout]
+
+
 def memory_used(scenario: Scenario, concurrency: int) -> float:
     """The share of an instance's memory that its processes fill."""
     runtime = scenario.runtime
@@ -82,10 +93,7 @@ def memory_used(scenario: Scenario, concurrency: int) -> float:
 def peak_instances(scenario: Scenario, fleet: Fleet, job_s: float) -> int:
     """The most instances alive at once, through the scenario's events and any rollout that it must survive."""
     drain_s = 0.0 if scenario.runtime.on_stop == "exit" else job_s
-    cases = (
-        [scenario, with_rollout(scenario.but(event=()), 1.0)] if survives_rollout(scenario) else [scenario]
-    )
-    return max(most_alive(timetable(case, fleet), drain_s) for case in cases)
+    return max(most_alive(timetable(case, fleet), drain_s) for case in lifecycles(scenario))
 
 
 def max_instances(scenario: Scenario) -> float:

@@ -14,6 +14,8 @@ from workerplan.scenario import Fleet, Scenario
 class System:
     scenario: Scenario
     work: Workload
+    shares: dict[str, float]
+    """Of each class, batches of a named class included."""
     per_job: Demand
 
     @classmethod
@@ -42,7 +44,7 @@ class System:
             name: float(share * mixed + own)
             for (name, share), own in zip(scenario.shares.items(), named_shares, strict=True)
         }
-        return cls(scenario, work, demand(scenario, job_cost, shares))
+        return cls(scenario, work, shares, demand(scenario, job_cost, shares))
 
     def ceilings(self, fleet: Fleet | None = None) -> list[Ceiling]:
         return ceilings(self.scenario, self.per_job, fleet)

@@ -58,7 +58,7 @@ class Trial:
         if method.extrapolates:
             self.sample, self.factor = shorten(scenario, system.work, fleet.slots, system.ceilings(fleet))
         self.work = system.work if self.factor == 1 else workload(self.sample)
-        self.drills = drills(System(self.sample, self.work, system.per_job), fleet)
+        self.drills = drills(replace(system, scenario=self.sample, work=self.work), fleet)
         self._calm: list[Outcome] = []
         self.outcomes: dict[str | None, list[Outcome]] = {None: [], **{name: [] for name in self.drills}}
 
@@ -160,7 +160,10 @@ class Trial:
         for drill, outcomes in self.outcomes.items():
             if not all(outcome.finished for outcome in outcomes):
                 text = "the run never ends: jobs deadlock on held connections, retry without end, or pile up"
-                return [*misses, Miss("stuck", text if drill is None else f"in a {drill}, {text}", drill)]
+                return [
+                    *misses,
+                    Miss("stuck", text if drill is None else f"in {words.one(drill)}, {text}", drill),
+                ]
         return misses
 
     def _figures(self, outcomes: list[Outcome]) -> Figures:
@@ -190,7 +193,7 @@ class Trial:
                 if value and value.high > target.limit:
                     lost = found.metrics.get("jobs_lost")
                     cause = "lost" if target.cause == "failed" and lost and lost.high else target.cause
-                    when = "" if drill is None else f"with {'an' if drill[0] == 'i' else 'a'} {drill}, "
+                    when = "" if drill is None else f"in {words.one(drill)}, "
                     misses.append(Miss(cause, when + target.describe(value), drill))
                     break
         calm = figures.pop(None)

@@ -132,7 +132,8 @@ class Scenario(Table):
         """The instance size: the host's size that `worker.size` names, or the worker's own figures."""
         worker = self.worker
         for size in self.host.sizes:
-            if size.name.lower() == (worker.size or "").lower():
+            same_shape = (size.cpus, size.memory) == (worker.cpus, worker.memory)
+            if size.name.lower() == worker.size.lower() if worker.size else same_shape:
                 return (
                     size if worker.cost_per_month is None else size.but(cost_per_month=worker.cost_per_month)
                 )

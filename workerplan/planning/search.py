@@ -1,0 +1,312 @@
+"""The search for the cheapest fleet that meets the goal.
+
+Sizes and instance counts are tried in order of cost. Arithmetic rules out most of the grid. In each row that
+is left, fleets that are merely too small form one stretch, which is bisected; past it, feasibility is not
+monotone (too many slots are throttled), so the row is walked until it is plainly too large.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Literal
+
+from workerplan.models.demand import demand
+from workerplan.planning import goals
+from workerplan.planning.pacing import pace_changes
+from workerplan.planning.prediction import TOO_FEW, Prediction
+from workerplan.planning.system import System
+from workerplan.planning.trial import Effort, Method, Trial
+from workerplan.scenario import Fleet, Scenario
+from workerplan.scenario.fleet import MAX_INSTANCES, MAX_SLOTS
+
+DEFAULT_MAX_INSTANCES = 50
+OPEN_RANGE_HEADROOM = 1.5
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A fleet, and the range of concurrency around it that also meets the goal."""
+
+    prediction: Prediction
+    least: int
+    most: int
+    top: Literal["fails", "wasted", "open"]
+    """What happens past `most`: the goal is missed, extra slots only wait, or nothing that the search saw."""
+    below: Prediction | None
+    above: Prediction | None
+
+    @property
+    def safe_slots(self) -> tuple[int, int]:
+        return self.least * self.prediction.instances, self.most * self.prediction.instances
+
+
+def first_true(low: int, high: int, test: Callable[[int], bool]) -> int:
+    """The first number from `low` that passes a monotone test, or `high` + 1. Looks near `low` first."""
+    failed, step = low - 1, 1
+    while failed < high and not test(probe := min(high, failed + step)):
+        failed, step = probe, step * 2
+    if failed >= high:
+        return high + 1
+    while probe - failed > 1:
+        middle = (failed + probe) // 2
+        failed, probe = (failed, middle) if test(middle) else (middle, probe)
+    return probe
+
+
+def sized(scenario: Scenario) -> list[Scenario]:
+    """The scenario at each instance size that the plan may choose."""
+    stated = {"size", "cpus", "memory", "cost_per_month"} & scenario.worker.model_fields_set
+    if stated or not scenario.host.sizes or scenario.runtime.pushed:
+        return [scenario]
+    priced = [size for size in scenario.host.sizes if size.cost_per_month is not None]
+    return [
+        scenario.but(worker=scenario.worker.but(size=size.name)) for size in priced or scenario.host.sizes
+    ]
+
+
+class Rows:
+    """The fleets of one instance size."""
+
+    def __init__(self, system: System, search: "Search") -> None:
+        self.system, self.scenario, self.search = system, system.scenario, search
+        scenario, runtime = self.scenario, self.scenario.runtime
+        self.jobs_per_s, self.min_slots, self.min_cores = _floors(system)
+        widest = scenario.search.max_concurrency or runtime.max_concurrency
+        self.max_concurrency = (
+            first_true(1, widest, lambda c: goals.memory_used(scenario, c) > scenario.goal.max_memory) - 1
+        )
+        needed = max(self.min_slots / max(1, self.max_concurrency), self.min_cores / scenario.cores)
+        wanted = scenario.search.max_instances or max(
+            DEFAULT_MAX_INSTANCES, 2 * needed, scenario.search.min_instances
+        )
+        self.max_instances = (
+            1 if runtime.pushed else int(min(wanted, goals.max_instances(scenario), MAX_INSTANCES))
+        )
+        self.paced = bool(pace_changes(system, Fleet(1, 1)))
+        self._too_many_slots = math.inf
+        self._rows_failed = 0
+        self.hopeless = False
+
+    def cost(self, instances: int) -> float:
+        price = self.scenario.size.cost_per_month
+        return round(price * instances, 6) if price else instances
+
+    def at(self, instances: int, concurrency: int, effort: Effort | None = None) -> Prediction:
+        return self.search.judge(self.system, Fleet(instances, concurrency), effort)
+
+    def span(self, instances: int) -> tuple[int, int]:
+        """The concurrencies that arithmetic does not rule out."""
+        if not self.scenario.runtime.pushed and instances * self.scenario.cores < self.min_cores:
+            return 1, 0
+
+        def breaks_rule(concurrency: int) -> bool:
+            return bool(
+                goals.broken_rules(self.scenario, Fleet(instances, concurrency), self.system.per_job.slot_s)
+            )
+
+        least = max(1, math.ceil(self.min_slots / instances - 1e-9))
+        most = min(self.max_concurrency, MAX_SLOTS // instances)
+        return least, most if least > most or not breaks_rule(most) else first_true(
+            least, most, breaks_rule
+        ) - 1
+
+    def _only_too_few(self, instances: int, concurrency: int) -> bool:
+        """Too slow, with no sign that more slots would be what slows it."""
+        found = self.at(instances, concurrency)
+        retrograde = any(d.coherency for d in self.scenario.downstream.values()) and concurrency > 1
+        if (
+            not found.misses
+            or found.mean("throttled_share")
+            or any(m.cause not in TOO_FEW for m in found.misses)
+        ):
+            return False
+        return not retrograde or _pace_of(found) >= _pace_of(self.at(instances, concurrency - 1))
+
+    def first_good(self, instances: int) -> int | None:
+        """The lowest concurrency that meets the goal with this many instances."""
+        least, most = self.span(instances)
+        most = int(min(most, (self._too_many_slots - 1) / instances))
+        if self.hopeless or least > most:
+            return None
+        concurrency = first_true(least, most, lambda c: not self._only_too_few(instances, c))
+        too_many: list[Prediction] = []
+        walked = 0
+        while concurrency <= most and len(too_many) < 2:
+            found = self.at(instances, concurrency)
+            if found.meets_goal:
+                return concurrency
+            too_many = [*too_many, found] if any(m.cause not in TOO_FEW for m in found.misses) else []
+            walked += 1
+            concurrency += 1 if walked < 8 else math.ceil(concurrency / 10)
+        self._learn(instances, too_many)
+        return None
+
+    def _learn(self, instances: int, too_many: list[Prediction]) -> None:
+        """What a failed row says about the rows with more instances."""
+        self._rows_failed += 1
+        for found in too_many:
+            throttled = found.metrics["throttled_share"]
+            at_rest = {miss.cause for miss in found.misses if miss.drill is None}
+            if throttled and throttled.low > 0 and at_rest & {"throttled", "failed"} and not self.paced:
+                self._too_many_slots = min(self._too_many_slots, found.fleet.slots + 1)
+        if self._rows_failed == 3:
+            widest = self.span(self.max_instances)
+            if widest[0] <= widest[1] and not any(d.coherency for d in self.scenario.downstream.values()):
+                self.hopeless = self._only_too_few(self.max_instances, widest[1])
+        if self._rows_failed >= 3 and too_many:
+            # Jobs lost to a setting are lost at any size: ask the fleet with the least to lose.
+            thinnest = self.at(self.max_instances, self.span(self.max_instances)[0])
+            shared = {miss.cause for miss in too_many[0].misses} & {miss.cause for miss in thinnest.misses}
+            self.hopeless |= bool(shared & {"lost", "failed", "stuck"}) and not thinnest.mean(
+                "throttled_share"
+            )
+
+    def choose(self, instances: int, least: int) -> Choice | None:
+        """The fleet with most margin on both sides, given the row's lowest good concurrency."""
+        limit = self.span(instances)[1]
+        shared = [c for c in self.system.binding(Fleet(instances, least)) if c.kind != "slots"]
+        # Slots beyond those that fill the lowest other ceiling can only wait for it, unless it rejects them.
+        rejects = bool(shared and shared[0].limit and shared[0].limit.excess == "reject") and not self.paced
+        filling = (
+            shared[0].jobs_per_s * self.system.per_job.slot_s / instances
+            if shared and not rejects
+            else math.inf
+        )
+        useful = max(least + 1 if least > filling else least, filling + 1e-9)
+        if self.paced and shared and shared[0].kind == "limit":
+            useful = max(useful, least) * OPEN_RANGE_HEADROOM
+        end = int(min(limit, useful))
+        most = first_true(least + 1, end, lambda c: not self.at(instances, c).meets_goal) - 1
+        top: Literal["fails", "wasted", "open"] = (
+            "fails" if most < end else "wasted" if end < limit else "open"
+        )
+        above = (
+            self.at(instances, most + 1, "quick" if most == end else None)
+            if most < MAX_SLOTS // instances
+            else None
+        )
+        if above and most == end and above.misses:
+            top = "fails"
+        middle = math.sqrt(least * most)
+        if most == limit:
+            middle = min(middle, least * OPEN_RANGE_HEADROOM)
+        nearest = sorted(
+            {math.floor(middle), math.ceil(middle)}, key=lambda c: _tightest(self.at(instances, c))
+        )
+        for concurrency in dict.fromkeys([*nearest, least]):
+            found = self.at(instances, concurrency, self.search.final_effort)
+            if found.meets_goal:
+                below = self.at(instances, least - 1) if least > 1 else None
+                return Choice(found, least, most, top, below, above)
+        return None
+
+
+class Search:
+    def __init__(self, system: System, method: Method, headroom: float = 1.0) -> None:
+        self.method, self.headroom = method, headroom
+        self.final_effort = method.effort
+        self.trials: dict[tuple[str, Fleet], Trial] = {}
+        self.considered: dict[tuple[str, Fleet], Prediction] = {}
+        self._efforts: dict[tuple[str, Fleet], set[str]] = {}
+        self.sizes = [Rows(replace(system, scenario=scenario), self) for scenario in sized(system.scenario)]
+
+    def judge(self, system: System, fleet: Fleet, effort: Effort | None = None) -> Prediction:
+        """A fleet's prediction, at the pace that suits it. Replications are kept, and added to on need."""
+        effort = effort or ("quick" if self.method.effort == "quick" else "search")
+        key = (system.scenario.size.name, fleet)
+        if key not in self.trials:
+            if changes := pace_changes(system, fleet, self.headroom):
+                system = replace(system, scenario=system.scenario.set(changes))
+            self.trials[key] = Trial(system, fleet, self.method)
+        if effort not in self._efforts.setdefault(key, set()):
+            self._efforts[key].add(effort)
+            self.considered[key] = self.trials[key].run(effort)
+        return self.considered[key]
+
+    def _by_cost(self, min_instances: int) -> Iterator[list[tuple[Rows, int]]]:
+        options = [
+            (rows, instances)
+            for rows in self.sizes
+            for instances in range(
+                max(min_instances, rows.scenario.search.min_instances), rows.max_instances + 1
+            )
+        ]
+        options.sort(key=lambda option: option[0].cost(option[1]))
+        for _, equals in groupby(options, key=lambda option: option[0].cost(option[1])):
+            yield list(equals)
+
+    def any_good(self) -> Prediction | None:
+        """A cheapest fleet that meets the goal, without its margins."""
+        for equals in self._by_cost(1):
+            for rows, instances in equals:
+                if least := rows.first_good(instances):
+                    return rows.at(instances, least)
+        return None
+
+    def cheapest(self, min_instances: int = 1) -> Choice | None:
+        for equals in self._by_cost(min_instances):
+            choices = [
+                choice
+                for rows, instances in equals
+                if (least := rows.first_good(instances)) and (choice := rows.choose(instances, least))
+            ]
+            if choices:
+                return max(
+                    choices, key=lambda choice: (choice.most / choice.least, -_tightest(choice.prediction))
+                )
+        return None
+
+    def closest(self) -> Prediction:
+        """The fleet that came nearest to the goal. Losing jobs counts as furthest."""
+        if not self.considered:
+            rows = self.sizes[-1]
+            fastest = min([rows.jobs_per_s, *(0.9 * c.jobs_per_s for c in rows.system.binding())])
+            slots = max(1, math.floor(fastest * rows.system.per_job.slot_s))
+            cores = math.ceil(fastest * rows.system.per_job.cpu_s / rows.scenario.cores)
+            instances = max(
+                1, min(rows.max_instances, max(cores, math.ceil(slots / max(1, rows.max_concurrency))))
+            )
+            rows.at(instances, max(1, min(rows.max_concurrency, slots // instances, MAX_SLOTS // instances)))
+
+        def distance(found: Prediction) -> tuple[float, ...]:
+            causes = [miss.cause for miss in found.misses if miss.drill is None]
+            harms = any(cause not in TOO_FEW for cause in causes)
+            return (
+                bool(causes),
+                harms,
+                not found.stable,
+                round(min(found.strain, 1e3), 2) if causes else 0,
+                found.cost,
+            )
+
+        return min(self.considered.values(), key=distance)
+
+
+def _tightest(found: Prediction) -> float:
+    """How near the fleet is to its nearer edge: a goal on one side, a downstream's limit on the other."""
+    return max([found.strain, *(used for name, used in found.utilisation.items() if ".limits." in name)])
+
+
+def _pace_of(found: Prediction) -> float:
+    return found.fleet.slots / (found.mean("slot_s_per_job") or math.inf)
+
+
+def _floors(system: System) -> tuple[float, float, float]:
+    """The jobs per second that the goal needs, and the slots and cores below which no fleet can give them."""
+    scenario, work, per_job = system.scenario, system.work, system.per_job
+    steady = work.arriving_per_s if system.sustained else 0.0
+    needs = [(steady / (goals.max_busy(scenario) or 1.0), steady, per_job)]
+    for target in goals.targets(scenario):
+        if target.metric == "drain_s":
+            share = 1.0 if target.job is None else scenario.shares[target.job]
+            own = per_job if target.job is None else demand(scenario, shares={target.job: 1.0})
+            needs.append((work.backlog * share / target.limit, work.backlog * share / target.limit, own))
+    # Faults end attempts early, and a small backlog may be lucky.
+    faulty = any(d.error_rate or d.timeout or d.outages for d in scenario.downstream.values())
+    slack = 0.5 if faulty else 1.0 if work.jobs > 1000 else 0.9
+    return (
+        max(for_slots for for_slots, _, _ in needs),
+        slack * max(for_slots * each.slot_s for for_slots, _, each in needs),
+        slack * max(for_cpu * each.cpu_s for _, for_cpu, each in needs),
+    )
