@@ -35,7 +35,7 @@ class Rig:
     def sample(self, scenario: Scenario, fleet: Fleet) -> Sample:
         return sample_of(scenario, fleet, self.seconds, self.full)
 
-    def run(self, sample: Sample, stands_for: Fleet, folder: Path) -> Run:
+    def run(self, sample: Sample, stands_for: Fleet, folder: Path, **info: str) -> Run:
         watcher = self.on_progress
         return launch(
             sample.scenario,
@@ -44,7 +44,7 @@ class Rig:
             seed=Method(self.seed).seed,
             limit_s=sample.limit_s,
             broker=self.broker,
-            info={"notes": sample.notes, "speedup": sample.speedup, "stands_for": str(stands_for)},
+            info={"notes": sample.notes, "speedup": sample.speedup, "stands_for": str(stands_for), **info},
             on_progress=(lambda progress: watcher(stands_for, progress)) if watcher else None,
             web_port=self.web_port,
             processes=self.processes,

@@ -129,6 +129,7 @@ def _host(where: str, language: str, template: str) -> Writer:
         }
         values |= {
             "cpus": f"{size.cpus:g}",
+            "gib": math.ceil(size.memory / 2**30),
             "cpu_units": round(size.cpus * 1024),
             "mib": round(size.memory / 2**20),
         }
@@ -146,9 +147,10 @@ _RUNTIMES: dict[str, Writer] = {
 
 _HOSTS: dict[str | None, Writer] = {
     "vercel-daemons": _host(
-        "Daemon configuration",
+        "vercel.json, in the daemon's entry (with your region for iad1)",
         "js",
-        '// %(instances)s instances of %(mib)s MiB\n"terminationGracePeriodSeconds": %(grace)s',
+        '"instances": { "iad1": %(instances)s },\n"resources": { "requests": { "memory": "%(gib)sGi" } },\n'
+        '"terminationGracePeriodSeconds": %(grace)s',
     ),
     "render": _host(
         "render.yaml",
@@ -158,7 +160,7 @@ _HOSTS: dict[str | None, Writer] = {
     "railway": _host(
         "Railway service variables",
         "sh",
-        "# %(instances)s replicas, each of %(cpus)s vCPU and %(mib)s MiB\nRAILWAY_DEPLOYMENT_DRAINING_SECONDS=%(grace)s",
+        "# Replicas: %(instances)s, each of %(cpus)s vCPU and %(mib)s MiB\nRAILWAY_DEPLOYMENT_DRAINING_SECONDS=%(grace)s",
     ),
     "ecs": _host(
         "ECS",

@@ -4,7 +4,10 @@ The prediction is a simulation of the very sample that ran, so that like is comp
 *confirmed* only by a clean, complete run that reached what binds the real work, and landed inside every interval.
 """
 
+import hashlib
+import json
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -21,8 +24,8 @@ from workerplan.planning.prediction import Prediction
 from workerplan.planning.sampling import DEFAULT_SECONDS
 from workerplan.planning.system import System
 from workerplan.planning.trial import SATURATED, drills
-from workerplan.runs import Run, load_run
-from workerplan.scenario import Fleet, FleetLike, Goal, Scenario, Seconds, load
+from workerplan.runs import Run, RunInfo, load_run
+from workerplan.scenario import Fleet, FleetLike, Goal, Scenario, Seconds, load, shareable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -105,7 +108,18 @@ def verify(
     length_s = predict(scenario, fleet, effort="quick").mean("drain_s") or System.of(scenario).work.duration_s
     timed = [event.but(at=Seconds(length_s * (n + 1) / 3)) for n, event in enumerate(added)]
     sample = rig.sample(scenario.but(event=(*scenario.event, *timed)), fleet)
-    return judge(scenario, rig.run(sample, fleet, new_folder(output, f"verify-{fleet}")), seed)
+    run = rig.run(sample, fleet, new_folder(output, f"verify-{fleet}"), verifies=fingerprint(scenario))
+    return judge(scenario, run, seed)
+
+
+def fingerprint(scenario: Scenario) -> str:
+    """Names the system that a scenario describes, so that a run of one is never taken as proof of another."""
+    tables = shareable(scenario).to_dict()
+    for key in ("format", "name", "search", "fit"):
+        tables.pop(key, None)
+    for key in ("drain_within", "wait_p95", "wait_mean", "max_failed", "max_throttled", "max_busy"):
+        tables.setdefault("goal", {}).pop(key, None)
+    return hashlib.sha256(json.dumps(tables, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def judge(scenario: Scenario, run: Run | PathLike, seed: int = 0) -> Verification:
@@ -168,6 +182,8 @@ def _compare(metric: str, predicted: Interval, measured: float, jobs: float) -> 
 def _verdict(
     scenario: Scenario, fleet: Fleet, run: Run, sample: Prediction, comparisons: list[Comparison]
 ) -> tuple[Verdict, str]:
+    if (run.info.model_extra or {}).get("verifies", fingerprint(scenario)) != fingerprint(scenario):
+        return "not exercised", "The scenario has changed since this run. Verify it again."
     if run.info.saturated:
         return (
             "not exercised",
@@ -243,9 +259,11 @@ def _likeliest_cause(run: Run, sample: Prediction) -> str:
     return "Jobs took as long as modelled, so the likeliest cause is chance (one run in ten falls outside) or the limit's or retries' rules."
 
 
-def recorded(scenario: Scenario, folder: PathLike, seed: int = 0) -> list[Verification]:
-    """The verifications of this scenario among the runs under `folder`, oldest first."""
-    return [
-        judge(scenario, path.parent, seed)
-        for path in sorted(Path(folder).glob("verify-*/scenario.toml"), key=lambda p: p.stat().st_mtime)
-    ]
+def recorded(scenarios: Iterable[Scenario], folder: PathLike, seed: int = 0) -> list[Verification]:
+    """The verifications of any of these scenarios among the runs under `folder`, oldest first."""
+    known = {fingerprint(scenario): scenario for scenario in scenarios}
+    found = []
+    for path in sorted(Path(folder).glob("verify-*/run.toml"), key=lambda path: path.stat().st_mtime):
+        if scenario := known.get((RunInfo.read(path).model_extra or {}).get("verifies", "")):
+            found.append(judge(scenario, path.parent, seed))
+    return found

@@ -1,0 +1,5 @@
+"""`python -m workerplan` is the `workerplan` command."""
+
+from workerplan.cli import main
+
+main()

@@ -1,0 +1,72 @@
+"""The arguments that several commands share."""
+
+import json
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from workerplan.errors import InputError
+
+if TYPE_CHECKING:
+    from workerplan.scenario import Scenario
+
+ScenarioFile = Annotated[
+    Path, typer.Argument(metavar="SCENARIO", help="A scenario file.", show_default=False)
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in work.backlog=200000. Repeatable."),
+]
+Only = Annotated[
+    str | None, typer.Option(metavar="CLASS", help="One class of job alone, as on dedicated workers.")
+]
+Fleets = Annotated[
+    list[str] | None,
+    typer.Option("--fleet", metavar="NxC", help="Instances x concurrency. Repeatable. Default: today's."),
+]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+Replications = Annotated[
+    int | None, typer.Option(help="Exactly this many. Default: as many as the verdict needs.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
+RunSeconds = Annotated[float, typer.Option("--seconds", help="About how long each real run should take.")]
+Full = Annotated[bool, typer.Option("--full", help="Run the whole scenario, not a sample.")]
+Broker = Annotated[
+    str | None, typer.Option(metavar="URL", help="A Redis server to use. Default: a private one.")
+]
+
+
+def load_scenario(path: Path, settings: list[str] | None, only: str | None = None) -> "Scenario":
+    from workerplan.scenario import load
+    from workerplan.scenario.edits import read_settings
+
+    scenario = load(path, read_settings(settings or ()))
+    return scenario if only is None else scenario.only(only)
+
+
+def pairs(option: str, values: list[str] | None, example: str) -> dict[str, str]:
+    for value in values or ():
+        if "=" not in value:
+            raise InputError(f"{option} {value}: write it as in {option} {example}.")
+    return dict(value.split("=", 1) for value in values or ())
+
+
+def keep_inputs(output: Path | None, *inputs: Path | None) -> None:
+    """Refuse an output that would replace one of the command's own inputs."""
+    if (
+        output
+        and output.exists()
+        and any(path and path.exists() and output.samefile(path) for path in inputs)
+    ):
+        raise InputError(f"{output}: is an input of this command, and would be lost. Name another output.")
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def stop_at_once_on_ctrl_c() -> None:
+    """For commands with nothing to clean up. Python's own handler would wait for the compiler to return."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
