@@ -17,7 +17,7 @@ class Failed(Exception):
 
 
 class Worker:
-    """One instance. A job is a generator function of (attempt), made of `attempt.cpu`, `.call` and `.wait`."""
+    """One instance. A job is a generator function made of `attempt.cpu`, `.call` and `.wait`."""
 
     def __init__(self, cores, slice_s, pools, admits, errors, seed):
         self.env, self.rng = simpy.Environment(), np.random.default_rng(seed)

@@ -1,8 +1,8 @@
 """Fitting around call steps that are already known.
 
-This is for a log without calls, for calls that name no job, and for stated steps that say more than a run can:
-a held connection, or a latency that the mock only replayed. The call steps stay where they are. CPU and waiting
-are fitted so that the attempt takes as long, and varies as much, as it did.
+This is for a log without calls, for calls that name no job, and for stated steps that say more than a run
+can: a held connection, or a latency that the mock only replayed. The call steps stay where they are. CPU and
+waiting are fitted so that the attempt takes as long, and varies as much, as it did.
 """
 
 import math
@@ -61,14 +61,14 @@ def with_observed_calls(
             continue
         mean_s = sum(d.step.times * d.step.latency.average for d in own if d.step.latency) / stated_count
         for draft in own:
-            step = draft.step
-            assert step.latency and fitted.step.latency
+            step, stated_latency = draft.step, draft.step.latency
+            assert stated_latency and fitted.step.latency
             if abs(count / stated_count - 1) > 1e-3:
                 step = step.but(times=rounded(step.times * count / stated_count))
             if not replayed:
                 latency = fitted.step.latency
-                if len(own) > 1 and mean_s:
-                    latency = rescaled(draft.step.latency, latency.average / mean_s)  # type: ignore[type-var,assignment]
+                if len(own) > 1 and mean_s:  # the run cannot tell them apart, so they keep their proportions
+                    latency = rescaled(stated_latency, latency.average / mean_s)
                 else:
                     draft.fits = fitted.fits
                     step = step.but(cost=fitted.step.cost or step.cost)

@@ -1,7 +1,7 @@
 """How jobs arrive: their rate, and how they bunch.
 
-Bunching has two scales. Uneven gaps are `burstiness`. Busy and quiet stretches, which the same gaps in another
-order would not give, are a `profile`; `burstiness` is then what remains on the profile's own clock.
+Bunching has two scales. Uneven gaps are `burstiness`. Busy and quiet stretches, which the same gaps in
+another order would not give, are a `profile`; `burstiness` is then what remains on the profile's own clock.
 Stated work is the user's question, so a run supplies only what the scenario leaves open.
 """
 
@@ -29,7 +29,7 @@ def backlog_and_stream(evidence: Evidence) -> tuple[int, Array]:
     times = np.sort(evidence.jobs.enqueued.dropna().to_numpy())
     zero = evidence.run.info.time_zero
     later = times[times > (0.0 if zero is None else zero - evidence.origin)]
-    if len(later) and np.ptp(later) < 0.05 * evidence.attempts.end.max():  # a backlog still being enqueued
+    if len(later) and np.ptp(later) < evidence.attempts.start.max() / 2:  # a backlog, enqueued as work began
         return len(times), later[:0]
     return len(times) - len(later), later
 
@@ -67,7 +67,9 @@ def fit_work(runs: list[Evidence], scenario: Scenario, rng: np.random.Generator,
 
 
 def fit_arrivals(times: Array, rng: np.random.Generator, duration_s: float | None = None) -> Arrivals:
-    """A stream like these sorted times. It gets a profile only if `duration_s` has room for the whole of one."""
+    """A stream like these sorted times. It gets a profile only if `duration_s` has room for all of it."""
+    if np.allclose(np.diff(times), np.diff(times).round(), atol=1e-6, rtol=0) and np.diff(times).min() == 0:
+        times = np.sort(times + rng.random(len(times)))  # a clock of whole seconds only seems to bunch them
     gaps = np.diff(times)
     times, span = times - times[0], float(gaps.sum())
     parts = min(max(len(gaps) // JOBS_PER_PART, 2), MAX_PARTS)

@@ -89,7 +89,7 @@ def _pooled(
 
 
 def _at_full_scale(evidence: Evidence) -> pd.DataFrame:
-    """The attempts on the real clock. Only what the sample's steps asked for was sped up: the rest is real."""
+    """The attempts on the real clock. Only what the steps asked for was sped up: the rest is real."""
     attempts, speedup = evidence.attempts.copy(), evidence.speedup
     path = evidence.run.scenario_path
     ran = load(path).job if speedup != 1 and path else {}
@@ -109,7 +109,7 @@ def _at_full_scale(evidence: Evidence) -> pd.DataFrame:
 def _shares(
     runs: list[Evidence], scenario: Scenario, stated: dict[str, Job], seen: list[str], notes: Notes
 ) -> dict[str, dict[str, float]]:
-    """The keys `share` and `uncertainty` of each class. The mix in a mock run is only the stated one again."""
+    """The keys `share` and `uncertainty` of each class. A mock run only repeats the stated mix."""
     if runs[0].run.info.source == "mock" and set(seen) <= set(stated) and len(stated) == len(scenario.job):
         return {
             name: {"share": job.share} if "share" in job.model_fields_set else {}
@@ -185,7 +185,7 @@ def _calls_in_aggregate(
             f"No calls were recorded. The stated calls to {', '.join(called)} are kept, and the rest of each "
             "attempt is fitted around them."
             if called
-            else "No calls were recorded or stated, so no downstream limits these jobs. If one does, add call steps."
+            else "No calls were recorded or stated, so nothing limits these jobs. If something does, add calls."
         )
         return {}
     notes.say(
@@ -204,7 +204,7 @@ def _calls_in_aggregate(
         for kind, step in scenario.calls(str(downstream)):
             stated[stated.index == kind] += step.times
         weights = stated if stated.any() else usual.reindex(effort.index).fillna(0) + 1e-12
-        times[str(downstream)] = float(count * weights[name] / (weights @ effort))
+        times[str(downstream)] = float(count * weights[name] / max(weights @ effort, 1e-12))
     return times
 
 
@@ -246,8 +246,8 @@ def _split(
             break
     if len(best) > 1:
         notes.say(
-            f"The steps of '{name}' are long or short together, so it is split by size into {len(best)} classes, "
-            f"from '{name}' to '{name}/{len(best)}'. That keeps its variance, on which waits depend."
+            f"The steps of '{name}' are long or short together, so it is split by size, from '{name}' to "
+            f"'{name}/{len(best)}'. That keeps its variance, on which waits depend."
         )
     return best
 

@@ -15,7 +15,8 @@ from workerplan.fitting.timeline import TICK_S, Array, Load
 from workerplan.scenario import Scenario
 
 MATERIAL_LOAD = 0.05  # a core less busy than this delays nothing worth taking out
-FULL = 0.93
+FULL = 0.93  # the runtime's own work takes the rest of a core that is never idle
+MOSTLY_FULL = 0.82
 
 
 def divide_time(evidence: Evidence, scenario: Scenario, rng: np.random.Generator, notes: Notes) -> None:
@@ -29,7 +30,7 @@ def divide_time(evidence: Evidence, scenario: Scenario, rng: np.random.Generator
     if attempts.cpu.notna().any():
         cpu = attempts.cpu.fillna(attempts.groupby("kind").cpu.transform("mean")).fillna(0).to_numpy()
         # Calls that are declared but not recorded are in the gaps, which are then less likely to be all CPU.
-        enough = FULL if scenario.downstream and not evidence.traced else 0.82
+        enough = FULL if scenario.downstream and not evidence.traced else MOSTLY_FULL
         _place_cpu(gaps, np.minimum(cpu, attempts.end - attempts.start), cores, enough)
     else:
         _infer_cpu(gaps, evidence, scenario, cores, total_s, notes)
@@ -44,7 +45,7 @@ def divide_time(evidence: Evidence, scenario: Scenario, rng: np.random.Generator
     if crowded and scenario.runtime.one_core and evidence.instances_per_lane == 1:
         evidence.busy = [bursts[key].to_numpy() for key in ("lane", "start", "end")] if len(bursts) else []
         free_returns(evidence, scenario, rng)
-    if crowded and (scenario.runtime.one_core or not gaps.on_core.all()):
+    if crowded and load > 3 * MATERIAL_LOAD and (scenario.runtime.one_core or not gaps.on_core.all()):
         evidence.contended = True
         notes.say(
             f"Jobs shared cores that were {min(load, 1):.0%} busy, and their waits for one are estimated and "
@@ -52,11 +53,11 @@ def divide_time(evidence: Evidence, scenario: Scenario, rng: np.random.Generator
         )
     if crowded and load > FULL:
         notes.say(
-            "The cores were always busy, which hides how long jobs wait for other things. Predictions for a lower "
-            "concurrency are uncertain: measure one."
+            "The cores were always busy, which hides how long jobs wait for other things. Predictions for "
+            "a lower concurrency are uncertain: measure one."
         )
 
-    # CPU that the gaps have no room for was spent inside calls. It becomes a step, so it leaves their latency.
+    # CPU that the gaps have no room for was spent inside calls. It moves from latency to a step.
     kinds = gaps.groupby("kind")[["cpu", "share", "wait"]].sum()
     inside = (kinds.cpu - kinds.share).clip(lower=0).where(kinds.wait <= 0.05 * kinds.cpu, 0.0)
     shorten_calls(evidence, inside.to_numpy())
@@ -74,7 +75,7 @@ def _core_time(gaps: pd.DataFrame, cores: float) -> Array:
 
 
 def _place_cpu(gaps: pd.DataFrame, cpu_s: Array, cores: float, enough: float = FULL) -> None:
-    """Spread each attempt's recorded CPU over its gaps, and call the rest waiting unless the cores were full."""
+    """Spread each attempt's CPU over its gaps. The rest is waiting, unless the cores were `enough` full."""
 
     def spread(weights: Array) -> Array:
         weights = weights + 1e-9
@@ -148,9 +149,9 @@ def _infer_cpu(
 
     if total is None:
         notes.say(
-            "No CPU time was recorded. Time outside calls is taken as CPU unless other jobs ran freely during it."
+            "No CPU time was recorded. Time outside calls is taken as CPU unless other jobs ran freely in it."
             if presumed or on_core.any()
-            else "No CPU time was recorded, so jobs are taken to use none. If they do, state it as a cpu step."
+            else "No CPU time was recorded, so jobs are taken to use none. If they do, state a cpu step."
         )
         return
     notes.say("Attempts have no CPU time of their own. The processes' total is shared among them.")

@@ -1,7 +1,7 @@
 """Choosing a distribution for a sample.
 
-Drain time depends on the mean and waits on the variance. So every candidate has exactly the sample's mean, and
-one is accepted only if both its shape and its spread agree with the data. Otherwise the data speak for
+Drain time depends on the mean and waits on the variance. So every candidate has exactly the sample's mean,
+and one is accepted only if both its shape and its spread agree with the data. Otherwise the data speak for
 themselves, as the means of equal slices.
 """
 

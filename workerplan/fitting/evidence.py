@@ -1,8 +1,8 @@
 """A run as the fit reads it: times from the run's start, and each call joined to its attempt.
 
-Only a *whole* attempt, one that ran every step, shows what a job does. Whole attempts are a biased sample: the
-more calls a job makes, the likelier one fails, and the longer it takes, the likelier the run ends first. Each
-has a `weight`, the inverse of its chance of being whole, which undoes that.
+Only a *whole* attempt, one that ran every step, shows what a job does. Whole attempts are a biased sample:
+the more calls a job makes, the likelier one fails, and the longer it takes, the likelier the run ends first.
+Each has a `weight`, the inverse of its chance of being whole, which undoes that.
 """
 
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ class Evidence:
     run: Run
     origin: float  # the epoch time of 0
     jobs: pd.DataFrame  # one row per job, started or not: kind, enqueued
-    attempts: pd.DataFrame  # those with both ends, in order of start
+    attempts: pd.DataFrame  # those with both ends, in order of lane, then of start
     calls: pd.DataFrame  # in order of `row`, then of start; `row` is the attempt's, or -1
     lanes: int  # instances that can be told apart
     instances_per_lane: int
@@ -65,10 +65,12 @@ def label(run: Run) -> str:
 def read(run: Run, scenario: Scenario, notes: Notes) -> Evidence:
     rows = run.attempts
     origin = float(rows.started_at.min())
+    kinds = _class_names(rows.job, scenario, run, notes)
     table = pd.DataFrame(
         {
-            "kind": _class_names(rows.job, scenario, run, notes),
-            "job": job_numbers(rows.job_id),
+            "kind": kinds,
+            "job": job_numbers(rows.job_id) * kinds.nunique()
+            + pd.factorize(kinds)[0],  # ids may be per class
             "attempt": rows.attempt.astype(float),
             "lane": pd.factorize(rows.instance, use_na_sentinel=False)[0],
             "enqueued": rows.enqueued_at - origin,
@@ -82,7 +84,7 @@ def read(run: Run, scenario: Scenario, notes: Notes) -> Evidence:
         }
     )
     jobs = table.sort_values("enqueued", kind="stable").drop_duplicates("job")[["kind", "enqueued"]]
-    started = table[table.start.notna()].sort_values("start", kind="stable")
+    started = table[table.start.notna()].sort_values(["lane", "start"])
     attempts = started[started.end.notna()].reset_index(drop=True)
     calls = _calls(run, attempts, started, origin, scenario)
     attempts = attempts.drop(columns="job_id")
@@ -159,12 +161,12 @@ def _calls(
         }
     )
     if rows.job_id.notna().any() and len(attempts):
-        # A call belongs to its job's latest attempt to have started: attempt numbers may be absent or repeated.
+        # A call belongs to its job's latest attempt to have started: numbers may be absent or repeated.
         ids = pd.factorize(pd.concat([started.job_id, rows.job_id], ignore_index=True))[0]
         left = pd.DataFrame({"id": ids[len(started) :], "start": calls.start + 1e-3}).sort_values("start")
         numbers = np.where(started.end.notna(), started.end.notna().cumsum() - 1, -1)
         right = pd.DataFrame({"id": ids[: len(started)], "start": started.start.to_numpy(), "row": numbers})
-        found = pd.merge_asof(left, right[right.id >= 0], on="start", by="id").row
+        found = pd.merge_asof(left, right[right.id >= 0].sort_values("start"), on="start", by="id").row
         calls["row"] = pd.Series(found.fillna(-1).to_numpy(int), left.index)
     calls["latency"], calls["doubt"] = (
         calls.end - calls.start,
@@ -184,8 +186,8 @@ def _uncut_weights(attempts: pd.DataFrame, started: pd.DataFrame, run: Run, note
         took = (attempts.end - attempts.start).to_numpy()[rows]
         weights[rows] = len(room) / (len(room) - np.searchsorted(room, took - 1e-9)).clip(1)
     notes.say(
-        f"{int(started.cut.sum()):,} attempts in {label(run)} were cut off, or it ended early. Long attempts are "
-        "weighted up for those that could not finish; any longer than the run itself are unseen."
+        f"{int(started.cut.sum()):,} attempts in {label(run)} were cut off, or it ended early. Long "
+        "attempts are weighted up for those that could not finish; any longer than the run are unseen."
     )
     return weights * ~attempts.cut.to_numpy()
 

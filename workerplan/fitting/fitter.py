@@ -71,7 +71,7 @@ class Fit:
 def fit(
     scenario: Scenario, *runs: Run | PathLike, points: Mapping[float, float] | None = None, seed: int = 0
 ) -> Fit:
-    """The scenario with its jobs fitted to runs, or to `points` of total concurrency against jobs per second."""
+    """The scenario with its jobs fitted to runs, or to `points`: total concurrency to jobs per second."""
     loaded = [run for run in runs if isinstance(run, Run)]
     loaded += load_runs(*(run for run in runs if not isinstance(run, Run)))
     notes, rng = Notes(), np.random.default_rng(seed)
@@ -124,7 +124,7 @@ def _unsaturated(runs: list[Run], notes: Notes) -> list[Run]:
                 + (
                     "that run is left out."
                     if clean
-                    else f"its times are too long by an unknown amount. Each is given {SATURATED_ERROR:.0%} more "
+                    else f"its times are too long by an unknown amount. Each gets {SATURATED_ERROR:.0%} more "
                     "uncertainty. Measure again with a smaller fleet."
                 )
             )

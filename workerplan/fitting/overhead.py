@@ -41,8 +41,8 @@ def slot_overhead_s(evidence: Evidence, scenario: Scenario, notes: Notes) -> flo
     if usual > (STALL_S if paced or np.isnan(enqueued).all() else MOST_S):
         if not np.isnan(enqueued).all():
             notes.say(
-                f"Slots stood empty for {usual:.3g} s at a time while jobs waited. That is taken as pacing, or "
-                "jobs missing from the record, and not as overhead."
+                f"Slots stood empty for {usual:.3g} s at a time while jobs waited. That is taken as pacing, "
+                "or jobs missing from the record, and not as overhead."
             )
         return None
     if usual < -1e-3:
@@ -63,9 +63,7 @@ def add_runtime_cpu(evidence: Evidence, scenario: Scenario, notes: Notes) -> Non
         cores = evidence.lanes * evidence.instances_per_lane
         idle_s = attempts.end.max() * cores / len(attempts) - attempts.cpu.mean()
         cpu_s = min(ASSUMED_CPU_S, max(idle_s, 0.0))
-        notes.say(
-            f"The runtime's own work on the one core was not recorded. It is taken as {cpu_s * 1000:.2g} ms a job."
-        )
+        notes.say(f"The runtime's own CPU was not recorded. It is taken as {cpu_s * 1000:.2g} ms a job.")
     attempts["cpu"] += cpu_s
     rest_s = max(cpu_s - overhead_s, 0.0)
     if evidence.overhead_s is not None:

@@ -1,7 +1,7 @@
 """A scenario from a few points of concurrency against throughput.
 
-The points say how jobs slow each other down, though not why. The scenario gets one downstream, `shared`, whose
-latency grows with the calls in flight just as the Universal Scalability Law has it.
+The points say how jobs slow each other down, though not why. The scenario gets one downstream, `shared`,
+whose latency grows with the calls in flight just as the Universal Scalability Law has it.
 """
 
 import math
@@ -54,7 +54,7 @@ def from_points(scenario: Scenario, slots: Array, per_s: Array, usl: UslFit, not
     notes.say(usl.advice)
     notes.say(
         f"Only throughput was measured. Jobs are modelled as a call to '{SHARED}', of constant latency that "
-        "grows with the calls in flight. It stands for whatever they share, and cannot tell instances from threads."
+        "grows with the calls in flight. It stands for whatever they share, on one instance or many."
     )
     notes.say(
         f"The search stops at {instances}x{concurrency}: the points support no more than {most} in all."

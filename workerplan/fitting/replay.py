@@ -1,8 +1,8 @@
 """Checking `wait` steps by simulating the very run that they came from.
 
-Where the record cannot part a job's own waiting from its waits for a core or a connection, a `wait` step holds
-both, and the simulator would add the second again. So waits are shortened until the simulated attempts take as
-long as the recorded ones did.
+Where the record cannot part a job's own waiting from its waits for a core or a connection, a `wait` step
+holds both, and the simulator would add the second again. So waits are shortened until the simulated attempts
+take as long as the recorded ones did.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from workerplan.fitting.evidence import Evidence, Notes
 from workerplan.scenario import Fleet, Scenario, Seconds
 from workerplan.scenario.work import Work
 
-JOBS = 10_000
+JOBS = 20_000
 MAX_CALLS = 300_000
 MAX_SLOTS = 1000
 HALVINGS = 8
@@ -38,7 +38,7 @@ def wait_factor(scenario: Scenario, evidence: Evidence, rng: np.random.Generator
         for step in job.steps
         if step.wait
     )
-    if not (evidence.contended or pooled) or waits_s < TOLERANCE * took_s or fleet.slots > MAX_SLOTS:
+    if not (evidence.contended or pooled) or waits_s <= TOLERANCE * took_s or fleet.slots > MAX_SLOTS:
         return 1.0
 
     from workerplan.models.sim import record
@@ -48,7 +48,9 @@ def wait_factor(scenario: Scenario, evidence: Evidence, rng: np.random.Generator
 
     def too_long(factor: float) -> bool:
         rows = record(with_waits(trial, factor), fleet, 0).attempts
-        return bool((rows.finished_at - rows.started_at).mean() > target_s * (1 + TOLERANCE / 3))
+        each_s = (rows.finished_at - rows.started_at).groupby(rows.job).mean()
+        mean_s = np.average(each_s, weights=[trial.shares[name] for name in each_s.index])
+        return bool(mean_s > target_s * (1 + TOLERANCE / 3))
 
     if not too_long(1 - TOLERANCE * took_s / waits_s):
         return 1.0
@@ -81,7 +83,7 @@ def _as_run(scenario: Scenario, evidence: Evidence, fleet: Fleet, rng: np.random
         arrivals = fit_arrivals(times * evidence.speedup, rng).but(uncertainty=0.0)
         assert arrivals.rate
         work = Work(arrivals=arrivals, duration=Seconds(min(count / arrivals.rate.per_s, 3e7)))
-    sure = {"uncertainty": 0.0}
+    scenario, sure = _as_sampled(scenario, evidence), {"uncertainty": 0.0}
     jobs = {
         name: job.but(steps=tuple(s.but(**sure) for s in job.steps), always_fails=0.0, **sure)
         for name, job in scenario.job.items()
@@ -89,3 +91,28 @@ def _as_run(scenario: Scenario, evidence: Evidence, fleet: Fleet, rng: np.random
     healthy = {"limits": (), "error_rate": 0.0, "outages": (), "timeout": None}
     downstream = {name: stated.but(**healthy) for name, stated in scenario.downstream.items()}
     return scenario.but(work=work, job=jobs, downstream=downstream, event=())
+
+
+def _as_sampled(scenario: Scenario, evidence: Evidence) -> Scenario:
+    """The mix and the stated latencies as they fell in the run, so that luck is not read as waiting."""
+    attempts = evidence.attempts
+    calls = evidence.calls[evidence.calls.ok & (evidence.calls.row >= 0)]
+    seen_s = calls.latency.groupby(
+        [attempts.kind.to_numpy()[calls.row], calls.downstream], observed=True
+    ).mean()
+    mix = attempts.weight.groupby(attempts.kind).sum()
+    kind_of = {name: name if name in mix else name.rpartition("/")[0] for name in scenario.job}
+    jobs = {}
+    for name, job in scenario.job.items():
+        parts = [other for other, kind in kind_of.items() if kind == kind_of[name]]
+        steps = []
+        for step in job.steps:
+            alike = [other for other in job.steps if other.call == step.call and other.latency]
+            stated_s = sum(other.times * other.time.average for other in alike if other.time)
+            if step.latency and stated_s and len(parts) == 1 and (name, step.call) in seen_s:
+                factor = seen_s[name, step.call] * evidence.speedup * sum(s.times for s in alike) / stated_s
+                step = step.but(latency=step.latency.times(factor))
+            steps.append(step)
+        within = job.share / (sum(scenario.job[part].share for part in parts) or 1) if len(parts) > 1 else 1
+        jobs[name] = job.but(steps=tuple(steps), share=float(mix.get(kind_of[name], 0.0) * within))
+    return scenario.but(job=jobs)

@@ -57,7 +57,7 @@ class Sample:
         return Drafted(step(self.source, error, **{key: fitted.chosen}), {key: fitted})
 
     def call_step(self, calls: pd.DataFrame, times: float, times_error: float = 0.0) -> "Drafted":
-        """A step from calls to one downstream. An attempt's calls are resampled together: they may be alike."""
+        """A step from calls to one downstream. An attempt's calls may be alike, so are resampled together."""
         weights, latency = calls.weight.to_numpy(), calls.latency.to_numpy()
         fits = {"latency": fit_distribution(latency, weights)}
         if (costs := calls[calls.cost.notna()]).cost.ne(1).any():

@@ -1,8 +1,8 @@
 """Reading a class's steps off the calls that its attempts made.
 
 Calls in a row to one downstream form a block, and an attempt's n-th block to a downstream is the same step in
-every attempt. A block that always has the same few calls is cut where their latencies differ, or where the job
-works between them. What lies before each step, and after the last, is CPU and waiting.
+every attempt. A block that always has the same few calls is cut where their latencies differ, or where the
+job works between them. What lies before each step, and after the last, is CPU and waiting.
 """
 
 import numpy as np
@@ -30,8 +30,8 @@ def traced_steps(sample: Sample, name: str, notes: Notes) -> list[Drafted]:
     if crossed:
         _fold_overlap(sample, calls, blocks, drafts)
         notes.say(
-            f"'{name}' calls different downstreams at once, and steps run in turn. Their latencies are shortened "
-            "to keep the job's length, so its use of connections is understated."
+            f"'{name}' calls different downstreams at once, and steps run in turn. Their latencies are "
+            "shortened to keep the job's length, so its use of connections is understated."
         )
     between = {key: _between(sample, blocks, key) for key in ("cpu", "wait")}
     steps = []

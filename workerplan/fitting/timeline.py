@@ -28,7 +28,8 @@ def open_at(starts: Array, ends: Array, times: Array) -> Array:
 def turns(starts: Array, ends: Array, servers: int, lanes: ArrayLike = 0) -> Array:
     """When one of `servers` came free for each interval, taken in order of start; -inf if one always was.
 
-    The k-th to start can be served once k - servers have ended. That conserves busy time in any order of service.
+    The k-th to start can be served once k - servers have ended. That conserves busy time in any order of
+    service.
     """
     lanes = np.broadcast_to(lanes, starts.shape)
     order, by_end = np.lexsort((starts, lanes)), np.lexsort((ends, lanes))
