@@ -8,7 +8,7 @@ from workerplan.planning import goals, reasons
 from workerplan.planning.findings import Finding, find
 from workerplan.planning.margins import latency_range
 from workerplan.planning.plans import Plan
-from workerplan.planning.prediction import Prediction, Predictions
+from workerplan.planning.prediction import TOO_FEW, Prediction, Predictions
 from workerplan.planning.relax import forbidding, relaxations
 from workerplan.planning.search import Choice, Search
 from workerplan.planning.system import System
@@ -65,8 +65,9 @@ def _search(system: System, method: Method) -> tuple[Search, Choice | None]:
     for headroom in PACE_HEADROOMS:
         search = Search(system, method, headroom)
         choice = None if forbidding(system) else search.cheapest()
-        throttled = any(found.mean("throttled_share") or found.drills for found in search.considered.values())
-        if choice or not (search.sizes[0].paced and throttled):
+        # A slower pace can only help a fleet that was fast enough.
+        fast_enough = any(p.misses and all(m.cause not in TOO_FEW for m in p.misses) for p in search.considered.values())
+        if choice or not (search.sizes[0].paced and fast_enough):
             return search, choice
     return search, None
 

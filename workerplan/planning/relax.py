@@ -14,7 +14,7 @@ from workerplan.planning import goals
 from workerplan.planning.prediction import Prediction
 from workerplan.planning.search import Search
 from workerplan.planning.system import System
-from workerplan.planning.trial import Method
+from workerplan.planning.trial import Method, Trial
 from workerplan.scenario import Fleet, Rate
 from workerplan.scenario.units import MAX_SECONDS, write_duration
 
@@ -97,7 +97,9 @@ def _first_that_works(system: System, proposals: Iterable[tuple[str, Changes]], 
 
     def attempt(text: str, changes: Changes) -> Relaxation:
         relaxed = System.of(system.scenario.set(changes))
-        found = None if forbidding(relaxed) else Search(relaxed, method).any_good()
+        found = None if forbidding(relaxed) else Search(relaxed, method.at("quick")).any_good()
+        if found and not Trial(System.of(found.scenario), found.fleet, method).run("search").meets_goal:
+            found = None
         return Relaxation(text, changes, found.fleet if found else None)
 
     for index, option in enumerate(options):

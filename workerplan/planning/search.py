@@ -22,6 +22,7 @@ from workerplan.scenario.fleet import MAX_INSTANCES, MAX_SLOTS
 
 DEFAULT_MAX_INSTANCES = 50
 OPEN_RANGE_HEADROOM = 1.5
+PATIENCE = 4
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,10 @@ class Rows:
             1 if runtime.pushed else int(min(wanted, goals.max_instances(scenario), MAX_INSTANCES))
         )
         self.paced = bool(pace_changes(system, Fleet(1, 1)))
-        self._too_many_slots = math.inf
+        self._throttled: list[Fleet] = []
+        self._loses_jobs = False
         self._rows_failed = 0
-        self.hopeless = False
+        self._hopeless: bool | None = None
 
     def cost(self, instances: int) -> float:
         price = self.scenario.size.cost_per_month
@@ -125,10 +127,17 @@ class Rows:
 
     def first_good(self, instances: int) -> int | None:
         """The lowest concurrency that meets the goal with this many instances."""
+        if self._rows_failed >= PATIENCE and self._hopeless is None:
+            self._hopeless = self._nothing_from(instances)
+        return None if self._hopeless else self._walk(instances)
+
+    def _walk(self, instances: int) -> int | None:
         least, most = self.span(instances)
-        most = int(min(most, (self._too_many_slots - 1) / instances))
-        if self.hopeless or least > most:
+        most = int(min(most, (self._too_many_slots(instances) - 1) / instances))
+        if least > most:
             return None
+        if self._rows_failed and not self._throttled and self._only_too_few(instances, most):
+            least = most
         concurrency = first_true(least, most, lambda c: not self._only_too_few(instances, c))
         too_many: list[Prediction] = []
         walked = 0
@@ -138,29 +147,29 @@ class Rows:
                 return concurrency
             too_many = [*too_many, found] if any(m.cause not in TOO_FEW for m in found.misses) else []
             walked += 1
-            concurrency += 1 if walked < 8 else math.ceil(concurrency / 10)
-        self._learn(instances, too_many)
-        return None
-
-    def _learn(self, instances: int, too_many: list[Prediction]) -> None:
-        """What a failed row says about the rows with more instances."""
+            concurrency += 1 if walked < 4 else math.ceil(concurrency * walked / 40)
         self._rows_failed += 1
         for found in too_many:
             throttled = found.metrics["throttled_share"]
             at_rest = {miss.cause for miss in found.misses if miss.drill is None}
             if throttled and throttled.low > 0 and at_rest & {"throttled", "failed"} and not self.paced:
-                self._too_many_slots = min(self._too_many_slots, found.fleet.slots + 1)
-        if self._rows_failed == 3:
-            widest = self.span(self.max_instances)
-            if widest[0] <= widest[1] and not any(d.coherency for d in self.scenario.downstream.values()):
-                self.hopeless = self._only_too_few(self.max_instances, widest[1])
-        if self._rows_failed >= 3 and too_many:
-            # Jobs lost to a setting are lost at any size: ask the fleet with the least to lose.
-            thinnest = self.at(self.max_instances, self.span(self.max_instances)[0])
-            shared = {miss.cause for miss in too_many[0].misses} & {miss.cause for miss in thinnest.misses}
-            self.hopeless |= bool(shared & {"lost", "failed", "stuck"}) and not thinnest.mean(
-                "throttled_share"
-            )
+                self._throttled.append(found.fleet)
+            self._loses_jobs |= any(miss.cause == "lost" for miss in found.misses)
+        return None
+
+    def _too_many_slots(self, instances: int) -> float:
+        """Slots that were throttled on fewer instances will be on these too."""
+        return min((f.slots + 1 for f in self._throttled if f.instances <= instances), default=math.inf)
+
+    def _nothing_from(self, instances: int) -> bool:
+        """After several failed rows, look at ever wider ones before walking all that remain."""
+        narrow = self._too_many_slots(instances) < 1.5 * self.min_slots + 3
+        if narrow and not self._loses_jobs:
+            return False  # only a few totals can work, so few rows have anything to try
+        last = int(min(self.max_instances, self._too_many_slots(instances) - 1))
+        thinnest = max(1, min(last, math.ceil(self.min_slots * 1.05)))
+        probes = {min(last, math.ceil(instances * 1.5**power)) for power in range(24)} | {thinnest}
+        return not any(self._walk(probe) for probe in sorted(probes) if probe >= instances)
 
     def choose(self, instances: int, least: int) -> Choice | None:
         """The fleet with most margin on both sides, given the row's lowest good concurrency."""

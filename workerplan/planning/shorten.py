@@ -1,7 +1,7 @@
 """Simulating part of a very large run, and extrapolating to the whole.
 
 A backlog is cut to a sample that still spans a hundred fillings of every limit that could bind, so that no
-limit needs changing. The time until the queue first runs dry is scaled up; the tail after it is not. A steady
+limit needs changing. The bulk of the drain is scaled up; the tail, as the last jobs finish, is not. A steady
 stream is cut to a shorter time, and a profile to whole periods. Anything else is simulated in full.
 """
 
@@ -14,13 +14,13 @@ from workerplan.models.workload import Workload
 from workerplan.scenario import Scenario, Seconds
 
 SAMPLE_JOBS = 100_000
+SKETCH_JOBS = 5_000
 FILLINGS = 100
 JOBS_PER_SLOT = 50
 
 
 def shorten(
-    scenario: Scenario, work: Workload, slots: int, ceilings: list[Ceiling]
-) -> tuple[Scenario, float]:
+    scenario: Scenario, work: Workload, slots: int, ceilings: list[Ceiling], least_jobs: int) -> tuple[Scenario, float]:
     """The scenario to simulate, and how many times larger the real one is."""
     stated, arrivals = scenario.work, scenario.work.arrivals
     has_outage = any(downstream.outages for downstream in scenario.downstream.values())
@@ -31,9 +31,9 @@ def shorten(
         fastest = min(fastest, work.stream_per_s)
     could_bind = [c for c in ceilings if c.jobs_per_s < 1.25 * fastest and c.head_start < 1.25 * work.jobs]
     jobs = max(
-        SAMPLE_JOBS * (max(1.0, arrivals.burstiness / 10) if arrivals else 1.0),
+        least_jobs * (max(1.0, arrivals.burstiness / 10) if arrivals else 1.0),
         JOBS_PER_SLOT * slots,
-        1000 / min(share for share in scenario.shares.values() if share),
+        least_jobs / 100 / min(share for share in scenario.shares.values() if share),
         *(FILLINGS * ceiling.head_start for ceiling in could_bind),
     )
     if arrivals and arrivals.profile:
@@ -51,7 +51,7 @@ def extrapolate(outcome: Outcome, factor: float, backlog: bool, waits_grow: bool
         return outcome
 
     def longer(time_s: float) -> float:
-        return time_s + (factor - 1) * min(time_s, outcome.emptied_s) if backlog else time_s * factor
+        return time_s + (factor - 1) * min(time_s, outcome.bulk_s) if backlog else time_s * factor
 
     ended_s = longer(outcome.ended_s)
     speed = factor * outcome.ended_s / ended_s if ended_s else 1.0

@@ -15,7 +15,7 @@ from workerplan.models.workload import Workload, workload
 from workerplan.planning import goals
 from workerplan.planning.intervals import allowance, summarise
 from workerplan.planning.prediction import Figures, Miss, Prediction
-from workerplan.planning.shorten import dilute, extrapolate, shorten
+from workerplan.planning.shorten import SAMPLE_JOBS, SKETCH_JOBS, dilute, extrapolate, shorten
 from workerplan.planning.system import System
 from workerplan.scenario import Event, Fleet, Scenario
 
@@ -23,6 +23,7 @@ Effort = Literal["quick", "search", "full"]
 """`quick` suits a slider. `search` stops as soon as the verdict is plain. `full` also gives steady intervals."""
 
 MAX_REPLICATIONS = 100_000
+MOST_REPLICATIONS = 200
 # Budgets in engine steps, of which a core does some 20 million a second. Setting up costs about SETUP_STEPS.
 QUICK_STEPS, USUAL_STEPS, CLOSE_CALL_STEPS, SETUP_STEPS = 2e6, 12e6, 50e6, 20_000
 SATURATED = 0.9
@@ -50,13 +51,13 @@ class Method:
 
 
 class Trial:
-    def __init__(self, system: System, fleet: Fleet, method: Method) -> None:
+    def __init__(self, system: System, fleet: Fleet, method: Method, sample_jobs: int = SAMPLE_JOBS) -> None:
         self.system, self.fleet, self.method = system, fleet, method
         scenario = self.scenario = system.scenario
         self.targets = goals.targets(scenario)
         self.sample, self.factor = scenario, 1.0
         if method.extrapolates:
-            self.sample, self.factor = shorten(scenario, system.work, fleet.slots, system.ceilings(fleet))
+            self.sample, self.factor = shorten(scenario, system.work, fleet.slots, system.ceilings(fleet), sample_jobs)
         self.work = system.work if self.factor == 1 else workload(self.sample)
         self.drills = drills(replace(system, scenario=self.sample, work=self.work), fleet)
         self._calm: list[Outcome] = []
@@ -66,26 +67,38 @@ class Trial:
         effort = effort or self.method.effort
         if self.method.replications is not None:
             self._extend(self.method.replications)
-            return self._prediction()
+        elif effort != "full" and not self._calm and (sketch := self._sketch()):
+            return sketch
+        else:
+            self._replicate(effort)
+        return self._prediction()
+
+    def _sketch(self) -> Prediction | None:
+        """Most fleets are far from any edge, and a few short runs show it."""
+        sketch = Trial(self.system, self.fleet, self.method, SKETCH_JOBS)
+        if sketch.factor < 2 * self.factor:
+            return None
+        sketch._extend(4)
+        return sketch._prediction() if sketch._is_plain(may_pass=True, misses_needed=4) else None
+
+    def _replicate(self, effort: Effort) -> None:
         self._extend(2)
         cost = sum(runs[0].steps + SETUP_STEPS for runs in self.outcomes.values())
-        budgets = (QUICK_STEPS, USUAL_STEPS, CLOSE_CALL_STEPS)
-        quick, usual, most = (
-            2 * int(min(100, max(least, b / cost / 2))) for b, least in zip(budgets, (2, 4, 4), strict=True)
-        )
+
+        def affordable(budget: float, least: int) -> int:
+            return 2 * int(min(MOST_REPLICATIONS, max(least, budget / cost)) / 2)
+
+        usual, most = affordable(USUAL_STEPS, 8), affordable(CLOSE_CALL_STEPS, 8)
         stages = {
-            "quick": [min(quick, 20)],
-            "search": [6, min(usual, 24), usual, most],
+            "quick": [min(20, affordable(QUICK_STEPS, 4))],
+            "search": [6, min(24, usual), usual, most],
             "full": [usual, most],
         }[effort]
-        if cost > CLOSE_CALL_STEPS:
-            stages = [4]
-        for index, count in enumerate(stages):
+        for index, count in enumerate(stages if cost < CLOSE_CALL_STEPS else [4]):
             may_stop = index > 0 or effort != "full"
             if not self._calm[0].finished or (may_stop and self._is_plain(may_pass=index > 0)):
                 break
             self._extend(count)
-        return self._prediction()
 
     def _extend(self, count: int) -> None:
         numbers = range(len(self._calm), count)
@@ -108,7 +121,7 @@ class Trial:
         throttled = float(np.mean([outcome.metrics["throttled_share"] for outcome in outcomes]))
         return (throttled, self.scenario.work.keeps_coming) if self.method.allowance else None
 
-    def _is_plain(self, may_pass: bool) -> bool:
+    def _is_plain(self, may_pass: bool, misses_needed: int = 2) -> bool:
         """Whether more replications are unlikely to change the verdict."""
         if self._standing_misses():
             return True
@@ -119,9 +132,12 @@ class Trial:
                 figures = [o.metrics if target.job is None else o.classes[target.job] for o in outcomes]
                 values = np.nan_to_num([each[target.metric] for each in figures])
                 # A fleet that meets the goal misses it in under one run of twenty.
-                if (values > target.limit).sum() >= max(2, 0.05 * count + 0.7 * math.sqrt(count)):
+                if (values > target.limit).sum() >= max(misses_needed, 0.05 * count + 0.7 * math.sqrt(count)):
                     return True
                 extra = allowance(target.metric, float(values.mean()), *error) if error else 0.0
+                chance = values.std(ddof=1) / math.sqrt(count)
+                if count >= 4 and values.mean() + extra - 3 * chance > target.limit:
+                    return True
                 reach = math.hypot((1.7 + 9 / math.sqrt(count)) * values.std(ddof=1), extra)
                 # Where no failure is allowed, rejected calls warn of failures too rare to have shown yet.
                 warned = target.limit == 0 and any(o.metrics["throttled_share"] for o in outcomes)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from rich import box
 from rich.console import Console
 from rich.padding import Padding
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from workerplan import words
@@ -48,7 +48,7 @@ def _say(text: object, style: str = "", indent: int = 0, wrap: bool = True) -> N
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(*(_text(name) for name in header), box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(*(Column(_text(name)) for name in header), box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:
         table.add_row(*map(_text, row))
     _say(table)

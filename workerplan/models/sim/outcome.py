@@ -22,8 +22,8 @@ class Outcome:
     finished: bool
     """False if the run could not end: a deadlock, endless retries, or an overload past the simulator's limit."""
     ended_s: float
-    emptied_s: float
-    """When a worker first found no job to fetch."""
+    bulk_s: float
+    """How long all attempts would take at the pace that held until a worker first found no job to fetch."""
     steps: int
     """The engine's steps: what the replication cost."""
 
@@ -74,7 +74,7 @@ def read_outcome(world: World, finished: bool) -> Outcome:
         utilisation=_utilisation(world, w["cpu_s"], total["busy_s"], called, max(ended_s, 1e-9)),
         finished=finished,
         ended_s=ended_s,
-        emptied_s=min(w["emptied_at"], ended_s),
+        bulk_s=min(ended_s, w["emptied_at"] * total["attempts"] / max(w["attempts_when_emptied"], 1e-9)),
         steps=int(w["handled"]),
     )
 

@@ -81,7 +81,7 @@ def _factors(errors: Array, seed: int, replication: int) -> Array:
 
 
 def _address(rows: Array) -> tuple[int, int]:
-    return rows.__array_interface__["data"][0], len(rows)
+    return rows.ctypes.data, len(rows)
 
 
 def _point_at_each(pointers: Array, matrix: Array) -> None:

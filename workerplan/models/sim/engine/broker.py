@@ -35,7 +35,12 @@ def _choose_queue(w: Record) -> int:
 @compiled
 def _note_empty(w: Record) -> None:
     w.may_have_work = False
-    w.emptied_at = min(w.emptied_at, w.now)
+    if w.emptied_at == INF:
+        w.emptied_at = w.now
+        for k in range(len(w.kinds)):
+            w.attempts_when_emptied += w.kinds[k].attempts
+        for i in range(len(w.instances)):
+            w.attempts_when_emptied -= w.instances[i].running / 2
     if w.catching_up:
         w.catching_up, w.recovered_at = False, w.now
     soonest = INF

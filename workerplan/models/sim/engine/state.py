@@ -231,6 +231,7 @@ WORLD = record(
     settled=I,
     ended_at=F,
     emptied_at=F,
+    attempts_when_emptied=F,  # those still running count as half
     cpu_s=F,
     interrupted=I,
     run_again=I,

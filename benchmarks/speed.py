@@ -1,0 +1,154 @@
+"""The simulator and the command line against SimPy and Ciw, side by side, with a check that the models agree."""
+
+import json
+import math
+import statistics
+import tempfile
+
+import ciw
+
+import workerplan as wp
+from benchmarks import simpy_models
+from benchmarks.harness import MODEL, command, cpu_timed, hold
+from workerplan.models.sim import simulate
+
+REPLICATIONS = 20
+SERVERS, LOAD, SIGMA, DURATION_S = 32, 0.9, 0.5, 7200
+
+
+def _ours(scenario, fleet):
+    """CPU seconds per replication, set-up included, and the mean of each metric."""
+    cpu_s, outcomes = cpu_timed(lambda: [simulate(scenario, fleet, 0, [n])[0] for n in range(REPLICATIONS)])
+    return cpu_s / REPLICATIONS, {
+        k: statistics.mean(o.metrics[k] for o in outcomes) for k in outcomes[0].metrics
+    }
+
+
+def benchmark_model() -> float:
+    """Returns the CPU seconds of one SimPy run of 2x8."""
+    simpy_s = {}
+    for fleet in (wp.Fleet(2, 8), wp.Fleet(4, 16)):
+        simpy_s[fleet], theirs = cpu_timed(lambda fleet=fleet: simpy_models.backlog(*fleet))
+        cpu_s, ours = _ours(wp.load(MODEL), fleet)
+        ratio = simpy_s[fleet] / cpu_s
+        hold(
+            f"Benchmark model, {fleet}",
+            f"{50_000 / cpu_s:,.0f} jobs per CPU-second, {ratio:.0f}x SimPy",
+            "50x",
+            ratio >= 50,
+        )
+        gaps = [
+            abs(ours["drain_s"] / theirs["drain_s"] - 1),
+            *(abs(ours[k] - theirs[k]) for k in ("throttled_share", "failed_share")),
+        ]
+        hold("  the two agree", f"drain, throttled and failed within {max(gaps):.2%}", "1%", max(gaps) < 0.01)
+    return simpy_s[wp.Fleet(2, 8)]
+
+
+def _ciw_waits() -> list[float]:
+    ciw.seed(0)
+    network = ciw.create_network(
+        arrival_distributions=[ciw.dists.Exponential(SERVERS * LOAD)],
+        service_distributions=[ciw.dists.Lognormal(-(SIGMA**2) / 2, SIGMA)],
+        number_of_servers=[SERVERS],
+    )
+    simulation = ciw.Simulation(network)
+    simulation.simulate_until_max_time(DURATION_S)
+    return [record.waiting_time for record in simulation.get_all_records()]
+
+
+def one_queue() -> None:
+    scenario = wp.Scenario.from_dict(
+        {
+            "work": {"arrivals": f"{SERVERS * LOAD}/s", "duration": f"{DURATION_S}s"},
+            "job": {"one": {"steps": [{"wait": {"mean": "1s", "sigma": SIGMA}}]}},
+        }
+    )
+    cpu_s, ours = _ours(scenario, wp.Fleet(1, SERVERS))
+    others = {
+        "SimPy": (50, lambda: simpy_models.mgc(SERVERS, SERVERS * LOAD, 1.0, SIGMA, DURATION_S)),
+        "Ciw": (100, _ciw_waits),
+    }
+    for name, (target, run) in others.items():
+        their_s, waits = cpu_timed(run)
+        ratio = (ours["jobs"] / cpu_s) / (len(waits) / their_s)
+        hold(
+            "M/G/32 at 90%",
+            f"{ours['jobs'] / cpu_s:,.0f} jobs per CPU-second, {ratio:.0f}x {name}",
+            f"{target}x",
+            ratio >= target,
+        )
+        gap = abs(statistics.mean(waits) / ours["wait_mean_s"] - 1)
+        hold("  the two agree", f"mean wait within {gap:.1%}", "15%, for one run's chance", gap < 0.15)
+
+
+def plans(simpy_s: float) -> None:
+    grid = ("--set", "search.max_instances=50", "--set", "search.max_concurrency=64", "--json")
+    small = command("plan", MODEL, *grid)
+    slots = json.loads(small.output)["recommended"]["slots"]
+    figure = f"{small.wall_s:.1f} s; {small.cpu_s:.1f} s of CPU, or {small.cpu_s / simpy_s:.1f} SimPy runs; {slots} slots"
+    hold(
+        "plan over 50 x 64", figure, "5 runs; 13 to 15 slots", small.cpu_s < 5 * simpy_s and 13 <= slots <= 15
+    )
+    large = command("plan", MODEL, *grid, "--set", "work.backlog=10000000", "--set", "goal.drain_within=100h")
+    hold(
+        "plan on 200 times the work",
+        f"{large.wall_s / small.wall_s:.1f} times as long",
+        "6",
+        large.wall_s < 6 * small.wall_s,
+    )
+
+
+def large_runs() -> None:
+    def whole(fleet, *settings):
+        options = [part for setting in settings for part in ("--set", setting)]
+        return command("predict", MODEL, "--fleet", fleet, "--replications", 1, "--json", *options)
+
+    start_s = whole("2x8", "work.backlog=1").cpu_s
+    unlimited = ("downstream.api.limits=[]", "downstream.db.connections=10000")
+    stream = ("work.backlog=0", "goal={}", "work.arrivals=100/s", *unlimited)
+    cases = {
+        "A backlog of 10 million": lambda part: whole("2x8", f"work.backlog={10_000_000 // part}"),
+        "A week at 100/s": lambda part: whole("4x16", *stream, f"work.duration={168 / part}h"),
+        "10,000 slots, 10 million jobs": lambda part: whole(
+            "500x20", f"work.backlog={10_000_000 // part}", *unlimited
+        ),
+    }
+    for name, run in cases.items():
+        quarter, full = run(4), run(1)
+        power = math.log((full.cpu_s - start_s) / (quarter.cpu_s - start_s), 4)
+        figure = f"{full.wall_s:.1f} s, {full.peak_mb:.0f} MB; time grows as jobs^{power:.2f}"
+        hold(name, figure, "linear, 500 MB", power < 1.15 and full.peak_mb < 500)
+
+
+def start_up() -> None:
+    help_s = min(command("--help").wall_s for _ in range(3))
+    hold("--help", f"{help_s:.2f} s", "0.3 s", help_s < 0.3)
+    warm_s = statistics.median(command("predict", MODEL, "--fleet", "1x14").wall_s for _ in range(3))
+    storm_s = statistics.median(command("predict", MODEL, "--fleet", "2x8").wall_s for _ in range(3))
+    hold(
+        "A warm predict",
+        f"{warm_s:.2f} s at 1x14, {storm_s:.2f} s at 2x8",
+        "1.5 s",
+        max(warm_s, storm_s) < 1.5,
+    )
+    with tempfile.TemporaryDirectory() as cache:
+        first, second = (
+            command("predict", MODEL, "--fleet", "2x8", env={"NUMBA_CACHE_DIR": cache}) for _ in range(2)
+        )
+    once = "Compiling" in first.output and "Compiling" not in second.output
+    hold(
+        "The first run",
+        f"{first.wall_s:.1f} s; compiles once and says so: {once}",
+        "30 s",
+        once and first.wall_s < 30,
+    )
+
+
+def main() -> None:
+    simulate(wp.load(MODEL, {"work.backlog": 1}), wp.Fleet(1, 1))
+    start_up()
+    simpy_s = benchmark_model()
+    one_queue()
+    plans(simpy_s)
+    large_runs()
