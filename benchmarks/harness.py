@@ -1,7 +1,6 @@
 """Timing, and holding a figure against its target."""
 
 import os
-import resource
 import subprocess
 import sys
 import time
@@ -11,6 +10,12 @@ from typing import Any, NamedTuple
 
 MODEL = Path(__file__).with_name("model.toml")
 missed: list[str] = []
+_METER = """
+import os, sys
+_, status, used = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
 
 
 class Usage(NamedTuple):
@@ -27,23 +32,21 @@ def cpu_timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def command(*arguments: object, env: dict[str, str] | None = None) -> Usage:
-    """Run `workerplan` as a whole process."""
+    """Run `workerplan` as a whole process. A small one starts it, since a child inherits its parent's peak."""
     start = time.perf_counter()
-    child = subprocess.Popen(
-        [sys.executable, "-m", "workerplan", *map(str, arguments)],
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", _METER, sys.executable, "-m", "workerplan", *map(str, arguments)],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
         env=os.environ | (env or {}),
     )
-    assert child.stdout
-    output = child.stdout.read()
-    usage: resource.struct_rusage
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    assert child.returncode == 0, output
-    peak_mb = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return Usage(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak_mb, output)
+    assert done.returncode == 0, done.stdout
+    output, _, usage = done.stdout.rstrip().rpartition("\n")
+    cpu_s, peak = map(float, usage.split())
+    return Usage(
+        time.perf_counter() - start, cpu_s, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024), output
+    )
 
 
 def hold(name: str, figure: str, target: str, met: bool) -> None:

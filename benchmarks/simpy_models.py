@@ -59,9 +59,10 @@ def backlog(instances: int, concurrency: int, jobs: int = 50_000, seed: int = 0)
         for _ in range(concurrency):
             env.process(slot(core))
     env.run()
+    calls = api.calls + jobs - len(failed)
     return {
         "drain_s": env.now,
-        "throttled_share": api.rejected / api.calls,
+        "throttled_share": api.rejected / calls,
         "failed_share": len(failed) / jobs,
     }
 

@@ -24,3 +24,19 @@ def pytest_runtest_setup(item):
         for program in mark.args:
             if shutil.which(program) is None:
                 (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+@pytest.fixture(scope="session")
+def crm_file():
+    """A backlog on Celery against a limited API and a database. Its answer is 13 to 15 slots."""
+    return Path(__file__).parent / "data" / "crm-export.toml"
+
+
+@pytest.fixture(scope="session")
+def make():
+    """A scenario from the text of a file, with changes."""
+    import tomllib
+
+    from workerplan.scenario import Scenario
+
+    return lambda text, changes=None: Scenario.from_dict(tomllib.loads(text)).set(changes or {})

@@ -24,13 +24,10 @@ def percent(share: float) -> str:
     return f"{number(100 * share, 3 if 0.99 < share < 1.01 else 2)}%"
 
 
-def rate(per_s: float, noun: str = "") -> str:
-    """Per second, minute, hour or day: the first in which there is at least one."""
-    unit, size = next(
-        (u, s)
-        for u, s in (("s", 1), ("min", 60), ("h", 3600), ("day", 86_400))
-        if per_s * s >= 1 or u == "day"
-    )
+def rate(per_s: float, noun: str = "", like: float | None = None) -> str:
+    """Per second, minute, hour or day: the first in which it, or the rate that it is set beside, is at least one."""
+    units = (("s", 1), ("min", 60), ("h", 3600), ("day", 86_400))
+    unit, size = next((each for each in units if (like or per_s or 1) * each[1] >= 1), units[-1])
     return f"{number(per_s * size)}{f' {noun}' if noun else ''}/{unit}"
 
 

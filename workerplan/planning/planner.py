@@ -66,7 +66,9 @@ def _search(system: System, method: Method) -> tuple[Search, Choice | None]:
         search = Search(system, method, headroom)
         choice = None if forbidding(system) else search.cheapest()
         # A slower pace can only help a fleet that was fast enough.
-        fast_enough = any(p.misses and all(m.cause not in TOO_FEW for m in p.misses) for p in search.considered.values())
+        fast_enough = any(
+            p.misses and all(m.cause not in TOO_FEW for m in p.misses) for p in search.considered.values()
+        )
         if choice or not (search.sizes[0].paced and fast_enough):
             return search, choice
     return search, None

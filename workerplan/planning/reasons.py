@@ -63,7 +63,7 @@ def what_binds(found: Prediction) -> str:
     doing = found.mean("throughput_per_s") or 0.0
 
     def use(jobs_per_s: float) -> str:
-        return f"allows {words.rate(jobs_per_s, 'jobs')}, and the fleet does {words.rate(doing)}"
+        return f"allows {words.rate(jobs_per_s, 'jobs')}, and the fleet does {words.rate(doing, like=jobs_per_s)}"
 
     if own:
         return f"What binds is {own.label}: it {use(own.jobs_per_s)}."

@@ -20,7 +20,8 @@ JOBS_PER_SLOT = 50
 
 
 def shorten(
-    scenario: Scenario, work: Workload, slots: int, ceilings: list[Ceiling], least_jobs: int) -> tuple[Scenario, float]:
+    scenario: Scenario, work: Workload, slots: int, ceilings: list[Ceiling], least_jobs: int
+) -> tuple[Scenario, float]:
     """The scenario to simulate, and how many times larger the real one is."""
     stated, arrivals = scenario.work, scenario.work.arrivals
     has_outage = any(downstream.outages for downstream in scenario.downstream.values())

@@ -24,7 +24,7 @@ Effort = Literal["quick", "search", "full"]
 
 MAX_REPLICATIONS = 100_000
 MOST_REPLICATIONS = 200
-# Budgets in engine steps, of which a core does some 20 million a second. Setting up costs about SETUP_STEPS.
+# Budgets in engine steps, of which a core does some 30 million a second. Setting up costs about SETUP_STEPS.
 QUICK_STEPS, USUAL_STEPS, CLOSE_CALL_STEPS, SETUP_STEPS = 2e6, 12e6, 50e6, 20_000
 SATURATED = 0.9
 
@@ -57,7 +57,9 @@ class Trial:
         self.targets = goals.targets(scenario)
         self.sample, self.factor = scenario, 1.0
         if method.extrapolates:
-            self.sample, self.factor = shorten(scenario, system.work, fleet.slots, system.ceilings(fleet), sample_jobs)
+            self.sample, self.factor = shorten(
+                scenario, system.work, fleet.slots, system.ceilings(fleet), sample_jobs
+            )
         self.work = system.work if self.factor == 1 else workload(self.sample)
         self.drills = drills(replace(system, scenario=self.sample, work=self.work), fleet)
         self._calm: list[Outcome] = []

@@ -211,15 +211,16 @@ class Layout:
             for step in job.steps
             if step.cpu
         ]
+        contended = bool(demands) and self.fleet.concurrency > cores and not runtime.pushed
         slice_s = _or_forever(runtime.cpu_slice)
         in_long_steps = sum(work for work, length_s in demands if length_s > slice_s)
         return {
             "cpu_cores": cores,
             "cpu_speed": cores / math.ceil(cores),
-            "cpu_contended": bool(demands) and self.fleet.concurrency > cores and not runtime.pushed,
+            "cpu_contended": contended,
             "cpu_shared": in_long_steps > sum(work for work, _ in demands) / 2,
             "cpu_slice_s": slice_s,
-            "one_core": runtime.one_core,
+            "waits_for_core": runtime.one_core and contended,
         }
 
     def _work(self) -> dict[str, Any]:

@@ -28,7 +28,7 @@ log = logging.getLogger("workerplan")
 class _SayCompiling(event.Listener):
     def on_start(self, started: Any) -> None:
         if started.data["dispatcher"] is loop.run:
-            log.warning("Compiling the simulator. This happens once, and takes about ten seconds.")
+            log.warning("Compiling the simulator. This happens once, and takes about 15 seconds.")
 
     def on_end(self, ended: Any) -> None:
         pass

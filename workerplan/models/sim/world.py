@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from workerplan.models.sim.engine import state
+from workerplan.models.sim.engine.events import PADDING
 from workerplan.models.sim.layout import Array, Layout
 from workerplan.models.workload import even_mix
 
@@ -39,10 +40,11 @@ class World:
             live + 4 * (len(tables["lanes"]) + len(tables["gates"]) + len(layout.lives)), state.ENTRY
         )
         self.record["events"]["entries"] = _address(self._events)
-        self._cores = np.zeros((len(layout.lives), layout.fleet.concurrency + 1), state.ENTRY)
+        self._cores = np.zeros((len(layout.lives), layout.fleet.concurrency + PADDING), state.ENTRY)
         _point_at_each(tables["instances"]["cores"]["entries"], self._cores)
         if self.record["cpu_contended"][0] and not self.record["cpu_shared"][0]:
-            tables["instances"]["cores"]["size"] = math.ceil(layout.scenario.cores)
+            tables["instances"]["cores"]["size"] = cores = math.ceil(layout.scenario.cores)
+            self._cores["key"][:, cores:] = math.inf
         tables["jobs"] = np.empty(live, state.JOB)
         tables["attempt_log"] = np.empty(log_rows, state.ATTEMPT_ROW)
         tables["call_log"] = np.empty(log_rows, state.CALL_ROW)

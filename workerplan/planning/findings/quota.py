@@ -46,8 +46,8 @@ def pacing(case: Case) -> Iterator[Finding]:
         sent, most = (
             pace.rate.per_s * (count if pace.per == "instance" else 1) for count in (instances, peak)
         )
-        text = f"Pacing at {pace.rate} per {pace.per} lets {words.count(instances, 'instance')} start {words.rate(sent, 'jobs')}"
-        text += f", and {words.rate(most)} in a deploy" if most > sent else ""
+        text = f"Pacing at {pace.rate} per {pace.per} lets {words.count(instances, 'instance')} start {words.rate(sent, 'jobs', ceiling.jobs_per_s)}"
+        text += f", and {words.rate(most, like=ceiling.jobs_per_s)} in a deploy" if most > sent else ""
         overlap = f", or {in_deploy} as {peak} instances overlap in a deploy" if in_deploy != at_rest else ""
         yield Finding(
             "pace",
@@ -73,7 +73,7 @@ def unpaced(case: Case) -> Iterator[Finding]:
     overlaps = peak > case.fleet.instances and able > ceiling.jobs_per_s
     if rate and (overlaps or misses):
         when = f"While {peak} instances overlap in a deploy, their" if overlaps else "The fleet's"
-        text = f"{when} slots can start {words.rate(able, 'jobs')}, and {ceiling.label} allows {words.rate(ceiling.jobs_per_s)}."
+        text = f"{when} slots can start {words.rate(able, 'jobs', ceiling.jobs_per_s)}, and {ceiling.label} allows {words.rate(ceiling.jobs_per_s)}."
         if able < ceiling.jobs_per_s:
             text = f"Without pacing, the slots must stay few enough never to reach {ceiling.label}."
         yield Finding(

@@ -64,6 +64,20 @@ def _serve_call(w: Record, lane: Record, step: Record, held_s: float) -> float:
 
 
 @compiled
+def _tries_again(w: Record, c: int, failed_at: float) -> bool:
+    """Set the client's retry of a failed call, if it has one left."""
+    lane = w.lanes[c]
+    policy = w.downstreams[w.steps[lane.step].downstream].retry
+    if lane.tries >= policy.max_retries:
+        return False
+    schedule(
+        w, failed_at + backoff_s(policy, lane.tries, uniform(w.random), lane.retry_after_s), CALL_AGAIN, c
+    )
+    lane.tries += 1
+    return True
+
+
+@compiled
 def _send(w: Record, c: int, connected: bool) -> None:
     lane = w.lanes[c]
     slot, step = w.slots[lane.slot], w.steps[lane.step]
@@ -86,7 +100,10 @@ def _send(w: Record, c: int, connected: bool) -> None:
             lane.status = THROTTLED
             downstream.throttled += 1
             lane.retry_after_s = retry_after_s(wait_s) if downstream.sends_retry_after else 0.0
-    schedule(w, w.now + takes_s, REPLY, c)
+    # A rejection that frees nothing and is simply retried needs no event of its own.
+    idle_reply = lane.status == THROTTLED and lane.pool == NONE and not w.waits_for_core
+    if not (idle_reply and _tries_again(w, c, w.now + takes_s)):
+        schedule(w, w.now + takes_s, REPLY, c)
     if w.calls_logged < len(w.call_log):
         row = w.call_log[w.calls_logged]
         row.number, row.downstream, row.status, row.cost = (
@@ -151,16 +168,12 @@ def on_reply(w: Record, c: int) -> bool:
 def proceed(w: Record, c: int) -> bool:
     """Act on a reply. Returns whether the lane goes straight on to its step's next call."""
     lane = w.lanes[c]
-    slot, policy = w.slots[lane.slot], w.downstreams[w.steps[lane.step].downstream].retry
+    slot = w.slots[lane.slot]
     if w.instances[slot.instance].phase == GONE:
         return False
     if lane.status == OK:
         slot.calls_to_succeed -= 1
-    elif lane.tries < policy.max_retries:
-        schedule(
-            w, w.now + backoff_s(policy, lane.tries, uniform(w.random), lane.retry_after_s), CALL_AGAIN, c
-        )
-        lane.tries += 1
+    elif _tries_again(w, c, w.now):
         return False
     else:
         slot.outcome = lane.status if slot.outcome == OK or slot.outcome == BAD_LUCK else slot.outcome

@@ -65,7 +65,7 @@ def on_share_alarm(w: Record, i: int) -> None:
 @compiled
 def next_turn_at(w: Record, instance: Record) -> float:
     """When a job that has just had a reply can act on it. On one core it must first get that core."""
-    if not (w.one_core and w.cpu_contended):
+    if not w.waits_for_core:
         return w.now
     if w.cpu_shared:
         return w.now + instance.cores.size * w.cpu_slice_s

@@ -1,24 +1,34 @@
-"""A binary heap, and the queue of future events that is built on it.
+"""A four-way heap, and the queue of future events that is built on it.
 
 Nearly every event schedules another. So `pop` leaves the root hollow, and a `push` that follows fills it: one
-pass down the heap where there would be one down and one up.
+pass down the heap where there would be one down and one up. Entries just past the end hold INF, so that
+a parent's four children can always be compared without a branch.
 """
 
 from workerplan.models.sim.engine.memory import FIRST, Record, compiled
+from workerplan.models.sim.engine.state import INF
 
 KIND_BITS = 4
+PADDING = 4
 
 
 @compiled
 def _sink(heap: Record, key: float, tag: int) -> None:
     entries, size = heap.entries, heap.size
-    place, child = 0, 1
-    while child < size:
-        child += entries[min(child + 1, size - 1)].key < entries[child].key
-        if entries[child].key >= key:
+    place, first = 0, 1
+    while first < size:
+        a, b, c, d = (
+            entries[first].key,
+            entries[first + 1].key,
+            entries[first + 2].key,
+            entries[first + 3].key,
+        )
+        left, right = min(a, b), min(c, d)
+        if min(left, right) >= key:
             break
-        entries[place].key, entries[place].tag = entries[child].key, entries[child].tag
-        place, child = child, 2 * child + 1
+        child = first + (2 + (d < c) if right < left else 0 + (b < a))
+        entries[place].key, entries[place].tag = min(left, right), entries[child].tag
+        place, first = child, 4 * child + 1
     entries[place].key, entries[place].tag = key, tag
     heap.hollow = False
 
@@ -30,8 +40,9 @@ def push(heap: Record, key: float, tag: int) -> None:
         return
     entries, place = heap.entries, heap.size
     heap.size += 1
-    while place > 0 and entries[(place - 1) >> 1].key > key:
-        parent = (place - 1) >> 1
+    entries[place + 1].key = entries[place + 2].key = entries[place + 3].key = INF
+    while place > 0 and entries[(place - 1) >> 2].key > key:
+        parent = (place - 1) >> 2
         entries[place].key, entries[place].tag = entries[parent].key, entries[parent].tag
         place = parent
     entries[place].key, entries[place].tag = key, tag
@@ -42,7 +53,9 @@ def has_any(heap: Record) -> bool:
     """Whether the heap holds anything. After this, `least` is valid."""
     if heap.hollow:
         heap.size -= 1
-        _sink(heap, heap.entries[heap.size].key, heap.entries[heap.size].tag)
+        last = heap.entries[heap.size]
+        key, last.key = last.key, INF
+        _sink(heap, key, last.tag)
     return heap.size > 0
 
 
@@ -59,7 +72,7 @@ def pop(heap: Record) -> int:
 
 @compiled
 def schedule(w: Record, at: float, kind: int, who: int) -> None:
-    if w.events.size < len(w.events.entries):
+    if w.events.size + PADDING < len(w.events.entries):
         push(w.events, at, who << KIND_BITS | kind)
     else:
         w.halted = True

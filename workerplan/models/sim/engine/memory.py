@@ -29,7 +29,9 @@ _ROW_OF: dict[types.Type, types.Type] = {}
 
 def compiled(function: Function) -> Function:
     """Make a function callable from compiled code. It can allocate nothing, and so counts no references."""
-    return register_jitable(_nrt=False, error_model="numpy", no_cfunc_wrapper=True)(function)
+    return register_jitable(_nrt=False, error_model="numpy", no_cfunc_wrapper=True, forceinline=True)(
+        function
+    )
 
 
 def constants(count: int) -> Any:

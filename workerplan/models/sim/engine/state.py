@@ -217,7 +217,7 @@ WORLD = record(
     cpu_contended=B,
     cpu_shared=B,
     cpu_slice_s=F,
-    one_core=B,
+    waits_for_core=B,  # even to act on a reply
     # The broker.
     jobs_used=I,
     free_job=I,

@@ -1,0 +1,157 @@
+from pathlib import Path
+
+import pytest
+
+import workerplan as wp
+from benchmarks import search_check
+
+MODEL = Path(search_check.__file__).with_name("model.toml")
+
+
+@pytest.mark.parametrize("runtime", ["celery", "lease"])
+def test_the_crm_export_needs_13_to_15_slots(crm_file, runtime):
+    plan = wp.plan(wp.load(crm_file, {"worker.runtime": runtime}))
+    least, most = plan.choice.safe_slots
+    assert 13 <= least <= plan.recommended.fleet.slots <= most <= 15
+    assert (plan.recommended.bottleneck, plan.recommended.cost, plan.redundant.fleet) == ("api", 25, (2, 7))
+    assert [miss.cause for miss in plan.choice.below.misses] == ["slow"]
+    assert "throttled" in [miss.cause for miss in plan.choice.above.misses]
+
+
+@pytest.mark.parametrize("changes", [{}, {"work.backlog": 10_000_000, "goal.drain_within": "100h"}])
+def test_the_benchmark_model_needs_one_instance_of_14(changes):
+    assert wp.plan(wp.load(MODEL, changes)).recommended.fleet == (1, 14)
+
+
+@pytest.mark.parametrize(("runtime", "fleet"), [("celery", "1x13"), ("bullmq", "2x9"), ("sidekiq", "1x14")])
+def test_an_extrapolated_prediction_matches_the_whole_run(crm_file, runtime, fleet):
+    scenario = wp.load(
+        crm_file, {"work.backlog": 600_000, "downstream.api.limits.1": None, "worker.runtime": runtime}
+    )
+    short, whole = wp.predict(scenario, fleet), wp.predict(scenario, fleet, replications=2)
+    assert "Extrapolated" in short.notes[0] and not whole.notes
+    for metric in ("drain_s", "wait_p95_s", "throughput_per_s", "attempts_per_job"):
+        assert short.mean(metric) == pytest.approx(whole.mean(metric), rel=0.01)
+
+
+def test_a_quota_that_the_work_exhausts_is_not_lost_in_a_short_run(crm_file):
+    assert wp.predict(wp.load(crm_file, {"work.backlog": 400_000}), "1x14").mean("failed_share") > 0.5
+
+
+def test_a_faster_api_breaks_the_plan(crm_file):
+    margin = wp.plan(wp.load(crm_file)).latency_range
+    assert 0.8 < margin.faster.factor < 1 < margin.slower.factor < 1.2
+    assert "throttled" in margin.faster.beyond and "draining" in margin.slower.beyond
+
+
+def test_no_plan_wins_by_losing_jobs_and_the_ways_out_work(crm_file):
+    scenario = wp.load(crm_file, {"goal.drain_within": "20min"})
+    assert wp.predict(scenario, "4x16").mean("drain_s") < 1200
+    plan = wp.plan(scenario)
+    assert plan.recommended is None and "api's limit of 100/s forbids it" in plan.reason
+    assert [list(way.changes) for way in plan.ways_out] == [
+        ["downstream.api.limits.0.rate"],
+        ["goal.drain_within"],
+    ]
+    assert all(wp.predict(scenario.set(way.changes), way.fleet).meets_goal for way in plan.ways_out)
+
+
+@pytest.mark.parametrize(
+    ("changes", "to_change"),
+    [
+        ({"worker.host": "railway", "goal.max_failed": 0}, {"host.grace"}),
+        (
+            {"goal.survive_instance_loss": True, "goal.max_failed": 0},
+            {"runtime.ack", "runtime.visibility_timeout"},
+        ),
+        (
+            {"worker.host": "ecs", "worker.runtime": "bullmq", "runtime.on_stop": "drain"},
+            {"worker.pace.rate"},
+        ),
+    ],
+)
+def test_a_plan_leads_with_the_setting_at_fault(crm_file, changes, to_change):
+    scenario = wp.load(crm_file, changes)
+    plan = wp.plan(scenario)
+    assert plan.recommended is None and plan.reason.startswith(
+        "No fleet meets the goal until a setting is changed"
+    )
+    assert set(plan.changes) == to_change
+    assert wp.predict(scenario.set(plan.changes), plan.pick.fleet).meets_goal
+    assert plan.to_dict()["findings"] and plan.to_dict()["settings"]
+
+
+def test_the_plan_chooses_a_size_within_the_hosts_caps(make):
+    scenario = make("""work.backlog = 3600\ngoal.drain_within = "1h"\nworker = { runtime = "celery", host = "vercel-daemons" }
+    runtime.memory_per_slot = "1500MiB"\njob.a.steps = [{ wait = "5s" }]""")
+    pick = wp.plan(scenario).recommended
+    assert pick.scenario.size.memory >= 2 * 2**30 and pick.fleet.slots >= 6
+    too_much = wp.plan(scenario.set({"job.a.steps": [{"cpu": "17s"}], "runtime": None}))
+    assert too_much.recommended is None
+    assert "host" in [miss.cause for miss in wp.predict(scenario, "17x1").misses]
+
+
+def test_arrivals_with_no_goal_keep_slots_at_most_80_percent_busy(make):
+    plan = wp.plan(make('work.arrivals = "10/s"\njob.a.steps = [{ wait = { mean = "2.1s" } }]'))
+    assert plan.choice.safe_slots[0] == 27
+    assert plan.recommended.bottleneck == "arrivals"
+
+
+def test_a_goal_for_one_class_sizes_the_fleet(make):
+    scenario = make("""work.arrivals = "5/s"\ngoal.wait_p95 = "60s"
+    job.mail.steps = [{ wait = { mean = "1s" } }]\njob.report.steps = [{ wait = { mean = "5s" } }]""")
+    strict = scenario.set({"job.mail.goal.wait_p95": "100ms"})
+    assert wp.plan(strict).choice.safe_slots[0] > wp.plan(scenario).choice.safe_slots[0] + 3
+
+
+def test_pushed_work_gets_one_cap(make):
+    plan = wp.plan(make("""work.backlog = 50_000\ngoal.drain_within = "10min"\nworker.runtime = "vercel-queues"
+    job.a.steps = [{ cpu = "1s" }, { wait = "5s" }]"""))  # fmt: skip
+    assert plan.recommended.instances == 1 and plan.choice.safe_slots[0] == pytest.approx(510, abs=10)
+    assert plan.reason.startswith("Set a cap of")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"goal.drain_within": None}, "needs a deadline"),
+        ({"job": None}, "there are no jobs"),
+        ({"job.export.steps.1": None}, "no job calls it"),
+        ({"work.backlog": 0}, "nothing to do"),
+    ],
+)
+def test_a_plan_that_would_mislead_is_refused(crm_file, changes, message):
+    with pytest.raises(wp.InputError, match=message):
+        wp.plan(wp.load(crm_file, changes))
+
+
+def test_a_name_stays_text_in_the_settings(make):
+    name = '"}; import os #\n'
+    scenario = make('work.backlog = 10\ngoal.drain_within = "1h"\nworker.runtime = "celery"')
+    plan = wp.plan(scenario.set({"job": {name: {"pace": "2/s", "steps": [{"cpu": "1ms"}]}}}))
+    config = {}
+    exec(next(setting.text for setting in plan.settings if setting.language == "python"), config)
+    assert config["task_annotations"] == {name: {"rate_limit": "2/s"}}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_pick_costs_what_an_exhaustive_searchs_does(seed):
+    result = search_check.trial(seed)
+    assert result.pick_cost == result.exhaustive_cost
+    assert result.passes_again is not False
+
+
+def test_dask_gives_the_same_plan(crm_file):
+    from dask.distributed import Client, LocalCluster
+
+    scenario = wp.load(crm_file, {"work.backlog": 2000, "goal.drain_within": "80s"})
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "scheduler_port": 0,
+        "dashboard_address": None,
+    }
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        remote = wp.plan(scenario, replications=4, executor=client.get_executor())
+    assert remote.to_dict() == wp.plan(scenario, replications=4).to_dict()
