@@ -1,0 +1,146 @@
+"""What every what-if shares: the shape of its result, the fleet that it starts from, and how it reads a goal."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from workerplan import words
+from workerplan.planning import goals
+from workerplan.planning.intervals import Interval
+from workerplan.planning.pacing import pace_changes
+from workerplan.planning.planner import PACE_HEADROOMS, plan
+from workerplan.planning.plans import Plan
+from workerplan.planning.predicting import predict
+from workerplan.planning.prediction import Prediction
+from workerplan.planning.system import System
+from workerplan.scenario import Fleet, Scenario
+
+Subject = Plan | Prediction | Scenario
+BUSY = "busy_share"
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    finding: str
+    """One sentence, which titles the figure."""
+    detail: str
+    """What else a reader should know."""
+
+    @property
+    def answer(self) -> str:
+        return f"{self.finding} {self.detail}".strip()
+
+    def __repr__(self) -> str:
+        return self.answer
+
+    def rows(self) -> list[dict[str, Any]]:
+        raise NotImplementedError
+
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.rows())
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """One part of the goal, and what a fleet does against it in the worst of the drills that it must survive."""
+
+    label: str
+    metric: str
+    value: Interval | None
+    limit: float
+
+    @property
+    def ratio(self) -> float:
+        if self.value is None or (self.value.high and not self.limit):
+            return float("inf")
+        return self.value.high / self.limit if self.limit else 0.0
+
+
+def gauges(found: Prediction) -> list[Gauge]:
+    """Goals on time come first."""
+    read = []
+    if (busiest := goals.max_busy(found.scenario)) is not None:
+        busy = found.utilisation["slots"]
+        read.append(Gauge("Slots busy", BUSY, Interval(busy, busy, busy), busiest))
+    for target in goals.targets(found.scenario):
+        values = [
+            (figures.metrics if target.job is None else figures.classes[target.job]).get(target.metric)
+            for figures in (found, *found.drills.values())
+        ]
+        worst = values[0] and max(filter(None, values), key=lambda value: value.high)
+        label = words.METRIC_LABELS[target.metric].removesuffix(" by the fleet")
+        whose = "" if target.job is None else f" ({target.job})"
+        read.append(Gauge(label + whose, target.metric, worst, target.limit))
+    return sorted(read, key=lambda gauge: not gauge.metric.endswith("_s"))
+
+
+def headline(found: Prediction) -> Gauge:
+    """The goal on speed that the fleet is nearest to missing, or else the first that there is."""
+    read = gauges(found)
+    on_speed = [gauge for gauge in read if gauge.metric.endswith("_s") or gauge.metric == BUSY]
+    return max(on_speed or read[:1], key=lambda gauge: gauge.ratio)
+
+
+def gauge_like(gauge: Gauge, found: Prediction) -> Gauge:
+    return next(other for other in gauges(found) if other.label == gauge.label)
+
+
+def planned(subject: Subject, executor: Executor | None) -> Plan | Prediction:
+    return plan(subject, executor=executor) if isinstance(subject, Scenario) else subject
+
+
+def focus(subject: Subject, executor: Executor | None = None) -> Prediction:
+    """The fleet in question: a plan's pick, or the closest where none works."""
+    subject = planned(subject, executor)
+    return subject.pick or subject.closest if isinstance(subject, Plan) else subject
+
+
+def settled(subject: Plan) -> Plan:
+    """The plan that holds the pick: the one after the change of settings, if a change is needed."""
+    return subject.after_changes if subject.after_changes and not subject.choice else subject
+
+
+def vary(base: Prediction, scenario: Scenario, executor: Executor | None) -> Prediction:
+    """The same fleet and seed, in another scenario."""
+    if scenario == base.scenario:
+        return base
+    return predict(scenario, base.fleet, seed=base.seed, effort="quick", executor=executor)
+
+
+class Neighbours:
+    """Other fleets of the same size of instance. A plan's own verdicts are reused, so none is contradicted."""
+
+    def __init__(self, subject: Subject, executor: Executor | None) -> None:
+        subject = planned(subject, executor)
+        self.base, self.executor = focus(subject), executor
+        self.plan = settled(subject) if isinstance(subject, Plan) else None
+        scenario = self.base.scenario
+        self.system = System.of(scenario)
+        considered = self.plan.considered if self.plan else []
+        self.known = {p.fleet: p for p in [*considered, self.base] if p.scenario.size == scenario.size}
+        # Where the plan chose the pace, each neighbour gets the pace that the plan would have chosen for it.
+        self.headroom = next((h for h in PACE_HEADROOMS if self._paced(self.base.fleet, h) == scenario), None)
+
+    def _paced(self, fleet: Fleet, headroom: float | None) -> Scenario:
+        changes = pace_changes(self.system, fleet, headroom) if headroom else {}
+        return self.base.scenario.set(changes) if changes else self.base.scenario
+
+    def at(self, fleet: Fleet) -> Prediction:
+        if fleet not in self.known:
+            scenario = self._paced(fleet, self.headroom)
+            self.known[fleet] = predict(
+                scenario, fleet, seed=self.base.seed, effort="quick", executor=self.executor
+            )
+        return self.known[fleet]
+
+
+def row_of(found: Prediction) -> dict[str, Any]:
+    """A prediction as a row of a frame."""
+    verdict = {"fleet": str(found.fleet), "meets_goal": found.meets_goal, "why_not": found.why_not}
+    return verdict | {name: found.mean(name) for name in words.METRIC_LABELS if name in found.metrics}
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}."

@@ -1,0 +1,139 @@
+"""The report for a design review: the decision first, then what a sceptic would ask, in the order they would ask."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from markupsafe import Markup
+
+from workerplan.files import PathLike
+from workerplan.planning import whatif
+from workerplan.planning.planner import plan as make_plan
+from workerplan.planning.plans import Plan
+from workerplan.planning.verifying import Verification
+from workerplan.planning.whatif.base import focus, settled
+from workerplan.planning.whatif.evidence import as_runs, fitted_runs
+from workerplan.runs import Run
+from workerplan.scenario import Scenario, dumps, shareable
+from workerplan.version import __version__
+from workerplan.views import decision, parts
+from workerplan.views.html import badge, notes, tag
+from workerplan.views.offline import write_page
+from workerplan.views.pages import Block, blocks, plan_body
+
+LONG_TITLE = 70
+
+
+def report(
+    plan_or_scenario: Plan | Scenario,
+    path: PathLike,
+    *,
+    verifications: Iterable[Verification] = (),
+    runs: Iterable[Run | PathLike] = (),
+    seed: int = 0,
+) -> Path:
+    """Write one HTML file that opens offline. `runs` default to those that the scenario was fitted to.
+
+    `seed` is for planning a scenario. A plan keeps its own, so that the report has only one.
+    """
+    plan = plan_or_scenario if isinstance(plan_or_scenario, Plan) else make_plan(plan_or_scenario, seed=seed)
+    checked = list(verifications)
+    sections = {
+        "Settings": _settings(plan),
+        "Alternatives": _alternatives(plan),
+        "Evidence": _evidence(plan, checked, as_runs(runs) or fitted_runs(plan.scenario)),
+        "Deploys and crashes": _deploys(plan),
+        "What if": _what_ifs(plan),
+        "Assumptions": _assumptions(plan),
+        "Reproduce": _reproduce(plan),
+    }
+    body: list[Block] = []
+    links = []
+    for title, section in sections.items():
+        if content := list(section):
+            anchor = title.split()[0].lower()
+            body += [tag("h2", title, id=anchor), *content]
+            links.append(tag("a", title, href=f"#{anchor}"))
+    return write_page(path, f"{plan.scenario.name}: capacity plan", [_decision(plan, checked, links), *body])
+
+
+def _decision(plan: Plan, verifications: Sequence[Verification], links: list[Markup]) -> Markup:
+    label, tone, standing = decision.status(plan, verifications)
+    title = decision.headline(plan)[0]
+    return tag(
+        "header",
+        tag("div.top", tag("span", tag("b", plan.scenario.name), " · capacity plan"), badge(label, tone)),
+        tag("h1.long" if len(title) > LONG_TITLE else "h1", title.removesuffix(".")),
+        tag("p.soft", parts.brief(plan.scenario)),
+        plan_body(plan),
+        tag("p.soft", standing, " ", decision.provenance(plan)),
+        tag("nav", *links),
+    )
+
+
+def _settings(plan: Plan) -> Iterator[Block]:
+    if plan.settings:
+        yield parts.settings(plan.settings)
+    if plan.findings:
+        yield tag("h3", "Findings") + parts.findings(plan.findings)
+
+
+def _alternatives(plan: Plan) -> Iterator[Block]:
+    for ask in (whatif.alternatives, whatif.grid, whatif.cliff):
+        yield from blocks(ask(plan))
+
+
+def _evidence(plan: Plan, verifications: Sequence[Verification], runs: list[Run]) -> Iterator[Block]:
+    yield tag("p", decision.status(plan, verifications)[2])
+    if not verifications and plan.pick:
+        yield tag(
+            "p", tag("code", "workerplan verify"), " runs a sample of it against the mock, in about a minute."
+        )
+    for verification in verifications:
+        yield from blocks(verification)
+    if runs:
+        yield tag("h3", "Recorded runs, beside the model")
+        yield from blocks(whatif.replay(plan.scenario, runs, seed=plan.closest.seed))
+        if plan.scenario.fit:
+            yield tag(
+                "p.soft",
+                "Agreement with a run that the jobs were fitted to shows a good fit. It does not test the pick.",
+            )
+
+
+def _deploys(plan: Plan) -> Iterator[Block]:
+    found = whatif.drills(plan)
+    yield from blocks(found)
+    if plan.scenario.worker.host is None and not plan.scenario.runtime.pushed:
+        yield tag(
+            "p.soft", "No host is named, so these drills assume how instances are stopped and replaced."
+        )
+    worst = max(found.each.values(), key=lambda drill: drill.jobs_failed, default=None)
+    for kind, drill in found.each.items():
+        if kind == "rollout" or drill is worst:
+            yield from blocks(drill)
+
+
+def _what_ifs(plan: Plan) -> Iterator[Block]:
+    for ask in (whatif.latency_sweep, whatif.growth, whatif.sensitivity, whatif.next_limits, whatif.remedies):
+        yield from blocks(ask(plan))
+
+
+def _assumptions(plan: Plan) -> Iterator[Block]:
+    yield tag(
+        "p",
+        "Stated values are taken as given. A latency that the mock only replayed is still stated. Each interval is "
+        "a 90% prediction interval for one real run, and a goal is met when the interval’s high end is within it.",
+    )
+    yield parts.inputs(settled(plan).inputs)
+    yield notes([*focus(plan).notes, *(plan.scenario.fit.notes if plan.scenario.fit else ())])
+
+
+def _reproduce(plan: Plan) -> Iterator[Block]:
+    scenario = shareable(plan.scenario)
+    trace = scenario.work.arrivals and scenario.work.arrivals.trace
+    beside = f", with {trace} beside it" if trace else ""
+    yield tag(
+        "p", f"Made by workerplan {__version__}. Save the scenario below as scenario.toml{beside}, and run:"
+    )
+    yield tag("pre.code", f"workerplan report scenario.toml --seed {plan.closest.seed} -o report.html")
+    yield tag("pre.code", dumps(scenario), id="scenario")

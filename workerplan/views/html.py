@@ -1,0 +1,63 @@
+"""Small pieces of HTML. Text is escaped unless it is already `Markup`, so a user's names stay text."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from markupsafe import Markup, escape
+
+from workerplan import words
+from workerplan.planning.intervals import Interval
+
+TEMPLATES = Path(__file__).parent / "templates"
+NOTHING = Markup("")
+
+
+def tag(name: str, *children: object, **attributes: object) -> Markup:
+    """`tag("p.note.small", text)`: the element's name, then its classes."""
+    name, *classes = name.split(".")
+    attributes = ({"class": " ".join(classes)} if classes else {}) | attributes
+    written = "".join(f' {key}="{escape(value)}"' for key, value in attributes.items())
+    return Markup(f"<{name}{written}>{NOTHING.join(children)}</{name}>")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], kind: str = "plain") -> Markup:
+    head = tag("thead", tag("tr", *(tag("th", name) for name in header)))
+    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
+    return tag("div.scroll", tag(f"table.{kind}", head, body))
+
+
+def badge(text: str, tone: str) -> Markup:
+    """`tone` is `good`, `bad`, `warn` or `quiet`."""
+    return tag(f"span.badge.{tone}", text)
+
+
+def verdict(meets_goal: bool) -> Markup:
+    return badge("✓ meets the goal", "good") if meets_goal else badge("✕ misses the goal", "bad")
+
+
+def stacked(main: object, small: object) -> Markup:
+    return tag("span.main", main) + (tag("small", small) if small else NOTHING)
+
+
+def interval(metric: str, value: Interval | None) -> Markup:
+    """The mean, with its 90% interval beneath."""
+    if value is None:
+        return Markup("–")
+    mean, low, high = (words.metric(metric, each) for each in (value.mean, value.low, value.high))
+    return stacked(mean, "" if low == high else f"{low} to {high}")
+
+
+def notes(lines: Iterable[str]) -> Markup:
+    items = [tag("li", line) for line in lines]
+    return tag("ul.notes", *items) if items else NOTHING
+
+
+@cache
+def stylesheet() -> Markup:
+    return Markup((TEMPLATES / "results.css").read_text(encoding="utf-8"))
+
+
+def standalone(*parts: Markup) -> Markup:
+    """With its styles, for a notebook. MathJax is told to keep off, or it would typeset between two prices."""
+    return tag("style", stylesheet()) + tag("div.wp.output.tex2jax_ignore.mathjax_ignore", *parts)

@@ -1,0 +1,47 @@
+"""A plan in Markdown, short enough for the description of a pull request."""
+
+import re
+from collections.abc import Iterable
+
+from workerplan import words
+from workerplan.planning.plans import Plan
+from workerplan.planning.verifying import Verification
+from workerplan.planning.whatif.base import focus, gauges
+from workerplan.version import __version__
+from workerplan.views import decision
+
+
+def _text(text: object) -> str:
+    """One line in which nothing is markup, maths, a link or a mention."""
+    line = re.sub(r"([\\`*_\[\]|~#$])", r"\\\1", " ".join(str(text).split()))
+    return line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@&#8203;")
+
+
+def summary(plan: Plan, verifications: Iterable[Verification] = ()) -> str:
+    found, (title, more) = focus(plan), decision.headline(plan)
+    label, _, standing = decision.status(plan, list(verifications))
+    lines = [
+        f"### Capacity plan: {_text(plan.scenario.name)}",
+        "",
+        f"**{_text(title)}** {_text(more)}".strip(),
+        "",
+    ]
+    for card in filter(None, [*decision.cards(plan), decision.main_risk(plan)]):
+        lines.append(
+            f"- **{card.label}:** {_text(card.value.removesuffix('.'))}. {_text(card.detail)}".strip()
+        )
+    lines.append(f"- **{label.lstrip('✓✕ ')}.** {_text(standing)} {decision.provenance(plan)}")
+    lines += ["", f"| {found.fleet} | Predicted | 90% interval | Goal |", "|---|---|---|---|"]
+    for gauge in gauges(found):
+        ends = (gauge.value.mean, gauge.value.low, gauge.value.high) if gauge.value else [float("inf")] * 3
+        mean, low, high, limit = (words.metric(gauge.metric, value) for value in (*ends, gauge.limit))
+        mark = "✕" if gauge.ratio > 1 else "✓"
+        lines.append(
+            f"| {_text(gauge.label)} | {mean} | {'' if low == high else f'{low} to {high}'} | {mark} {limit} |"
+        )
+    if plan.findings:
+        lines += ["", *(f"- *{f.severity}:* {_text(f'{f.text} {f.advice}')}" for f in plan.findings)]
+    for setting in plan.settings:
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", setting.text))])
+        lines += ["", f"{_text(setting.where)}:", "", fence + setting.language, setting.text, fence]
+    return "\n".join([*lines, "", f"workerplan {__version__}, seed {found.seed}.", ""])
