@@ -5,6 +5,7 @@ fixed schedule, over keep-alive connections, and then as many as it will take.
 """
 
 import asyncio
+import gc
 import subprocess
 import sys
 import tempfile
@@ -67,6 +68,7 @@ def measure(per_s: float) -> tuple[float, float, float]:
 
 
 def main() -> None:
+    gc.disable()  # a pause in the calls would overflow the bucket, and look like a fault of the limit
     for label, per_s in ((f"{OFFERED_PER_S:,} calls/s offered", OFFERED_PER_S), ("flat out", 1e9)):
         answered_per_s, error, cpu = measure(per_s)
         print(f"mock, {label}: {answered_per_s:,.0f} calls/s, limit off by {error:+.2%}, {cpu:.0%} of a core")

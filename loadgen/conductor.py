@@ -10,11 +10,9 @@ import itertools
 import random
 from dataclasses import dataclass, field
 
-from aiohttp import web
-
 from loadgen.clock import Clock
 from loadgen.ledger import Attempt, Ledger
-from loadgen.server import Message, Route
+from loadgen.server import Answer, Message, Route
 from loadgen.service import Call, Service, draws
 from workerplan.models.backoff import backoff_for, backoff_s
 from workerplan.models.workload import Schedule
@@ -99,7 +97,7 @@ class Conductor:
                 steps.append(["call", number, min(calls, step.parallel)])
         return {"ticket": ticket, "steps": steps}
 
-    async def call(self, message: Message) -> Message | web.Response:
+    async def call(self, message: Message) -> Message | Answer:
         """One call on one lane. The answer says whether to call `again`, after `sleep_s`."""
         if (running := self._running.get(message["ticket"])) is None:
             return {"again": False, "failed": True}
@@ -127,7 +125,7 @@ class Conductor:
             running.retry_after_s = max(running.retry_after_s, call.retry_after_s)
         again = lane in running.lanes or self._more(running, number)
         advice = {"again": again, "sleep_s": sleep_s, "failed": running.failed_step is not None}
-        return web.json_response(advice, status=call.http_status, headers=call.headers)
+        return Answer(advice, call.http_status, call.headers)
 
     async def end(self, message: Message) -> Message:
         """The outcome, and the scenario's delay before a retry, for a library that has no setting for it."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import random
 import signal
 from pathlib import Path
@@ -77,6 +78,7 @@ async def _serve(scenario: Scenario, first_port: int) -> None:
         lines.append(
             f"{name} {url}" + ("" if endpoint.latency else " (no latency is stated: it answers at once)")
         )
+    gc.freeze()  # a collection over all that was imported would stall the mock
     clock.start()
     print("\n".join(lines), flush=True)
     try:

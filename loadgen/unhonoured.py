@@ -97,6 +97,14 @@ GAPS = [
     Gap(
         CELERY, _paces("fleet"), "Celery's rate_limit is per instance, so each got an equal part of the rate"
     ),
+    Gap(
+        CELERY,
+        _when(
+            "runtime.stop_timeout",
+            lambda s: s.worker.runtime == "celery-threads" and s.runtime.stop_timeout is not None,
+        ),
+        "Celery cannot cancel a task in a thread, so running jobs finish",
+    ),
     Gap(CELERY + BULLMQ, _each("job", "weight"), "classes of one priority share one queue"),
     Gap(BULLMQ, _changed("prefetch", "ack", "poll_every", "stop_timeout", "requeues_on_stop"), _FIXED),
     Gap(BULLMQ, _when("runtime.sweep_every", lambda s: not s.runtime.sweep_every), "it sweeps every 100 ms"),

@@ -4,10 +4,15 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+import psutil
+
 from loadgen.backends.broker import Held, OnRedis, require_package
 from loadgen.children import Command, python
+from workerplan.errors import RunError
 from workerplan.models.backoff import backoff_for
+from workerplan.models.lifecycle import timetable
 
+PROCESS_BYTES = 30 * 2**20
 TICKS_PER_SWEEP = 10  # kombu's own throttle
 
 
@@ -37,6 +42,13 @@ class Celery(OnRedis):
 
     def check_installed(self) -> None:
         require_package("celery", "celery")
+        forks = self.fleet.concurrency if self.scenario.worker.runtime == "celery" else 0
+        lives = timetable(self.scenario, self.fleet)
+        processes = (1 + forks) * sum(life.starts_at < self.stage.order.limit_s for life in lives)
+        if processes * PROCESS_BYTES > psutil.virtual_memory().available:
+            raise RunError(
+                f"Too little memory is free for {processes} Celery processes. Measure a smaller fleet."
+            )
 
     def worker(self, instance: str) -> Command:
         runtime = self.scenario.runtime

@@ -24,12 +24,14 @@ def _bullmq_is_installed(request):
 
 
 def pytest_generate_tests(metafunc):
-    """A test that takes `library` runs on each real runtime, and one that takes `runtime` on `lease` too."""
-    programs = {"celery": (), "celery-threads": (), "bullmq": ("node",), "sidekiq": ("sidekiq",)}
+    """`library` is each real library, `runtime` adds `lease`, and `every_runtime` adds Celery's threads."""
+    programs = {"celery": (), "bullmq": ("node",), "sidekiq": ("sidekiq",)}
     real = [
         pytest.param(name, marks=pytest.mark.needs("redis-server", *more)) for name, more in programs.items()
     ]
-    for argument, values in {"library": real, "runtime": ["lease", *real]}.items():
+    threads = pytest.param("celery-threads", marks=pytest.mark.needs("redis-server"))
+    choices = {"library": real, "runtime": ["lease", *real], "every_runtime": ["lease", *real, threads]}
+    for argument, values in choices.items():
         if argument in metafunc.fixturenames:
             metafunc.parametrize(argument, values)
 

@@ -4,11 +4,12 @@ import pytest
 
 pytestmark = pytest.mark.real
 
-# Two jobs are running when the signal comes, and two are waiting.
+# Two slow jobs are running when the signal comes, and two quick ones are waiting.
 SCENARIO = """
-work.backlog = 4
+work.batches = [{ jobs = 2, job = "slow" }, { jobs = 2, job = "quick" }]
 host = { boot = "100ms", grace = "20s" }
-job.a.steps = [{ wait = "1.2s" }]
+job.slow.steps = [{ wait = "1.5s" }]
+job.quick.steps = [{ wait = "10ms" }]
 """
 SHORT = {"visibility_timeout": "1s", "sweep_every": "500ms"}
 
@@ -28,7 +29,7 @@ def case(name, kind, settings, interrupted, lost):
         case("lease", "stop", {}, interrupted=0, lost=0),
         case("lease", "stop", {"stop_timeout": "10ms"}, interrupted=2, lost=0),
         case("celery", "kill", SHORT, interrupted=2, lost=2),
-        case("celery", "kill", SHORT | {"ack": "late"}, interrupted=2, lost=0),
+        case("celery", "kill", SHORT | {"ack": "late", "visibility_timeout": "2s"}, interrupted=2, lost=0),
         case("celery", "stop", {}, interrupted=0, lost=0),
         case("celery", "stop", {"ack": "late", "stop_timeout": "10ms"}, interrupted=2, lost=0),
         case("bullmq", "stop", SHORT, interrupted=2, lost=0),
@@ -66,8 +67,8 @@ def test_both_generations_fetch_during_a_rollout_and_the_grace_ends_in_sigkill(r
 
 
 def test_a_job_that_outlasts_a_lease_that_is_not_renewed_runs_twice(run):
-    runtime = {"visibility_timeout": "700ms", "renews": False, "max_redeliveries": 1}
-    result = run(SCENARIO, changes={"work.backlog": 1, "runtime": runtime})
+    runtime = {"visibility_timeout": "300ms", "renews": False, "max_redeliveries": 1}
+    result = run(SCENARIO, changes={"work.batches": [{"jobs": 1, "job": "slow"}], "runtime": runtime})
     assert result.attempts.outcome.tolist() == ["ok", "ok"]
 
 

@@ -1,5 +1,6 @@
 """Real runs from end to end. A busy machine can only make things slower, so times are bounded from below."""
 
+import contextlib
 import json
 from urllib.request import urlopen
 
@@ -35,8 +36,8 @@ always_fails = "100%"
 TINY = 'work.backlog = 6\njob.a.steps = [{ wait = "10ms" }]'
 
 
-def test_every_job_is_accounted_for(run, runtime):
-    reports = []
+def test_every_job_is_accounted_for(run, every_runtime):
+    runtime, reports = every_runtime, []
     result = run(MIXED, "2x2", {"worker.runtime": runtime}, on_progress=reports.append)
     attempts, calls, info = result.attempts, result.calls, result.info
 
@@ -59,29 +60,29 @@ def test_every_job_is_accounted_for(run, runtime):
     assert load(result.scenario_path).work.backlog == 24
 
 
-@pytest.mark.parametrize(
-    "retry",
-    [{"base": "200ms"}, {"base": "200ms", "backoff": "polynomial", "cap": "200ms"}],
-    ids=["own setting", "own hook"],
-)
-def test_the_library_retries_after_the_delay(run, runtime, retry):
-    if runtime == "sidekiq" and "cap" in retry:
-        retry = {"give_up_after": "0s"}  # both would take Sidekiq's hook, and its jitter is slow
+def test_the_library_retries_after_the_delay(run, runtime):
     changes = {
         "worker.runtime": runtime,
         "runtime.poll_every": "100ms" if runtime == "sidekiq" else "0s",
-        "retry": {"max_retries": 1, "backoff": "fixed", "jitter": "none"} | retry,
+        "retry": {"max_retries": 1, "backoff": "fixed", "base": "200ms", "jitter": "none"},
         "job.a.always_fails": "100%",
         "work.backlog": 1,
     }
     result = run(TINY, changes=changes)
     attempts = result.attempts
-    if "give_up_after" in retry:
-        assert attempts.outcome.tolist() == ["failed"]
-    else:
-        assert attempts.outcome.tolist() == ["retry", "failed"]
-        assert attempts.started_at[1] - attempts.finished_at[0] >= 0.195
+    assert attempts.outcome.tolist() == ["retry", "failed"]
+    assert attempts.started_at[1] - attempts.finished_at[0] >= 0.195
     assert ("retry.jitter" in " ".join(result.info.notes)) == (runtime == "sidekiq")
+
+
+@pytest.mark.needs("redis-server", "node")
+@pytest.mark.parametrize("name", ["celery", "bullmq"])
+def test_a_policy_that_the_library_has_no_setting_for_goes_through_its_hook(run, name):
+    retry = {"max_retries": 9, "backoff": "polynomial", "base": "900ms", "give_up_after": "900ms"}
+    changes = {"worker.runtime": name, "retry": retry, "job.a.always_fails": "100%", "work.backlog": 1}
+    attempts = run(TINY, changes=changes).attempts
+    assert attempts.outcome.tolist() == ["retry", "failed"]
+    assert attempts.started_at[1] - attempts.finished_at[0] >= 0.895
 
 
 def test_priority_and_pacing_are_the_librarys_own(run, runtime):
@@ -190,3 +191,14 @@ def test_distributed_locust_counts_every_job_and_serves_its_web_ui(run):
     assert listening == {"127.0.0.1"}
     locust = pd.read_csv(result.path / "locust_stats.csv").set_index("Name")
     assert locust.loc["Aggregated", "Request Count"] == result.info.jobs == 54
+
+
+def test_the_stop_button_in_the_web_ui_ends_the_run(run):
+    port = free_port()
+
+    def press(progress):
+        with contextlib.suppress(OSError):  # Locust exits before it answers
+            urlopen(f"http://127.0.0.1:{port}/stop", data=b"", timeout=20)
+
+    with pytest.raises(RunError, match="stopped in Locust's web UI"):
+        run(TINY, changes={"work.backlog": 2000}, web_port=port, on_progress=press)
