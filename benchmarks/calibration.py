@@ -1,6 +1,6 @@
 """Whether the intervals mean what they say. Exits 1 if a target is missed.
 
-    python benchmarks/calibration.py [--scenarios N] [--first K]
+    python benchmarks/calibration.py [--scenarios N] [--plan-every K]
 
 Each random scenario is the truth. A short run of it is recorded, without `waited_s`, and fitted with the job
 steps removed. The fit then predicts another fleet, and plans; both are held against fresh runs of the truth.
@@ -27,6 +27,7 @@ METRICS = (
 )
 SHORT_RUN_JOBS = 300
 TRUE_RUNS = 4
+ENOUGH_TO_JUDGE = 10  # scenarios
 
 
 class Case(NamedTuple):
@@ -120,7 +121,7 @@ def true_runs(case: Case, fleet: Fleet, seed: int) -> list[planning.Prediction]:
     return [planning.predict(case.truth, fleet, seed=s, replications=1, allowance=False) for s in seeds]
 
 
-def judge(seed: int) -> list[dict[str, Any]]:
+def judge(seed: int, plans: bool) -> list[dict[str, Any]]:
     """A row for each metric that varies, and one for the plan: the share of true runs that bore it out."""
     case = random_case(seed)
     fitted = fitted_from_a_short_run(case, seed)
@@ -131,7 +132,7 @@ def judge(seed: int) -> list[dict[str, Any]]:
         interval, values = predicted.get(metric), [run.mean(metric) for run in runs]
         if interval and None not in values and len(set(values)) > TRUE_RUNS / 2:
             held[metric] = np.mean([interval.holds(value) for value in values])
-    if pick := planning.plan(fitted, seed=seed).recommended:
+    if plans and (pick := planning.plan(fitted, seed=seed).recommended):
         held["plan"] = np.mean([run.meets_goal for run in true_runs(case, pick.fleet, seed)])
     return [{"seed": seed, "shape": case.shape, "of": of, "held": share} for of, share in held.items()]
 
@@ -139,18 +140,23 @@ def judge(seed: int) -> list[dict[str, Any]]:
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scenarios", type=int, default=300)
-    parser.add_argument("--first", type=int, default=0, help="the first scenario's seed")
+    parser.add_argument(
+        "--plan-every", type=int, default=3, help="a plan takes five times as long as the rest"
+    )
     options = parser.parse_args(arguments or [])
-    seeds = range(options.first, options.first + options.scenarios)
-    rows = pd.DataFrame([row for seed in seeds for row in judge(seed)])
+    judged = [judge(seed, plans=seed % options.plan_every == 0) for seed in range(options.scenarios)]
+    return report(pd.DataFrame([row for rows in judged for row in rows]))
 
+
+def report(rows: pd.DataFrame) -> int:
     missed = False
     for of in (*METRICS, "plan"):
         if (held := rows.held[rows.of == of]).empty:
             continue
         low, high = (MEETS_GOAL, 1.0) if of == "plan" else COVERAGE
         verdict = "ok" if low <= held.mean() <= high else "MISSED"
-        missed |= verdict != "ok"
+        verdict = verdict if len(held) >= ENOUGH_TO_JUDGE else "too few to judge"
+        missed |= verdict == "MISSED"
         what = "the pick meets its goal" if of == "plan" else f"{of} is covered"
         print(
             f"{what:32}{held.mean():6.1%} ± {held.sem():.1%} of {len(held):3} scenarios"

@@ -81,9 +81,7 @@ def fit_arrivals(times: Array, rng: np.random.Generator, duration_s: float | Non
     if parts >= 5 and _bunched(gaps, edges, rng):
         if duration_s is None or duration_s >= 0.95 * span:
             burstiness = _scv(np.diff(np.interp(times, edges, np.append(0, np.cumsum(counts)))))
-            # The counts hold their own chance variation, which the stream will add again.
-            real = math.sqrt(max(1 - burstiness / dispersion, 0.25))
-            profile = 1 + real * (counts / counts.mean() - 1)
+            profile = _without_chance(counts / counts.mean(), burstiness / counts.mean())
             keys = {"profile": tuple(profile.round(2).tolist()), "period": Seconds(rounded(span))}
         else:
             burstiness = max(burstiness, dispersion)
@@ -94,6 +92,21 @@ def fit_arrivals(times: Array, rng: np.random.Generator, duration_s: float | Non
     period_s = next((s for s in (1.0, 60.0, 3600.0) if per_s * s >= 1), 86_400.0)
     error = math.sqrt(max(burstiness, 0.0 if "profile" in keys else _scv(gaps)) / len(gaps))
     return Arrivals(rate=Rate(rounded(per_s * period_s), period_s), **keys, **uncertain(error))
+
+
+def _without_chance(rates: Array, noise: float) -> Array:
+    """Rates less the variance, `noise` each, that chance gave them and that the stream will add again.
+
+    Each scale is shrunk by its own share of chance, so a slow tide survives while the ripples go.
+    """
+    result, finer, width = np.zeros(len(rates)), rates, 1
+    while 8 * width <= len(rates):
+        blocks = np.arange(len(rates)) // (2 * width)
+        coarser = (np.bincount(blocks, rates) / np.bincount(blocks))[blocks]
+        detail = finer - coarser
+        result += detail * math.sqrt(max(1 - noise / (2 * width) / max(detail.var(), 1e-12), 0))
+        finer, width = coarser, 2 * width
+    return (result + finer).clip(0)
 
 
 def _scv(gaps: Array) -> float:

@@ -185,7 +185,7 @@ def _calls_in_aggregate(
             f"No calls were recorded. The stated calls to {', '.join(called)} are kept, and the rest of each "
             "attempt is fitted around them."
             if called
-            else "No calls were recorded or stated, so nothing limits these jobs. If something does, add calls."
+            else "No calls were recorded or stated, so nothing limits these jobs. Add any call steps."
         )
         return {}
     notes.say(
