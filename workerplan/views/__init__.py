@@ -12,7 +12,9 @@ __getattr__, __all__ = lazy_names(
         "document": "report",
         "pull_request": "summary",
         "exporting": "export_notebook",
-        "pages": "figure answer",
+        "pages": "figure",
+        "answers": "answer",
+        "jupyter": "show",
         "widgets": "sliders live_progress",
     },
 )

@@ -1,7 +1,6 @@
 """A plan as a reviewer wants it first: what to set, the cost, what binds, the margin, and the main risk."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workerplan import words
@@ -9,8 +8,14 @@ from workerplan.planning import reasons
 from workerplan.planning.plans import Plan
 from workerplan.planning.prediction import Prediction
 from workerplan.planning.system import System
-from workerplan.planning.verifying import Verification, fingerprint
 from workerplan.planning.whatif.base import focus, settled
+
+STATES = {
+    "verified": ("✓ Verified by a real run", "good"),
+    "contradicted": ("✕ Contradicted by a real run", "bad"),
+    "not verified": ("Not verified", "warn"),
+    "no pick": ("No pick to verify", "quiet"),
+}
 
 
 @dataclass(frozen=True)
@@ -92,41 +97,8 @@ def main_risk(plan: Plan) -> Card | None:
     return risks[0] if risks else None
 
 
-def status(plan: Plan, verifications: Sequence[Verification]) -> tuple[str, str, str]:
-    """A label, its tone, and a sentence. Only the latest telling run of the pick itself, in its scenario, counts."""
-    if (pick := plan.pick) is None:
-        return "No pick to verify", "quiet", "There is no pick to verify."
-    own = [
-        each
-        for each in verifications
-        if each.fleet == pick.fleet
-        and (each.run.info.model_extra or {}).get("verifies") == fingerprint(pick.scenario)
-    ]
-    telling = [each for each in own if each.verdict != "not exercised"]
-    if not telling:
-        why = (
-            f"A real run of {pick.fleet} did not settle it. {own[-1].reason}"
-            if own
-            else "The pick has not been run for real."
-        )
-        return "Not verified", "warn", why
-    if telling[-1].verdict == "contradicted":
-        return (
-            "✕ Contradicted by a real run",
-            "bad",
-            f"A real run contradicted the prediction. {telling[-1].reason}",
-        )
-    earlier = sum(each.verdict == "contradicted" for each in telling)
-    caveat = f" {words.count(earlier, 'earlier run')} contradicted it." if earlier else ""
-    text = f"A real run of a sample against the mock confirmed the prediction for {pick.fleet}.{caveat}"
-    return "✓ Verified by a real run", "good", text
-
-
 def provenance(plan: Plan) -> str:
-    counts = Counter(
-        each.source
-        for each in (plan.after_changes if not plan.choice and plan.after_changes else plan).inputs
-    )
+    counts = Counter(each.source for each in settled(plan).inputs)
     listed = words.listed(
         f"{count} {source}{'s' * (count > 1 and source.endswith('default'))}"
         for source, count in counts.most_common()

@@ -1,6 +1,6 @@
 """The report for a design review: the decision first, then what a sceptic would ask, in the order they would ask."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from markupsafe import Markup
@@ -12,13 +12,14 @@ from workerplan.planning.plans import Plan
 from workerplan.planning.verifying import Verification
 from workerplan.planning.whatif.base import focus, settled
 from workerplan.planning.whatif.evidence import as_runs, fitted_runs
+from workerplan.planning.whatif.review import Verifications, standing
 from workerplan.runs import Run
 from workerplan.scenario import Scenario, dumps, shareable
 from workerplan.version import __version__
 from workerplan.views import decision, parts
-from workerplan.views.html import badge, notes, tag
+from workerplan.views.html import Block, badge, notes, tag
 from workerplan.views.offline import write_page
-from workerplan.views.pages import Block, blocks, plan_body
+from workerplan.views.pages import blocks, plan_body
 
 LONG_TITLE = 70
 
@@ -36,7 +37,7 @@ def report(
     `seed` is for planning a scenario. A plan keeps its own, so that the report has only one.
     """
     plan = plan_or_scenario if isinstance(plan_or_scenario, Plan) else make_plan(plan_or_scenario, seed=seed)
-    checked = list(verifications)
+    checked = standing(plan, list(verifications))
     sections = {
         "Settings": _settings(plan),
         "Alternatives": _alternatives(plan),
@@ -56,8 +57,8 @@ def report(
     return write_page(path, f"{plan.scenario.name}: capacity plan", [_decision(plan, checked, links), *body])
 
 
-def _decision(plan: Plan, verifications: Sequence[Verification], links: list[Markup]) -> Markup:
-    label, tone, standing = decision.status(plan, verifications)
+def _decision(plan: Plan, checked: Verifications, links: list[Markup]) -> Markup:
+    label, tone = decision.STATES[checked.state]
     title = decision.headline(plan)[0]
     return tag(
         "header",
@@ -65,7 +66,7 @@ def _decision(plan: Plan, verifications: Sequence[Verification], links: list[Mar
         tag("h1.long" if len(title) > LONG_TITLE else "h1", title.removesuffix(".")),
         tag("p.soft", parts.brief(plan.scenario)),
         plan_body(plan),
-        tag("p.soft", standing, " ", decision.provenance(plan)),
+        tag("p.soft", checked.answer, " ", decision.provenance(plan)),
         tag("nav", *links),
     )
 
@@ -82,14 +83,8 @@ def _alternatives(plan: Plan) -> Iterator[Block]:
         yield from blocks(ask(plan))
 
 
-def _evidence(plan: Plan, verifications: Sequence[Verification], runs: list[Run]) -> Iterator[Block]:
-    yield tag("p", decision.status(plan, verifications)[2])
-    if not verifications and plan.pick:
-        yield tag(
-            "p", tag("code", "workerplan verify"), " runs a sample of it against the mock, in about a minute."
-        )
-    for verification in verifications:
-        yield from blocks(verification)
+def _evidence(plan: Plan, checked: Verifications, runs: list[Run]) -> Iterator[Block]:
+    yield from blocks(checked)
     if runs:
         yield tag("h3", "Recorded runs, beside the model")
         yield from blocks(whatif.replay(plan.scenario, runs, seed=plan.closest.seed))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
+import plotly.graph_objects as go
 from markupsafe import Markup, escape
 
 from workerplan import words
@@ -11,6 +12,7 @@ from workerplan.planning.intervals import Interval
 
 TEMPLATES = Path(__file__).parent / "templates"
 NOTHING = Markup("")
+Block = Markup | go.Figure
 
 
 def tag(name: str, *children: object, **attributes: object) -> Markup:
@@ -44,8 +46,13 @@ def interval(metric: str, value: Interval | None) -> Markup:
     """The mean, with its 90% interval beneath."""
     if value is None:
         return Markup("–")
-    mean, low, high = (words.metric(metric, each) for each in (value.mean, value.low, value.high))
-    return stacked(mean, "" if low == high else f"{low} to {high}")
+    return stacked(words.metric(metric, value.mean), span(metric, value))
+
+
+def span(metric: str, value: Interval) -> str:
+    """Empty when the two ends read the same."""
+    low, high = (words.metric(metric, end) for end in (value.low, value.high))
+    return "" if low == high else f"{low} to {high}"
 
 
 def notes(lines: Iterable[str]) -> Markup:

@@ -8,6 +8,7 @@ import plotly.graph_objects as go
 from markupsafe import Markup
 
 from workerplan.errors import InputError
+from workerplan.fitting import Fit
 from workerplan.planning import reasons
 from workerplan.planning.checking import Check
 from workerplan.planning.inputs import inputs
@@ -17,18 +18,23 @@ from workerplan.planning.verifying import Verification
 from workerplan.planning.whatif.base import Result, focus, sentence
 from workerplan.planning.whatif.costs import CostCurve
 from workerplan.planning.whatif.drilling import Drill, Drills
+from workerplan.planning.whatif.estimating import Estimate
 from workerplan.planning.whatif.evidence import Replay
 from workerplan.planning.whatif.fleets import Alternatives, Grid
+from workerplan.planning.whatif.formulas import Models
 from workerplan.planning.whatif.influence import Limits, Sensitivity
 from workerplan.planning.whatif.remedying import Remedies
+from workerplan.planning.whatif.review import Advice, Verifications
+from workerplan.planning.whatif.study import Study
 from workerplan.planning.whatif.sweeps import Sweep
+from workerplan.planning.whatif.timing import TimeSpent
 from workerplan.runs import Run
 from workerplan.scenario import Scenario
-from workerplan.views import decision, parts
+from workerplan.views import decision, evidence_pages, parts
+from workerplan.views.answers import Answer
 from workerplan.views.figures import fleets, whatifs
-from workerplan.views.html import NOTHING, badge, notes, tag, verdict
+from workerplan.views.html import NOTHING, Block, badge, notes, tag, verdict
 
-Block = Markup | go.Figure
 VERDICT_TONES = {"confirmed": "good", "contradicted": "bad", "not exercised": "warn"}
 
 
@@ -75,6 +81,11 @@ for _kind, _page in {
     Alternatives: _tabled(parts.alternatives, "options"),
     Replay: _tabled(parts.replayed, "each"),
     Drills: _tabled(parts.drills, "each"),
+    Study: evidence_pages.study_page,
+    Estimate: evidence_pages.estimate_page,
+    TimeSpent: evidence_pages.time_page,
+    Fit: evidence_pages.fit_page,
+    Models: evidence_pages.models_page,
 }.items():
     blocks.register(_kind, _page)
 
@@ -91,7 +102,8 @@ def _plan(plan: Plan) -> list[Block]:
 
 
 def prediction_body(found: Prediction) -> Markup:
-    title = f"{reasons.fleet_words(found)}{'' if found.cost_per_month is None else f', {reasons.cost_words(found)}'} "
+    price = "" if found.cost_per_month is None else f", for {reasons.cost_words(found)}"
+    title = f"{reasons.fleet_words(found)}{price} "
     why = f"{sentence(found.why_not)} " if found.misses else ""
     return (
         tag("p.lead", title[0].upper() + title[1:], verdict(found.meets_goal))
@@ -123,6 +135,23 @@ def _verification(found: Verification) -> list[Block]:
         + parts.comparisons(found.comparisons)
         + notes(found.run.info.notes)
     ]
+
+
+@blocks.register
+def _answer(found: Answer) -> list[Block]:
+    return [tag("div.answer", *(tag("p", paragraph) for paragraph in found.paragraphs))]
+
+
+@blocks.register
+def _verifications(found: Verifications) -> list[Block]:
+    how = tag("code", "workerplan verify") + " runs a sample of it against the mock, in about a minute."
+    lead = tag("p", tag("b", found.finding), " ", how if found.state == "not verified" else "")
+    return [lead, *(block for verification in found for block in blocks(verification))]
+
+
+@blocks.register
+def _advice(found: Advice) -> list[Block]:
+    return [(parts.findings(found.findings) or tag("p", found.finding)) + parts.settings(found.settings)]
 
 
 @blocks.register

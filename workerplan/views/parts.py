@@ -20,10 +20,11 @@ from workerplan.planning.whatif.knobs import main_downstreams
 from workerplan.runs import Run
 from workerplan.scenario import Scenario
 from workerplan.views.decision import Card
-from workerplan.views.html import NOTHING, badge, interval, stacked, table, tag, verdict
+from workerplan.views.html import NOTHING, badge, interval, span, stacked, table, tag, verdict
 
 SOURCE_TONES = {"observed in production": "good", "measured against the mock": "good", "assumed": "warn"}
 SEVERITY_TONES = {"fault": "bad", "risk": "warn", "note": "quiet"}
+AIMS = {"drain_s": "drain it", "wait_p95_s": "a p95 wait", "wait_mean_s": "a mean wait"}
 GOAL_AT = 0.7
 
 
@@ -34,11 +35,11 @@ def brief(scenario: Scenario) -> str:
     if work.arrivals:
         loads.append(f"arrivals at {work.arrivals.rate}" if work.arrivals.rate else "a trace of arrivals")
     if work.batches:
-        loads.append(words.count(len(work.batches), "scheduled batch").replace("batchs", "batches"))
+        loads.append("scheduled batches")
     text = f"{words.listed(loads) or 'no work stated'}, run by {worker.runtime}"
     text += f" on {worker.host}." if worker.host else "."
     aims = [
-        f"{words.METRIC_LABELS[t.metric].lower().replace('wait, p95', 'p95 wait')} within {words.duration(t.limit)}"
+        f"{AIMS[t.metric]} within {words.duration(t.limit)}"
         for t in goals.targets(scenario)
         if t.cause == "slow" and t.job is None
     ]
@@ -68,17 +69,19 @@ def _meter(gauge: Gauge) -> Markup:
     )
 
 
+def read_gauge(gauge: Gauge) -> tuple[str, str, str]:
+    """Its mean, its interval, and its goal with a tick or a cross."""
+    goal = f"{'✕' if gauge.ratio > 1 else '✓'} {words.metric(gauge.metric, gauge.limit)}"
+    if gauge.value is None:
+        return "unbounded", "", goal
+    return words.metric(gauge.metric, gauge.value.mean), span(gauge.metric, gauge.value), goal
+
+
 def against_goal(found: Prediction) -> Markup:
     def row(gauge: Gauge) -> list[object]:
-        value = gauge.value
-        mean, low, high = (
-            (words.metric(gauge.metric, v) for v in (value.mean, value.low, value.high))
-            if value
-            else ("unbounded", "", "")
-        )
-        goal = f"{'✕' if gauge.ratio > 1 else '✓'} {words.metric(gauge.metric, gauge.limit)}"
-        spread = tag("span.soft.main", "" if low == high else f"{low} to {high}")
-        return [gauge.label, tag("b.main", mean), spread, tag("span.main", goal), _meter(gauge)]
+        mean, spread, goal = read_gauge(gauge)
+        cells = (tag("b.main", mean), tag("span.soft.main", spread), tag("span.main", goal))
+        return [gauge.label, *cells, _meter(gauge)]
 
     drills = f", through {words.listed(map(words.one, found.drills))}" if found.drills else ""
     header = [
@@ -206,11 +209,9 @@ def replayed(found: Replay) -> Markup:
     def cell(c: Comparison | None) -> object:
         if c is None:
             return "–"
-        low, high = (words.metric(c.metric, end) for end in (c.predicted.low, c.predicted.high))
+        model = span(c.metric, c.predicted) or words.metric(c.metric, c.predicted.mean)
         mark = "" if c.inside else " " + badge("✕ outside", "bad")
-        return stacked(
-            words.metric(c.metric, c.measured) + mark, f"model: {low if low == high else f'{low} to {high}'}"
-        )
+        return stacked(words.metric(c.metric, c.measured) + mark, f"model: {model}")
 
     rows = (
         [stacked(tag("b", name_of(r.run)), origin(r.run))]

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable
 
-from workerplan import words
 from workerplan.planning.plans import Plan
 from workerplan.planning.verifying import Verification
 from workerplan.planning.whatif.base import focus, gauges
+from workerplan.planning.whatif.review import standing
 from workerplan.version import __version__
 from workerplan.views import decision
+from workerplan.views.parts import read_gauge
 
 
 def _text(text: object) -> str:
@@ -19,7 +20,7 @@ def _text(text: object) -> str:
 
 def summary(plan: Plan, verifications: Iterable[Verification] = ()) -> str:
     found, (title, more) = focus(plan), decision.headline(plan)
-    label, _, standing = decision.status(plan, list(verifications))
+    checked = standing(plan, list(verifications))
     lines = [
         f"### Capacity plan: {_text(plan.scenario.name)}",
         "",
@@ -30,15 +31,11 @@ def summary(plan: Plan, verifications: Iterable[Verification] = ()) -> str:
         lines.append(
             f"- **{card.label}:** {_text(card.value.removesuffix('.'))}. {_text(card.detail)}".strip()
         )
-    lines.append(f"- **{label.lstrip('✓✕ ')}.** {_text(standing)} {decision.provenance(plan)}")
+    lines.append(f"- **Evidence:** {_text(checked.answer)} {decision.provenance(plan)}")
     lines += ["", f"| {found.fleet} | Predicted | 90% interval | Goal |", "|---|---|---|---|"]
     for gauge in gauges(found):
-        ends = (gauge.value.mean, gauge.value.low, gauge.value.high) if gauge.value else [float("inf")] * 3
-        mean, low, high, limit = (words.metric(gauge.metric, value) for value in (*ends, gauge.limit))
-        mark = "✕" if gauge.ratio > 1 else "✓"
-        lines.append(
-            f"| {_text(gauge.label)} | {mean} | {'' if low == high else f'{low} to {high}'} | {mark} {limit} |"
-        )
+        mean, spread, goal = read_gauge(gauge)
+        lines.append(f"| {_text(gauge.label)} | {mean} | {spread} | {goal} |")
     if plan.findings:
         lines += ["", *(f"- *{f.severity}:* {_text(f'{f.text} {f.advice}')}" for f in plan.findings)]
     for setting in plan.settings:

@@ -19,5 +19,6 @@ __getattr__, __all__ = lazy_names(
         "influence": "next_limits sensitivity",
         "remedying": "remedies",
         "drilling": "drills",
+        "review": "advice verifications",
     },
 )

@@ -39,6 +39,10 @@ def fleet_of(run: Run) -> Fleet | None:
     return Fleet(run.info.instances or 1, run.info.concurrency) if run.info.concurrency else None
 
 
+def speedup_of(run: Run) -> float:
+    return float((run.info.model_extra or {}).get("speedup", 1))
+
+
 def name_of(run: Run) -> str:
     """Its folder's name, with the fleet where that does not say it."""
     name, fleet = run.path.name if run.path else run.info.origin or "run", fleet_of(run)
@@ -52,17 +56,32 @@ def conditions(scenario: Scenario, run: Run) -> Scenario | None:
     jobs = {name: job.but(goal=None) for name, job in scenario.job.items()}
     like = scenario.but(job=jobs, event=())
     if run.scenario_path:
-        ran, speedup = load(run.scenario_path), (run.info.model_extra or {}).get("speedup", 1)
+        ran, speedup = load(run.scenario_path), speedup_of(run)
         like = ran.but(
             job=faster(jobs, speedup),
             worker=ran.worker.but(overhead=Seconds(scenario.worker.overhead / speedup)),
             downstream=faster(scenario.downstream, speedup) | ran.downstream,
         )
+        like = like.but(work=_as_arrived(like.work, run))
     if not run.scenario_path or (like.work.arrivals and like.work.arrivals.trace):
         if (work := _work(run)) is None:
             return None
         like = like.but(work=work)
     return like.but(goal=Goal(survive_rollout=False))
+
+
+def _as_arrived(work: Work, run: Run) -> Work:
+    """By chance, a short stream brings more or fewer jobs than its rate says."""
+    arrivals, arrived = work.arrivals, (run.info.jobs or 0) - work.backlog
+    if (
+        arrivals
+        and arrivals.rate
+        and work.duration
+        and arrived > 0
+        and not (arrivals.profile or work.batches)
+    ):
+        return work.but(arrivals=arrivals.but(rate=Rate(arrived, work.duration)))
+    return work
 
 
 def _work(run: Run) -> Work | None:

@@ -79,13 +79,13 @@ def grid(subject: Subject, *, executor: Executor | None = None) -> Grid:
     cells = {fleet: around.at(fleet) for fleet in fleets}
     good = [fleet.slots for fleet, found in cells.items() if found.meets_goal]
     causes = [main_cause(found) for found in cells.values()]
-    tally = [f"{CAUSES[cause]} ({causes.count(cause)})" for cause in CAUSES if cause in causes]
+    tally = [f"“{CAUSES[cause]}” for {causes.count(cause)}" for cause in CAUSES if cause in causes]
     finding = f"None of these {len(cells)} fleets meets the goal."
     if good:
         span = f"{min(good):,}" if min(good) == max(good) else f"{min(good):,} to {max(good):,}"
         verb = "meets the goal, with" if len(good) == 1 else "meet the goal, with"
         finding = f"{len(good)} of these {len(cells)} fleets {verb} {span} slots in all."
-    detail = f"Why {'the others' if good else 'they'} miss it: {words.listed(tally)}." if tally else ""
+    detail = f"The gravest miss is {words.listed(tally)}." if tally else ""
     return Grid(finding, detail, base, instances, widths, cells)
 
 

@@ -54,10 +54,7 @@ def grid_figure(grid: Grid) -> go.Figure:
             (x, y, f"<b>{word}</b><br>{figure}" if figure else f"<b>{word}</b>", INK if cause else "white")
         )
         hovers.append(plain(f"{fleet}, {reasons.cost_words(found)}: {found.why_not or 'meets the goal'}", 60))
-        if all(
-            t["legendgroup"] != (name := CAUSES[cause] if cause else "meets the goal") for t in chart.traces
-        ):
-            panel.key(CAUSES[cause] if cause else "meets the goal", colour)
+        panel.key(CAUSES[cause] if cause else "meets the goal", colour)
     xs, ys, texts, colours = map(list, zip(*places, strict=True))
     font = {"color": colours, "size": 12}
     panel.add(

@@ -121,7 +121,8 @@ class Panel:
     def key(self, name: str, colour: str) -> None:
         """An entry in the legend for something that is not a trace."""
         marker = {"symbol": "square", "size": 14, "color": colour, "line": {"color": GREY, "width": 0.5}}
-        self.add("scatter", name, x=[None], y=[None], mode="markers", marker=marker)
+        if all(trace["legendgroup"] != name for trace in self.chart.traces):
+            self.add("scatter", name, x=[None], y=[None], mode="markers", marker=marker)
 
 
 class Chart:
@@ -154,7 +155,7 @@ class Chart:
             "legend": {
                 "orientation": "h",
                 "x": 0,
-                "xref": "container",
+                "traceorder": "normal",
                 "y": -54 / self.height,
                 "yanchor": "top",
             },

@@ -89,7 +89,7 @@ def limits_figure(found: Limits) -> go.Figure:
         texts = [f"{'▸▸ ' * (c.jobs_per_s > most)}{words.rate(c.jobs_per_s)}" for c in some.values()]
         if some:
             lengths = [min(most, c.jobs_per_s) * size for c in some.values()]
-            bars(panel, list(some), lengths, texts, name, marker={"color": colour})
+            bars(panel, list(some), lengths, texts, name, marker={"color": colour}, width=0.62)
     if found.needed_per_s:
         panel.mark(found.needed_per_s * size, f"needed: {words.rate(found.needed_per_s)}", above=True)
     panel.xaxis["range"] = [0, 1.18 * max(most, found.needed_per_s) * size]

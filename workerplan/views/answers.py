@@ -1,0 +1,38 @@
+"""A notebook's closing words, computed from its results so that they stay true for any scenario."""
+
+from dataclasses import dataclass
+
+from workerplan.fitting import Fit
+from workerplan.planning import reasons
+from workerplan.planning.plans import Plan
+from workerplan.planning.prediction import Prediction
+from workerplan.planning.whatif.base import Result
+from workerplan.planning.whatif.shapes import shapes
+
+
+@dataclass(frozen=True, repr=False)
+class Answer:
+    paragraphs: list[str]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(self.paragraphs)
+
+
+def answer(*results: object) -> Answer:
+    """A paragraph for each result. None is skipped."""
+    return Answer([_in_words(result) for result in results if result is not None])
+
+
+def _in_words(result: object) -> str:
+    match result:
+        case Plan() if result.pick:
+            return f"{result.sentences['answer']} {result.sentences['result']}"
+        case Prediction() if result.misses:
+            return f"In simulation, {result.fleet} misses the goal: {result.why_not}."
+        case Prediction():
+            return f"In simulation, {result.fleet} meets the goal. {reasons.what_it_achieves(result)}"
+        case Fit():
+            return shapes(result).finding
+        case Result():
+            return result.answer
+    return str(result)

@@ -1,0 +1,117 @@
+"""Running a notebook on a scenario, and saving it as a page that opens offline.
+
+The cell tagged `parameters` is followed by one that overrides it, as in papermill. Neither is shown, so no local
+path reaches the page.
+"""
+
+import os
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import nbformat
+from jupyter_client import AsyncKernelManager
+from jupyter_client.kernelspec import KernelSpecManager
+from markupsafe import Markup
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, DeadKernelError
+from nbconvert.filters import markdown2html_mistune
+
+from workerplan.bundle import notebooks_dir
+from workerplan.errors import InputError, RunError, suggest
+from workerplan.files import PathLike, read_text
+from workerplan.scenario import load
+from workerplan.version import __version__
+from workerplan.views.html import tag
+from workerplan.views.offline import embedded, write_page
+
+MAX_BYTES = 64 * 2**20
+PLOTLY = "application/vnd.plotly.v1+json"
+NO_SIDE_EFFECTS: dict[str, Any] = {"MEASURE": [], "VERIFY": False, "REPORT": None, "SAVE_AS": None}
+PREAMBLE = "from workerplan.views.exporting import prepare_kernel; prepare_kernel()"
+
+
+def export_notebook(
+    notebook: int | PathLike,
+    scenario: PathLike | None,
+    output: PathLike,
+    runs: Iterable[PathLike] = (),
+    changes: Mapping[str, Any] | None = None,
+) -> Path:
+    """`notebook` is a bundled one's number or name, or a path. Without a scenario, it keeps its own."""
+    path = find_notebook(notebook)
+    given = {"RUNS": [os.path.abspath(run) for run in runs], "CHANGES": dict(changes or {})}
+    if scenario is None:
+        parameters = {name: value for name, value in given.items() if value}
+    else:
+        load(scenario, changes)
+        parameters = {**given, "SCENARIO": os.path.abspath(scenario), "LOGS": []}
+    done = execute(path, parameters | NO_SIDE_EFFECTS, must_apply=bool(parameters))
+    footer = tag("p.soft", f"Exported by workerplan {__version__}.")
+    return write_page(output, path.stem, [*(block for cell in done.cells for block in _cell(cell)), footer])
+
+
+def find_notebook(name: int | PathLike) -> Path:
+    if isinstance(name, str | os.PathLike) and Path(name).is_file():
+        return Path(name)
+    bundled = {path.stem: path for path in sorted(notebooks_dir().glob("*.ipynb"))}
+    wanted = str(name).lower().strip().removesuffix(".ipynb").replace(" ", "-").replace("_", "-").lstrip("0")
+    for stem, path in bundled.items():
+        if wanted in (stem, *stem.split("-", 1)):
+            return path
+    raise InputError(f"There is no notebook '{name}'. {suggest(wanted, bundled)}")
+
+
+def execute(path: Path, parameters: Mapping[str, Any], must_apply: bool = True) -> nbformat.NotebookNode:
+    """The notebook with its outputs, from a fresh kernel of this Python in which no real run can start."""
+    text = read_text(path, MAX_BYTES)
+    try:
+        notebook = nbformat.reads(text, as_version=4)
+    except (ValueError, AttributeError, nbformat.ValidationError):
+        raise InputError(f"{path}: not a Jupyter notebook.") from None
+    tagged = [n for n, cell in enumerate(notebook.cells) if "parameters" in cell.metadata.get("tags", ())]
+    if must_apply and not tagged:
+        raise InputError(f"{path}: no cell is tagged 'parameters'. Tag the one that sets SCENARIO.")
+    overrides = "\n".join(f"{name} = {value!r}" for name, value in parameters.items())
+    for place, source in ((tagged[0] + 1 if tagged else 0, overrides), (0, PREAMBLE)):
+        notebook.cells.insert(place, nbformat.v4.new_code_cell(source, metadata={"tags": ["parameters"]}))
+    kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    client = NotebookClient(notebook, kernel, resources={"metadata": {"path": str(path.parent)}})
+    try:
+        return client.execute(cleanup_kc=True, stderr=subprocess.DEVNULL)
+    except CellExecutionError as error:
+        if error.ename == "InputError":
+            raise InputError(error.evalue) from None
+        raise RunError(f"{path.name}: a cell failed with {error.ename}: {error.evalue}") from error
+    except DeadKernelError:
+        raise RunError(f"{path.name}: the kernel died.") from None
+
+
+def prepare_kernel() -> None:
+    """Runs first in the kernel, so that even a user's own notebook cannot start a real run."""
+    import plotly.io
+
+    from workerplan.planning.measuring import Rig
+
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise InputError("Exporting never starts a real run. Measure first, and pass the runs with --run.")
+
+    Rig.run = refuse  # type: ignore[method-assign]
+    plotly.io.renderers.default = "plotly_mimetype"
+
+
+def _cell(cell: nbformat.NotebookNode) -> Iterator[Markup]:
+    """Prose and results. The code is left out: the page is for reading."""
+    if cell.cell_type == "markdown":
+        yield Markup(markdown2html_mistune(cell.source))
+    for output in cell.get("outputs", ()):
+        data = output.get("data", {})
+        if PLOTLY in data:
+            yield embedded(data[PLOTLY])
+        elif "text/html" in data:
+            yield Markup(data["text/html"])
+        elif "image/png" in data:
+            yield tag("img", src=f"data:image/png;base64,{data['image/png']}", alt="A figure")
+        elif text := data.get("text/plain") or (output.get("name") == "stdout" and output.text):
+            yield tag("pre.code", text)

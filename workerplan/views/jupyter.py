@@ -1,0 +1,41 @@
+"""Teaches Jupyter to show results. They are registered by name, so nothing is imported until one is shown."""
+
+from typing import Any
+
+SHOWN = (
+    "scenario.scenario.Scenario",
+    "runs.run.Run",
+    "fitting.fitter.Fit",
+    "planning.prediction.Prediction",
+    "planning.prediction.Predictions",
+    "planning.plans.Plan",
+    "planning.checking.Check",
+    "planning.verifying.Verification",
+    "planning.whatif.base.Result",
+    "planning.whatif.study.Study",
+    "views.answers.Answer",
+)
+
+
+def register() -> None:
+    from IPython import get_ipython
+
+    if shell := get_ipython():
+        for path in SHOWN:
+            module, _, name = f"workerplan.{path}".rpartition(".")
+            shell.display_formatter.ipython_display_formatter.for_type_by_name(module, name, show)
+
+
+def show(result: Any) -> None:
+    """Show a result from anywhere in a cell."""
+    from IPython.display import display
+    from markupsafe import Markup
+
+    from workerplan.views.html import standalone
+    from workerplan.views.pages import blocks
+
+    for block in blocks(result):
+        if not isinstance(block, Markup):
+            display(block)
+        elif text := block.striptags():
+            display({"text/html": str(standalone(block)), "text/plain": text}, raw=True)
