@@ -77,21 +77,27 @@ def misses(row) -> list[str]:
 def main() -> bool:
     table = pd.concat(compare(path.parent) for path in sorted(DATA.glob("*/measured.csv")))
     print(
-        "| Workload | Fleet | Real drain | Predicted | Slot formula | Throttled, real / predicted | Failed, real / predicted | Missed |"
+        "| Workload | Fleet | Real drain | Predicted | Slot formula | Throttled, real / predicted | "
+        "Failed, real / predicted | Missed |"
     )
     print("|---|---|--:|--:|--:|--:|--:|---|")
     for r in table[table["formula_drain_s"] > 0].itertuples():
         print(
-            f"| {r.workload} | {r.fleet} | {r.drain_s:.1f} s | {r.predicted_drain_s / r.drain_s - 1:+.1%} | {r.formula_drain_s / r.drain_s - 1:+.0%} "
-            f"| {r.throttled_share:.2f} / {r.predicted_throttled_share:.2f} | {r.failed_share:.2f} / {r.predicted_failed_share:.2f} | {', '.join(misses(r))} |"
+            f"| {r.workload} | {r.fleet} | {r.drain_s:.1f} s | "
+            f"{r.predicted_drain_s / r.drain_s - 1:+.1%} | {r.formula_drain_s / r.drain_s - 1:+.0%} "
+            f"| {r.throttled_share:.2f} / {r.predicted_throttled_share:.2f} | {r.failed_share:.2f} / "
+            f"{r.predicted_failed_share:.2f} | {', '.join(misses(r))} |"
         )
     print(
-        "\n| Workload | Fleet | Real mean wait | Predicted | Real p95 wait | Predicted | Missed |\n|---|---|--:|--:|--:|--:|---|"
+        "\n| Workload | Fleet | Real mean wait | Predicted | Real p95 wait | Predicted | Missed "
+        "|\n|---|---|--:|--:|--:|--:|---|"
     )
     for r in table[table["formula_drain_s"] == 0].itertuples():
         print(
-            f"| {r.workload} | {r.fleet} | {r.wait_mean_s * 1000:.0f} ms | {r.predicted_wait_mean_s / r.wait_mean_s - 1:+.0%} "
-            f"| {r.wait_p95_s * 1000:.0f} ms | {r.predicted_wait_p95_s / r.wait_p95_s - 1:+.0%} | {', '.join(misses(r))} |"
+            f"| {r.workload} | {r.fleet} | {r.wait_mean_s * 1000:.0f} ms | "
+            f"{r.predicted_wait_mean_s / r.wait_mean_s - 1:+.0%} "
+            f"| {r.wait_p95_s * 1000:.0f} ms | {r.predicted_wait_p95_s / r.wait_p95_s - 1:+.0%} | "
+            f"{', '.join(misses(r))} |"
         )
     print(
         f"\nSingle measurements inside their 90% interval: {table['inside'].sum()} of {table['judged'].sum()}."

@@ -86,7 +86,10 @@ def plans(simpy_s: float) -> None:
     grid = ("--set", "search.max_instances=50", "--set", "search.max_concurrency=64", "--json")
     small = command("plan", MODEL, *grid)
     slots = json.loads(small.output)["recommended"]["slots"]
-    figure = f"{small.wall_s:.1f} s; {small.cpu_s:.1f} s of CPU, or {small.cpu_s / simpy_s:.1f} SimPy runs; {slots} slots"
+    figure = (
+        f"{small.wall_s:.1f} s; {small.cpu_s:.1f} s of CPU, or {small.cpu_s / simpy_s:.1f} SimPy runs; "
+        f"{slots} slots"
+    )
     hold(
         "plan over 50 x 64", figure, "5 runs; 13 to 15 slots", small.cpu_s < 5 * simpy_s and 13 <= slots <= 15
     )

@@ -75,7 +75,15 @@ def _has_memory(scenario: Scenario) -> Iterable[str]:
 
 _FIXED = "the library has no such setting"
 _YOURS = "your worker's own code and settings decide"
-_NEVER_SETTINGS = ("renews", "retries_wait_in", "fresh_first", "one_core", "cpu_slice", "pushed")
+_NEVER_SETTINGS = (
+    "renews",
+    "retries_wait_in",
+    "fresh_first",
+    "one_core",
+    "cpu_slice",
+    "switch_loss",
+    "pushed",
+)
 _PLANNING_ONLY = ("memory_per_instance", "memory_per_slot", "max_concurrency")
 
 GAPS = [

@@ -25,11 +25,9 @@ class Held(NamedTuple):
     job_id: str
 
 
-def require_package(name: str, extra: str) -> None:
+def require_package(name: str, requirement: str) -> None:
     if importlib.util.find_spec(name) is None:
-        raise RunError(
-            f"This run needs the {name} package. Install it with: pip install 'workerplan[{extra}]'"
-        )
+        raise RunError(f"This run needs the {name} package. Install it with: pip install '{requirement}'")
 
 
 class OnRedis(Backend):

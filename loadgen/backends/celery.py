@@ -41,7 +41,7 @@ class Celery(OnRedis):
     cores = celery_cores
 
     def check_installed(self) -> None:
-        require_package("celery", "celery")
+        require_package("celery", "celery[redis]")
         forks = self.fleet.concurrency if self.scenario.worker.runtime == "celery" else 0
         lives = timetable(self.scenario, self.fleet)
         processes = (1 + forks) * sum(life.starts_at < self.stage.order.limit_s for life in lives)

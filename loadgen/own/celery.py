@@ -28,7 +28,7 @@ class OwnCelery(Own):
     cores = celery_cores
 
     def check_installed(self) -> None:
-        require_package("celery", "celery")
+        require_package("celery", "celery[redis]")
         super().check_installed()
 
     def worker(self, instance: str) -> Command:

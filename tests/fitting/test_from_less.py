@@ -155,7 +155,7 @@ def test_flat_throughput_means_one_slot_is_enough():
     fitted = fit(Scenario(), points={1: 1 / 0.4, 5: 5 / 2, 40: 40 / 16})
 
     assert fitted.scenario.downstream["shared"].contention == approx(1)
-    assert fitted.scenario.search.max_concurrency == 1
+    assert fitted.scenario.search.max_slots == 1
     assert any("serialises" in note for note in fitted.notes)
 
 
@@ -170,7 +170,7 @@ def test_points_are_reproduced_and_the_search_stops_at_the_peak_or_the_data(last
 
     slowdown = 1 + shared.contention * (n - 1) + shared.coherency * n * (n - 1)
     assert n / (latency_s * slowdown) == approx(list(points.values()), 0.15)
-    assert 8 <= search.max_instances * search.max_concurrency <= min(16, round(fitted.usl.peak.value))
+    assert 8 <= search.max_slots <= min(16, round(fitted.usl.peak.value))
 
 
 def test_runs_of_several_fleets_give_a_scalability_curve(record):

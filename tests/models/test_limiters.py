@@ -1,6 +1,6 @@
 import copy
 import math
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import pytest
 from hypothesis import given
@@ -53,7 +53,7 @@ def test_a_rejected_call_is_told_exactly_how_long_to_wait(times, algorithm):
 def test_held_calls_leave_in_order_at_times_that_the_limit_would_admit(times, algorithm):
     holder = [limiter(rate="3/s", algorithm=algorithm, excess="hold")]
     leaving = [at + admit(holder, at, 1.0, 0)[1] for at in times]
-    assert all(later >= earlier - 1e-6 for earlier, later in zip(leaving, leaving[1:], strict=False))
+    assert all(later >= earlier - 1e-6 for earlier, later in pairwise(leaving))
     assert admitted([limiter(rate="3/s", algorithm=algorithm)], leaving) == leaving
 
 

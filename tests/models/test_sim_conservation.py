@@ -24,9 +24,12 @@ def some(required=None, **optional):
 
 
 TIME = ["0s", "20ms", "2s", {"mean": "300ms"}, {"median": "100ms", "p95": "2s"}]
-RETRY = dict(
-    max_retries=[0, 1, 4], base=["0s", "1s"], backoff=["fixed", "exponential"], honour_retry_after=[True]
-)
+RETRY = {
+    "max_retries": [0, 1, 4],
+    "base": ["0s", "1s"],
+    "backoff": ["fixed", "exponential"],
+    "honour_retry_after": [True],
+}
 LIMIT = some(
     {"rate": ["5/s", "40/10s"]},
     algorithm=["fixed-window", "sliding-window"], excess=["hold"], counts=["cost"], counts_rejected=[True],

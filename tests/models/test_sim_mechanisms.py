@@ -28,7 +28,7 @@ CPU_BOUND = 'work.backlog = 800\nworker.cpus = 4\njob.a.steps = [{ cpu = "50ms" 
     ("runtime", "fleet", "cores"),
     [
         ("celery", "2x8", 8),
-        ("celery-threads", "2x8", 2),
+        ("celery-threads", "2x8", 2 * 0.96),
         ("bullmq", "2x8", 2),
         ("sidekiq", "8x2", 8),
         ("vercel-queues", "1x16", 16),
@@ -50,12 +50,16 @@ def test_pools_are_per_instance_and_the_server_refuses_past_its_cap(run):
 
 def test_a_held_connection_is_kept_until_it_is_released(run):
     text = """work.backlog = 10\ndownstream.db.connections = 1
-    job.a.steps = [{ call = "db", latency = "1s", hold = true }, { wait = "2s" }, { release = "db" }, { wait = "5s" }]"""
+    job.a.steps = [{ call = "db", latency = "1s", hold = true }, { wait = "2s" },
+                   { release = "db" }, { wait = "5s" }]"""
     assert run(text, "1x10").metrics["drain_s"] == 35
 
 
 def test_calls_in_parallel_overlap(run):
-    text = 'work.backlog = 1\ndownstream.api = {}\njob.a.steps = [{ call = "api", latency = "1s", times = 7, parallel = 3 }]'
+    text = (
+        'work.backlog = 1\ndownstream.api = {}\njob.a.steps = [{ call = "api", latency = "1s", times = 7, '
+        "parallel = 3 }]"
+    )
     assert run(text, "1x1").metrics["drain_s"] == 3
 
 
@@ -202,7 +206,10 @@ def test_how_each_host_overlaps_eight_instances(make, host, fetching, alive):
 
 
 def test_a_move_runs_both_fleets_and_scaling_changes_the_count(make):
-    events = '[{ kind = "move", at = "10s", to = "ecs", overlap = "30s" }, { kind = "scale", at = "100s", instances = 3 }]'
+    events = (
+        '[{ kind = "move", at = "10s", to = "ecs", overlap = "30s" }, { kind = "scale", at = "100s", '
+        "instances = 3 }]"
+    )
     scenario = make(f'work.backlog = 2000\nevent = {events}\njob.a.steps = [{{ wait = "1s" }}]')
     fetching = wp.timeline(scenario, "2x2", points=200, until_s=200).set_index("time_s")["fetching"]
     assert fetching[[5, 30, 60, 120]].tolist() == [2, 4, 2, 3]

@@ -82,7 +82,8 @@ def test_a_plan_leads_with_the_setting_at_fault(crm_file, changes, to_change):
 
 
 def test_the_plan_chooses_a_size_within_the_hosts_caps(make):
-    scenario = make("""work.backlog = 3600\ngoal.drain_within = "1h"\nworker = { runtime = "celery", host = "vercel-daemons" }
+    scenario = make("""work.backlog = 3600\ngoal.drain_within = "1h"
+    worker = { runtime = "celery", host = "vercel-daemons" }
     runtime.memory_per_slot = "1500MiB"\njob.a.steps = [{ wait = "5s" }]""")
     pick = wp.plan(scenario).recommended
     assert pick.scenario.size.memory >= 2 * 2**30 and pick.fleet.slots >= 6

@@ -142,8 +142,36 @@ def test_an_error_names_the_file_the_key_and_the_mend(crm_file, changes, message
 
 
 KEYS = st.sampled_from(
-    "work backlog arrivals rate job export steps 0 1 9 latency median cpu downstream api limits goal retry "
-    "worker pace event kind runtime host sizes quantiles app name".split()
+    [
+        "work",
+        "backlog",
+        "arrivals",
+        "rate",
+        "job",
+        "export",
+        "steps",
+        "0",
+        "1",
+        "9",
+        "latency",
+        "median",
+        "cpu",
+        "downstream",
+        "api",
+        "limits",
+        "goal",
+        "retry",
+        "worker",
+        "pace",
+        "event",
+        "kind",
+        "runtime",
+        "host",
+        "sizes",
+        "quantiles",
+        "app",
+        "name",
+    ]
 )
 VALUES = st.recursive(
     st.sampled_from([None, True, 0, -1, 2.5, 1e308, math.nan, 10**30, "", "1s", "5/s", "1%", "api", "é"]),

@@ -39,7 +39,7 @@ def predict(
     keep_inputs(timeline, scenario)
     from workerplan.planning import predicting
 
-    fleets = fleet or [predicting.chosen_fleet(loaded, None)]
+    fleets = fleet or [str(predicting.chosen_fleet(loaded, None))]
     found = predicting.compare(loaded, fleets, seed=seed, replications=replications)
     if timeline:
         import pandas as pd

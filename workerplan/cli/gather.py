@@ -18,6 +18,7 @@ from workerplan.cli.options import (
     Settings,
     keep_inputs,
     load_scenario,
+    load_simulator,
     pairs,
     print_json,
 )
@@ -53,6 +54,7 @@ def measure(
     from workerplan import planning
     from workerplan.views import terminal
 
+    load_simulator()
     with terminal.progress() as watcher:
         runs = planning.measure(
             loaded, fleet, output, seconds=seconds, full=full, seed=seed, broker=broker, web_port=web_port,
@@ -145,6 +147,7 @@ def verify(
     from workerplan import planning
     from workerplan.views import terminal
 
+    load_simulator()
     with terminal.progress() as watcher:
         found = planning.verify(
             loaded, fleet, output, seconds=seconds, full=full, seed=seed, broker=broker, on_progress=watcher

@@ -70,3 +70,12 @@ def print_json(value: Any) -> None:
 def stop_at_once_on_ctrl_c() -> None:
     """For commands with nothing to clean up. Python's own handler would wait for the compiler to return."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def load_simulator() -> None:
+    """Get any compiling over with while Ctrl-C can still be immediate, ahead of work that must clean up."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    from workerplan.models.sim.running import engine
+
+    engine()
+    signal.signal(signal.SIGINT, handler)

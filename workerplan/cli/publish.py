@@ -14,6 +14,7 @@ from workerplan.cli.options import (
     Settings,
     keep_inputs,
     load_scenario,
+    load_simulator,
 )
 
 OVERSIZED_BY = 3
@@ -31,6 +32,7 @@ def demo(
     from workerplan.views import terminal
 
     scenario, runs = load_scenario(bundle.data_dir() / "demo.toml", settings), output / "runs"
+    load_simulator()
     terminal.heading(f"1/5 Measure today's fleet, {scenario.fleet}")
     with terminal.progress() as watcher:
         measured = wp.measure(scenario, None, runs, seconds=seconds * 0.75, seed=seed, on_progress=watcher)
@@ -66,7 +68,8 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
     bundle.init(folder)
     print(
-        f"Ready in {folder}. Edit scenario.toml there, then run `workerplan plan scenario.toml` or `jupyter lab notebooks`."
+        f"Ready in {folder}. Edit scenario.toml there, then run `workerplan plan scenario.toml` or "
+        "`jupyter lab notebooks`."
     )
 
 
@@ -91,6 +94,7 @@ def report(
     from workerplan.files import write_text
     from workerplan.planning.verifying import recorded
 
+    load_simulator()
     plan = planning.plan(loaded, seed=seed, replications=replications)
     verifications = recorded([loaded, (plan.pick or plan.closest).scenario], runs, seed)
     if output.suffix.lower() == ".md":

@@ -57,6 +57,8 @@ def with_observed_calls(
             continue
         fitted = sample.call_step(seen, count)
         if not (stated_count := sum(draft.step.times for draft in own)):
+            if replayed:
+                fitted.step = fitted.step.but(source="stated")
             drafts.append(fitted)
             continue
         mean_s = sum(d.step.times * d.step.latency.average for d in own if d.step.latency) / stated_count

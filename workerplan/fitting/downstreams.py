@@ -44,6 +44,7 @@ def fit_downstreams(runs: list[Evidence], scenario: Scenario, notes: Notes) -> d
         errors = sum(int((~calls.ok & ~calls.throttled & ~calls.timed_out).sum()) for calls in real)
         if errors and not stated.outages:
             keys["error_rate"] = rounded(errors / answered, 3)
+            keys["error_uncertainty"] = rounded(errors**-0.5, 2)
         elif not errors and stated.error_rate * answered > 3:
             keys["error_rate"] = 0.0
         result[name] = stated.but(**keys)

@@ -47,22 +47,17 @@ def from_points(scenario: Scenario, slots: Array, per_s: Array, usl: UslFit, not
     candidates = np.arange(1, min(max(int(slots.max()), 1), MAX_SLOTS) + 1)
     curve_per_s = usl.throughput(candidates)
     most = int(candidates[np.argmax(curve_per_s >= 0.999 * curve_per_s.max())])
-    concurrency = min(scenario.worker.concurrency or most, scenario.search.max_concurrency or most, most)
-    instances = min(most // concurrency, scenario.search.max_instances or most)
-    instances = max(instances, scenario.search.min_instances)
-    concurrency = max(min(concurrency, most // instances), 1)
+    most = min(most, scenario.search.max_slots or most)
     notes.say(usl.advice)
     notes.say(
         f"Only throughput was measured. Jobs are modelled as a call to '{SHARED}', of constant latency that "
         "grows with the calls in flight. It stands for whatever they share, on one instance or many."
     )
-    notes.say(
-        f"The search stops at {instances}x{concurrency}: the points support no more than {most} in all."
-    )
+    notes.say(f"The search stops at {most} slots in all: the points support no more.")
     return scenario.but(
         downstream=scenario.downstream | {SHARED: shared},
         job={
             name: scenario.job.get(name, Job(steps=(call,))).but(steps=(*s, call)) for name, s in jobs.items()
         },
-        search=scenario.search.but(max_instances=instances, max_concurrency=concurrency),
+        search=scenario.search.but(max_slots=most),
     )

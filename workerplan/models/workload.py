@@ -66,7 +66,7 @@ class Workload:
         later = self.batches[1:]
         amounts = later["jobs"] * (later["cost"].astype(float) if weighted else 1.0)
         steps = min(100_000, max(1, math.ceil(self.duration_s / width_s)))
-        edges = np.arange(steps + 1) * max(width_s, self.duration_s / steps)
+        edges = np.arange(steps + 1, dtype=np.float64) * max(width_s, self.duration_s / steps)
         totals = np.histogram(later["at"], edges, weights=amounts)[0] + np.diff(self.expected_by(edges))
         best = int(np.argmax(totals.round(6)))
         return float(edges[best]), float(totals[best] * width_s / edges[1])

@@ -100,7 +100,14 @@ def _plan_as_stated(system: System, method: Method) -> Plan:
         )
     considered = Predictions(search.considered.values())
     return Plan(
-        system.scenario, choice, second and second.prediction, pick, sentences, considered, find(pick), margin
+        system.scenario,
+        choice,
+        second.prediction if second else None,
+        pick,
+        sentences,
+        considered,
+        find(pick),
+        margin,
     )
 
 

@@ -44,7 +44,8 @@ def what_it_achieves(found: Prediction) -> str:
             whose = "" if target.job is None else f" for {target.job}"
             clauses.append(
                 f"{words.METRIC_LABELS[target.metric]}{whose}: {words.duration(value.mean)} "
-                f"({words.duration(value.low)} to {words.duration(value.high)}), against a goal of {words.duration(target.limit)}."
+                f"({words.duration(value.low)} to {words.duration(value.high)}), against a goal of "
+                f"{words.duration(target.limit)}."
             )
     clauses = clauses or [
         f"The queue is stable, with slots {words.percent(found.utilisation['slots'])} busy."
@@ -102,7 +103,10 @@ def latency_words(margin: LatencyRange) -> str:
     faster, slower = margin.faster, margin.slower
     low = f"{words.percent(1 - faster.factor)} faster" if faster.factor < 1 else "their present speed"
     high = f"{words.percent(slower.factor - 1)} slower" if slower.factor > 1 else "no slower than now"
-    text = f"It holds with calls from {low}{'' if faster.beyond else ' (the most tried)'} to {high}{'' if slower.beyond else ' (the most tried)'}."
+    text = (
+        f"It holds with calls from {low}{'' if faster.beyond else ' (the most tried)'} to "
+        f"{high}{'' if slower.beyond else ' (the most tried)'}."
+    )
     return text + (f" Any faster, and {faster.beyond}." if faster.beyond else "")
 
 
@@ -110,7 +114,10 @@ def why_none(system: System, closest: Prediction, rows: list[Rows], ways_out: li
     text = "No fleet can meet the goal"
     if over := forbidding(system):
         ceiling, work = over[0], system.work
-        text += f": {ceiling.label} {'forbids' if ceiling.limit else 'forbid'} it. That allows {words.rate(ceiling.jobs_per_s, 'jobs')}, "
+        text += (
+            f": {ceiling.label} {'forbids' if ceiling.limit else 'forbid'} it. That allows "
+            f"{words.rate(ceiling.jobs_per_s, 'jobs')}, "
+        )
         if system.sustained and work.arriving_per_s > ceiling.jobs_per_s:
             text += f"and they arrive at {words.rate(work.arriving_per_s)}, so the queue is unstable."
         else:
@@ -119,8 +126,13 @@ def why_none(system: System, closest: Prediction, rows: list[Rows], ways_out: li
             )
     else:
         most, widest = max(r.max_instances for r in rows), max(r.max_concurrency for r in rows)
-        text += f" within {words.count(most, 'instance')} of concurrency {widest:,}. "
-        text += f"The closest is {closest.fleet}, where {closest.why_not or 'the goal is not met reliably'}. {what_binds(closest)}"
+        slots = system.scenario.search.max_slots
+        grid = f"{words.count(most, 'instance')} of concurrency {widest:,}"
+        text += f" within {words.count(slots, 'slot') if slots < most * widest else grid}. "
+        text += (
+            f"The closest is {closest.fleet}, where {closest.why_not or 'the goal is not met reliably'}. "
+            f"{what_binds(closest)}"
+        )
     options = [
         f"{way.text}{f' (then {way.fleet} works)' if way.fleet else ' at the least'}" for way in ways_out
     ]

@@ -243,7 +243,9 @@ def _cut_work(sample: Sample, seconds: float) -> Sample:
             one_call = system.per_job.spends(name, limit) * 3 / limit.capacity()
             new = _resized(limit, 1.0, min(1.0, max(part, seconds / 20 / refill_s, one_call)))
             notes.append(
-                f"{ceiling.label} was shortened to refill in about {words.duration(refill_s * new.capacity() / limit.capacity())}, so that the sample reaches it."
+                f"{ceiling.label} was shortened to refill in about "
+                f"{words.duration(refill_s * new.capacity() / limit.capacity())}, so that the sample "
+                "reaches it."
             )
         elif limit.algorithm == "token-bucket" and ceiling.jobs_per_s < able and work.backlog:
             new = limit.but(spent=round(1 - part, 6))

@@ -60,10 +60,7 @@ def sized(scenario: Scenario) -> list[Scenario]:
     stated = {"size", "cpus", "memory", "cost_per_month"} & scenario.worker.model_fields_set
     if stated or not scenario.host.sizes or scenario.runtime.pushed:
         return [scenario]
-    priced = [size for size in scenario.host.sizes if size.cost_per_month is not None]
-    return [
-        scenario.but(worker=scenario.worker.but(size=size.name)) for size in priced or scenario.host.sizes
-    ]
+    return [scenario.but(worker=scenario.worker.but(size=size.name)) for size in scenario.host.sizes]
 
 
 class Rows:
@@ -90,9 +87,10 @@ class Rows:
         self._rows_failed = 0
         self._hopeless: bool | None = None
 
-    def cost(self, instances: int) -> float:
-        price = self.scenario.size.cost_per_month
-        return round(price * instances, 6) if price else instances
+    def cost(self, instances: int) -> tuple[bool, float]:
+        """For sorting. A size with no price comes after every one that has, and goes by its cores."""
+        size = self.scenario.size
+        return not size.cost_per_month, round((size.cost_per_month or size.cpus) * instances, 6)
 
     def at(self, instances: int, concurrency: int, effort: Effort | None = None) -> Prediction:
         return self.search.judge(self.system, Fleet(instances, concurrency), effort)
@@ -108,7 +106,7 @@ class Rows:
             )
 
         least = max(1, math.ceil(self.min_slots / instances - 1e-9))
-        most = min(self.max_concurrency, MAX_SLOTS // instances)
+        most = min(self.max_concurrency, self.scenario.search.max_slots // instances)
         return least, most if least > most or not breaks_rule(most) else first_true(
             least, most, breaks_rule
         ) - 1

@@ -160,7 +160,10 @@ _HOSTS: dict[str | None, Writer] = {
     "railway": _host(
         "Railway service variables",
         "sh",
-        "# Replicas: %(instances)s, each of %(cpus)s vCPU and %(mib)s MiB\nRAILWAY_DEPLOYMENT_DRAINING_SECONDS=%(grace)s",
+        (
+            "# Replicas: %(instances)s, each of %(cpus)s vCPU and %(mib)s "
+            "MiB\nRAILWAY_DEPLOYMENT_DRAINING_SECONDS=%(grace)s"
+        ),
     ),
     "ecs": _host(
         "ECS",
@@ -171,7 +174,10 @@ _HOSTS: dict[str | None, Writer] = {
     "docker": _host(
         "compose.yaml",
         "yaml",
-        'stop_grace_period: %(grace)ss\ndeploy:\n  replicas: %(instances)s\n  resources:\n    limits: { cpus: "%(cpus)s", memory: %(mib)sM }',
+        (
+            "stop_grace_period: %(grace)ss\ndeploy:\n  replicas: %(instances)s\n  resources:\n    limits: "
+            '{ cpus: "%(cpus)s", memory: %(mib)sM }'
+        ),
     ),
     "kubernetes": _host(
         "Deployment",

@@ -157,7 +157,10 @@ class Trial:
         misses = goals.broken_rules(self.scenario, self.fleet, system.per_job.slot_s)
         arriving = words.rate(system.work.arriving_per_s)
         if ceiling := system.overloaded(self.fleet):
-            text = f"the queue is unstable: jobs arrive at {arriving}, and {ceiling.label} can serve {words.rate(ceiling.jobs_per_s)}"
+            text = (
+                f"the queue is unstable: jobs arrive at {arriving}, and {ceiling.label} can serve "
+                f"{words.rate(ceiling.jobs_per_s)}"
+            )
             if ceiling.kind == "slots":
                 needed = system.work.arriving_per_s * system.per_job.slot_s
                 text += f". The load is {words.number(needed)}, so it needs at least {math.floor(needed) + 1:,} slots"

@@ -238,7 +238,10 @@ def _likeliest_cause(run: Run, sample: Prediction) -> str:
         for name, real_s in took.groupby(answered["downstream"]).mean().items():
             if calls := per_job.calls.get(name):
                 stated_s = per_job.in_flight_s[name] / calls
-                text = f"latency under load: calls to {name} took {words.duration(real_s)}, not {words.duration(stated_s)}"
+                text = (
+                    f"latency under load: calls to {name} took {words.duration(real_s)}, not "
+                    f"{words.duration(stated_s)}"
+                )
                 gaps[text] = (real_s - stated_s) * calls
     if len(done) and not sample.mean("throttled_share"):
         real_s = float((done["finished_at"] - done["started_at"]).mean())
@@ -249,14 +252,20 @@ def _likeliest_cause(run: Run, sample: Prediction) -> str:
             - sum(gaps.values())
         )
         gaps[
-            f"overhead: outside its calls, a job took {words.duration(abs(extra_s))} {'more' if extra_s > 0 else 'less'} than modelled"
+            (
+                f"overhead: outside its calls, a job took {words.duration(abs(extra_s))} "
+                f"{'more' if extra_s > 0 else 'less'} than modelled"
+            )
         ] = extra_s
     worst = max(gaps, key=lambda text: abs(gaps[text]), default=None)
     if (run.info.machine_cpu or 0.0) > 0.7:
         return f"The likeliest cause is a busy machine: its CPU was {words.percent(run.info.machine_cpu or 0.0)} used."
     if worst and abs(gaps[worst]) > 0.015 * per_job.slot_s:
         return f"The likeliest cause is {worst}. Fit this run too, and plan again."
-    return "Jobs took as long as modelled, so the likeliest cause is chance (one run in ten falls outside) or the limit's or retries' rules."
+    return (
+        "Jobs took as long as modelled, so the likeliest cause is chance (one run in ten falls outside) "
+        "or the limit's or retries' rules."
+    )
 
 
 def recorded(scenarios: Iterable[Scenario], folder: PathLike, seed: int = 0) -> list[Verification]:

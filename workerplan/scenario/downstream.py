@@ -115,6 +115,8 @@ class Downstream(Table):
     """See `contention`. Above zero, throughput falls past a peak."""
     error_rate: Share = 0.0
     """Calls that fail whatever the load."""
+    error_uncertainty: Share = 0.0
+    """The relative standard error of `error_rate`."""
     timeout: Period | None = None
     """The client gives up on a call that takes longer, not counting its wait for a connection."""
     outages: Annotated[tuple[Outage, ...], Field(max_length=100)] = ()

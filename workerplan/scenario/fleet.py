@@ -128,3 +128,5 @@ class Search(Table):
     """The most. Default: 50, or more where the load plainly needs it, within the host's caps."""
     max_concurrency: Concurrency | None = None
     """The highest concurrency. Default: the runtime's."""
+    max_slots: Concurrency = MAX_SLOTS
+    """The most slots in all."""

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from workerplan.scenario.retries import QueueRetry
 from workerplan.scenario.table import Table, Word
-from workerplan.scenario.units import Bytes, Count, Duration, Period, Seconds
+from workerplan.scenario.units import Bytes, Count, Duration, Period, Seconds, Share
 
 
 class Runtime(Table):
@@ -47,6 +47,9 @@ class Runtime(Table):
     """All slots share one core: a GIL, a GVL or an event loop."""
     cpu_slice: Duration | None = Seconds(0.1)
     """How long a job may keep a core while others wait. Shorter CPU steps take turns; longer ones share."""
+    switch_loss: Annotated[Share, Field(le=0.9)] = 0.0
+    """The part of a shared core that is lost to handing it over. CPython 3.11 threads that all compute got
+    about 96% of a core."""
     pace_per: Annotated[Literal["instance", "fleet"], Word] = "fleet"
     """Whom pacing applies to, unless it says."""
     pace_window: bool = False
@@ -76,7 +79,8 @@ _PUSHED: dict[str, Any] = {"pushed": True, "visibility_timeout": "300s", "max_co
 RUNTIMES: dict[str, dict[str, Any]] = {
     "lease": {},
     "celery": _CELERY | {"cpu_slice": "3ms", "memory_per_slot": "64MiB"},
-    "celery-threads": _CELERY | {"one_core": True, "cpu_slice": "5ms", "max_concurrency": 256},
+    "celery-threads": _CELERY
+    | {"one_core": True, "cpu_slice": "5ms", "switch_loss": "4%", "max_concurrency": 256},
     "bullmq": {
         "visibility_timeout": "30s",
         "sweep_every": "30s",

@@ -39,9 +39,9 @@ class Scenario(Table):
     """Overrides for the host's row."""
     retry_overrides: QueueRetry | None = Field(None, alias="retry")
     """Retries by the queue."""
-    downstream: Annotated[dict[str, Downstream], Field(max_length=32)] = {}
+    downstream: Annotated[dict[str, Downstream], Field(max_length=32)] = Field(default_factory=dict)
     """What the jobs call, by name."""
-    job: Annotated[dict[str, Job], Field(max_length=500)] = {}
+    job: Annotated[dict[str, Job], Field(max_length=500)] = Field(default_factory=dict)
     """Classes of job, by name."""
     event: Annotated[tuple[Event, ...], Field(max_length=100)] = ()
     """Deploys and crashes."""

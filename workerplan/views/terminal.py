@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 FLEETS_PER_TABLE = 3
 CLASS_METRICS = ("drain_s", "wait_p95_s", "failed_share")
 DRILL_METRICS = (
-    "throttled_share", "jobs_interrupted", "jobs_lost", "jobs_run_twice", "calls_repeated", "rerun_delay_s", "recovery_s",
+    "throttled_share", "jobs_interrupted", "jobs_lost", "jobs_run_twice", "calls_repeated",
+    "rerun_delay_s", "recovery_s",
 )  # fmt: skip
 
 
@@ -223,8 +224,10 @@ def show_contrast(pick: "Verification", oversized: "Verification") -> None:
     """What the two real runs say of the larger fleet, and of the prediction."""
     small, large = pick.run.metrics(), oversized.run.metrics()
     _say(
-        f"\nFor real, {oversized.fleet} had {words.percent(large['throttled_share'] or 0)} of its calls throttled and failed "
-        f"{words.percent(large['failed_share'] or 0)} of its jobs. It completed {words.rate(large['throughput_per_s'] or 0, 'jobs')}, "
+        f"\nFor real, {oversized.fleet} had {words.percent(large['throttled_share'] or 0)} of its "
+        "calls throttled and failed "
+        f"{words.percent(large['failed_share'] or 0)} of its jobs. It completed "
+        f"{words.rate(large['throughput_per_s'] or 0, 'jobs')}, "
         f"against {words.rate(small['throughput_per_s'] or 0)} for {pick.fleet}.",
         "bold",
     )
@@ -241,23 +244,23 @@ def progress() -> "Iterator[Watcher]":
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
     counts = TextColumn(
-        "{task.completed:,.0f}/{task.total:,.0f} done, {task.fields[throttled]:,} throttled, {task.fields[failed]:,} failed"
+        "{task.completed:,.0f}/{task.total:,.0f} done, {task.fields[throttled]:,} throttled, "
+        "{task.fields[failed]:,} failed"
     )
     tasks: dict[Any, Any] = {}
-    with Progress(
-        TextColumn("{task.description}"),
-        BarColumn(),
-        counts,
-        TimeElapsedColumn(),
-        console=Console(stderr=True),
-        refresh_per_second=4,
-    ) as bars:
+    columns = (TextColumn("{task.description}"), BarColumn(), counts, TimeElapsedColumn())
+    bars = Progress(*columns, console=Console(stderr=True), refresh_per_second=4)
 
-        def watch(fleet: Any, now: Any) -> None:
-            if fleet not in tasks:
-                tasks[fleet] = bars.add_task(str(fleet), total=now.total, throttled=0, failed=0)
-            bars.update(
-                tasks[fleet], total=now.total, completed=now.done, throttled=now.throttled, failed=now.failed
-            )
+    def watch(fleet: Any, now: Any) -> None:
+        if fleet not in tasks:
+            tasks[fleet] = bars.add_task(str(fleet), total=now.total, throttled=0, failed=0)
+            bars.start()
+        bars.update(
+            tasks[fleet], total=now.total, completed=now.done, throttled=now.throttled, failed=now.failed
+        )
 
+    try:
         yield watch
+    finally:
+        if tasks:
+            bars.stop()

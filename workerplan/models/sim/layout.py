@@ -91,7 +91,8 @@ class Layout:
             for name, job in scenario.job.items()
         ]
         queues = sorted(set(queue_of))
-        kinds, gates, first_step = [], [], 0
+        gates: list[Array] = []
+        kinds, first_step = [], 0
         gate_of: dict[str | None, int] = {}
         for (name, job), queue in zip(scenario.job.items(), queue_of, strict=True):
             pace, owner = scenario.pace_of(name), name if job.pace else None
@@ -119,7 +120,8 @@ class Layout:
         }
 
     def _downstreams(self) -> dict[str, Array]:
-        rows, pool_sizes, job_cost = [], [], float(self.work.batches["cost"].max())
+        pool_sizes: list[int] = []
+        rows, job_cost = [], float(self.work.batches["cost"].max())
         self.limiters, self.outages = [], []
         for name, downstream in self.scenario.downstream.items():
             usable = downstream.usable_connections
@@ -220,6 +222,7 @@ class Layout:
             "cpu_contended": contended,
             "cpu_shared": in_long_steps > sum(work for work, _ in demands) / 2,
             "cpu_slice_s": slice_s,
+            "switch_loss": runtime.switch_loss,
             "waits_for_core": runtime.one_core and contended,
         }
 

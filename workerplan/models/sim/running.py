@@ -35,7 +35,8 @@ class _SayCompiling(event.Listener):
 
 
 @cache
-def _engine() -> Any:
+def engine() -> Any:
+    """The compiled loop, from the cache if it is there."""
     with event.install_listener("numba:compile", _SayCompiling()):
         loop.run(np.zeros(1, state.WORLD), 0.0, 0)
     return loop.run
@@ -43,7 +44,7 @@ def _engine() -> Any:
 
 def advance(world: World, until: float = math.inf, cancelled: threading.Event | None = None) -> int:
     """Run to `until`, or to the end. A run is stuck once it takes far more steps than its jobs can explain."""
-    run, w = _engine(), world.record[0]
+    run, w = engine(), world.record[0]
     while True:
         before = int(w["handled"])
         status = run(world.record, float(until), STEPS_BETWEEN_CHECKS)
@@ -76,7 +77,7 @@ def simulate(
 ) -> list[Outcome]:
     """One outcome per replication number. Each depends only on the seed and its number, wherever it runs."""
     layout = Layout(scenario, fleet, work or workload(scenario))
-    _engine()
+    engine()
     if executor is not None:
         size = math.ceil(len(replications) / 32)
         parts = [replications[start : start + size] for start in range(0, len(replications), size)]

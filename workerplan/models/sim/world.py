@@ -61,13 +61,18 @@ class World:
 
     def _vary(self, seed: int, replication: int) -> None:
         scenario, work = self.layout.scenario, self.layout.work
-        errors = [step.uncertainty for step in self.layout.steps]
-        errors += [job.uncertainty for job in scenario.job.values()]
-        errors.append(scenario.work.arrivals.uncertainty if scenario.work.arrivals else 0.0)
-        factors = _factors(np.array(errors), seed, replication)
-        self.tables["steps"]["time"]["scale"] *= factors[: len(self.layout.steps)]
-        self.record["gaps"]["scale"] /= factors[-1]
-        shares = np.array(list(scenario.shares.values())) * factors[len(self.layout.steps) : -1]
+        groups = (
+            [step.uncertainty for step in self.layout.steps],
+            [job.uncertainty for job in scenario.job.values()],
+            [downstream.error_uncertainty for downstream in scenario.downstream.values()],
+            [scenario.work.arrivals.uncertainty if scenario.work.arrivals else 0.0],
+        )
+        factors = _factors(np.concatenate(groups), seed, replication)
+        times, mix, errors, rate = np.split(factors, np.cumsum([len(group) for group in groups[:-1]]))
+        self.tables["steps"]["time"]["scale"] *= times
+        self.tables["downstreams"]["error_rate"] *= errors
+        self.record["gaps"]["scale"] /= rate
+        shares = np.array(list(scenario.shares.values())) * mix
         shares /= shares.sum()
         self.tables["shares"] = np.append(0.0, np.cumsum(shares))
         length = min(LONGEST_MIX, int(work.batches["jobs"].sum())) if len(shares) > 1 else 1

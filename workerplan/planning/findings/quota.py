@@ -22,7 +22,10 @@ def binding_limit(case: Case) -> Iterator[Finding]:
             continue
         calls_per_s = lowest.jobs_per_s * system.per_job.calls[name]
         spacing = f" (one per {words.duration(1 / calls_per_s)})" if calls_per_s < 1 else ""
-        text = f"Of {name}'s limits, {lowest.limit} is the lowest in the long run: {words.rate(calls_per_s, 'calls')}{spacing}."
+        text = (
+            f"Of {name}'s limits, {lowest.limit} is the lowest in the long run: "
+            f"{words.rate(calls_per_s, 'calls')}{spacing}."
+        )
         if lowest.limit.algorithm != "token-bucket" and lowest.limit.rate:
             text += (
                 f" The first {words.number(math.floor(lowest.head_start))} jobs of each window go much faster, "
@@ -46,7 +49,10 @@ def pacing(case: Case) -> Iterator[Finding]:
         sent, most = (
             pace.rate.per_s * (count if pace.per == "instance" else 1) for count in (instances, peak)
         )
-        text = f"Pacing at {pace.rate} per {pace.per} lets {words.count(instances, 'instance')} start {words.rate(sent, 'jobs', ceiling.jobs_per_s)}"
+        text = (
+            f"Pacing at {pace.rate} per {pace.per} lets {words.count(instances, 'instance')} start "
+            f"{words.rate(sent, 'jobs', ceiling.jobs_per_s)}"
+        )
         text += f", and {words.rate(most, like=ceiling.jobs_per_s)} in a deploy" if most > sent else ""
         overlap = f", or {in_deploy} as {peak} instances overlap in a deploy" if in_deploy != at_rest else ""
         yield Finding(
@@ -73,7 +79,10 @@ def unpaced(case: Case) -> Iterator[Finding]:
     overlaps = peak > case.fleet.instances and able > ceiling.jobs_per_s
     if rate and (overlaps or misses):
         when = f"While {peak} instances overlap in a deploy, their" if overlaps else "The fleet's"
-        text = f"{when} slots can start {words.rate(able, 'jobs', ceiling.jobs_per_s)}, and {ceiling.label} allows {words.rate(ceiling.jobs_per_s)}."
+        text = (
+            f"{when} slots can start {words.rate(able, 'jobs', ceiling.jobs_per_s)}, and {ceiling.label} "
+            f"allows {words.rate(ceiling.jobs_per_s)}."
+        )
         if able < ceiling.jobs_per_s:
             text = f"Without pacing, the slots must stay few enough never to reach {ceiling.label}."
         yield Finding(
@@ -163,7 +172,8 @@ def bursts(case: Case) -> Iterator[Finding]:
         yield Finding(
             "bursts",
             "note",
-            f"Arrivals are bursty: their gaps have a variance over squared mean of {words.number(burstiness)} (Poisson: 1), and "
+            "Arrivals are bursty: their gaps have a variance over squared mean of "
+            f"{words.number(burstiness)} (Poisson: 1), and "
             f"the busiest minute carries {peak:.1f}× the mean {'cost' if arrivals.cost_columns else 'jobs'}. "
             "Treating them as Poisson would undersize the fleet.",
             numbers={"burstiness": burstiness, "peak_to_mean": peak},

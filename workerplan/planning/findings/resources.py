@@ -20,7 +20,10 @@ def pools(case: Case) -> Iterator[Finding]:
             safe, at_rest = usable // peak, pool * instances
             text = f"{words.count(instances, 'pool')} of {pool} can open {at_rest:,} connections to {name}"
             if at_rest <= usable:
-                text += f", which fits in {usable:,}. In a deploy {peak} instances can open {pool * peak:,}, which does not."
+                text += (
+                    f", which fits in {usable:,}. In a deploy {peak} instances can open {pool * peak:,}, "
+                    "which does not."
+                )
             else:
                 text += f", and it allows {usable:,}."
             yield Finding(

@@ -27,7 +27,10 @@ def grace(case: Case) -> Iterator[Finding]:
         yield Finding(
             "sigterm",
             "fault",
-            f"The worker exits at once on SIGTERM, so each deploy interrupts every running job (up to {case.fleet.slots:,}).",
+            (
+                "The worker exits at once on SIGTERM, so each deploy interrupts every running job (up to "
+                f"{case.fleet.slots:,})."
+            ),
             "Close the worker on SIGTERM, so that running jobs can finish.",
             {"runtime.on_stop": "drain"},
         )
@@ -56,7 +59,8 @@ def grace(case: Case) -> Iterator[Finding]:
         "fault" if lost or share > 0.05 else "risk",
         f"A grace of {words.duration(allowed_s)} cuts off {words.percent(share)} of running jobs in a deploy "
         f"(up to about {words.number(share * case.fleet.slots, 2)}), and they {'are lost' if lost else 'run again'}. "
-        f"Jobs take {words.duration(float(case.job_times.mean()))} on average, and up to {words.duration(case.longest_job_s)}.",
+        f"Jobs take {words.duration(float(case.job_times.mean()))} on average, and up to "
+        f"{words.duration(case.longest_job_s)}.",
         " ".join(advice),
         changes,
         {"cut_off_share": share, "grace_s": allowed_s, "needed_s": needed_s},
@@ -72,7 +76,10 @@ def acknowledgement(case: Case) -> Iterator[Finding]:
         yield Finding(
             "ack",
             "fault" if case.is_killed or outlasts else "risk",
-            f"Jobs are acknowledged as they start, so a killed instance loses those it was running (up to {case.fleet.concurrency:,}).",
+            (
+                "Jobs are acknowledged as they start, so a killed instance loses those it was running (up "
+                f"to {case.fleet.concurrency:,})."
+            ),
             "Acknowledge after the job, and make jobs safe to run twice.",
             {"runtime.ack": "late"},
             {"jobs_at_risk": case.fleet.concurrency},
@@ -103,7 +110,8 @@ def visibility(case: Case) -> Iterator[Finding]:
         case.is_killed or (case.is_stopped and scenario.host.grace < case.longest_job_s)
     ):
         text = (
-            f"Jobs that a killed instance had fetched stay hidden for the visibility timeout, {words.duration(timeout_s)}, "
+            "Jobs that a killed instance had fetched stay hidden for the visibility timeout, "
+            f"{words.duration(timeout_s)}, "
             f"though none needs more than {words.duration(held_s)}."
         )
         yield Finding("visibility", "risk", text, f"Set the visibility timeout to {wanted}.", change, numbers)

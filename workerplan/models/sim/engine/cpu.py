@@ -8,7 +8,8 @@ from workerplan.models.sim.engine.state import CPU_SHARE, GONE, INF, WAKE
 
 @compiled
 def _speed(w: Record, instance: Record) -> float:
-    return min(1.0, w.cpu_cores / instance.cores.size)
+    share = w.cpu_cores / instance.cores.size
+    return min(1.0, share * (1 - w.switch_loss) if instance.cores.size > 1 else share)
 
 
 @compiled
@@ -64,9 +65,19 @@ def on_share_alarm(w: Record, i: int) -> None:
 
 @compiled
 def next_turn_at(w: Record, instance: Record) -> float:
-    """When a job that has just had a reply can act on it. On one core it must first get that core."""
+    """When a job that was fetched, slept or had a reply can go on. On one core it must first get that core."""
     if not w.waits_for_core:
         return w.now
     if w.cpu_shared:
-        return w.now + instance.cores.size * w.cpu_slice_s
+        # It takes the lock once to send and once to receive, and each time every sharer has a slice first.
+        return w.now + 2 * instance.cores.size * w.cpu_slice_s
     return least(instance.cores)
+
+
+@compiled
+def on_waited(w: Record, s: int) -> None:
+    turn_at = next_turn_at(w, w.instances[w.slots[s].instance])
+    if turn_at > w.now:
+        schedule(w, turn_at, WAKE, s)
+    else:
+        join(w.slots, w.runnable, s)

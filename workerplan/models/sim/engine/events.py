@@ -8,7 +8,7 @@ a parent's four children can always be compared without a branch.
 from workerplan.models.sim.engine.memory import FIRST, Record, compiled
 from workerplan.models.sim.engine.state import INF
 
-KIND_BITS = 4
+KIND_BITS = 5
 PADDING = 4
 
 

@@ -6,7 +6,7 @@ from workerplan.models.sim.engine.events import schedule
 from workerplan.models.sim.engine.ledger import note_start
 from workerplan.models.sim.engine.lines import join, leave
 from workerplan.models.sim.engine.memory import NONE, Record, compiled
-from workerplan.models.sim.engine.state import FETCHING, GATE, HELD_DUE, INF, OK, WAKE
+from workerplan.models.sim.engine.state import FETCHING, GATE, HELD_DUE, INF, OK, WAITED
 
 
 @compiled
@@ -24,8 +24,8 @@ def _begin_attempt(w: Record, instance: Record) -> None:
     slot.calls_to_succeed, slot.calls_made, slot.cpu_s = job.resume_calls, 0, 0.0
     slot.outcome, slot.retry_after_s = OK, 0.0
     note_start(w, job, slot.started_at)
-    if w.overhead_s > 0:
-        schedule(w, slot.started_at, WAKE, s)
+    if w.overhead_s > 0 or w.waits_for_core:
+        schedule(w, slot.started_at, WAITED, s)
     else:
         join(w.slots, w.runnable, s)
 

@@ -30,7 +30,7 @@ def new_message(w: Record, enqueued_at: float, number: int, kind: int, cost: flo
 @compiled
 def copy_of(w: Record, j: int) -> int:
     job = w.jobs[j]
-    c = new_message(w, job.enqueued_at, int(job.number + 0), int(job.kind + 0), job.cost + 0.0)
+    c = new_message(w, job.enqueued_at, job.number, job.kind, job.cost)
     copy = w.jobs[c]
     copy.root, copy.due_at, copy.interrupted = job.root, job.due_at, job.interrupted
     copy.retries, copy.redeliveries = job.retries, job.redeliveries

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from numba import config, njit
+from numba import njit
 
 from workerplan.models import backoff, limiters, workload
 from workerplan.models.sim.engine import broker, calls, cpu, fetching, instances
@@ -13,7 +13,7 @@ from workerplan.models.sim.engine import state as kinds
 from workerplan.models.sim.engine.arrivals import move_on
 from workerplan.models.sim.engine.events import KIND_BITS, has_any, least, pop, schedule
 from workerplan.models.sim.engine.lines import join, leave
-from workerplan.models.sim.engine.memory import FIRST, NONE, Record, compiled, constants
+from workerplan.models.sim.engine.memory import CHECKS_BOUNDS, FIRST, NONE, Record, compiled, constants
 from workerplan.models.sim.engine.slots import carry_on
 from workerplan.models.sim.engine.state import GONE, INF
 
@@ -75,6 +75,8 @@ def _handle(w: Record, kind: int, who: int) -> None:
         calls_now = (kind == kinds.PROCEED or calls.on_reply(w, who)) and calls.proceed(w, who)
     elif kind == kinds.WAKE:
         join(w.slots, w.runnable, who)
+    elif kind == kinds.WAITED:
+        cpu.on_waited(w, who)
     elif kind == kinds.ARRIVAL:
         w.arrival_alarm_at, w.may_have_work = INF, True
     elif kind == kinds.CALL_AGAIN:
@@ -103,7 +105,7 @@ def _count_arrivals(w: Record, until: float) -> None:
 def _entry_point(sources: str) -> Callable[[Any, float, int], int]:
     """Numba's cache watches only this file, but its key holds the closure. So that holds all the sources."""
 
-    @njit(cache=True, nogil=True, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
+    @njit(cache=True, nogil=True, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)  # type: ignore[call-overload]
     def run(world: Any, until: float, budget: int) -> Any:
         """Run until the work is done, the clock reaches `until`, or `budget` more steps have been taken."""
         _ = sources
@@ -138,7 +140,7 @@ def _entry_point(sources: str) -> Callable[[Any, float, int], int]:
 def _digest() -> str:
     shared = [Path(str(module.__file__)) for module in (backoff, limiters, workload)]
     text = b"".join(path.read_bytes() for path in [*sorted(Path(__file__).parent.glob("*.py")), *shared])
-    return f"{hashlib.sha256(text).hexdigest()}{config.BOUNDSCHECK}"
+    return f"{hashlib.sha256(text).hexdigest()}{CHECKS_BOUNDS}"
 
 
 run = _entry_point(_digest())

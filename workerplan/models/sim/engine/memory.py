@@ -21,8 +21,9 @@ Record = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Constants are NumPy integers: Numba compiles a function again for each Python integer that is passed to it.
-FIRST = np.int64(0)
-NONE = np.int64(-1)
+FIRST: Any = np.int64(0)
+NONE: Any = np.int64(-1)
+CHECKS_BOUNDS = bool(config.BOUNDSCHECK)  # type: ignore[attr-defined]
 
 _ROW_OF: dict[types.Type, types.Type] = {}
 
@@ -70,7 +71,7 @@ def _word(builder: Any, table: Any, place: int) -> Any:
 @lower_builtin(operator.getitem, types.Record, types.Integer)
 def _row(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     index = context.cast(builder, args[1], signature.args[1], types.intp)
-    if config.BOUNDSCHECK:
+    if CHECKS_BOUNDS:
         cgutils.do_boundscheck(context, builder, index, _word(builder, args[0], 1))
     start = builder.inttoptr(
         _word(builder, args[0], 0), context.get_data_type(signature.return_type).as_pointer()

@@ -9,7 +9,17 @@ from workerplan.models.sim.engine.fetching import serve
 from workerplan.models.sim.engine.ledger import log_attempt, retire
 from workerplan.models.sim.engine.lines import join
 from workerplan.models.sim.engine.memory import NONE, Record, compiled
-from workerplan.models.sim.engine.state import BAD_LUCK, CALL, CPU, DRAINING, OK, STOP_TIMEOUT, WAIT, WAKE
+from workerplan.models.sim.engine.state import (
+    BAD_LUCK,
+    CALL,
+    CPU,
+    DRAINING,
+    OK,
+    STOP_TIMEOUT,
+    WAIT,
+    WAITED,
+    WAKE,
+)
 
 
 @compiled
@@ -74,7 +84,7 @@ def carry_on(w: Record, s: int) -> None:
             compute(w, s, draw(w, w.random, step.time))
             return
         elif step.action == WAIT:
-            schedule(w, w.now + draw(w, w.random, step.time), WAKE, s)
+            schedule(w, w.now + draw(w, w.random, step.time), WAITED if w.waits_for_core else WAKE, s)
             return
         else:
             let_go(w, slot, 1 << step.downstream)

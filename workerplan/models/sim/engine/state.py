@@ -19,9 +19,9 @@ OK, THROTTLED, ERROR, BAD_LUCK, LOST = constants(5)
 UNBORN, FETCHING, DRAINING, GONE = constants(4)
 # Events.
 (
-    REPLY, WAKE, ARRIVAL, PROCEED, CALL_AGAIN, ABANDONED, CPU_SHARE, GATE, RETRY_DUE, HELD_DUE, POLL, SWEEP,
+    REPLY, WAKE, WAITED, ARRIVAL, PROCEED, CALL_AGAIN, ABANDONED, CPU_SHARE, GATE, RETRY_DUE, HELD_DUE, POLL, SWEEP,
     START, STOP, STOP_TIMEOUT, KILL,
-) = constants(16)  # fmt: skip
+) = constants(17)  # fmt: skip
 
 LIMITER = record(**{field.name: field.type for field in fields(Limiter)})
 BACKOFF = record(**{field.name: field.type for field in fields(Backoff)})
@@ -217,6 +217,7 @@ WORLD = record(
     cpu_contended=B,
     cpu_shared=B,
     cpu_slice_s=F,
+    switch_loss=F,
     waits_for_core=B,  # even to act on a reply
     # The broker.
     jobs_used=I,
