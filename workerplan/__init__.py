@@ -22,8 +22,8 @@ __getattr__, __all__ = lazy_names(
         "runs": "Run import_run load_run load_runs",
         "fitting": "Fit fit",
         "planning": "Check Plan Prediction Verification check compare measure plan predict timeline verify",
-        "planning.whatif": "Study advice alternatives cliff compare_models cost_curve drills estimate grid growth "
-        "latency_sweep next_limits remedies replay sensitivity sketch time_spent verifications",
+        "planning.whatif": "Study advice alternatives cliff compare_models cost_curve drills estimate "
+        "grid growth latency_sweep next_limits remedies replay sensitivity sketch time_spent verifications",
         "bundle": "example init",
         "views": "answer export_notebook figure live_progress report show sliders summary",
     },

@@ -76,7 +76,7 @@ def example(name: str) -> Path:
 
 
 def init(folder: PathLike) -> Path:
-    """Write a starter `scenario.toml`, `data/` and `notebooks/`. A file that is already there is left alone."""
+    """Write a starter `scenario.toml`, `data/` and `notebooks/`. Nothing is overwritten."""
     target = Path(folder)
     files = [
         path.relative_to(_root())

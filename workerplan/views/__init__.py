@@ -1,6 +1,6 @@
 """Results for people: figures, tables, sliders, the report, and exported notebooks.
 
-`pages` says how each kind of result looks, as a list of blocks that are either HTML or a Plotly figure. Jupyter,
+`pages` says how each kind of result looks, as a list of blocks: HTML, or a Plotly figure. Jupyter,
 the report and an exported notebook all show those same blocks.
 """
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from workerplan.fitting import Fit
-from workerplan.planning import reasons
 from workerplan.planning.plans import Plan
 from workerplan.planning.prediction import Prediction
-from workerplan.planning.whatif.base import Result
+from workerplan.planning.whatif.base import Result, headline, through
 from workerplan.planning.whatif.shapes import shapes
+from workerplan.views.parts import read_gauge
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,14 +23,20 @@ def answer(*results: object) -> Answer:
     return Answer([_in_words(result) for result in results if result is not None])
 
 
+def _achieved(found: Prediction) -> str:
+    gauge = headline(found)
+    mean, spread, goal = read_gauge(gauge)
+    return f"{gauge.label}{through(found)}: {mean}{spread and f' ({spread})'}, against a goal of {goal[2:]}."
+
+
 def _in_words(result: object) -> str:
     match result:
         case Plan() if result.pick:
-            return f"{result.sentences['answer']} {result.sentences['result']}"
+            return f"{result.sentences['answer']} {_achieved(result.pick)}"
         case Prediction() if result.misses:
             return f"In simulation, {result.fleet} misses the goal: {result.why_not}."
         case Prediction():
-            return f"In simulation, {result.fleet} meets the goal. {reasons.what_it_achieves(result)}"
+            return f"In simulation, {result.fleet} meets the goal. {_achieved(result)}"
         case Fit():
             return shapes(result).finding
         case Result():

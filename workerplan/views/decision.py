@@ -29,7 +29,8 @@ def headline(plan: Plan) -> tuple[str, str]:
     """What to do, and what else the answer has to say."""
     answer = plan.sentences["answer"]
     if plan.pick is None:
-        return "No fleet can meet the goal.", answer
+        why = answer.partition(" To make it possible")[0].removeprefix("No fleet can meet the goal: ")
+        return "No fleet can meet the goal.", why
     if plan.choice is None:
         advice = answer.removeprefix("No fleet meets the goal until a setting is changed. ")
         then = reasons.what_to_set(plan.pick)
@@ -43,14 +44,16 @@ def cards(plan: Plan) -> list[Card]:
     binds = Card(
         "What binds",
         _binding(found),
-        reasons.what_binds(found).removeprefix("What binds is the slots themselves. "),
+        _after_first(reasons.what_binds(found)),
     )
     if chosen.choice is None:
         ways = [
             Card(
                 "A way out",
                 way.text[0].upper() + way.text[1:],
-                f"Then {way.fleet} works." if way.fleet else "At the least.",
+                f"Then {way.fleet} works."
+                if way.fleet
+                else "Arithmetic asks for at least this; no fleet was found that then works.",
             )
             for way in plan.ways_out
         ]
@@ -69,6 +72,12 @@ def cards(plan: Plan) -> list[Card]:
     ]
 
 
+def _after_first(binds: str) -> str:
+    """The card's title already says what binds."""
+    _, told, rest = binds.partition("Next is ")
+    return told + rest if told else binds.replace("What binds is ", "It is ", 1)
+
+
 def _binding(found: Prediction) -> str:
     ceilings = System.of(found.scenario).binding(found.fleet)
     label = next((c.label for c in ceilings if c.resource == found.bottleneck), None)
@@ -79,6 +88,8 @@ def _binding(found: Prediction) -> str:
 
 def main_risk(plan: Plan) -> Card | None:
     """A setting at fault; or else a thin margin on latency, a risky setting, or a single instance."""
+    if plan.pick is None:
+        return None
     chosen = settled(plan)
     risks = [Card("Main risk", f.text, f.advice) for f in chosen.findings if f.severity != "note"]
     faults = sum(f.severity == "fault" for f in chosen.findings)
@@ -90,11 +101,11 @@ def main_risk(plan: Plan) -> Card | None:
             when = f"more than {words.percent(room)} {word}" if room else f"any {word}"
             thin = Card("Main risk", f"If calls get {when}, the plan no longer holds.", f"Then {beyond}.")
             risks.insert(faults if room < 0.1 else len(risks), thin)
-    if plan.pick and plan.pick.instances == 1 and not plan.pick.scenario.runtime.pushed:
+    if plan.pick.instances == 1 and not plan.pick.scenario.runtime.pushed:
         risks.append(Card("Main risk", "With one instance, all work stops while it is down."))
-    if plan.pick:
-        risks.append(Card("Main risk", "The plan is only as good as its inputs.", provenance(plan)))
-    return risks[0] if risks else None
+    return (
+        risks[0] if risks else Card("Main risk", "The plan is only as good as its inputs.", provenance(plan))
+    )
 
 
 def provenance(plan: Plan) -> str:

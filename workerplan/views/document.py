@@ -1,4 +1,4 @@
-"""The report for a design review: the decision first, then what a sceptic would ask, in the order they would ask."""
+"""The report for a design review: the decision first, then what a sceptic would ask."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -39,7 +39,7 @@ def report(
     plan = plan_or_scenario if isinstance(plan_or_scenario, Plan) else make_plan(plan_or_scenario, seed=seed)
     checked = standing(plan, list(verifications))
     sections = {
-        "Settings": _settings(plan),
+        "Settings and findings": _settings(plan),
         "Alternatives": _alternatives(plan),
         "Evidence": _evidence(plan, checked, as_runs(runs) or fitted_runs(plan.scenario)),
         "Deploys and crashes": _deploys(plan),
@@ -75,7 +75,7 @@ def _settings(plan: Plan) -> Iterator[Block]:
     if plan.settings:
         yield parts.settings(plan.settings)
     if plan.findings:
-        yield tag("h3", "Findings") + parts.findings(plan.findings)
+        yield parts.findings(plan.findings)
 
 
 def _alternatives(plan: Plan) -> Iterator[Block]:
@@ -91,7 +91,7 @@ def _evidence(plan: Plan, checked: Verifications, runs: list[Run]) -> Iterator[B
         if plan.scenario.fit:
             yield tag(
                 "p.soft",
-                "Agreement with a run that the jobs were fitted to shows a good fit. It does not test the pick.",
+                "Agreeing with the runs that it was fitted to shows a good fit. It does not test the pick.",
             )
 
 
@@ -116,8 +116,9 @@ def _what_ifs(plan: Plan) -> Iterator[Block]:
 def _assumptions(plan: Plan) -> Iterator[Block]:
     yield tag(
         "p",
-        "Stated values are taken as given. A latency that the mock only replayed is still stated. Each interval is "
-        "a 90% prediction interval for one real run, and a goal is met when the interval’s high end is within it.",
+        "Stated values are taken as given. A latency that the mock only replayed is still stated. "
+        "Each interval is a 90% prediction interval for one real run, and a goal is met when the "
+        "interval’s high end is within it.",
     )
     yield parts.inputs(settled(plan).inputs)
     yield notes([*focus(plan).notes, *(plan.scenario.fit.notes if plan.scenario.fit else ())])

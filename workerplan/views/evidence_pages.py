@@ -5,7 +5,7 @@ from workerplan.fitting import Fit
 from workerplan.planning.inputs import SOURCES
 from workerplan.planning.whatif.estimating import Estimate
 from workerplan.planning.whatif.evidence import name_of
-from workerplan.planning.whatif.formulas import ASSUMES, THROUGHPUT, WAIT, Models, worst_errors
+from workerplan.planning.whatif.formulas import THROUGHPUT, TRUST, WAIT, Models, worst_errors
 from workerplan.planning.whatif.shapes import shapes
 from workerplan.planning.whatif.study import Study
 from workerplan.planning.whatif.timing import TimeSpent
@@ -25,9 +25,8 @@ def study_page(study: Study) -> list[Block]:
         recorded if study.runs else "No run is recorded.",
         f" Changed: {', '.join(changed)}." if changed else "",
     ]
-    return [
-        tag("p.lead", study.stated.name) + tag("p", parts.brief(study.stated), " ", tag("span.soft", *lines))
-    ]
+    about = tag("b", study.stated.name, ". "), parts.brief(study.stated), tag("small", *lines)
+    return [tag("div.card", *about)]
 
 
 def estimate_page(found: Estimate) -> list[Block]:
@@ -72,12 +71,12 @@ def models_page(found: Models) -> list[Block]:
     for cases in filter(None, groups):
         drawn.append(measured.models_figure(cases))
         worst = worst_errors(cases)
-        for model in (model for model in ASSUMES if model in worst):
+        for model in (model for model in TRUST if model in worst):
             error, case = worst[model]
             size = f"{'+' if error > 0 else '−'}{words.percent(abs(error))}".replace(
                 "+unbounded%", "unstable"
             )
             against = f"{case.name}{', simulated' if case.measured is None else ''}"
             what = "throughput" if case.metric == THROUGHPUT else "mean wait"
-            rows.append([stacked(tag("b", model), what), stacked(size, against), ASSUMES[model]])
-    return [*drawn, table(["Model", "Worst error here", "What it assumes"], rows)]
+            rows.append([stacked(tag("b", model), what), stacked(size, against), TRUST[model]])
+    return [*drawn, table(["Model", "Worst error here", "When to trust it"], rows)]

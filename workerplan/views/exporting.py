@@ -1,7 +1,7 @@
 """Running a notebook on a scenario, and saving it as a page that opens offline.
 
-The cell tagged `parameters` is followed by one that overrides it, as in papermill. Neither is shown, so no local
-path reaches the page.
+The cell tagged `parameters` is followed by one that overrides it, as in papermill. Neither is shown, so no
+local path reaches the page.
 """
 
 import os

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import TypeAlias
 
 import plotly.graph_objects as go
 from markupsafe import Markup, escape
@@ -12,7 +13,7 @@ from workerplan.planning.intervals import Interval
 
 TEMPLATES = Path(__file__).parent / "templates"
 NOTHING = Markup("")
-Block = Markup | go.Figure
+Block: TypeAlias = Markup | go.Figure
 
 
 def tag(name: str, *children: object, **attributes: object) -> Markup:
@@ -20,7 +21,7 @@ def tag(name: str, *children: object, **attributes: object) -> Markup:
     name, *classes = name.split(".")
     attributes = ({"class": " ".join(classes)} if classes else {}) | attributes
     written = "".join(f' {key}="{escape(value)}"' for key, value in attributes.items())
-    return Markup(f"<{name}{written}>{NOTHING.join(children)}</{name}>")
+    return Markup(f"<{name}{written}>{NOTHING.join(map(escape, children))}</{name}>")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], kind: str = "plain") -> Markup:
@@ -66,5 +67,5 @@ def stylesheet() -> Markup:
 
 
 def standalone(*parts: Markup) -> Markup:
-    """With its styles, for a notebook. MathJax is told to keep off, or it would typeset between two prices."""
+    """With its styles, for a notebook. MathJax is kept off: it would typeset between two prices."""
     return tag("style", stylesheet()) + tag("div.wp.output.tex2jax_ignore.mathjax_ignore", *parts)

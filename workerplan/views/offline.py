@@ -1,4 +1,4 @@
-"""Blocks as one HTML file that needs no network: Plotly is inlined once, and draws each figure from its JSON."""
+"""Blocks as one HTML file that needs no network: Plotly is inlined once, and draws every figure."""
 
 import json
 from collections.abc import Iterable

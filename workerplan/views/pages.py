@@ -7,6 +7,7 @@ from typing import Any
 import plotly.graph_objects as go
 from markupsafe import Markup
 
+from workerplan import words
 from workerplan.errors import InputError
 from workerplan.fitting import Fit
 from workerplan.planning import reasons
@@ -15,7 +16,7 @@ from workerplan.planning.inputs import inputs
 from workerplan.planning.plans import Plan
 from workerplan.planning.prediction import Prediction, Predictions
 from workerplan.planning.verifying import Verification
-from workerplan.planning.whatif.base import Result, focus, sentence
+from workerplan.planning.whatif.base import Result, focus, gauges, sentence
 from workerplan.planning.whatif.costs import CostCurve
 from workerplan.planning.whatif.drilling import Drill, Drills
 from workerplan.planning.whatif.estimating import Estimate
@@ -114,7 +115,13 @@ def prediction_body(found: Prediction) -> Markup:
 
 @blocks.register
 def _prediction(found: Prediction) -> list[Block]:
-    return [prediction_body(found) + parts.side_by_side([found]) + notes(found.notes)]
+    shown = {gauge.metric for gauge in gauges(found)} | {"failed_share"}
+    others = [
+        f"{label}: {words.metric(name, mean)}"
+        for name, label in words.METRIC_LABELS.items()
+        if name not in shown and (mean := found.mean(name)) is not None
+    ]
+    return [prediction_body(found) + tag("small", " · ".join(others)) + notes(found.notes)]
 
 
 @blocks.register

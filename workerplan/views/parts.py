@@ -12,7 +12,7 @@ from workerplan.planning.prediction import Prediction
 from workerplan.planning.settings import Setting
 from workerplan.planning.system import System
 from workerplan.planning.verifying import Comparison
-from workerplan.planning.whatif.base import Gauge, gauge_like, gauges, headline
+from workerplan.planning.whatif.base import Gauge, gauge_like, gauges, headline, through
 from workerplan.planning.whatif.drilling import COUNTS, Drills
 from workerplan.planning.whatif.evidence import Replay, name_of
 from workerplan.planning.whatif.fleets import Alternatives
@@ -36,8 +36,8 @@ def brief(scenario: Scenario) -> str:
         loads.append(f"arrivals at {work.arrivals.rate}" if work.arrivals.rate else "a trace of arrivals")
     if work.batches:
         loads.append("scheduled batches")
-    text = f"{words.listed(loads) or 'no work stated'}, run by {worker.runtime}"
-    text += f" on {worker.host}." if worker.host else "."
+    host = f", host: {worker.host}" if worker.host else ""
+    text = f"{words.listed(loads) or 'no work stated'} (runtime: {worker.runtime}{host})."
     aims = [
         f"{AIMS[t.metric]} within {words.duration(t.limit)}"
         for t in goals.targets(scenario)
@@ -83,9 +83,8 @@ def against_goal(found: Prediction) -> Markup:
         cells = (tag("b.main", mean), tag("span.soft.main", spread), tag("span.main", goal))
         return [gauge.label, *cells, _meter(gauge)]
 
-    drills = f", through {words.listed(map(words.one, found.drills))}" if found.drills else ""
     header = [
-        f"{found.fleet}{drills}",
+        f"{found.fleet}{through(found)}",
         "Predicted",
         "90% interval",
         "Goal",
@@ -126,7 +125,7 @@ def alternatives(found: Alternatives) -> Markup:
         ]
 
     rows = (row(option.role, option.prediction, option.verdict) for option in found.options)
-    return table(["Option", "Cost", gauge.label, "Goal", "Why"], rows)
+    return table(["Option", "Cost", gauge.label + through(found.options[0].prediction), "Goal", "Why"], rows)
 
 
 def findings(found: Iterable[Finding]) -> Markup:

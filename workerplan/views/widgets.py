@@ -97,6 +97,7 @@ def live_progress() -> Watcher:
             display(ipywidgets.HBox(rows[fleet]))
         bar, label = rows[fleet]
         bar.max, bar.value = max(1, now.total), now.done
-        label.value = f"{now.done:,} of {now.total:,} done, {now.throttled:,} calls throttled, {now.failed:,} jobs failed"
+        trouble = f"{now.throttled:,} calls throttled, {now.failed:,} jobs failed"
+        label.value = f"{now.done:,} of {now.total:,} done, {trouble}"
 
     return watch

@@ -1,6 +1,6 @@
 """Questions around a plan. Each function gives a `Result`: a finding in words, and the figures behind it.
 
-Most take a plan, or the prediction of any fleet, and simulate its neighbours with quick effort and the same seed.
+Most take a plan, or the prediction of any fleet, and simulate its neighbours quickly, with its seed.
 """
 
 from workerplan.lazy import lazy_names

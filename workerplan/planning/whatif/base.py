@@ -1,4 +1,4 @@
-"""What every what-if shares: the shape of its result, the fleet that it starts from, and how it reads a goal."""
+"""What every what-if shares: its result, the fleet that it starts from, and how it reads a goal."""
 
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -15,10 +15,12 @@ from workerplan.planning.plans import Plan
 from workerplan.planning.predicting import predict
 from workerplan.planning.prediction import Prediction
 from workerplan.planning.system import System
+from workerplan.planning.trial import Method, Trial
 from workerplan.scenario import Fleet, Scenario
 
 Subject = Plan | Prediction | Scenario
 BUSY = "busy_share"
+SECOND_LOOK = 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,12 +46,25 @@ class Result:
 
 @dataclass(frozen=True)
 class Gauge:
-    """One part of the goal, and what a fleet does against it in the worst of the drills that it must survive."""
+    """One part of the goal, and what a fleet does against it in the worst drill that it must survive."""
 
     label: str
     metric: str
     value: Interval | None
     limit: float
+
+    @property
+    def in_doubt(self) -> bool:
+        """The mean is within the goal, and only the interval's high end is past it."""
+        return self.value is not None and self.value.mean <= self.limit < self.value.high
+
+    def reading(self, up_to: str = "up to ") -> str:
+        """The mean, or the high end if only that misses the goal."""
+        if self.value is None:
+            return "unbounded"
+        if self.in_doubt:
+            return up_to + words.metric(self.metric, self.value.high)
+        return words.metric(self.metric, self.value.mean)
 
     @property
     def ratio(self) -> float:
@@ -83,6 +98,11 @@ def headline(found: Prediction) -> Gauge:
     return max(on_speed or read[:1], key=lambda gauge: gauge.ratio)
 
 
+def through(found: Prediction) -> str:
+    """The drills that a fleet's gauges include, as a clause."""
+    return f", through {words.listed(map(words.one, found.drills))}" if found.drills else ""
+
+
 def gauge_like(gauge: Gauge, found: Prediction) -> Gauge:
     return next(other for other in gauges(found) if other.label == gauge.label)
 
@@ -102,15 +122,31 @@ def settled(subject: Plan) -> Plan:
     return subject.after_changes if subject.after_changes and not subject.choice else subject
 
 
+def try_fleet(scenario: Scenario, fleet: Fleet, seed: int, executor: Executor | None) -> Prediction:
+    """A few replications give wide intervals, so a fleet that only they condemn is given more."""
+    found = predict(scenario, fleet, seed=seed, effort="quick", executor=executor)
+    over = [gauge for gauge in gauges(found) if gauge.ratio > 1]
+    if over and len(over) == len(found.misses) and all(gauge.in_doubt for gauge in over):
+        more = SECOND_LOOK * found.replications
+        return Trial(System.of(scenario), fleet, Method(seed, more, executor=executor)).run()
+    return found
+
+
+def needed_per_s(system: System) -> float:
+    """The pace that the work asks for: the backlog by its deadline, or the rate of arrivals."""
+    deadline_s = system.scenario.goal.drain_within
+    return max(system.work.backlog / deadline_s if deadline_s else 0.0, system.work.arriving_per_s)
+
+
 def vary(base: Prediction, scenario: Scenario, executor: Executor | None) -> Prediction:
     """The same fleet and seed, in another scenario."""
     if scenario == base.scenario:
         return base
-    return predict(scenario, base.fleet, seed=base.seed, effort="quick", executor=executor)
+    return try_fleet(scenario, base.fleet, base.seed, executor)
 
 
 class Neighbours:
-    """Other fleets of the same size of instance. A plan's own verdicts are reused, so none is contradicted."""
+    """Other fleets of the same size of instance. A plan's own verdicts are reused."""
 
     def __init__(self, subject: Subject, executor: Executor | None) -> None:
         subject = planned(subject, executor)
@@ -130,9 +166,7 @@ class Neighbours:
     def at(self, fleet: Fleet) -> Prediction:
         if fleet not in self.known:
             scenario = self._paced(fleet, self.headroom)
-            self.known[fleet] = predict(
-                scenario, fleet, seed=self.base.seed, effort="quick", executor=self.executor
-            )
+            self.known[fleet] = try_fleet(scenario, fleet, self.base.seed, self.executor)
         return self.known[fleet]
 
 

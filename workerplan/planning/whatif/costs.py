@@ -14,7 +14,7 @@ from workerplan.planning.system import System
 from workerplan.planning.trial import Method
 from workerplan.planning.whatif.base import Result, settled
 from workerplan.scenario import Scenario
-from workerplan.scenario.units import read_duration
+from workerplan.scenario.units import read_duration, write_duration
 
 DEADLINES = (0.35, 0.5, 0.7, 0.85, 1.0, 1.4, 2.0, 3.0)
 WAITS = (0.1, 0.3, 1.0, 3.0, 10.0)
@@ -50,12 +50,17 @@ def cost_curve(subject: Plan | Scenario, *, executor: Executor | None = None) ->
     middle_s = max(target.limit or system.per_job.slot_s, floor_s)
 
     method = Method(found.closest.seed, effort="quick", executor=executor)
-    points = {target.limit: found.recommended} if stated and target.limit else {}
-    for factor in DEADLINES if drains else WAITS:
-        goal = round_duration(middle_s * factor)
-        if factor != 1 or middle_s not in points:
-            points.setdefault(read_duration(goal), cheapest(scenario.set({key: goal}), method))
-    points = dict(sorted(points.items()))
+    tried = {round_duration(middle_s * factor) for factor in (DEADLINES if drains else WAITS) if factor != 1}
+    tried.add(write_duration(target.limit) if stated and target.limit else round_duration(middle_s))
+    points: dict[float, Prediction | None] = {
+        read_duration(goal): cheapest(scenario.set({key: goal}), method)
+        for goal in sorted(tried, key=read_duration)
+    }
+    # The plan simulated its own goal for longer, so where the two differ in cost, it stands.
+    if stated and stated.limit:
+        quick = points.get(stated.limit)
+        same = quick and found.recommended and quick.cost == found.recommended.cost
+        points[stated.limit] = quick if same else found.recommended
 
     possible = {goal_s: each for goal_s, each in points.items() if each}
     if possible:
@@ -74,4 +79,6 @@ def cost_curve(subject: Plan | Scenario, *, executor: Executor | None = None) ->
         if tightest and binds
         else ""
     )
-    return CostCurve(finding, detail, label, stated and stated.limit, floor_s if binds else None, points)
+    return CostCurve(
+        finding, detail, label, stated.limit if stated else None, floor_s if binds else None, points
+    )

@@ -1,7 +1,7 @@
 """A fleet put through a rollout, a kill and an outage, each at peak load and each on its own.
 
 What one event does is much the same however long the work lasts, so a very large run is cut to a sample that
-outlasts the event.
+outlasts the event. Background errors are left out, so that what is counted is the event's doing.
 """
 
 import math
@@ -123,7 +123,8 @@ def _sample(base: Prediction, outage_s: float) -> Scenario:
     calm = scenario.but(
         event=(),
         goal=scenario.goal.but(survive_rollout=False, survive_instance_loss=False),
-        downstream={name: each.but(outages=()) for name, each in scenario.downstream.items()},
+        downstream={name: each.but(outages=(), error_rate=0.0) for name, each in scenario.downstream.items()},
+        job={name: job.but(always_fails=0.0) for name, job in scenario.job.items()},
     )
     system, host = System.of(calm), calm.host
     longest_s = max(outage_s, host.replace_after + host.boot, _rollout_s(calm, base))

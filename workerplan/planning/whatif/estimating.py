@@ -12,8 +12,7 @@ from workerplan.planning.planner import plannable
 from workerplan.planning.relax import forbidding
 from workerplan.planning.search import first_true
 from workerplan.planning.system import System
-from workerplan.planning.whatif.base import Result
-from workerplan.planning.whatif.influence import needed_per_s
+from workerplan.planning.whatif.base import Result, needed_per_s
 from workerplan.scenario import Fleet, Scenario
 from workerplan.scenario.fleet import MAX_INSTANCES, MAX_SLOTS
 
@@ -34,7 +33,7 @@ def sketch(
     runtime: str = "lease",
     cost_per_month: float | None = None,
 ) -> Scenario:
-    """A scenario from a few numbers: one kind of job, which makes `calls` to one API with a mean `latency`."""
+    """A scenario from a few numbers: each job makes `calls` to one API with a mean `latency`."""
     call = {"call": "api", "times": calls, "latency": {"mean": latency, "cv": 0.5}}
     tables = {"name": "A few numbers", "job": {"job": {"steps": [{"cpu": cpu}, call] if cpu else [call]}}}
     given = {
@@ -77,9 +76,11 @@ def estimate(scenario: Scenario) -> Estimate:
     lines, least = _floor(system, rate)
     most = math.floor(ceiling.jobs_per_s * job_s + 1e-9) if ceiling else MAX_SLOTS
     for each in system.binding()[:3]:
-        allows = f"allows {words.rate(each.jobs_per_s, 'jobs')}; × {words.duration(job_s)}"
+        allows = f"{words.rate(each.jobs_per_s, 'jobs')} × {words.duration(job_s)}"
         lines.append(
-            Line("A ceiling", f"{each.label} {allows}", f"{words.number(each.jobs_per_s * job_s)} slots")
+            Line(
+                "A ceiling", f"{allows}, from {each.label}", f"{words.number(each.jobs_per_s * job_s)} slots"
+            )
         )
 
     def result(finding: str, detail: str, fleet: Fleet | None = None) -> Estimate:
@@ -89,7 +90,7 @@ def estimate(scenario: Scenario) -> Estimate:
         allowed = f"{over[0].label} allows {words.rate(over[0].jobs_per_s)}"
         return result(f"No fleet can do it: the goal needs {words.rate(rate, 'jobs')}, and {allowed}.", "")
     slots = max(least, min(math.ceil(HEADROOM * least), round(math.sqrt(least * most))))
-    rule = f"the floor and a quarter{', but no more than midway to the ceiling' if ceiling else ''}"
+    rule = f"a quarter above the floor{', but no more than midway to the ceiling' if ceiling else ''}"
     lines.append(Line("Slots to run", rule, words.count(slots, "slot")))
     line, instances = _instances(system, rate, slots)
     if slots > MAX_SLOTS or instances > MAX_INSTANCES:
@@ -164,10 +165,10 @@ def _instances(system: System, rate: float, slots: int) -> tuple[Line, int]:
         1, first_true(1, widest, lambda c: goals.memory_used(scenario, c) > scenario.goal.max_memory) - 1
     )
     needed = max(1, math.ceil(cores / (CPU_BUSY * scenario.cores)), math.ceil(slots / fits))
-    cpu = f"{words.number(cores, 2)} cores of work ÷ {words.percent(CPU_BUSY)} of {scenario.cores:g}"
+    cpu = f"{words.number(cores, 2)} cores of work at {CPU_BUSY * scenario.cores:g} each"
     line = Line(
         "Instances",
-        f"the larger of {cpu}, and {slots:,} slots ÷ the {fits:,} that fit",
+        f"enough for {cpu}, and for {slots:,} slots at up to {fits:,} each",
         words.count(needed, "instance"),
     )
     return line, 1 if scenario.runtime.pushed else needed

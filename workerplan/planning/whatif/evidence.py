@@ -1,7 +1,7 @@
 """Recorded runs beside what the scenario's jobs would do in the very same conditions.
 
-This shows whether the model describes the runs. It is no test of a plan where the jobs were fitted to these same
-runs: that is what `verify` is for.
+This shows whether the model describes the runs. Where the jobs were fitted to these same runs, it is no
+test of a plan: that is what `verify` is for.
 """
 
 from collections.abc import Iterable

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from workerplan import words
 from workerplan.planning import reasons
 from workerplan.planning.plans import Plan
 from workerplan.planning.predicting import predict
 from workerplan.planning.prediction import Prediction
-from workerplan.planning.whatif.base import Neighbours, Result, Subject, row_of, sentence
+from workerplan.planning.whatif.base import Neighbours, Result, Subject, headline, row_of, sentence, through
 from workerplan.scenario import Fleet, FleetLike
 from workerplan.scenario.fleet import MAX_INSTANCES, MAX_SLOTS
 
@@ -37,7 +36,7 @@ def main_cause(found: Prediction) -> str | None:
 
 
 def spread(low: float, high: float, count: int, including: set[int]) -> list[int]:
-    """Up to `count` whole numbers from `low` to `high`, evenly spaced in ratio, around those that must be there."""
+    """Up to `count` whole numbers from `low` to `high`, evenly spaced in ratio around `including`."""
     chosen = set(including)
     options = {round(value) for value in np.geomspace(max(1, low), max(1, low, high), 60)}
     while len(chosen) < count and options - chosen:
@@ -78,14 +77,13 @@ def grid(subject: Subject, *, executor: Executor | None = None) -> Grid:
     fleets = [Fleet(n, width) for n in instances for width in widths if n * width <= MAX_SLOTS]
     cells = {fleet: around.at(fleet) for fleet in fleets}
     good = [fleet.slots for fleet, found in cells.items() if found.meets_goal]
-    causes = [main_cause(found) for found in cells.values()]
-    tally = [f"“{CAUSES[cause]}” for {causes.count(cause)}" for cause in CAUSES if cause in causes]
     finding = f"None of these {len(cells)} fleets meets the goal."
     if good:
         span = f"{min(good):,}" if min(good) == max(good) else f"{min(good):,} to {max(good):,}"
         verb = "meets the goal, with" if len(good) == 1 else "meet the goal, with"
         finding = f"{len(good)} of these {len(cells)} fleets {verb} {span} slots in all."
-    detail = f"The gravest miss is {words.listed(tally)}." if tally else ""
+    shown = f"{headline(base).label.lower().replace('wait, p95', 'p95 wait')}{through(base)}"
+    detail = f"Cells show the {shown}; or, where that is the fault, the share of jobs or calls that fail."
     return Grid(finding, detail, base, instances, widths, cells)
 
 

@@ -23,13 +23,13 @@ from workerplan.scenario import Fleet, Goal, Rate, Scenario
 from workerplan.scenario.work import Arrivals, Work
 
 THROUGHPUT, WAIT, SIMULATOR = "throughput_per_s", "wait_mean_s", "Simulator"
-ASSUMES = {
-    "Little’s law": "Slots never wait for each other, and a limit caps throughput at no cost. An upper bound.",
-    "MVA": "Slots queue for cores and connections. It knows nothing of rate limits or retries.",
-    "USL": "Nothing: a curve drawn through these very points. It cannot be trusted beyond them.",
-    "Erlang C": "Poisson arrivals, exponential job times, and nothing shared but the slots.",
-    "Allen-Cunneen": "Any variability of arrivals and jobs, but nothing shared except the slots.",
-    SIMULATOR: "Only that the scenario is right: it has the limits, retries and the runtime’s rules.",
+TRUST = {
+    "Little’s law": "Below every limit, or as an upper bound. It takes a limit to cap throughput at no cost.",
+    "MVA": "When cores or connections bind. It knows nothing of rate limits or retries.",
+    "USL": "Within the slots measured, if throughput bends smoothly. It is only a curve through these runs.",
+    "Erlang C": "For Poisson arrivals and exponential job times, with nothing shared but the slots.",
+    "Allen-Cunneen": "For any variability, best when the slots are busy and nothing else is shared.",
+    SIMULATOR: "As far as the scenario is right. It has the limits, the retries and the runtime’s rules.",
 }
 STAND_IN_JOBS = 5000
 MOST_SLOTS = 256
@@ -77,6 +77,8 @@ def finding_for(cases: list[Case]) -> str:
     truth = "the simulator" if cases[0].measured is None else "what was measured"
     if not worst:
         return f"There is too little to compare the models on {what}."
+    if all(c.measured is not None and all(map(c.simulated.holds, c.formulas.values())) for c in cases):
+        return f"On {what}, the models differ by less than chance would in these runs."
     best, last = (pick(worst, key=worst.__getitem__) for pick in (min, max))
 
     def named(model: str) -> str:
@@ -164,7 +166,7 @@ def _with_usl(cases: list[Case]) -> list[Case]:
 
 
 def _stand_ins(scenario: Scenario) -> list[tuple[str, Scenario, Fleet]]:
-    """Backlogs on fleets either side of the lowest ceiling, and streams that keep a safe fleet ever busier."""
+    """Backlogs on fleets either side of the lowest ceiling, and ever faster streams on a safe fleet."""
     jobs = {name: job.but(goal=None) for name, job in scenario.job.items()}
     backlog = scenario.but(
         work=Work(backlog=STAND_IN_JOBS), goal=Goal(survive_rollout=False), event=(), job=jobs

@@ -10,7 +10,17 @@ from workerplan.errors import InputError
 from workerplan.models.demand import Ceiling
 from workerplan.planning.prediction import Prediction
 from workerplan.planning.system import System
-from workerplan.planning.whatif.base import Gauge, Result, Subject, focus, gauge_like, headline, row_of, vary
+from workerplan.planning.whatif.base import (
+    Gauge,
+    Result,
+    Subject,
+    focus,
+    gauge_like,
+    headline,
+    needed_per_s,
+    row_of,
+    vary,
+)
 from workerplan.planning.whatif.knobs import knobs
 
 
@@ -76,12 +86,6 @@ class Limits(Result):
         return [{"ceiling": c.label, "kind": c.kind, "jobs_per_s": c.jobs_per_s} for c in self.ceilings]
 
 
-def needed_per_s(system: System) -> float:
-    """The pace that the work asks for: the backlog by its deadline, or the rate of arrivals."""
-    deadline_s = system.scenario.goal.drain_within
-    return max(system.work.backlog / deadline_s if deadline_s else 0.0, system.work.arriving_per_s)
-
-
 def next_limits(subject: Subject) -> Limits:
     """Every ceiling on the fleet's throughput, in the order in which they would bind."""
     base = focus(subject)
@@ -97,7 +101,7 @@ def next_limits(subject: Subject) -> Limits:
         )
     fixed = next(iter(system.binding()), None)
     detail = (
-        f"More workers cannot lift {fixed.label}, which caps every fleet at {words.rate(fixed.jobs_per_s, 'jobs')}."
+        f"With {fixed.label}, no fleet can do more than {words.rate(fixed.jobs_per_s, 'jobs')}."
         if fixed
         else "Nothing that the jobs call has a stated limit, so more workers lift every ceiling."
     )

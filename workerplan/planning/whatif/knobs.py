@@ -5,11 +5,13 @@ from functools import partial
 
 from workerplan.planning.margins import with_latency
 from workerplan.planning.system import System
+from workerplan.planning.whatif.base import needed_per_s
 from workerplan.scenario import Limit, Scenario
 from workerplan.scenario.work import MAX_JOBS
 
 Knob = Callable[[float], Scenario]
 MOST_DOWNSTREAMS = 3
+NEAR = 3
 
 
 def _whole(count: int, factor: float) -> int:
@@ -58,9 +60,10 @@ def with_limits(scenario: Scenario, factor: float, downstream: str | None = None
 
 
 def main_downstreams(system: System) -> list[str]:
-    """Those that are called, by how near they are to binding, and then by the time spent in them."""
+    """Those that are called, by the limits that could bind, and then by the time spent in them."""
     in_flight_s = system.per_job.in_flight_s
-    names = [c.resource for c in system.binding()] + sorted(in_flight_s, key=lambda name: -in_flight_s[name])
+    near = [c for c in system.binding() if c.limit or c.jobs_per_s < NEAR * needed_per_s(system)]
+    names = [c.resource for c in near] + sorted(in_flight_s, key=lambda name: -in_flight_s[name])
     return [name for name in dict.fromkeys(names) if system.per_job.calls[name]][:MOST_DOWNSTREAMS]
 
 

@@ -13,7 +13,17 @@ from workerplan.planning.plans import Plan
 from workerplan.planning.predicting import predict
 from workerplan.planning.prediction import Prediction
 from workerplan.planning.system import System
-from workerplan.planning.whatif.base import Result, Subject, focus, gauges, headline, planned, row_of, vary
+from workerplan.planning.whatif.base import (
+    Result,
+    Subject,
+    focus,
+    gauges,
+    headline,
+    planned,
+    row_of,
+    try_fleet,
+    vary,
+)
 from workerplan.planning.whatif.knobs import with_limits, with_load
 from workerplan.scenario import Fleet, Scenario
 from workerplan.scenario.fleet import MAX_INSTANCES, MAX_SLOTS
@@ -35,10 +45,10 @@ class Remedies(Result):
 
 
 def remedies(subject: Subject, *, executor: Executor | None = None) -> Remedies:
-    """For a plan, remedies for today's fleet if it misses the goal, and else for the pick once it is outgrown."""
+    """Given a plan: for today's fleet if it misses the goal, or else for the pick once it is outgrown."""
     trouble, base = _in_trouble(planned(subject, executor), executor)
     tried = {
-        name: predict(scenario, fleet, seed=base.seed, effort="quick", executor=executor)
+        name: try_fleet(scenario, fleet, base.seed, executor)
         for name, scenario, fleet in _attempts(base)
         if fleet.slots <= MAX_SLOTS and fleet.instances <= MAX_INSTANCES
     }
@@ -66,7 +76,7 @@ def _lower(name: str) -> str:
 def _in_trouble(subject: Plan | Prediction, executor: Executor | None) -> tuple[str, Prediction]:
     base = focus(subject)
     if isinstance(subject, Plan) and subject.scenario.fleet:
-        today = predict(subject.scenario, seed=base.seed, effort="quick", executor=executor)
+        today = predict(subject.scenario, seed=base.seed, executor=executor)
         if today.misses:
             return f"today’s {today.fleet}", today
     if base.misses:
@@ -113,9 +123,10 @@ def _attempts(base: Prediction) -> Iterator[Attempt]:
         if width != fleet.concurrency:
             verb = "Raise" if width > fleet.concurrency else "Lower"
             yield f"{verb} concurrency to {width:,}", scenario, Fleet(fleet.instances, width)
+    in_deploys = any(miss.drill or miss.cause == "lost" for miss in base.misses)
     if mends := {
         k: v
-        for f in find(base)
+        for f in (find(base) if in_deploys else ())
         if f.key in ("sigterm", "grace", "ack", "visibility")
         for k, v in f.changes.items()
     }:

@@ -54,7 +54,7 @@ def verifications(plan: Plan, folder: PathLike = "runs") -> Verifications:
 
 
 def standing(plan: Plan, made: Sequence[Verification]) -> Verifications:
-    """Only a run of the pick itself, in the pick's own scenario, counts; and of those, the latest that tells."""
+    """Only a run of the pick itself, in the pick's own scenario, counts: the latest that tells."""
     if (pick := plan.pick) is None:
         return Verifications("There is no pick to verify.", "", "no pick", made)
     wanted = (pick.fleet, fingerprint(pick.scenario))

@@ -14,7 +14,7 @@ from workerplan.scenario import Fleet, FleetLike, Scenario, load
 
 
 class Study:
-    """With `runs`, the jobs are fitted to them. Without, the scenario stands, with any runs that it was fitted to."""
+    """With `runs`, the jobs are fitted to them. Without, the scenario stands, with the runs of its last fit."""
 
     def __init__(
         self,

@@ -1,15 +1,16 @@
 """One thing varied at a time: the slots, the latency of calls, or the load."""
 
+from bisect import bisect_left
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from workerplan import words
 from workerplan.planning import reasons
-from workerplan.planning.margins import LADDER, edge, latency_range, with_latency
+from workerplan.planning.margins import latency_range, with_latency
 from workerplan.planning.plans import Plan
 from workerplan.planning.prediction import TOO_FEW, Prediction
 from workerplan.planning.relax import shortfall
@@ -30,6 +31,7 @@ from workerplan.planning.whatif.knobs import with_load
 from workerplan.scenario import Fleet
 from workerplan.scenario.fleet import MAX_SLOTS
 
+HEAVIER = [n / 100 for n in (*range(101, 110), *range(110, 200, 5), *range(200, 401, 25))]
 LIGHTER = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
 
 
@@ -60,12 +62,12 @@ def cliff(subject: Subject, *, executor: Executor | None = None) -> Sweep:
     if good and harmed:
         finding = f"The goal holds up to {max(good):,.0f} slots, and more slots break it."
     elif good:
-        finding = f"There is no cliff here: the goal holds from {min(good):,.0f} slots to {max(good):,.0f}, the most tried."
+        finding = f"No cliff: the goal holds from {min(good):,.0f} slots to {max(good):,.0f}, the most tried."
     else:
         finding = f"No concurrency meets the goal on {words.count(base.instances, 'instance')}."
     detail = (
-        f"With {most.fleet.slots:,} slots, {most.why_not}. " if most.misses else ""
-    ) + f"The most that succeed is {words.rate(_succeeding(best), 'jobs')}, with {best.fleet.slots:,} slots."
+        f"At {most.fleet}, {most.why_not}. " if most.misses else ""
+    ) + f"Throughput peaks at {words.rate(_succeeding(best), 'jobs')}, with {best.fleet}."
     return Sweep(finding, detail, "slots", base, points, (min(good), max(good)) if good else None)
 
 
@@ -105,15 +107,20 @@ def latency_sweep(subject: Subject, *, executor: Executor | None = None) -> Swee
 def growth(subject: Subject, *, executor: Executor | None = None) -> Sweep:
     """The same fleet under more load: a larger backlog by the same deadline, or faster arrivals."""
     base = focus(subject, executor)
-    loaded = partial(with_load, base.scenario)
+
+    @cache
+    def at(factor: float) -> Prediction:
+        return vary(base, with_load(base.scenario, factor), executor)
+
     if base.meets_goal:
-        last = edge(loaded, base.fleet, LADDER, Method(base.seed, executor=executor))
-        most: float | None = last.factor
-        more = f"{words.percent(last.factor - 1)} more" if last.factor > 1 else "no more"
-        finding = f"{base.fleet} can take {more} load{'' if last.beyond else ', the most tried'}."
-        detail = f"Past that, {last.beyond}." if last.beyond else ""
+        breaks = bisect_left(HEAVIER, True, key=lambda factor: not at(factor).meets_goal)
+        last = HEAVIER[breaks - 1] if breaks else 1.0
+        most: float | None = last
+        more = f"{words.percent(last - 1)} more" if breaks else "no more"
+        finding = f"{base.fleet} can take {more} load{'' if HEAVIER[breaks:] else ', the most tried'}."
+        detail = f"Past that, {at(HEAVIER[breaks]).why_not}." if HEAVIER[breaks:] else ""
     else:
-        most = next((f for f in LIGHTER if vary(base, loaded(f), executor).meets_goal), None)
+        most = next((f for f in LIGHTER if at(f).meets_goal), None)
         carried = f"only at {words.percent(most)} of this load" if most else "at no load tried"
         finding, detail = f"{base.fleet} has no room to grow: it meets the goal {carried}.", ""
     system = System.of(base.scenario)
@@ -124,6 +131,6 @@ def growth(subject: Subject, *, executor: Executor | None = None) -> Sweep:
         )
     reach = most or 1.0
     factors = {1.0, reach, *np.linspace(0.6 * min(1, reach), 1.4 * max(1, reach), 6).round(2).tolist()}
-    points = {factor: vary(base, loaded(factor), executor) for factor in sorted(factors)}
+    points = {factor: at(factor) for factor in sorted(factors)}
     good = [factor for factor, found in points.items() if found.meets_goal and factor <= reach]
     return Sweep(finding, detail.strip(), "load", base, points, (min(good), reach) if most else None)

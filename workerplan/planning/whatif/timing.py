@@ -53,7 +53,8 @@ def time_spent(source: Study | list[Run]) -> TimeSpent:
         part = max((p for p in seconds[index] if p != QUEUE), key=seconds[index].__getitem__)
         share = f", {words.percent(seconds[index][part] / once_started(index))} of it in {part}"
         share = "" if part == REST else share.replace(" in waiting", " waiting")
-        return f"In {name_of(runs[index])}, a job took {words.duration(once_started(index))} once started{share}."
+        took = words.duration(once_started(index))
+        return f"In {name_of(runs[index])}, a job took {took} once started{share}."
 
     best, worst = (pick(range(len(runs)), key=once_started) for pick in (min, max))
     details = [described(worst) if once_started(worst) > 1.2 * once_started(best) else "", caveat]

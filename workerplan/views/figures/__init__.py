@@ -1,1 +1,1 @@
-"""Plotly figures, all in one theme. A title states the finding; limits are lines, and uncertainty is a band."""
+"""Figures in one theme. A title states the finding; limits are lines, and uncertainty is a band."""

@@ -14,7 +14,7 @@ from workerplan.planning.whatif.fleets import CAUSES, Grid, main_cause
 from workerplan.planning.whatif.sweeps import Sweep
 from workerplan.views.figures.theme import BLUE, INK, ORANGE, PLUM, Chart, Panel, plain, time_unit
 
-# The word in a cell, and its colour: greys for too few slots, oranges for too many, purples for a broken rule.
+# A cell's word and colour: greys for too few slots, oranges for too many, purples for a broken rule.
 CELLS = {
     "slow": ("slow", "#e9ecf0"),
     "busy": ("busy", "#e9ecf0"),
@@ -27,6 +27,7 @@ CELLS = {
     "connections": ("pools", "#d3bbdd"),
     "host": ("host cap", "#c2a4d0"),
 }
+HARMS = {"throttled": "throttled_share", "failed": "avoidable_failed_share", "lost": "avoidable_failed_share"}
 AXES = {"slots": "Slots in all", "latency": "Latency (% of present)", "load": "Load (% of present)"}
 
 
@@ -36,16 +37,11 @@ def grid_figure(grid: Grid) -> go.Figure:
     places, hovers = [], []
     for fleet, found in grid.cells.items():
         x, y = grid.concurrencies.index(fleet.concurrency), grid.instances.index(fleet.instances)
-        cause, value = main_cause(found), gauge_like(gauge, found).value
+        cause = main_cause(found)
         word, colour = CELLS[cause] if cause else ("✓", BLUE)
-        shown = {g.metric: g.value for g in gauges(found)}
-        share = shown.get("throttled_share" if cause == "throttled" else "avoidable_failed_share")
-        if cause in ("throttled", "failed", "lost"):
-            figure = words.percent(share.mean) if share else ""
-        else:
-            figure = (
-                words.metric(gauge.metric, value.mean) if value and cause in (None, "slow", "busy") else ""
-            )
+        harm = next((g for g in gauges(found) if g.metric == HARMS.get(cause or "")), None)
+        shown = gauge_like(gauge, found) if cause in (None, "slow", "busy") else harm
+        figure = shown.reading("≤ ") if shown else ""
         picked = fleet == grid.base.fleet
         box = {"x0": x - 0.47, "x1": x + 0.47, "y0": y - 0.46, "y1": y + 0.46, "layer": "below"}
         panel.shape("rect", **box, fillcolor=colour, line={"color": INK, "width": 3 * picked})
@@ -106,7 +102,7 @@ def sweep_figure(sweep: Sweep) -> go.Figure:
     if by_slots:
         _banded(chart.panels[1], xs, [p.metrics["throughput_per_s"] for p in found], 1, BLUE)
         chart.panels[1].label(AXES["slots"], "Jobs succeeding (per s)")
-    top, limits = 0.0, []
+    top = 0.0
     for harm, colour, dash in (
         ("throttled_share", ORANGE, "solid"),
         ("avoidable_failed_share", PLUM, "dash"),
@@ -114,8 +110,8 @@ def sweep_figure(sweep: Sweep) -> go.Figure:
         own = next(each for each in gauges(sweep.base) if each.metric == harm)
         values = [gauge_like(own, p).value for p in found]
         _banded(last, xs, values, 0.01, colour, f"{own.label} (goal {words.percent(own.limit)})", dash=dash)
-        top, limits = max([top, 2 * own.limit, *(v.high for v in values if v)]), [*limits, own.limit]
-    last.level(100 * limits[0], "")
+        top = max([top, 2 * own.limit, *(v.high for v in values if v)])
+    last.level(100 * sweep.base.scenario.goal.max_throttled, "")
     last.yaxis["range"] = [-top * 2, 110 * top or 1]
     last.label(AXES[sweep.varied], "Throttled and failed (%)")
     for panel in chart.panels:
@@ -156,7 +152,8 @@ def cost_figure(curve: CostCurve) -> go.Figure:
         panel.mark(curve.goal_s / size, f"your goal, {words.duration(curve.goal_s)}")
     priced = any(found.cost_per_month is not None for found in possible.values())
     panel.label(
-        f"{curve.label.capitalize()} ({unit})", f"Cheapest fleet ({'$ a month' if priced else 'instances'})"
+        f"{curve.label.capitalize()} ({unit})",
+        f"Cost of the smallest fleet that meets it ({'$ a month' if priced else 'instances'})",
     )
     panel.xaxis["range"] = [0, 1.07 * max(curve.points) / size]
     panel.yaxis["range"] = [0, math.ceil(1.35 * max(costs, default=1)) or 1]

@@ -32,7 +32,6 @@ PART_COLOURS = {
     timing.CONNECTION: PLUM,
     timing.REST: GREY,
     timing.REJECTED: ORANGE,
-    timing.BACKOFF: "#f5c896",
 }
 CALL_COLOURS = (BLUE, SKY, "#3f8f96", "#b9d7f0")
 
@@ -59,22 +58,23 @@ def estimate_figure(found: Estimate) -> go.Figure:
 
 
 def time_figure(found: timing.TimeSpent) -> go.Figure:
-    chart = Chart(found.finding, 40 * len(found.runs) + 10, columns=2)
-    queue, working = chart.panels
-    queue.xaxis["domain"], working.xaxis["domain"] = [0, 0.24], [0.3, 1]
-    names = [name_of(run) for run in found.runs]
-    rows = name_rows(queue, names)
-    name_rows(working, names, shown=False)
-    waits = [each.get(timing.QUEUE, 0.0) for each in found.seconds]
-    unit, size = time_unit(waits)
-    texts = [words.duration(wait) if wait else "unknown" for wait in waits]
-    bars(queue, rows, [wait / size for wait in waits], texts, marker={"color": "#cfd5dd"})
-    queue.label(f"Mean per job ({unit})", "In the queue")
-    queue.xaxis["range"] = [0, 1.5 * max(waits) / size or 1]
+    chart = Chart(found.finding, 40 * len(found.runs) + 10, columns=3)
+    queue, working, backoff = chart.panels
+    for panel, domain in zip(chart.panels, ([0, 0.2], [0.25, 0.75], [0.8, 1]), strict=True):
+        panel.xaxis["domain"] = domain
+        rows = name_rows(panel, [name_of(run) for run in found.runs], shown=panel is queue)
+    outside = {timing.QUEUE: (queue, "In the queue"), timing.BACKOFF: (backoff, "Waiting to be retried")}
+    for part, (panel, title) in outside.items():
+        waits = [each.get(part, 0.0) for each in found.seconds]
+        unit, size = time_unit(waits)
+        texts = [words.duration(wait) if wait else "–" for wait in waits]
+        bars(panel, rows, [wait / size for wait in waits], texts, marker={"color": "#cfd5dd"})
+        panel.label(f"Mean per job ({unit})", title)
+        panel.xaxis["range"] = [0, 1.6 * max(waits) / size or 1]
 
-    totals = [sum(each.values()) - wait for each, wait in zip(found.seconds, waits, strict=True)]
+    totals = [sum(s for part, s in each.items() if part not in outside) for each in found.seconds]
     unit, size = time_unit(totals)
-    parts = list(dict.fromkeys(part for each in found.seconds for part in each if part != timing.QUEUE))
+    parts = list(dict.fromkeys(part for each in found.seconds for part in each if part not in outside))
     calls = [part for part in parts if part not in PART_COLOURS]
     colours = {
         part: CALL_COLOURS[index % len(CALL_COLOURS)] for index, part in enumerate(calls)
@@ -87,7 +87,7 @@ def time_figure(found: timing.TimeSpent) -> go.Figure:
         working.note(
             words.duration(total), x=total / size, y=row, xanchor="left", xshift=3, font={"size": 13}
         )
-    working.label(f"Mean per job ({unit})", "From its first start to its end")
+    working.label(f"Mean per job ({unit})", "Running, over all its attempts")
     working.xaxis["range"] = [0, 1.15 * max(totals) / size]
     return chart.figure(barmode="stack", bargap=0.35)
 
@@ -136,7 +136,8 @@ def shapes_figure(found: Shapes) -> go.Figure:
         panel.line((data / size).tolist(), below, tint(GREY, 0.6), "Data", width=7)
         panel.line((each.model.quantile(SHARES) / size).tolist(), below, BLUE, "Model", width=1.8)
         how = f"{'fitted' if each.fitted else 'stated'} {each.model.shape()[0]}"
-        panel.label(f"{each.name} ({unit})", f"% of {each.samples:,} below: {how}")
+        panel.label(f"{each.samples:,} values ({unit})", f"{each.name}: {how}")
+        panel.yaxis["ticksuffix"] = "%"
         panel.xaxis["range"] = [0, 1.1 * data[-1] / size or 1]
     return chart.figure()
 

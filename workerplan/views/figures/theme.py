@@ -30,7 +30,7 @@ TEMPLATE = go.layout.Template(
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
         "xaxis": _AXIS | {"showgrid": False, "showline": True, "ticks": "outside", "tickcolor": GREY},
-        "yaxis": _AXIS,
+        "yaxis": _AXIS | {"ticklabelstandoff": 5},
         "hoverlabel": {"bgcolor": "white", "align": "left", "font": {"color": INK}},
     }
 )

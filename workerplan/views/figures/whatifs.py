@@ -47,7 +47,7 @@ def sensitivity_figure(found: Sensitivity) -> go.Figure:
 
     def read(each: Prediction) -> tuple[float, str]:
         value, cause = gauge_like(gauge, each).value, main_cause(each)
-        text = words.metric(gauge.metric, value.mean) if value else "unbounded"
+        text = gauge_like(gauge, each).reading()
         if each.meets_goal != found.base.meets_goal:
             text = f"<b>{text}  {f'✕ {CAUSES[cause]}' if cause else '✓ meets the goal'}</b>"
         reach.append(min(most, value.mean) if value else most)
@@ -115,9 +115,11 @@ def remedies_figure(found: Remedies) -> go.Figure:
         unit, size = unit_of(gauge.metric, [most])
         texts = ["unbounded" if mean is None else words.metric(gauge.metric, mean) for mean in means]
         lengths = [(most if mean is None else mean) / size for mean in means]
-        bars(panel, rows, lengths, texts, marker={"color": colours}, textfont={"size": 12})
+        places = ["inside" if length > 0.45 * most / size else "outside" for length in lengths]
+        labels = {"textposition": places, "textfont": {"size": 12}, "insidetextfont": {"color": "white"}}
+        bars(panel, rows, lengths, texts, "", marker={"color": colours}, textangle=0, **labels)
         panel.mark(gauge.limit / size, f"goal {words.metric(gauge.metric, gauge.limit)}", above=True)
-        panel.xaxis["range"] = [0, 1.45 * most / size]
+        panel.xaxis["range"] = [0, 1.1 * most / size]
         panel.label(f"{gauge.label} ({unit})")
     chart.panels[0].key("✓ Meets the goal", BLUE)
     chart.panels[0].key("✕ Misses it", ORANGE)
