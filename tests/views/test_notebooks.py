@@ -9,7 +9,11 @@ from workerplan.views.exporting import NO_SIDE_EFFECTS, PLOTLY, execute, find_no
 
 NOTEBOOKS = sorted(bundle.notebooks_dir().glob("*.ipynb"))
 # A stream with no recorded runs, for which no fleet works: the receiver admits less than arrives.
-IMPOSSIBLE = {"work.duration": "2min", "downstream.receiver.limits": [{"rate": "30/s"}]}
+IMPOSSIBLE = {
+    "work": {"arrivals": "50/s", "duration": "2min"},
+    "worker.host": None,
+    "downstream.receiver.limits": [{"rate": "30/s"}],
+}
 
 
 def shown(notebook):

@@ -81,9 +81,17 @@ def execute(path: Path, parameters: Mapping[str, Any], must_apply: bool = True) 
     try:
         return client.execute(cleanup_kc=True, stderr=subprocess.DEVNULL)
     except CellExecutionError as error:
-        if error.ename == "InputError":
-            raise InputError(error.evalue) from None
-        raise RunError(f"{path.name}: a cell failed with {error.ename}: {error.evalue}") from error
+        # A fault in showing a result is named only in the cell's output.
+        outputs = (output for cell in notebook.cells for output in cell.get("outputs", ()))
+        fault = next((output for output in outputs if output.output_type == "error"), error)
+        if fault.ename == "InputError":
+            raise InputError(fault.evalue) from None
+        raise RunError(f"{path.name}: a cell failed with {fault.ename}: {fault.evalue}") from error
+    except AssertionError:
+        # nbclient takes Ctrl-C for itself, stops the kernel, and then trips over its absence.
+        if client.km is not None:
+            raise
+        raise KeyboardInterrupt from None
     except DeadKernelError:
         raise RunError(f"{path.name}: the kernel died.") from None
 

@@ -37,5 +37,5 @@ def show(result: Any) -> None:
     for block in blocks(result):
         if not isinstance(block, Markup):
             display(block)
-        elif text := block.striptags():
+        elif text := Markup(str(block).replace("<", " <")).striptags():
             display({"text/html": str(standalone(block)), "text/plain": text}, raw=True)

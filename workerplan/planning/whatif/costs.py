@@ -44,7 +44,7 @@ def cost_curve(subject: Plan | Scenario, *, executor: Executor | None = None) ->
     target = stated or goals.Target("wait_p95_s", system.per_job.slot_s, "slow")
     key = f"{'goal' if target.job is None else f'job.{target.job}.goal'}.{target.key}"
     drains = target.metric == "drain_s"
-    label = "deadline" if drains else f"goal for the {'p95' if 'p95' in target.metric else 'mean'} wait"
+    label = "deadline" if drains else f"{'p95' if 'p95' in target.metric else 'mean'} wait"
     tightest = max(system.binding(), key=lambda c: c.earliest_s(system.work.backlog), default=None)
     floor_s = tightest.earliest_s(system.work.backlog) if tightest and drains and not target.job else 0.0
     middle_s = max(target.limit or system.per_job.slot_s, floor_s)
@@ -72,7 +72,7 @@ def cost_curve(subject: Plan | Scenario, *, executor: Executor | None = None) ->
             else f"; one of {words.duration(thrifty)} takes {reasons.cost_words(possible[thrifty])}."
         )
     else:
-        finding = f"No fleet was found for any {label} up to {words.duration(max(points))}."
+        finding = f"No fleet was found, even with a {label} of {words.duration(max(points))}."
     binds = tightest and floor_s >= min(points) / 2
     detail = (
         f"With {tightest.label}, no fleet can finish in under {words.duration(floor_s)}."

@@ -152,7 +152,7 @@ def cost_figure(curve: CostCurve) -> go.Figure:
         panel.mark(curve.goal_s / size, f"your goal, {words.duration(curve.goal_s)}")
     priced = any(found.cost_per_month is not None for found in possible.values())
     panel.label(
-        f"{curve.label.capitalize()} ({unit})",
+        f"Goal for the {curve.label} ({unit})".replace("Goal for the deadline", "Deadline"),
         f"Cost of the smallest fleet that meets it ({'$ a month' if priced else 'instances'})",
     )
     panel.xaxis["range"] = [0, 1.07 * max(curve.points) / size]
