@@ -18,7 +18,11 @@ def study_page(study: Study) -> list[Block]:
     names = words.listed(name_of(run) for run in study.runs)
     recorded = f"{'The jobs are fitted to' if study.own_runs else 'Recorded runs:'} {names}."
     changed = [
-        key if key.strip().lower().startswith("app") else f"{key} = {value}"
+        key
+        if key.strip().lower().startswith("app")
+        else f"{key} = {value}"
+        if value is not None
+        else f"{key} removed"
         for key, value in study.changes.items()
     ]
     lines = [
