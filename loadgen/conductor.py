@@ -51,7 +51,7 @@ class Conductor:
         self._classes = list(scenario.job.items())
         self._chance = chance = random.Random(f"{seed} steps")
         self._times = [[draws(step.time, chance) for step in job.steps] for _, job in self._classes]
-        self._costs = [[draws(step.cost, chance, 1.0) for step in job.steps] for _, job in self._classes]
+        self._seed = seed
         self._doomed = [chance.random() < self._classes[kind][1].always_fails for kind in jobs.kinds]
         self._retry = scenario.retry
         self._backoff = backoff_for(self._retry)
@@ -109,7 +109,7 @@ class Conductor:
             return {"again": False, "failed": running.failed_step is not None}
         if lane not in running.lanes:
             running.unstarted[number] -= 1
-            running.lanes[lane] = 0, next(self._costs[kind][number]) * float(self._jobs.costs[running.index])
+            running.lanes[lane] = 0, self._cost(running, step, number)
         retries, cost = running.lanes.pop(lane)
         call = Call(self._clock.epoch(), next(self._times[kind][number]), cost)
         await self._make(call, running, self._services[step.call], step.hold)
@@ -126,6 +126,14 @@ class Conductor:
         again = lane in running.lanes or self._more(running, number)
         advice = {"again": again, "sleep_s": sleep_s, "failed": running.failed_step is not None}
         return Answer(advice, call.http_status, call.headers)
+
+    def _cost(self, running: _Running, step: Step, number: int) -> float:
+        """A call costs the same in every attempt of its job."""
+        cost = step.mean_cost
+        if step.cost and step.cost.scv:
+            call = f"{self._seed} {running.index} {number} {running.unstarted[number]}"
+            cost = float(step.cost.quantile(random.Random(call).random()))
+        return cost * float(self._jobs.costs[running.index])
 
     async def end(self, message: Message) -> Message:
         """The outcome, and the scenario's delay before a retry, for a library that has no setting for it."""

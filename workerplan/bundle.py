@@ -7,7 +7,7 @@ from workerplan.errors import InputError, suggest
 from workerplan.files import PathLike, write_text
 
 PACKAGE = Path(__file__).resolve().parent
-NOT_COPIED = {"__pycache__", "out"}
+NOT_COPIED = {"__pycache__", "out", "accuracy"}
 
 STARTER = """\
 # Describe your system, then run `workerplan plan scenario.toml`. data/examples has four more to borrow from.

@@ -10,6 +10,8 @@ def lazy_names(package: str, modules: dict[str, str]) -> tuple[Callable[[str], A
     homes = {name: module for module, names in modules.items() for name in names.split()}
 
     def load(name: str) -> Any:
+        if name in modules:
+            return import_module(f"{package}.{name}")
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         return getattr(import_module(f"{package}.{homes[name]}"), name)

@@ -54,8 +54,8 @@ JOB = some(
     always_fails=["20%"],
     pace=PACE,
 )
-EVENT = some({"kind": ["rollout", "stop", "kill", "move"], "at": ["0s", "1s", "4s", "15s"]}) | st.just(
-    {"kind": "scale", "at": "2s", "instances": 2}
+EVENT = some({"kind": ["rollout", "stop", "kill"], "at": ["0s", "1s", "4s", "15s"]}) | st.sampled_from(
+    [{"kind": "scale", "at": "2s", "instances": 2}, {"kind": "move", "at": "3s", "overlap": "5s"}]
 )
 SCENARIO = some(
     {

@@ -213,3 +213,12 @@ def test_a_move_runs_both_fleets_and_scaling_changes_the_count(make):
     scenario = make(f'work.backlog = 2000\nevent = {events}\njob.a.steps = [{{ wait = "1s" }}]')
     fetching = wp.timeline(scenario, "2x2", points=200, until_s=200).set_index("time_s")["fetching"]
     assert fetching[[5, 30, 60, 120]].tolist() == [2, 4, 2, 3]
+
+
+def test_retries_cannot_slip_past_a_token_limit_by_drawing_a_cheaper_cost(run):
+    text = """work.backlog = 2000\nretry = { max_retries = 1000, backoff = "fixed" }
+    downstream.llm = { limits = [{ rate = "1000/s", burst = 20_000, counts = "cost" }], retry = { max_retries = 2 } }
+    job.a.steps = [{ call = "llm", latency = "1s", cost = { mean = 1000, cv = 1, distribution = "gamma" } }]"""
+    metrics = run(text, "1x50").metrics
+    assert metrics["failed_share"] == 0
+    assert metrics["drain_s"] == pytest.approx(2000, rel=0.07)

@@ -43,7 +43,9 @@ def test_3_a_per_worker_rate_limit_is_multiplied_by_the_fleet(make):
     assert found.advice.startswith("Set it to 5/min, or 4/min as 5 instances overlap")
     assert not wp.predict(scenario, "4x2").meets_goal
     assert wp.predict(scenario.set(found.changes), "4x2").meets_goal
-    assert "pace job starts at 10/min per instance" in wp.plan(scenario).reason
+    assert (
+        "2 instances (starter) × concurrency 1, and pace job starts at 6.66/min" in wp.plan(scenario).reason
+    )
 
 
 def test_4_the_daily_limit_binds_and_drain_time_is_a_staircase(make):
@@ -54,7 +56,7 @@ def test_4_the_daily_limit_binds_and_drain_time_is_a_staircase(make):
     scenario = make(f"""work.backlog = 4100\ngoal.drain_within = "3day"\ndownstream.api.limits = [{limits}]
     job.a.steps = [{{ call = "api", latency = "100ms" }}]""")
     found = finding(scenario, "1x2", "binding-limit")
-    assert all(words in found.text for words in ("2000/day", "one per 43.2 s", "staircase"))
+    assert all(words in found.text for words in ("2,000/day", "one per 43.2 s", "staircase"))
     hours = [
         wp.predict(scenario.set({"work.backlog": jobs}), "1x2").mean("drain_s") / 3600
         for jobs in (300, 301, 2000, 2001)
@@ -67,7 +69,7 @@ def test_5_tokens_bind_before_requests(make):
     downstream.llm.limits = [{ rate = "5000/min" }, { rate = "1,000,000/min", counts = "cost", burst = 1_000_000 }]
     job.a.steps = [{ call = "llm", latency = "20s", cost = 120_000 }]""")
     assert (
-        "1000000/min in cost is the lowest in the long run: 8.33 calls/min"
+        "1,000,000 cost units/min is the lowest in the long run: 8.33 calls/min"
         in finding(scenario, "1x2", "binding-limit").text
     )
     assert wp.plan(scenario).recommended.fleet.slots == 2

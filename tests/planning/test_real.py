@@ -13,8 +13,8 @@ PROGRAMS = {
     "BullMQ": ["redis-server", "node"],
     "Sidekiq": ["redis-server", "sidekiq"],
 }
-# Real processes take a moment to exit and to start fetching, and more on a busy machine.
-PROCESS_LAG_S = 1.5
+# Real workers split the last jobs unevenly, which can add one job's length, and take up to 1.7 s to exit.
+PROCESS_LAG_S = 1.0 + 1.7
 
 
 @pytest.mark.real
@@ -100,4 +100,4 @@ def test_each_verdict(verified):
         assert judge(scenario, quiet(on_time, **doubt)).verdict == "not exercised"
     hourly = scenario.set({"downstream.api.limits.1": {"rate": "9000/h", "algorithm": "fixed-window"}})
     unreached = judge(hourly, quiet(on_time, verifies=wp.planning.verifying.fingerprint(hourly)))
-    assert unreached.verdict == "not exercised" and "9000/h" in unreached.reason
+    assert unreached.verdict == "not exercised" and "9,000/h" in unreached.reason

@@ -1,5 +1,6 @@
 """The command line: arguments in, views out. Each command imports what it needs, so that all start quickly."""
 
+import io
 import os
 import sys
 
@@ -34,6 +35,8 @@ def main() -> None:
     """Exits with 1 for a missed goal, 2 for bad input, 3 for a real run that broke, and 130 for Ctrl-C."""
     # No command does linear algebra large enough for threads, and starting them costs CPU.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="workerplan")
     except (InputError, RunError) as error:

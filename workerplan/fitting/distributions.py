@@ -19,6 +19,7 @@ D = TypeVar("D", bound=Distribution)
 MAX_KEPT = 5000  # values kept for choosing a shape and for plotting; the mean uses all
 RESAMPLES = 300
 CONSTANT_CV = 0.02
+SLIVER_S = 1e-4  # a step this short on average has no shape worth keeping
 ENOUGH_TO_TEST = 8
 
 
@@ -108,7 +109,7 @@ def fit_distribution(
             keys[key] = tuple(sized) if key == "quantiles" else sized[0]
         return kind.model_validate({"distribution": family, **keys})
 
-    if cv < CONSTANT_CV or cv * mean <= least_spread:
+    if cv < CONSTANT_CV or cv * mean <= least_spread or (kind is Time and mean < SLIVER_S):
         chosen = make("constant", mean=mean)
         return FittedDistribution(data, len(values), chosen, (_step_candidate(chosen, data),))
 

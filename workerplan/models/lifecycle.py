@@ -41,7 +41,7 @@ def timetable(scenario: Scenario, fleet: Fleet) -> list[Life]:
             ready_at = event.at + (host.boot if "boot" in host.model_fields_set else new_host.boot)
             lives += [Life(ready_at) for _ in range(event.instances or len(current))]
             for index in current:
-                _stop(lives[index], ready_at + event.overlap, host.grace)
+                _stop(lives[index], ready_at + (event.overlap or 0.0), host.grace)
             host = new_host
         else:
             _take_down(lives, current[: event.instances or 1], event, host)

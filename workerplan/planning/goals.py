@@ -35,9 +35,12 @@ class Target:
 
     def describe(self, value: Interval) -> str:
         typical, high = words.metric(self.metric, value.mean), words.metric(self.metric, value.high)
-        clause = _CLAUSES[self.metric].format(typical if value.mean > self.limit else f"up to {high}")
+        goal = words.metric(self.metric, self.limit)
+        shown = typical if value.mean > self.limit else high
+        shown = f"just over {shown}" if shown == goal else shown
+        clause = _CLAUSES[self.metric].format(shown if value.mean > self.limit else f"up to {shown}")
         whose = "" if self.job is None else f"for {self.job}, "
-        return f"{whose}{clause} (goal: {words.metric(self.metric, self.limit)})"
+        return f"{whose}{clause} (goal: {goal})"
 
 
 def targets(scenario: Scenario) -> list[Target]:

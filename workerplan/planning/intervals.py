@@ -33,20 +33,32 @@ class Interval:
 Intervals = dict[str, Interval | None]
 
 
-def allowance(metric: str, mean: float, throttled_share: float, arriving: bool) -> float:
-    """How far the model itself may be off, in the metric's own unit."""
-    if metric.endswith("_share"):
-        return min(SHARE_ALLOWANCE, mean / 2, 1 - mean)
-    storm = TIME_ALLOWANCE + STORM_ALLOWANCE * min(1.0, throttled_share / STORM_FROM_SHARE)
-    if metric.startswith("wait_") and arriving:
-        return mean * WAIT_ALLOWANCE
-    if metric == "attempts_per_job":
-        return min(mean * storm, abs(mean - 1) / 2)
-    return mean * storm if metric.endswith("_s") else 0.0
+@dataclass(frozen=True)
+class ModelError:
+    """How far the model itself may be off. That depends on what kind of run it is."""
+
+    throttled_share: float
+    failed_share: float
+    arriving: bool
+
+    def of(self, metric: str, mean: float) -> float:
+        """In the metric's own unit."""
+        if metric.endswith("_share"):
+            return min(SHARE_ALLOWANCE, mean / 2, 1 - mean)
+        storm = min(1.0, self.throttled_share / STORM_FROM_SHARE)
+        relative = TIME_ALLOWANCE + STORM_ALLOWANCE * storm
+        if metric.startswith("wait_") and self.arriving:
+            return mean * WAIT_ALLOWANCE
+        if metric == "attempts_per_job":
+            return min(mean * relative, abs(mean - 1) / 2)
+        if metric == "throughput_per_s" and self.failed_share < 1:
+            succeeding = self.of("failed_share", self.failed_share) / (1 - self.failed_share)
+            return mean * math.hypot(relative, storm * succeeding)
+        return mean * relative if metric.endswith("_s") else 0.0
 
 
-def summarise(replications: Sequence[Mapping[str, float]], error: tuple[float, bool] | None) -> Intervals:
-    """An interval per figure. `error` is the throttled share and whether jobs arrive, or None for no allowance."""
+def summarise(replications: Sequence[Mapping[str, float]], error: ModelError | None) -> Intervals:
+    """An interval for each figure, with or without the allowance for model error."""
     intervals: Intervals = {}
     for name in dict.fromkeys(name for figures in replications for name in figures):
         values = np.array([figures.get(name, 0.0) for figures in replications], dtype=float)
@@ -56,7 +68,7 @@ def summarise(replications: Sequence[Mapping[str, float]], error: tuple[float, b
             continue
         mean = float(values.mean())
         low, high = _spread(values, skewed=name.startswith("wait_"))
-        extra = allowance(name, mean, *error) if error else 0.0
+        extra = error.of(name, mean) if error else 0.0
         high = mean + math.hypot(high - mean, extra) if high >= mean else high
         low = max(0.0, mean - math.hypot(max(0.0, mean - low), extra))
         intervals[name] = Interval(mean, low, min(high, 1.0) if name.endswith("_share") else high)

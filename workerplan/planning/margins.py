@@ -49,7 +49,9 @@ def edge(vary: Callable[[float], Scenario], fleet: Fleet, factors: Sequence[floa
     tried: dict[float, Prediction] = {}
 
     def fails(factor: float) -> bool:
-        tried[factor] = Trial(System.of(vary(factor)), fleet, method.at("quick")).run()
+        tried[factor] = Trial(
+            System.of(vary(factor)), fleet, method.at("quick" if method.effort == "quick" else "firm")
+        ).run()
         return not tried[factor].meets_goal
 
     first = bisect_left(factors, True, key=fails)

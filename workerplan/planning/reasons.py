@@ -95,7 +95,7 @@ def safe_range(choice: Choice, rows: Rows) -> str:
             for c in System.of(choice.prediction.scenario).binding(choice.prediction.fleet)
             if c.kind != "slots"
         )
-        return f"{text} More would only wait for {shared.label}."
+        return f"{text} More would do no better: they would only wait for {shared.label}."
     return f"{text} The search went no higher, and found no ceiling."
 
 

@@ -92,6 +92,15 @@ class Rows:
         size = self.scenario.size
         return not size.cost_per_month, round((size.cost_per_month or size.cpus) * instances, 6)
 
+    def covers(self, other: "Rows") -> bool:
+        """Whether this size can do all that another can."""
+        enough_cores = self.scenario.cores >= other.scenario.cores or not self.system.per_job.cpu_s
+        return (
+            enough_cores
+            and self.max_concurrency >= other.max_concurrency
+            and self.max_instances >= other.max_instances
+        )
+
     def at(self, instances: int, concurrency: int, effort: Effort | None = None) -> Prediction:
         return self.search.judge(self.system, Fleet(instances, concurrency), effort)
 
@@ -132,6 +141,7 @@ class Rows:
     def _walk(self, instances: int) -> int | None:
         least, most = self.span(instances)
         most = int(min(most, (self._too_many_slots(instances) - 1) / instances))
+        most = min(most, max(least, math.ceil(self.system.work.jobs / instances)))
         if least > most:
             return None
         if self._rows_failed and not self._throttled and self._only_too_few(instances, most):
@@ -169,20 +179,20 @@ class Rows:
         probes = {min(last, math.ceil(instances * 1.5**power)) for power in range(24)} | {thinnest}
         return not any(self._walk(probe) for probe in sorted(probes) if probe >= instances)
 
+    def _useful(self, instances: int, least: int) -> float:
+        """The concurrency past which slots can only wait for something else, if there is one."""
+        shared = next((c for c in self.system.binding(Fleet(instances, least)) if c.kind != "slots"), None)
+        if shared is None or (shared.limit and shared.limit.excess == "reject" and not self.paced):
+            return math.inf
+        filling = shared.jobs_per_s * self.system.per_job.slot_s / instances + 1e-9
+        # Bursts and pacing have a use for slots beyond those that fill the ceiling on average.
+        if least > filling or self.system.sustained or self.paced:
+            return max(filling, math.ceil(least * OPEN_RANGE_HEADROOM))
+        return filling
+
     def choose(self, instances: int, least: int) -> Choice | None:
         """The fleet with most margin on both sides, given the row's lowest good concurrency."""
-        limit = self.span(instances)[1]
-        shared = [c for c in self.system.binding(Fleet(instances, least)) if c.kind != "slots"]
-        # Slots beyond those that fill the lowest other ceiling can only wait for it, unless it rejects them.
-        rejects = bool(shared and shared[0].limit and shared[0].limit.excess == "reject") and not self.paced
-        filling = (
-            shared[0].jobs_per_s * self.system.per_job.slot_s / instances
-            if shared and not rejects
-            else math.inf
-        )
-        useful = max(least + 1 if least > filling else least, filling + 1e-9)
-        if self.paced and shared and shared[0].kind == "limit":
-            useful = max(useful, least) * OPEN_RANGE_HEADROOM
+        limit, useful = self.span(instances)[1], self._useful(instances, least)
         end = int(min(limit, useful))
         most = first_true(least + 1, end, lambda c: not self.at(instances, c).meets_goal) - 1
         top: Literal["fails", "wasted", "open"] = (
@@ -216,7 +226,11 @@ class Search:
         self.trials: dict[tuple[str, Fleet], Trial] = {}
         self.considered: dict[tuple[str, Fleet], Prediction] = {}
         self._efforts: dict[tuple[str, Fleet], set[str]] = {}
-        self.sizes = [Rows(replace(system, scenario=scenario), self) for scenario in sized(system.scenario)]
+        self.sizes: list[Rows] = []
+        every = [Rows(replace(system, scenario=scenario), self) for scenario in sized(system.scenario)]
+        for rows in sorted(every, key=lambda rows: rows.cost(1)):
+            if not any(cheaper.covers(rows) for cheaper in self.sizes):
+                self.sizes.append(rows)
 
     def judge(self, system: System, fleet: Fleet, effort: Effort | None = None) -> Prediction:
         """A fleet's prediction, at the pace that suits it. Replications are kept, and added to on need."""

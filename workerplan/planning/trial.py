@@ -13,14 +13,15 @@ from workerplan.models.sim.outcome import Outcome
 from workerplan.models.sim.running import simulate
 from workerplan.models.workload import Workload, workload
 from workerplan.planning import goals
-from workerplan.planning.intervals import allowance, summarise
+from workerplan.planning.intervals import ModelError, summarise
 from workerplan.planning.prediction import Figures, Miss, Prediction
 from workerplan.planning.shorten import SAMPLE_JOBS, SKETCH_JOBS, dilute, extrapolate, shorten
 from workerplan.planning.system import System
 from workerplan.scenario import Event, Fleet, Scenario
 
-Effort = Literal["quick", "search", "full"]
-"""`quick` suits a slider. `search` stops as soon as the verdict is plain. `full` also gives steady intervals."""
+Effort = Literal["quick", "firm", "search", "full"]
+"""`quick` suits a slider. `firm` and `search` stop as soon as the verdict is plain, and `search` spends more on a
+close call. `full` also gives steady intervals."""
 
 MAX_REPLICATIONS = 100_000
 MOST_REPLICATIONS = 200
@@ -93,6 +94,7 @@ class Trial:
         usual, most = affordable(USUAL_STEPS, 8), affordable(CLOSE_CALL_STEPS, 8)
         stages = {
             "quick": [min(20, affordable(QUICK_STEPS, 4))],
+            "firm": [6, min(24, usual), min(60, usual)],
             "search": [6, min(24, usual), usual, most],
             "full": [usual, most],
         }[effort]
@@ -119,9 +121,12 @@ class Trial:
     def _simulate(self, scenario: Scenario, numbers: range, work: Workload) -> list[Outcome]:
         return simulate(scenario, self.fleet, self.method.seed, numbers, self.method.executor, work)
 
-    def _model_error(self, outcomes: list[Outcome]) -> tuple[float, bool] | None:
-        throttled = float(np.mean([outcome.metrics["throttled_share"] for outcome in outcomes]))
-        return (throttled, self.scenario.work.keeps_coming) if self.method.allowance else None
+    def _model_error(self, outcomes: list[Outcome]) -> ModelError | None:
+        shares = [[o.metrics["throttled_share"], o.metrics["failed_share"]] for o in outcomes]
+        throttled, failed = np.nan_to_num(shares).mean(axis=0).tolist()
+        return (
+            ModelError(throttled, failed, self.scenario.work.keeps_coming) if self.method.allowance else None
+        )
 
     def _is_plain(self, may_pass: bool, misses_needed: int = 2) -> bool:
         """Whether more replications are unlikely to change the verdict."""
@@ -136,7 +141,7 @@ class Trial:
                 # A fleet that meets the goal misses it in under one run of twenty.
                 if (values > target.limit).sum() >= max(misses_needed, 0.05 * count + 0.7 * math.sqrt(count)):
                     return True
-                extra = allowance(target.metric, float(values.mean()), *error) if error else 0.0
+                extra = error.of(target.metric, float(values.mean())) if error else 0.0
                 chance = values.std(ddof=1) / math.sqrt(count)
                 if count >= 4 and values.mean() + extra - 3 * chance > target.limit:
                     return True

@@ -34,6 +34,7 @@ Verdict = Literal["confirmed", "contradicted", "not exercised"]
 # Differences smaller than these say nothing about the model: a real clock and a real queue have jitter.
 RESOLUTION_S = 0.05
 RESOLUTION_SHARE = 0.002
+EXIT_LAG_S = 2.0  # a real worker takes up to this long to exit, which a simulated one does at once
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,7 @@ def judge(scenario: Scenario, run: Run | PathLike, seed: int = 0) -> Verificatio
         sample = sample.but(work=sample.work.but(arrivals=arrivals.but(trace=scenario.work.arrivals.trace)))
     prediction, measured = predict(sample, ran, seed=seed), run.metrics()
     comparisons = [
-        _compare(metric, interval, value, measured.get("jobs") or 1)
+        _compare(metric, interval, value, prediction)
         for metric in _judged(sample)
         if (interval := prediction.metrics.get(metric))
         and (value := measured.get(_MEASURED_AS.get(metric, metric))) is not None
@@ -163,20 +164,18 @@ def _judged(sample: Scenario) -> list[str]:
     ]
 
 
-def _compare(metric: str, predicted: Interval, measured: float, jobs: float) -> Comparison:
-    slack = (
-        max(RESOLUTION_SHARE, 1 / jobs)
-        if metric.endswith("_share")
-        else RESOLUTION_S
-        if metric.startswith("wait_")
-        else 0.0
-    )
-    wider = Interval(
-        predicted.mean,
-        predicted.low - slack * bool(predicted.low or metric.startswith("wait_")),
-        predicted.high + slack * bool(predicted.high or metric.startswith("wait_")),
-    )
-    return Comparison(metric, predicted, measured, wider.holds(measured))
+def _compare(metric: str, predicted: Interval, measured: float, sample: Prediction) -> Comparison:
+    """The interval is widened by what so short a run cannot resolve."""
+    lag_s = EXIT_LAG_S if sample.scenario.event else 0.0
+    if metric.endswith("_share"):
+        slack = max(RESOLUTION_SHARE, 1 / (sample.mean("jobs") or 1)) if predicted.high else 0.0
+    elif metric == "throughput_per_s":
+        slack = lag_s * predicted.mean**2 / (sample.mean("jobs") or 1)
+    else:
+        slack = lag_s + RESOLUTION_S if metric.endswith("_s") else 0.0
+    high = min(predicted.high + slack, 1.0 if metric.endswith("_share") else math.inf)
+    wider = Interval(predicted.mean, max(0.0, predicted.low - slack), high)
+    return Comparison(metric, wider, measured, wider.holds(measured))
 
 
 def _verdict(

@@ -44,6 +44,9 @@ class Run:
         """The scenario that a measured run really ran, after sampling and scaling."""
         return path if self.path and (path := self.path / "scenario.toml").is_file() else None
 
+    def frame(self) -> pd.DataFrame:
+        return self.attempts
+
     def metrics(self) -> dict[str, float | None]:
         """The metrics that predictions use, and counts of what became of the jobs. None: cannot be told."""
         return measure_metrics(self.info, self.attempts, self.calls)

@@ -64,7 +64,8 @@ class Limit(Table):
     def __str__(self) -> str:
         if self.rate is None:
             return f"{self.in_flight} in flight"
-        return f"{self.rate}{' in cost' if self.counts == 'cost' else ''}"
+        units = " cost units" if self.counts == "cost" else ""
+        return f"{self.rate.count:,.12g}{units}/{str(self.rate).partition('/')[2]}"
 
     @property
     def per_s(self) -> float:

@@ -105,13 +105,15 @@ class Event(Table):
     """Whether a replacement is launched at all."""
     to: HostName | None = None
     """The host that a `move` goes to."""
-    overlap: Duration = Seconds(300)
-    """How long both fleets of a `move` fetch jobs."""
+    overlap: Duration | None = None
+    """How long both fleets of a `move` fetch jobs. A `move` needs it."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.kind == "scale" and self.instances is None:
             raise ValueError("a scale event needs instances, the new count")
+        if self.kind == "move" and self.overlap is None:
+            raise ValueError('a move event needs overlap, how long both fleets run, as in overlap = "5min"')
         allowed = {"rollout": (), "scale": ("instances",), "move": ("instances", "to", "overlap")}
         keys = allowed.get(self.kind, ("instances", "down_for", "restart"))
         if extra := self.model_fields_set - {"kind", "at", *keys}:

@@ -52,8 +52,10 @@ class World:
 
     def _seed(self, seed: int, replication: int) -> None:
         """Arrivals have their own random numbers, so that fleets are compared on the same jobs."""
-        steps, arrivals, phase = np.random.SeedSequence([seed, replication]).generate_state(3, np.uint64)
-        self.record["random"]["state"] = steps
+        steps, arrivals, phase, costs = np.random.SeedSequence([seed, replication]).generate_state(
+            4, np.uint64
+        )
+        self.record["random"]["state"], self.record["cost_seed"] = steps, costs
         self.record["census"]["random"]["state"] = self.tables["queues"]["fresh"]["random"]["state"] = (
             arrivals
         )

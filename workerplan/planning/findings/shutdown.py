@@ -58,7 +58,7 @@ def grace(case: Case) -> Iterator[Finding]:
         "grace",
         "fault" if lost or share > 0.05 else "risk",
         f"A grace of {words.duration(allowed_s)} cuts off {words.percent(share)} of running jobs in a deploy "
-        f"(up to about {words.number(share * case.fleet.slots, 2)}), and they {'are lost' if lost else 'run again'}. "
+        f"(up to {math.ceil(share * case.fleet.slots - 1e-9):,}), and they {'are lost' if lost else 'run again'}. "
         f"Jobs take {words.duration(float(case.job_times.mean()))} on average, and up to "
         f"{words.duration(case.longest_job_s)}.",
         " ".join(advice),

@@ -24,10 +24,11 @@ def _is_table(source: Source) -> bool:
 
 
 def _events(task: Import, source: Source) -> pd.DataFrame:
-    if _is_table(source):
-        table = task.table(source, [*LINE.groupindex, "runtime"])
-    else:
-        table = logs.scan(task, source, LINE)
+    table = (
+        task.table(source, [*LINE.groupindex, "runtime"])
+        if _is_table(source)
+        else logs.scan(task, source, LINE)
+    )
     kind = table["type"].str.lower().str.removeprefix("task-").map(TYPES).astype(table["type"].dtype)
     task.skip(kind.isna().sum(), "event", "not about a job's start or end")
     events = {"job_id": table["uuid"], "job": table["name"], "instance": table["hostname"], "kind": kind}

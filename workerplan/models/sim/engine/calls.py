@@ -3,6 +3,8 @@
 A slot has one lane for each call that it can have open at once.
 """
 
+import numpy as np
+
 from workerplan.models.backoff import backoff_s
 from workerplan.models.limiters import admit, retry_after_s
 from workerplan.models.sim.engine.chance import draw, uniform
@@ -78,6 +80,16 @@ def _tries_again(w: Record, c: int, failed_at: float) -> bool:
 
 
 @compiled
+def _cost(w: Record, slot: Record, lane: Record) -> float:
+    """A call costs the same each time it is tried. Drawn afresh, cheap tries would slip past a limit."""
+    distribution = w.steps[lane.step].cost
+    if distribution.table >= 0:
+        call = w.jobs[slot.job].number << 33 | lane.step << 16 | lane.place
+        w.call_random.state = w.cost_seed + np.uint64(call) * np.uint64(0xD1342543DE82EF95)
+    return draw(w, w.call_random, distribution) * slot.cost
+
+
+@compiled
 def _send(w: Record, c: int, connected: bool) -> None:
     lane = w.lanes[c]
     slot, step = w.slots[lane.slot], w.steps[lane.step]
@@ -86,7 +98,7 @@ def _send(w: Record, c: int, connected: bool) -> None:
         slot.holds |= 1 << step.downstream
         lane.pool = NONE
     _count(w, downstream)
-    cost = draw(w, w.random, step.cost) * slot.cost
+    cost = _cost(w, slot, lane)
     lane.status, lane.admitted, lane.retry_after_s = ERROR, False, 0.0
     takes_s = downstream.reject_latency_s
     if connected and not _is_down(w, downstream):
@@ -181,7 +193,7 @@ def proceed(w: Record, c: int) -> bool:
         slot.calls_to_start = 0
     if slot.calls_to_start > 0:
         slot.calls_to_start -= 1
-        lane.tries = 0
+        lane.tries, lane.place = 0, slot.calls_to_start
         return True
     slot.calls_open -= 1
     if slot.calls_open == 0:

@@ -31,8 +31,13 @@ def _start_calls(w: Record, s: int, step: Record) -> bool:
         slot.calls_to_succeed = whole + (step.times > whole and uniform(w.random) < step.times - whole)
     lanes = slot.calls_open = min(slot.calls_to_succeed, step.parallel)
     slot.calls_to_start = slot.calls_to_succeed - lanes
-    for c in range(s * w.lanes_per_slot, s * w.lanes_per_slot + lanes):
-        w.lanes[c].step, w.lanes[c].tries = slot.step - 1, 0
+    for index in range(lanes):
+        c = s * w.lanes_per_slot + index
+        w.lanes[c].step, w.lanes[c].tries, w.lanes[c].place = (
+            slot.step - 1,
+            0,
+            slot.calls_to_succeed - 1 - index,
+        )
         connect(w, c)
     return lanes > 0
 

@@ -96,7 +96,18 @@ SLOT = record(
     cost=F,
     cpu_s=F,
 )
-LANE = record(next=I, slot=I, step=I, tries=I, status=I, retry_after_s=F, began_at=F, pool=I, admitted=B)
+LANE = record(
+    next=I,
+    slot=I,
+    step=I,
+    place=I,  # which of the step's calls this is, counting down
+    tries=I,
+    status=I,
+    retry_after_s=F,
+    began_at=F,
+    pool=I,
+    admitted=B,
+)
 INSTANCE = record(
     next=I,
     phase=I,
@@ -163,6 +174,8 @@ CALL_ROW = record(number=I, downstream=I, started_at=F, sent_at=F, finished_at=F
 WORLD = record(
     now=F,
     random=RANDOM,
+    call_random=RANDOM,
+    cost_seed="u8",
     events=HEAP,
     runnable=LINE,
     hungry=LINE,
