@@ -174,7 +174,7 @@ def _from_attempts(
     )
     fitted = _with_overhead(with_failures(fitted, best, classes.parts, notes), best)
     longest = max(best, key=lambda evidence: evidence.attempts.wait.sum())
-    if (factor := wait_factor(fitted, longest, rng, notes)) < 1:
+    if (factor := wait_factor(fitted, longest, rng, notes)) != 1:
         fitted = with_waits(fitted, factor)
         for key, own in classes.distributions.items():
             classes.distributions[key] = own.times(factor) if key.endswith(".wait") else own

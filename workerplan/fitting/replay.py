@@ -1,8 +1,8 @@
 """Checking `wait` steps by simulating the very run that they came from.
 
 Where the record cannot part a job's own waiting from its waits for a core or a connection, a `wait` step
-holds both, and the simulator would add the second again. So waits are shortened until the simulated attempts
-take as long as the recorded ones did.
+holds both, and the simulator would add the second again. Or too much was taken out as waiting for a core.
+So waits are scaled until the simulated attempts take as long as the recorded ones did.
 """
 
 import numpy as np
@@ -18,6 +18,7 @@ MAX_CALLS = 300_000
 MAX_SLOTS = 1000
 HALVINGS = 8
 TOLERANCE = 0.015  # of an attempt's time
+MOST_ADDED = 0.05
 
 
 def wait_factor(scenario: Scenario, evidence: Evidence, rng: np.random.Generator, notes: Notes) -> float:
@@ -38,7 +39,7 @@ def wait_factor(scenario: Scenario, evidence: Evidence, rng: np.random.Generator
         for step in job.steps
         if step.wait
     )
-    if not (evidence.contended or pooled) or waits_s <= TOLERANCE * took_s or fleet.slots > MAX_SLOTS:
+    if not (evidence.contended or pooled) or not waits_s or fleet.slots > MAX_SLOTS:
         return 1.0
 
     from workerplan.models.sim import record
@@ -52,15 +53,24 @@ def wait_factor(scenario: Scenario, evidence: Evidence, rng: np.random.Generator
         mean_s = np.average(each_s, weights=[trial.shares[name] for name in each_s.index])
         return bool(mean_s > target_s * (1 + TOLERANCE / 3))
 
-    if not too_long(1 - TOLERANCE * took_s / waits_s):
+    step = TOLERANCE * took_s / waits_s
+    if step < 1 and too_long(1 - step):
+        low, high = 0.0, 1.0
+    elif not too_long(1 + step) and too_long(most := 1 + MOST_ADDED * took_s / waits_s):
+        low, high = 1.0, most
+    else:
         return 1.0
-    low, high = 0.0, 1.0
     for _ in range(HALVINGS):
         middle = (low + high) / 2
         low, high = (low, middle) if too_long(middle) else (middle, high)
     notes.say(
         f"Simulating the run shows that {1 - low:.0%} of its unexplained time was waiting for a core or a "
         "connection. The wait steps are shortened by that much."
+        if low < 1
+        else (
+            f"The wait steps are made {low:.2g} times as long, so that a simulation of the run takes as "
+            "long as it did."
+        )
     )
     return low
 

@@ -10,7 +10,8 @@ from workerplan.planning.margins import latency_range
 from workerplan.planning.plans import Plan
 from workerplan.planning.prediction import TOO_FEW, Prediction, Predictions
 from workerplan.planning.relax import forbidding, relaxations
-from workerplan.planning.search import Choice, Search
+from workerplan.planning.rows import Choice
+from workerplan.planning.search import Search
 from workerplan.planning.system import System
 from workerplan.planning.trial import Effort, Method, Trial
 from workerplan.scenario import Scenario

@@ -8,7 +8,7 @@ from workerplan.planning.inputs import Input, inputs
 from workerplan.planning.margins import LatencyRange
 from workerplan.planning.prediction import Prediction, Predictions
 from workerplan.planning.relax import Relaxation
-from workerplan.planning.search import Choice
+from workerplan.planning.rows import Choice
 from workerplan.planning.settings import Setting, settings
 from workerplan.scenario import Scenario
 

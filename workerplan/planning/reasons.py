@@ -7,7 +7,7 @@ from workerplan.planning import goals
 from workerplan.planning.margins import LatencyRange
 from workerplan.planning.prediction import Prediction
 from workerplan.planning.relax import Relaxation, forbidding
-from workerplan.planning.search import Choice, Rows
+from workerplan.planning.rows import Choice, Rows
 from workerplan.planning.system import System
 
 

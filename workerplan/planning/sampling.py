@@ -10,14 +10,13 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic import BaseModel
-
 from workerplan import words
 from workerplan.errors import InputError
 from workerplan.models.sim.running import CORES, simulate
 from workerplan.models.workload import workload
+from workerplan.planning.scaling import faster, narrower, resized
 from workerplan.planning.system import System
-from workerplan.scenario import Downstream, Fleet, Limit, Pace, Rate, Retry, Scenario, Seconds
+from workerplan.scenario import Fleet, Pace, Retry, Scenario, Seconds
 
 DEFAULT_SECONDS = 60.0
 MAX_SECONDS = 86_400.0
@@ -64,34 +63,9 @@ def sample_of(
     )
 
 
-def faster(value: Any, factor: float) -> Any:
-    """A scenario, or any part of one, on a clock that runs `factor` times as fast."""
-    if isinstance(value, Seconds):
-        return Seconds(value / factor)
-    if isinstance(value, Rate):
-        return Rate(value.count, value.period_s / factor)
-    if isinstance(value, tuple):
-        return tuple(faster(item, factor) for item in value)
-    if isinstance(value, dict):
-        return {key: faster(item, factor) for key, item in value.items()}
-    if (
-        isinstance(value, Limit)
-        and value.rate
-        and value.algorithm == "token-bucket"
-        and value.counts == "calls"
-    ):
-        value = value.but(burst=value.burst or max(1.0, value.rate.per_s))
-    if isinstance(value, BaseModel):
-        return value.model_copy(
-            update={key: new for key, item in value if (new := faster(item, factor)) != item}
-        )
-    return value
-
-
 def _with_presets_stated(scenario: Scenario) -> Scenario:
-    runtime = scenario.runtime.but(cpu_slice=scenario.runtime.cpu_slice)
     return scenario.but(
-        runtime_overrides=runtime, retry_overrides=scenario.retry, host_overrides=scenario.host
+        runtime_overrides=scenario.runtime, retry_overrides=scenario.retry, host_overrides=scenario.host
     )
 
 
@@ -171,7 +145,7 @@ def _narrow(sample: Sample, seconds: float) -> Sample:
     narrow = scenario.but(
         worker=worker,
         job={name: job.but(pace=scaled(job.pace)) for name, job in scenario.job.items()},
-        downstream={name: _narrower(d, share, thinner) for name, d in scenario.downstream.items()},
+        downstream={name: narrower(d, share, thinner) for name, d in scenario.downstream.items()},
         event=tuple(
             e.but(instances=max(1, round(e.instances * instances / fleet.instances))) if e.instances else e
             for e in scenario.event
@@ -188,34 +162,6 @@ def _narrow(sample: Sample, seconds: float) -> Sample:
         f"{fleet} would fill this machine, so {smaller} ran, with limits and load at {words.percent(share)}."
     )
     return sample.changed(narrow, note, fleet=smaller)
-
-
-def _narrower(downstream: Downstream, share: float, thinner: float) -> Downstream:
-    def whole(count: int | None, factor: float) -> int | None:
-        return count and max(1, round(count * factor))
-
-    return downstream.but(
-        limits=tuple(
-            _resized(limit, share, share)
-            if limit.rate
-            else limit.but(in_flight=whole(limit.in_flight, share))
-            for limit in downstream.limits
-        ),
-        connections=whole(downstream.usable_connections, share),
-        reserved=0,
-        pool=whole(downstream.pool, thinner),
-        contention=min(10.0, downstream.contention / share),
-        coherency=min(10.0, downstream.coherency / share**2),
-    )
-
-
-def _resized(limit: Limit, speed: float, capacity: float) -> Limit:
-    """A rate limit with its sustained rate and its capacity each multiplied. It still holds a whole call."""
-    assert limit.rate
-    if limit.algorithm == "token-bucket":
-        return limit.but(rate=limit.rate.times(speed), burst=limit.burst and max(1.0, limit.burst * capacity))
-    count = max(1.0, round(limit.rate.count * capacity))
-    return limit.but(rate=Rate(count, count / (limit.rate.per_s * speed)))
 
 
 def _cut_work(sample: Sample, seconds: float) -> Sample:
@@ -241,7 +187,7 @@ def _cut_work(sample: Sample, seconds: float) -> Sample:
         refill_s, new = ceiling.head_start / ceiling.jobs_per_s, limit
         if refill_s > seconds / 5 and ceiling.jobs_per_s < 1.25 * able:
             one_call = system.per_job.spends(name, limit) * 3 / limit.capacity()
-            new = _resized(limit, 1.0, min(1.0, max(part, seconds / 20 / refill_s, one_call)))
+            new = resized(limit, 1.0, min(1.0, max(part, seconds / 20 / refill_s, one_call)))
             notes.append(
                 f"{ceiling.label} was shortened to refill in about "
                 f"{words.duration(refill_s * new.capacity() / limit.capacity())}, so that the sample "

@@ -10,7 +10,7 @@ from workerplan.models.queueing import ggc
 from workerplan.planning import goals
 from workerplan.planning.planner import plannable
 from workerplan.planning.relax import forbidding
-from workerplan.planning.search import first_true
+from workerplan.planning.rows import first_true
 from workerplan.planning.system import System
 from workerplan.planning.whatif.base import Result, needed_per_s
 from workerplan.scenario import Fleet, Scenario
