@@ -141,7 +141,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scenarios", type=int, default=300)
     parser.add_argument(
-        "--plan-every", type=int, default=3, help="a plan takes five times as long as the rest"
+        "--plan-every", type=int, default=1, help="a plan takes five times as long as the rest"
     )
     options = parser.parse_args(arguments or [])
     judged = [judge(seed, plans=seed % options.plan_every == 0) for seed in range(options.scenarios)]

@@ -17,7 +17,7 @@ from workerplan.fitting.distributions import FittedDistribution, rounded
 from workerplan.fitting.downstreams import fit_downstreams, mark_timeouts
 from workerplan.fitting.evidence import Evidence, Notes, label, read
 from workerplan.fitting.failures import with_failures
-from workerplan.fitting.overhead import add_runtime_cpu, slot_overhead_s
+from workerplan.fitting.overhead import add_runtime_cpu, pickup_s, slot_overhead_s
 from workerplan.fitting.points import from_points
 from workerplan.fitting.pools import remove_waits
 from workerplan.fitting.replay import wait_factor, with_waits
@@ -208,8 +208,10 @@ def _with_overhead(scenario: Scenario, runs: list[Evidence]) -> Scenario:
         return scenario
     each_s = [e.overhead_s or 0.0 for e in known]
     overhead_s = round(rounded(float(np.average(each_s, weights=[len(e.attempts) for e in known])), 3), 6)
-    source = known[0].run.info.source
-    return scenario.but(worker=scenario.worker.but(overhead=Seconds(overhead_s), overhead_source=source))
+    worker = scenario.worker.but(overhead=Seconds(overhead_s), overhead_source=known[0].run.info.source)
+    if seen_s := [seconds for evidence in known if (seconds := pickup_s(evidence, scenario)) > 1e-5]:
+        worker = worker.but(pickup=Seconds(rounded(float(np.mean(seen_s)), 3)))
+    return scenario.but(worker=worker)
 
 
 def _doubted(scenario: Scenario) -> Scenario:

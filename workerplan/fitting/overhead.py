@@ -53,6 +53,22 @@ def slot_overhead_s(evidence: Evidence, scenario: Scenario, notes: Notes) -> flo
     return max(float(gaps[gaps <= max(10 * usual, STALL_S)].mean()), 0.0)
 
 
+def pickup_s(evidence: Evidence, scenario: Scenario) -> float:
+    """How long, beyond the overhead, jobs that arrived to a free slot took to start."""
+    attempts = evidence.attempts
+    starts, ends, lanes, enqueued = (attempts[key].to_numpy() for key in ("start", "end", "lane", "enqueued"))
+    freed = turns(starts, ends, evidence.slots_per_lane, lanes)
+    unhindered = ~(attempts.attempt > 1).to_numpy() & (enqueued > np.fmax(freed, starts.min()))
+    paced = scenario.worker.pace or any(job.pace for job in scenario.job.values())
+    if unhindered.sum() < ENOUGH or paced or evidence.contended or evidence.run.info.saturated:
+        return 0.0
+    delays = (starts - enqueued)[unhindered]
+    if np.median(delays) > MOST_S:  # no queue is that slow: the slots were not really free
+        return 0.0
+    usual = delays[delays <= max(10 * np.median(delays), STALL_S)]
+    return max(float(usual.mean()) - (evidence.overhead_s or 0.0), 0.0)
+
+
 def add_runtime_cpu(evidence: Evidence, scenario: Scenario, notes: Notes) -> None:
     """Add to each attempt the CPU that was used outside it, on the same cores. Slot time stays as it was."""
     attempts, overhead_s = evidence.attempts, evidence.overhead_s or 0.0

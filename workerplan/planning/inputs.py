@@ -61,12 +61,9 @@ def _jobs(scenario: Scenario) -> Iterator[Input]:
                 yield Input(
                     f"job.{name}.steps.{index}", f"{what}, {_time(step.time)}{error}", SOURCES[step.source]
                 )
-    if scenario.worker.overhead:
-        yield Input(
-            "worker.overhead",
-            words.duration(scenario.worker.overhead),
-            SOURCES[scenario.worker.overhead_source],
-        )
+    for key in ("overhead", "pickup"):
+        if seconds := getattr(scenario.worker, key):
+            yield Input(f"worker.{key}", words.duration(seconds), SOURCES[scenario.worker.overhead_source])
 
 
 def _retries(retry: Retry) -> str:

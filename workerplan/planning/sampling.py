@@ -100,7 +100,7 @@ def _speed_up(sample: Sample, seconds: float) -> Sample:
         quick = quick.but(work=quick.work.but(arrivals=arrivals.but(speed=arrivals.speed * factor)))
     # Real overhead, and a real scheduler's slices, keep their length.
     quick = quick.but(
-        worker=quick.worker.but(overhead=scenario.worker.overhead),
+        worker=quick.worker.but(overhead=scenario.worker.overhead, pickup=scenario.worker.pickup),
         runtime_overrides=quick.runtime.but(
             cpu_slice=scenario.runtime.cpu_slice,
             visibility_timeout=Seconds(max(quick.runtime.visibility_timeout, 5.0)),

@@ -83,8 +83,10 @@ class Worker(Table):
     """The price of an instance. Without one, cost is the instance count."""
     overhead: Duration = Seconds(0)
     """Slot time per attempt outside the job's steps: fetching and acknowledging."""
+    pickup: Duration = Seconds(0)
+    """The time that a new job takes to reach an idle worker. It adds to waits, and holds no slot."""
     overhead_source: Source = "stated"
-    """Where `overhead` came from."""
+    """Where `overhead` and `pickup` came from."""
     pace: Pace | None = None
     """Pacing, shared by every class that has none of its own."""
 

@@ -83,6 +83,7 @@ def record(scenario: Scenario, fleet: Fleet, seed: int = 0) -> Run:
     tried = pd.DataFrame(world.tables["attempt_log"][: w["attempts_logged"]]).sort_values(
         "started_at", kind="stable"
     )
+    tried["enqueued_at"] -= scenario.worker.pickup
     failed = np.where(tried["final"], "failed", "retry")
     attempts = pd.DataFrame(
         {

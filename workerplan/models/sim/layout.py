@@ -199,6 +199,7 @@ class Layout:
             "stop_timeout_s": _or_forever(runtime.stop_timeout),
             "requeues_on_stop": runtime.requeues_on_stop,
             "overhead_s": self.scenario.worker.overhead,
+            "pickup_s": self.scenario.worker.pickup,
             "may_have_work": True,
             "free_job": -1,
             **dict.fromkeys(("runnable", "hungry", "due"), EMPTY_LINE),

@@ -84,7 +84,7 @@ def note_start(w: Record, job: Record, at: float) -> None:
         w.rerun_delay_s += at - job.due_at
         w.recovered_at = max(w.recovered_at, at)
     if not root.started and job.number >= w.waits_from:
-        wait_s = at - job.enqueued_at
+        wait_s = at - job.enqueued_at + w.pickup_s
         kind.wait_total_s += wait_s
         kind.wait_longest_s = max(kind.wait_longest_s, wait_s)
         place = (

@@ -225,6 +225,7 @@ WORLD = record(
     stop_timeout_s=F,
     requeues_on_stop=B,
     overhead_s=F,
+    pickup_s=F,
     cpu_cores=F,
     cpu_speed=F,
     cpu_contended=B,
