@@ -65,9 +65,9 @@ def trial(seed: int) -> Result:
     pick = wp.plan(scenario).recommended
     exhaustive = None
     for fleet in product(range(1, MAX_INSTANCES + 1), range(1, MAX_CONCURRENCY + 1)):
-        # Four runs that are all far past a goal settle it. Every other cell gets 200.
+        # Four runs that are all far past a goal settle it. Every other cell gets what `check` would give it.
         first = wp.predict(scenario, fleet, replications=4)
-        if not _hopeless(first) and (found := wp.predict(scenario, fleet, replications=200)).meets_goal:
+        if not _hopeless(first) and (found := wp.predict(scenario, fleet)).meets_goal:
             exhaustive = found.cost
             break
     again = pick and wp.predict(scenario, pick.fleet, seed=seed + 1000, replications=200).meets_goal

@@ -24,7 +24,7 @@ Effort = Literal["quick", "firm", "search", "full"]
 close call. `full` also gives steady intervals."""
 
 MAX_REPLICATIONS = 100_000
-MOST_REPLICATIONS = 200
+MOST_REPLICATIONS, DECIDING_REPLICATIONS = 200, 1000
 # Budgets in engine steps, of which a core does some 30 million a second. Setting up costs about SETUP_STEPS.
 QUICK_STEPS, USUAL_STEPS, CLOSE_CALL_STEPS, SETUP_STEPS = 2e6, 12e6, 50e6, 20_000
 SATURATED = 0.9
@@ -88,15 +88,15 @@ class Trial:
         self._extend(2)
         cost = sum(runs[0].steps + SETUP_STEPS for runs in self.outcomes.values())
 
-        def affordable(budget: float, least: int) -> int:
-            return 2 * int(min(MOST_REPLICATIONS, max(least, budget / cost)) / 2)
+        def affordable(budget: float, least: int, cap: int = MOST_REPLICATIONS) -> int:
+            return 2 * int(min(cap, max(least, budget / cost)) / 2)
 
         usual, most = affordable(USUAL_STEPS, 8), affordable(CLOSE_CALL_STEPS, 8)
         stages = {
             "quick": [min(20, affordable(QUICK_STEPS, 4))],
             "firm": [6, min(24, usual), min(60, usual)],
             "search": [6, min(24, usual), usual, most],
-            "full": [usual, most],
+            "full": [usual, most, affordable(CLOSE_CALL_STEPS, 8, DECIDING_REPLICATIONS)],
         }[effort]
         for index, count in enumerate(stages if cost < CLOSE_CALL_STEPS else [4]):
             may_stop = index > 0 or effort != "full"

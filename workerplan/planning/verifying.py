@@ -138,7 +138,7 @@ def judge(scenario: Scenario, run: Run | PathLike, seed: int = 0) -> Verificatio
         sample = sample.but(work=sample.work.but(arrivals=arrivals.but(trace=scenario.work.arrivals.trace)))
     prediction, measured = predict(sample, ran, seed=seed), run.metrics()
     comparisons = [
-        _compare(metric, interval, value, prediction)
+        compared(metric, interval, value, prediction)
         for metric in _judged(sample)
         if (interval := prediction.metrics.get(metric))
         and (value := measured.get(_MEASURED_AS.get(metric, metric))) is not None
@@ -164,7 +164,7 @@ def _judged(sample: Scenario) -> list[str]:
     ]
 
 
-def _compare(metric: str, predicted: Interval, measured: float, sample: Prediction) -> Comparison:
+def compared(metric: str, predicted: Interval, measured: float, sample: Prediction) -> Comparison:
     """The interval is widened by what so short a run cannot resolve."""
     lag_s = EXIT_LAG_S if sample.scenario.event else 0.0
     if metric.endswith("_share"):

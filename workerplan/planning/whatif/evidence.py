@@ -16,7 +16,7 @@ from workerplan.files import PathLike
 from workerplan.planning.predicting import predict
 from workerplan.planning.prediction import Prediction
 from workerplan.planning.sampling import faster
-from workerplan.planning.verifying import Comparison, _compare
+from workerplan.planning.verifying import Comparison, compared
 from workerplan.planning.whatif.base import Result
 from workerplan.runs import Run, load_runs
 from workerplan.scenario import Fleet, Goal, Rate, Scenario, Seconds, load
@@ -122,13 +122,13 @@ class Replay(Result):
 def replay(scenario: Scenario, runs: Iterable[Run], *, seed: int = 0) -> Replay:
     """Simulate each run, and hold the measurement against the prediction."""
     each = [_replayed(scenario, run, seed) for run in runs]
-    compared = [c for one in each for c in one.comparisons]
-    if not compared:
+    comparisons = [c for one in each for c in one.comparisons]
+    if not comparisons:
         why = "No run gives its fleet and when its jobs were enqueued" if each else "No run is recorded"
         return Replay(f"{why}, so the model has not been held against one.", "", each)
-    inside = sum(c.inside for c in compared)
-    errors = [abs(c.error) for c in compared if c.metric == "throughput_per_s"]
-    finding = f"{inside} of {len(compared)} measurements fall inside the model’s 90% intervals."
+    inside = sum(c.inside for c in comparisons)
+    errors = [abs(c.error) for c in comparisons if c.metric == "throughput_per_s"]
+    finding = f"{inside} of {len(comparisons)} measurements fall inside the model’s 90% intervals."
     detail = (
         f"Jobs succeeding per second are within {words.percent(max(errors))} in every run." if errors else ""
     )
@@ -142,7 +142,7 @@ def _replayed(scenario: Scenario, run: Run, seed: int) -> Replayed:
         return Replayed(run, None, [])
     found, measured = predict(like, fleet_of(run), seed=seed), run.metrics()
     comparisons = [
-        _compare(metric, interval, value, measured["jobs"] or 1)
+        compared(metric, interval, value, found)
         for metric in METRICS
         if (metric != "wait_mean_s" or like.work.keeps_coming)
         and (interval := found.metrics.get(metric))
