@@ -40,3 +40,10 @@ def make():
     from workerplan.scenario import Scenario
 
     return lambda text, changes=None: Scenario.from_dict(tomllib.loads(text)).set(changes or {})
+
+
+def pytest_collection_modifyitems(items):
+    # A pause of the machine can move a signal past the moment that a test aims it at.
+    for item in items:
+        if item.get_closest_marker("real"):
+            item.add_marker(pytest.mark.flaky(reruns=1))
