@@ -131,8 +131,9 @@ class Rows:
             self._hopeless = self._nothing_from(instances)
         return None if self._hopeless else self._walk(instances)
 
-    def _walk(self, instances: int) -> int | None:
+    def _walk(self, instances: int, start: int = 1) -> int | None:
         least, most = self.span(instances)
+        least = max(least, start)
         most = int(min(most, (self._too_many_slots(instances) - 1) / instances))
         most = min(most, max(least, math.ceil(self.system.work.jobs / instances)))
         if least > most:
@@ -183,7 +184,14 @@ class Rows:
             return max(filling, math.ceil(least * OPEN_RANGE_HEADROOM))
         return filling
 
-    def choose(self, instances: int, least: int, effort: Effort) -> Choice | None:
+    def choose(self, instances: int, effort: Effort) -> Choice | None:
+        """The row's best fleet. One on the very edge may fail at full effort, and the walk then goes on."""
+        least = self.first_good(instances)
+        while least and not (choice := self._around(instances, least, effort)):
+            least = self._walk(instances, least + 1)
+        return choice if least else None
+
+    def _around(self, instances: int, least: int, effort: Effort) -> Choice | None:
         """The fleet with most margin on both sides, given the row's lowest good concurrency."""
         limit, useful = self.span(instances)[1], self._useful(instances, least)
         end = int(min(limit, useful))

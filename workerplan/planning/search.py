@@ -69,12 +69,7 @@ class Search:
 
     def cheapest(self, min_instances: int = 1) -> Choice | None:
         for equals in self._by_cost(min_instances):
-            choices = [
-                choice
-                for rows, instances in equals
-                if (least := rows.first_good(instances))
-                and (choice := rows.choose(instances, least, self.method.effort))
-            ]
+            choices = [choice for rows, count in equals if (choice := rows.choose(count, self.method.effort))]
             if choices:
                 return max(
                     choices, key=lambda choice: (choice.most / choice.least, -tightest(choice.prediction))
