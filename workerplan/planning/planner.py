@@ -141,30 +141,20 @@ def _with_better_settings(stated: Plan, method: Method) -> Plan:
     changed = _plan_as_stated(System.of(scenario.set(_merged(advice))), method)
     if changed.recommended is None or changed.recommended.cost >= price:
         return stated
+    changes = _merged(advice)
     # The search settles the pace, so the advice must not name another.
-    paced = {
-        key: str(changed.recommended.scenario.worker.pace.rate)
-        for key in _merged(advice)
-        if key == "worker.pace.rate" and changed.recommended.scenario.worker.pace
-    }
+    if "worker.pace.rate" in changes and (pace := changed.recommended.scenario.worker.pace):
+        changes["worker.pace.rate"] = str(pace.rate)
     steps = " ".join(f"{f.text} {'Pace job starts.' if f.key == 'unpaced' else f.advice}" for f in advice)
+    remedy = f"{steps} Then: {changed.sentences['answer']}"
     if stated.choice:
-        sentences = stated.sentences | {
-            "cheaper": f"A change of settings would be cheaper. {steps} Then: {changed.sentences['answer']}"
-        }
+        sentences = stated.sentences | {"cheaper": f"A change of settings would be cheaper. {remedy}"}
+        findings = stated.findings
     else:
-        lead = (
-            f"No fleet meets the goal until a setting is changed. {steps} Then: {changed.sentences['answer']}"
-        )
+        lead = f"No fleet meets the goal until a setting is changed. {remedy}"
         sentences = changed.sentences | {"answer": lead}
-    findings = (
-        stated.findings
-        if stated.choice
-        else [*advice, *(f for f in changed.findings if f.key not in {a.key for a in advice})]
-    )
-    return replace(
-        stated, sentences=sentences, changes=_merged(advice) | paced, after_changes=changed, findings=findings
-    )
+        findings = [*advice, *(f for f in changed.findings if f.key not in {a.key for a in advice})]
+    return replace(stated, sentences=sentences, changes=changes, after_changes=changed, findings=findings)
 
 
 def _merged(findings: list[Finding]) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 Names load on first use, so that a worker process can write a run without importing pandas.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from workerplan.lazy import lazy_names
 from workerplan.runs.columns import (
     ATTEMPT_COLUMNS,
     CALL_COLUMNS,
@@ -23,15 +23,16 @@ if TYPE_CHECKING:
     from workerplan.runs.run import Run
     from workerplan.runs.traces import read_arrivals, read_trace
 
-_MODULE_OF = {
-    "Run": "run",
-    "RunInfo": "info",
-    "import_run": "importing",
-    "load_run": "folder",
-    "load_runs": "folder",
-    "read_arrivals": "traces",
-    "read_trace": "traces",
-}
+__getattr__, _ = lazy_names(
+    __name__,
+    {
+        "run": "Run",
+        "info": "RunInfo",
+        "importing": "import_run",
+        "folder": "load_run load_runs",
+        "traces": "read_arrivals read_trace",
+    },
+)
 
 __all__ = [
     "ATTEMPT_COLUMNS",
@@ -49,9 +50,3 @@ __all__ = [
     "read_arrivals",
     "read_trace",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
