@@ -116,8 +116,6 @@ def fit(
         }
     except ValueError:
         raise InputError("--point: write slots, then a rate with its unit, as in --point 8=40/s.") from None
-    if seed < 0:
-        raise InputError(f"seed {seed} is out of range. Give a whole number from 0.")
     found = fitting.fit(loaded, *(runs or ()), points=points, seed=seed)
     save(found.scenario, output)
     if as_json:

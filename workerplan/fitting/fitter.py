@@ -26,6 +26,7 @@ from workerplan.models.queueing.usl import UslFit, fit_usl
 from workerplan.runs import Run, load_runs
 from workerplan.scenario import Scenario, Seconds
 from workerplan.scenario.fitted import FitRecord, Goodness
+from workerplan.seeds import checked_seed
 
 SATURATED_ERROR = 0.15
 FEW = 30
@@ -74,7 +75,7 @@ def fit(
     """The scenario with its jobs fitted to runs, or to `points`: total concurrency to jobs per second."""
     loaded = [run for run in runs if isinstance(run, Run)]
     loaded += load_runs(*(run for run in runs if not isinstance(run, Run)))
-    notes, rng = Notes(), np.random.default_rng(seed)
+    notes, rng = Notes(), np.random.default_rng(checked_seed(seed))
     pairs = list((points or {}).items())
     pairs += [
         tuple(row) for run in loaded if run.points is not None for row in run.points.dropna().to_numpy()

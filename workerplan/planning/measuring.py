@@ -10,9 +10,9 @@ from workerplan.files import PathLike
 from workerplan.planning.launch import Progress, launch
 from workerplan.planning.predicting import chosen_fleet
 from workerplan.planning.sampling import DEFAULT_SECONDS, Sample, sample_of
-from workerplan.planning.trial import Method
 from workerplan.runs import Run
 from workerplan.scenario import Fleet, FleetLike, Scenario
+from workerplan.seeds import checked_seed
 
 Watcher = Callable[[Fleet, Progress], None]
 
@@ -41,7 +41,7 @@ class Rig:
             sample.scenario,
             sample.fleet,
             folder,
-            seed=Method(self.seed).seed,
+            seed=checked_seed(self.seed),
             limit_s=sample.limit_s,
             broker=self.broker,
             info={"notes": sample.notes, "speedup": sample.speedup, "stands_for": str(stands_for), **info},

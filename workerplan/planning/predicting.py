@@ -8,6 +8,7 @@ from workerplan.planning.prediction import Prediction, Predictions
 from workerplan.planning.system import System
 from workerplan.planning.trial import Effort, Method, Trial
 from workerplan.scenario import Fleet, FleetLike, Scenario
+from workerplan.seeds import checked_seed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,4 +69,4 @@ def timeline(
     from workerplan.models.sim import history
 
     System.of(scenario)
-    return history.timeline(scenario, chosen_fleet(scenario, fleet), Method(seed).seed, points, until_s)
+    return history.timeline(scenario, chosen_fleet(scenario, fleet), checked_seed(seed), points, until_s)

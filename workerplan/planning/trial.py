@@ -18,6 +18,7 @@ from workerplan.planning.prediction import Figures, Miss, Prediction
 from workerplan.planning.shorten import SAMPLE_JOBS, SKETCH_JOBS, dilute, extrapolate, shorten
 from workerplan.planning.system import System
 from workerplan.scenario import Event, Fleet, Scenario
+from workerplan.seeds import checked_seed
 
 Effort = Literal["quick", "firm", "search", "full"]
 """`quick` suits a slider. `firm` and `search` stop as soon as the verdict is plain, and `search` spends more on a
@@ -42,8 +43,7 @@ class Method:
     extrapolates: bool = True
 
     def __post_init__(self) -> None:
-        if not 0 <= self.seed < 2**63:
-            raise InputError(f"seed {self.seed} is out of range. Give a whole number from 0.")
+        checked_seed(self.seed)
         if self.replications is not None and not 1 <= self.replications <= MAX_REPLICATIONS:
             raise InputError(f"replications must be from 1 to {MAX_REPLICATIONS:,}.")
 
