@@ -13,8 +13,7 @@ PROGRAMS = {
     "BullMQ": ["redis-server", "node"],
     "Sidekiq": ["redis-server", "sidekiq"],
 }
-# Real workers split the last jobs unevenly, which can add one job's length, and take up to 1.7 s to exit.
-PROCESS_LAG_S = 1.0 + 1.7
+SLACK_S = 1.0  # one job: real workers restart the jobs that come back in a slightly different order
 
 
 @pytest.mark.real
@@ -26,16 +25,16 @@ PROCESS_LAG_S = 1.0 + 1.7
     ],
 )
 def test_deploys_and_crashes_do_what_the_simulator_says(case):
-    found = deploys.compare(case)
+    found, exit_s = deploys.compare(case)
     assert {name: found[name][1] for name in deploys.COUNTS} == {
         name: found[name][0].mean for name in deploys.COUNTS
     }
-    for predicted, real in map(found.get, deploys.DELAYS):
-        assert (
-            real is None
-            if predicted is None
-            else predicted.low - PROCESS_LAG_S <= real <= predicted.high + PROCESS_LAG_S
-        )
+    for name in deploys.DELAYS:
+        predicted, real = found[name]
+        if predicted is None:
+            assert real is None, name
+        else:
+            assert predicted.low - SLACK_S <= real - exit_s <= predicted.high + SLACK_S, name
 
 
 @pytest.mark.parametrize(
