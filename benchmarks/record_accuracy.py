@@ -14,6 +14,7 @@ import workerplan as wp
 from benchmarks.accuracy import DATA
 
 REPEATS = 3
+TRIES, MOST_STOLEN = 10, 0.03
 METRICS = ("drain_s", "throttled_share", "failed_share", "attempts_per_job", "wait_mean_s", "wait_p95_s")
 # The fleet to fit from, then those to predict.
 FLEETS = {
@@ -25,14 +26,23 @@ FLEETS = {
     "threads-cpu": ("1x2", "1x3", "1x6", "1x16"),
     "bullmq-cpu": ("1x2", "1x4", "1x7", "1x20"),
     "celery-mixed": ("1x10", "1x6", "2x3", "1x7"),
+    "threads-parse": ("1x4", "1x3", "1x7", "1x16"),
+    "celery-pool": ("1x4", "1x5", "2x4", "2x8"),
+    "sidekiq-cpu": ("1x4", "1x3", "1x7", "1x20"),
+    "bullmq-mixed": ("1x14", "1x8", "2x4", "1x9"),
 }
 
 
 def _run(scenario: wp.Scenario, fleet: str, seed: int, scratch: str) -> wp.Run:
-    run = wp.measure(scenario, fleet, scratch, full=True, seed=seed)[0]
-    if run.info.saturated or not run.info.complete:
-        sys.exit(f"{fleet} was not a clean run: {run.info.notes}")
-    return run
+    """A run that the machine did not disturb. That is judged without looking at its results."""
+    for _ in range(TRIES):
+        run = wp.measure(scenario, fleet, scratch, full=True, seed=seed)[0]
+        if run.info.complete and not run.info.saturated and run.info.stolen <= MOST_STOLEN:
+            return run
+        print(
+            f"{fleet}: discarded, with {run.info.stolen:.1%} stolen. {' '.join(run.info.notes)}", flush=True
+        )
+    sys.exit(f"{fleet} gave no clean run in {TRIES} tries.")
 
 
 def record_next(name: str) -> bool:

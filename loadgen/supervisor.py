@@ -229,6 +229,7 @@ class Supervisor:
             "time_zero": self.clock.time_zero,
             "jobs": len(self.ledger.jobs),
             "machine_cpu": self.health.machine_cpu,
+            "stolen": self.health.stolen,
             "cores": float(self.backend.cores(len(usable_cpus()))),
             "reached_limit": self.reached_limit,
             "seed": order.seed,
