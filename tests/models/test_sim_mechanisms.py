@@ -40,6 +40,17 @@ def test_a_gil_or_an_event_loop_holds_an_instance_to_one_core(run, runtime, flee
     )
 
 
+def test_no_job_waits_for_a_gil_that_is_free(run):
+    text = """
+        work.backlog = 5000
+        worker.runtime = "celery-threads"
+        runtime.switch_loss = 0
+        downstream.api = {}
+        job.a.steps = [{ cpu = "10ms" }, { call = "api", times = 2, latency = { mean = "100ms" } }]
+    """
+    assert run(text, "1x48").metrics["drain_s"] == pytest.approx(50, rel=0.02)
+
+
 def test_pools_are_per_instance_and_the_server_refuses_past_its_cap(run):
     text = 'work.backlog = 160\ndownstream.db.pool = 2\njob.a.steps = [{ call = "db", latency = "1s" }]'
     assert [run(text, fleet).metrics["drain_s"] for fleet in ("2x8", "8x2")] == [40, 10]

@@ -42,6 +42,7 @@ def compute(w: Record, s: int, demand_s: float) -> None:
     elif w.cpu_shared:
         _catch_up(w, instance)
         push(instance.cores, instance.work_done_s + demand_s, s)
+        instance.busy_until = max(w.now, instance.busy_until) + demand_s / w.cpu_cores
         _arm_share(w, slot.instance)
     else:
         ends_at = max(w.now, least(instance.cores)) + demand_s / w.cpu_speed
@@ -69,8 +70,9 @@ def next_turn_at(w: Record, instance: Record) -> float:
     if not w.waits_for_core:
         return w.now
     if w.cpu_shared:
-        # It takes the lock once to send and once to receive, and each time every sharer has a slice first.
-        return w.now + 2 * instance.cores.size * w.cpu_slice_s
+        # It takes the lock once to send and once to receive, and each time every sharer has a slice first,
+        # unless they run out of work.
+        return min(w.now + 2 * instance.cores.size * w.cpu_slice_s, instance.busy_until)
     return least(instance.cores)
 
 

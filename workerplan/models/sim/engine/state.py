@@ -119,6 +119,7 @@ INSTANCE = record(
     cores=HEAP,  # taking turns: when each core is next free. Sharing: the work at which each step ends
     work_done_s=F,  # by each sharer, since time zero
     work_clock=F,
+    busy_until=F,  # sharing: when the steps that have begun would all be done
     share_alarm_at=F,
     polls_at=F,
     starts_at=F,
