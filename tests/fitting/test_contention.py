@@ -108,3 +108,21 @@ def test_a_saturated_run_is_left_out_or_doubted(record, demand):
     alone = fit(scenario(), saturated)
     assert alone.scenario.job["export"].steps[0].uncertainty >= 0.15
     assert any("saturated" in note for note in alone.notes)
+
+
+def test_a_run_with_more_cores_than_the_scenario_is_fitted_on_its_own(record, demand):
+    run = record(render, slots=16, cores=16)
+    run = replace(run, info=run.info.model_copy(update={"cores": 16.0}))
+    assert demand(fit(scenario("celery", cpus=1), run).scenario) == approx(
+        {"cpu": 0.03, "wait": 0, "api": 0.08}, 0.05
+    )
+
+
+def test_cpu_inside_calls_is_not_taken_from_a_connections_time(record, demand):
+    def job(attempt):
+        yield from attempt.call("api", 0.05)
+        yield from attempt.call("db", 0.02)
+        attempt.cpu_s += 0.006
+
+    fitted = fit(scenario(downstream={"api": {}, "db": {"connections": 9}}), record(job)).scenario
+    assert demand(fitted) == approx({"cpu": 0.006, "wait": 0, "api": 0.044, "db": 0.02}, 0.02)

@@ -13,3 +13,15 @@ def test_the_delay_in_reaching_an_idle_worker_is_told_from_overhead(make):
     fitted = wp.fit(truth.set({"job": None, "worker": None}), record(truth, wp.Fleet(1, 6))).scenario
     assert (fitted.worker.overhead, fitted.worker.pickup) == pytest.approx((0.002, 0.015), abs=0.001)
     assert wp.predict(fitted, "1x30").mean("wait_mean_s") == pytest.approx(0.017, abs=0.001)
+
+
+def test_it_is_also_fitted_on_a_busy_event_loop(make):
+    truth = make("""
+        work = { arrivals = "20/s", duration = "60s" }
+        worker = { runtime = "bullmq", pickup = "10ms" }
+        downstream.api = {}
+        job.a.steps = [{ call = "api", latency = { mean = "100ms" } }, { cpu = "15ms" }]
+    """)
+    fitted = wp.fit(truth.set({"job": None, "worker.pickup": None}), record(truth, wp.Fleet(1, 20))).scenario
+    waits = [wp.predict(each, "1x20").mean("wait_mean_s") for each in (fitted, truth)]
+    assert waits[0] == pytest.approx(waits[1], rel=0.1)

@@ -6,6 +6,7 @@ import pytest
 
 import workerplan as wp
 from benchmarks import accuracy, deploys
+from workerplan.models.sim import record
 from workerplan.planning.verifying import judge, recorded
 
 PROGRAMS = {
@@ -74,6 +75,20 @@ def test_verify_runs_a_sample_and_compares_it_with_that_samples_prediction(verif
     assert abs(next(c for c in found.comparisons if c.metric == "drain_s").error) < 0.15
     assert [v.run.path for v in recorded([scenario], folder)] == [found.run.path]
     assert recorded([scenario.set({"work.backlog": 7})], folder) == []
+
+
+def test_a_run_on_other_cores_is_compared_like_with_like_and_confirms_nothing(make, tmp_path):
+    scenario = make('work.backlog = 400\nworker.runtime = "celery"\njob.a.steps = [{ cpu = "50ms" }]')
+
+    def verdict(cores):
+        run = record(scenario.on_cores(cores), wp.Fleet(1, 4))
+        folder = replace(run, info=run.info.model_copy(update={"cores": cores})).save(tmp_path / str(cores))
+        wp.save(scenario, folder / "scenario.toml")
+        return judge(scenario, folder)
+
+    assert verdict(1.0).verdict == "confirmed"
+    roomy = verdict(4.0)
+    assert roomy.verdict == "not exercised" and "had 4 vCPU here and not 1" in roomy.reason
 
 
 def stretched(run, factor):

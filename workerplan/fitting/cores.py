@@ -22,8 +22,7 @@ MOSTLY_FULL = 0.82
 def divide_time(evidence: Evidence, scenario: Scenario, rng: np.random.Generator, notes: Notes) -> None:
     """Give each call the `cpu` and `wait` before it, and each attempt their totals."""
     attempts, calls = evidence.attempts, evidence.calls
-    cores = scenario.cores if evidence.run.info.source == "production" else max(scenario.cores, 1.0)
-    cores *= evidence.instances_per_lane
+    cores = evidence.cores(scenario) * evidence.instances_per_lane
     gaps = gaps_of(evidence)
     gaps["share"] = _core_time(gaps, cores)
     total_s = _process_cpu(evidence)
@@ -44,7 +43,10 @@ def divide_time(evidence: Evidence, scenario: Scenario, rng: np.random.Generator
     bursts = gaps[gaps.on_core & (gaps.length > BURST_S)]
     if crowded and scenario.runtime.one_core and evidence.instances_per_lane == 1:
         evidence.busy = [bursts[key].to_numpy() for key in ("lane", "start", "end")] if len(bursts) else []
-        free_returns(evidence, scenario, rng)
+        if (
+            evidence.run.info.source != "mock"
+        ):  # the mock times calls itself, so no wait for a core is in them
+            free_returns(evidence, scenario, rng)
     if crowded and load > 3 * MATERIAL_LOAD and (scenario.runtime.one_core or not gaps.on_core.all()):
         evidence.contended = True
         notes.say(
@@ -60,7 +62,7 @@ def divide_time(evidence: Evidence, scenario: Scenario, rng: np.random.Generator
     # CPU that the gaps have no room for was spent inside calls. It moves from latency to a step.
     kinds = gaps.groupby("kind")[["cpu", "share", "wait"]].sum()
     inside = (kinds.cpu - kinds.share).clip(lower=0).where(kinds.wait <= 0.05 * kinds.cpu, 0.0)
-    shorten_calls(evidence, inside.to_numpy())
+    shorten_calls(evidence, scenario, inside.to_numpy())
     attempts["cpu"] = np.bincount(gaps.row, gaps.cpu, len(attempts))
     attempts["wait"] = np.bincount(gaps.row, gaps.wait, len(attempts))
     before = gaps[gaps.call >= 0]
@@ -186,10 +188,15 @@ def _process_cpu(evidence: Evidence) -> float | None:
     return used / covered if covered > 0.5 else None
 
 
-def shorten_calls(evidence: Evidence, inside_s: Array) -> None:
-    """Take each class's CPU inside calls out of their latency, in equal parts."""
+def shorten_calls(evidence: Evidence, scenario: Scenario, inside_s: Array) -> None:
+    """Take each class's CPU inside calls out of their latency, in equal parts.
+
+    A connection is held through that CPU too. So calls that need one are spared, if the class makes others.
+    """
     calls = evidence.calls
     own = calls[calls.ok & (calls.row >= 0)]
     kinds = pd.factorize(evidence.attempts.kind)[0][own.row]
-    each = inside_s[kinds] / np.bincount(kinds)[kinds]
+    pooled = [name for name, stated in scenario.downstream.items() if stated.connections or stated.pool]
+    weights = np.where(own.downstream.isin(pooled), 1e-9, 1.0)
+    each = inside_s[kinds] * weights / np.bincount(kinds, weights)[kinds]
     calls.loc[own.index, "latency"] = np.maximum(own.latency - each, own.latency / 2)

@@ -52,6 +52,11 @@ class Evidence:
             raise InputError(f"{label(self.run)}: speedup in run.toml should be a number above 0.")
         return float(value)
 
+    def cores(self, scenario: Scenario) -> float:
+        """What one instance had in this run, which need not be what the scenario gives it."""
+        info = self.run.info
+        return info.cores or (scenario.cores if info.source == "production" else max(scenario.cores, 1.0))
+
     @property
     def traced(self) -> bool:
         """Whether calls are known by the attempt that made them."""

@@ -54,13 +54,16 @@ def slot_overhead_s(evidence: Evidence, scenario: Scenario, notes: Notes) -> flo
 
 
 def pickup_s(evidence: Evidence, scenario: Scenario) -> float:
-    """How long, beyond the overhead, jobs that arrived to a free slot took to start."""
+    """How long, beyond the overhead, jobs that arrived to a free slot took to start.
+
+    A wait for a busy core is left in, since the simulator counts that in the attempt and not in the queue.
+    """
     attempts = evidence.attempts
     starts, ends, lanes, enqueued = (attempts[key].to_numpy() for key in ("start", "end", "lane", "enqueued"))
     freed = turns(starts, ends, evidence.slots_per_lane, lanes)
     unhindered = ~(attempts.attempt > 1).to_numpy() & (enqueued > np.fmax(freed, starts.min()))
     paced = scenario.worker.pace or any(job.pace for job in scenario.job.values())
-    if unhindered.sum() < ENOUGH or paced or evidence.contended or evidence.run.info.saturated:
+    if unhindered.sum() < ENOUGH or paced or evidence.run.info.saturated:
         return 0.0
     delays = (starts - enqueued)[unhindered]
     if np.median(delays) > MOST_S:  # no queue is that slow: the slots were not really free
@@ -85,6 +88,6 @@ def add_runtime_cpu(evidence: Evidence, scenario: Scenario, notes: Notes) -> Non
     if evidence.overhead_s is not None:
         evidence.overhead_s = max(overhead_s - cpu_s, 0.0)
     if evidence.traced:
-        shorten_calls(evidence, rest_s * attempts.groupby("kind", sort=False).size().to_numpy())
+        shorten_calls(evidence, scenario, rest_s * attempts.groupby("kind", sort=False).size().to_numpy())
     else:
         attempts["wait"] = (attempts.wait - rest_s).clip(lower=0)

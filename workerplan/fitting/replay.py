@@ -100,7 +100,8 @@ def _as_run(scenario: Scenario, evidence: Evidence, fleet: Fleet, rng: np.random
     }
     healthy = {"limits": (), "error_rate": 0.0, "outages": (), "timeout": None}
     downstream = {name: stated.but(**healthy) for name, stated in scenario.downstream.items()}
-    return scenario.but(work=work, job=jobs, downstream=downstream, event=())
+    as_run = scenario.on_cores(evidence.cores(scenario))
+    return as_run.but(work=work, job=jobs, downstream=downstream, event=())
 
 
 def _as_sampled(scenario: Scenario, evidence: Evidence) -> Scenario:

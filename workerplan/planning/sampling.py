@@ -136,14 +136,13 @@ def _narrow(sample: Sample, seconds: float) -> Sample:
         per_instance = pace and (pace.per or scenario.runtime.pace_per) == "instance"
         return pace and pace.but(rate=pace.rate.times(thinner if per_instance else share))
 
-    worker = scenario.worker.but(pace=scaled(scenario.worker.pace))
     if thinner < 1 and per_job.cpu_s:
-        worker = worker.but(size=None, cpus=max(0.01, scenario.cores * thinner), memory=scenario.size.memory)
+        scenario = scenario.on_cores(max(0.01, scenario.cores * thinner))
     stated, arrivals = scenario.work, scenario.work.arrivals
     if arrivals and arrivals.trace:
         arrivals = arrivals.but(speed=arrivals.speed * share)
     narrow = scenario.but(
-        worker=worker,
+        worker=scenario.worker.but(pace=scaled(scenario.worker.pace)),
         job={name: job.but(pace=scaled(job.pace)) for name, job in scenario.job.items()},
         downstream={name: narrower(d, share, thinner) for name, d in scenario.downstream.items()},
         event=tuple(

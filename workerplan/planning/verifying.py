@@ -136,7 +136,8 @@ def judge(scenario: Scenario, run: Run | PathLike, seed: int = 0) -> Verificatio
     sample = sample.but(job={name: job.but(goal=None) for name, job in sample.job.items()})
     if (arrivals := sample.work.arrivals) and arrivals.trace and scenario.work.arrivals:
         sample = sample.but(work=sample.work.but(arrivals=arrivals.but(trace=scenario.work.arrivals.trace)))
-    prediction, measured = predict(sample, ran, seed=seed), run.metrics()
+    had = run.info.cores or sample.cores
+    prediction, measured = predict(sample.on_cores(had), ran, seed=seed), run.metrics()
     comparisons = [
         compared(metric, interval, value, prediction)
         for metric in _judged(sample)
@@ -144,6 +145,16 @@ def judge(scenario: Scenario, run: Run | PathLike, seed: int = 0) -> Verificatio
         and (value := measured.get(_MEASURED_AS.get(metric, metric))) is not None
     ]
     verdict, reason = _verdict(scenario, fleet, run, prediction, comparisons)
+    if (
+        verdict == "confirmed"
+        and had != sample.cores
+        and _differs(predict(sample, ran, seed=seed), comparisons)
+    ):
+        verdict = "not exercised"
+        reason = (
+            f"Every measurement fell inside its interval, but an instance had {had:g} vCPU here and not "
+            f"{sample.cores:g}, which changes the result."
+        )
     return Verification(fleet, run, prediction, comparisons, verdict, reason)
 
 
@@ -176,6 +187,13 @@ def compared(metric: str, predicted: Interval, measured: float, sample: Predicti
     high = min(predicted.high + slack, 1.0 if metric.endswith("_share") else math.inf)
     wider = Interval(predicted.mean, max(0.0, predicted.low - slack), high)
     return Comparison(metric, wider, measured, wider.holds(measured))
+
+
+def _differs(other: Prediction, comparisons: list[Comparison]) -> bool:
+    """Whether another prediction expects something that the compared one rules out."""
+    return any(
+        (mean := other.mean(c.metric)) is not None and not c.predicted.holds(mean) for c in comparisons
+    )
 
 
 def _verdict(

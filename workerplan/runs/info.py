@@ -31,6 +31,7 @@ class RunInfo(BaseModel):
     complete: bool = True
     saturated: bool = False
     machine_cpu: float | None = None
+    cores: Annotated[float, Field(gt=0, le=10**6)] | None = None  # that one instance could really use
     time_zero: float | None = None  # epoch seconds
     jobs: Annotated[int, Field(ge=0, le=10**12)] | None = None  # enqueued
     seed: int | None = None

@@ -149,6 +149,10 @@ class Scenario(Table):
         """The cores that one instance's jobs can use."""
         return min(self.size.cpus, 1.0) if self.runtime.one_core else self.size.cpus
 
+    def on_cores(self, cores: float) -> "Scenario":
+        """The scenario on instances that have this many cores."""
+        return self.but(worker=self.worker.but(size=None, cpus=cores, memory=self.size.memory))
+
     @property
     def fleet(self) -> Fleet | None:
         """Today's fleet, if the scenario states it."""
