@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 import workerplan as wp
+from benchmarks.harness import hold
 from workerplan.planning.system import System
 
 DATA = Path(__file__).parents[1] / "data" / "accuracy"
@@ -19,7 +20,8 @@ METRICS = ("drain_s", "throttled_share", "failed_share", "wait_mean_s", "wait_p9
 def fitted(folder: Path) -> wp.Scenario:
     run = wp.load_run(folder / "calibration")
     unknown = replace(run, info=run.info.model_copy(update={"latency_replayed": False}), path=None)
-    return wp.fit(wp.load(folder / "scenario.toml", {"job": None}), unknown).scenario
+    # The runs record no busy share, so the verdict is on throttling and failures alone.
+    return wp.fit(wp.load(folder / "scenario.toml", {"job": None, "goal.max_busy": "100%"}), unknown).scenario
 
 
 def compare(folder: Path) -> pd.DataFrame:
@@ -74,7 +76,7 @@ def misses(row) -> list[str]:
     )
 
 
-def main() -> bool:
+def main() -> None:
     table = pd.concat(compare(path.parent) for path in sorted(DATA.glob("*/measured.csv")))
     print(
         "| Workload | Fleet | Real drain | Predicted | Slot formula | Throttled, real / predicted | "
@@ -102,4 +104,5 @@ def main() -> bool:
     print(
         f"\nSingle measurements inside their 90% interval: {table['inside'].sum()} of {table['judged'].sum()}."
     )
-    return any(misses(row) for row in table.itertuples())
+    met = sum(not misses(row) for row in table.itertuples())
+    hold("Fleets predicted to the standard", f"{met} of {len(table)}", "all", met == len(table))
