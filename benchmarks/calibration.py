@@ -1,20 +1,17 @@
-"""Whether the intervals mean what they say. Exits 1 if a target is missed.
-
-    python benchmarks/calibration.py [--scenarios N] [--plan-every K]
+"""Whether the intervals mean what they say.
 
 Each random scenario is the truth. A short run of it is recorded, without `waited_s`, and fitted with the job
 steps removed. The fit then predicts another fleet, and plans; both are held against fresh runs of the truth.
 """
 
-import argparse
 import math
-import sys
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.harness import hold
 from workerplan import planning
 from workerplan.fitting import fit
 from workerplan.models.sim import record
@@ -25,7 +22,7 @@ METRICS = (
     *("drain_s", "throughput_per_s", "wait_mean_s", "wait_p95_s"),
     *("throttled_share", "failed_share", "attempts_per_job"),
 )
-SHORT_RUN_JOBS = 300
+SCENARIOS, SHORT_RUN_JOBS = 300, 300
 TRUE_RUNS = 4
 ENOUGH_TO_JUDGE = 10  # scenarios
 
@@ -121,7 +118,7 @@ def true_runs(case: Case, fleet: Fleet, seed: int) -> list[planning.Prediction]:
     return [planning.predict(case.truth, fleet, seed=s, replications=1, allowance=False) for s in seeds]
 
 
-def judge(seed: int, plans: bool) -> list[dict[str, Any]]:
+def judge(seed: int) -> list[dict[str, Any]]:
     """A row for each metric that varies, and one for the plan: the share of true runs that bore it out."""
     case = random_case(seed)
     fitted = fitted_from_a_short_run(case, seed)
@@ -132,40 +129,21 @@ def judge(seed: int, plans: bool) -> list[dict[str, Any]]:
         interval, values = predicted.get(metric), [run.mean(metric) for run in runs]
         if interval and None not in values and len(set(values)) > TRUE_RUNS / 2:
             held[metric] = np.mean([interval.holds(value) for value in values])
-    if plans and (pick := planning.plan(fitted, seed=seed).recommended):
+    if pick := planning.plan(fitted, seed=seed).recommended:
         held["plan"] = np.mean([run.meets_goal for run in true_runs(case, pick.fleet, seed)])
     return [{"seed": seed, "shape": case.shape, "of": of, "held": share} for of, share in held.items()]
 
 
-def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scenarios", type=int, default=300)
-    parser.add_argument(
-        "--plan-every", type=int, default=1, help="a plan takes five times as long as the rest"
-    )
-    options = parser.parse_args(arguments or [])
-    judged = [judge(seed, plans=seed % options.plan_every == 0) for seed in range(options.scenarios)]
-    return report(pd.DataFrame([row for rows in judged for row in rows]))
-
-
-def report(rows: pd.DataFrame) -> int:
-    missed = False
+def main() -> None:
+    rows = pd.DataFrame([row for seed in range(SCENARIOS) for row in judge(seed)])
     for of in (*METRICS, "plan"):
-        if (held := rows.held[rows.of == of]).empty:
-            continue
+        held = rows.held[rows.of == of]
         low, high = (MEETS_GOAL, 1.0) if of == "plan" else COVERAGE
-        verdict = "ok" if low <= held.mean() <= high else "MISSED"
-        verdict = verdict if len(held) >= ENOUGH_TO_JUDGE else "too few to judge"
-        missed |= verdict == "MISSED"
-        what = "the pick meets its goal" if of == "plan" else f"{of} is covered"
-        print(
-            f"{what:32}{held.mean():6.1%} ± {held.sem():.1%} of {len(held):3} scenarios"
-            f"  (target {low:.0%} to {high:.0%})  {verdict}"
-        )
+        what = "The pick meets its goal" if of == "plan" else f"{of} is covered"
+        figure = f"{held.mean():.1%} ± {held.sem():.1%} of {len(held)} scenarios"
+        if len(held) < ENOUGH_TO_JUDGE:
+            print(f"       {what}: {figure}, too few to judge")
+        else:
+            hold(what, figure, f"{low:.0%} to {high:.0%}", low <= held.mean() <= high)
     print("\nCoverage by what binds, and the kind of work:")
     print(rows[rows.of != "plan"].groupby("shape").held.mean().map("{:.0%}".format).to_string(header=False))
-    return int(missed)
-
-
-if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))

@@ -1,27 +1,18 @@
-"""Time and peak memory of importing a million jobs, in each format. Exits 1 if one misses the target.
+"""Time and peak memory of `workerplan import` on a million jobs, in each format, as a whole process."""
 
-    python benchmarks/import_speed.py [--jobs N] [FORMAT ...]
-
-Each import runs in a new process, and its time includes starting Python and writing the run folder.
-"""
-
-import argparse
-import subprocess
-import sys
+import json
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-TARGET_S, TARGET_BYTES = 15, 10**9
+import pandas as pd
+
+from benchmarks.harness import command, hold
+
+JOBS, FLOWER_JOBS = 1_000_000, 100_000  # Flower keeps no more by default
+TARGET_S, TARGET_MB = 15, 1000
 TIME_ZERO, GAP_S, JOB_S = 1_798_761_600, 0.05, 0.4
-CHILD = """
-import resource, sys
-from workerplan.runs import import_run
-run = import_run(sys.argv[1], output=sys.argv[2])
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-print((run.attempts.outcome == "ok").sum(), peak)
-"""
 
 
 def stamp(seconds: float, spelling: str) -> str:
@@ -35,6 +26,22 @@ def celery(job: str, start: float) -> str:
         f"[{received}: INFO/MainProcess] {task} received\n"
         f"[{ended}: INFO/ForkPoolWorker-3] {task} succeeded in 0.4000211500002042s: None\n"
     )
+
+
+def celery_events(job: str, start: float) -> str:
+    began, ended = (stamp(at, "%Y-%m-%d %H:%M:%S.") + "000+00:00" for at in (start, start + JOB_S))
+    task = f"crm.tasks.export({job}) args=(7,) kwargs={{}}"
+    return (
+        f"celery@w1 [{began}] task received: {task} eta=None, retries=0\n"
+        f"celery@w1 [{began}] task started: {task} clock=2, pid=5213\n"
+        f"celery@w1 [{ended}] task succeeded: {task} result=None, runtime={JOB_S}\n"
+    )
+
+
+def flower(job: str, start: float) -> str:
+    task = {"uuid": job, "name": "crm.tasks.export", "state": "SUCCESS", "worker": "celery@w1", "retries": 0}
+    times = {"received": start, "started": start, "succeeded": start + JOB_S, "runtime": JOB_S}
+    return f'"{job}": {json.dumps(task | times)}'
 
 
 def sidekiq(job: str, start: float) -> str:
@@ -67,15 +74,19 @@ def table(job: str, start: float) -> str:
 # The text before the jobs, a job's text, and the text between jobs and after them.
 FORMATS: dict[str, tuple[str, Callable[[str, float], str], str, str]] = {
     "celery": ("", celery, "", ""),
+    "celery-events": ("", celery_events, "", ""),
+    "flower": ("{", flower, ",", "}"),
     "sidekiq": ("", sidekiq, "", ""),
     "sidekiq-json": ("", sidekiq_json, "", ""),
     "bullmq": ("[", bullmq, ",", "]"),
     "csv": ("job_id,job,enqueued_at,started_at,finished_at,outcome\n", table, "", ""),
 }
+FORMATS["parquet"] = FORMATS["csv"]
 
 
-def measure(name: str, jobs: int) -> bool:
+def measure(name: str) -> None:
     before, text, between, after = FORMATS[name]
+    jobs = FLOWER_JOBS if name == "flower" else JOBS
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "log")
         with log.open("w") as file:
@@ -83,21 +94,18 @@ def measure(name: str, jobs: int) -> bool:
                 job = f"{i * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128:032x}"
                 file.write((between if i else before) + text(job, TIME_ZERO + i * GAP_S))
             file.write(after)
-        began = time.perf_counter()
-        printed = subprocess.check_output([sys.executable, "-c", CHILD, log, Path(scratch, "run")])
-        seconds, (read, peak) = time.perf_counter() - began, map(int, printed.split())
-        met = read == jobs and seconds < TARGET_S and peak < TARGET_BYTES
-        print(
-            f"{name:13} {read:>10,} jobs  file {log.stat().st_size / 1e6:4.0f} MB  "
-            f"{seconds:5.1f} s  peak {peak / 1e6:5.0f} MB  {'met' if met else 'MISSED'}"
+        if name == "parquet":
+            pd.read_csv(log).to_parquet(log)
+        used = command("import", log, "-o", Path(scratch, "run"), "--json")
+        read = json.loads(used.output)["metrics"]["succeeded"]
+        hold(
+            name,
+            f"{read:,} jobs from {log.stat().st_size / 1e6:.0f} MB in {used.wall_s:.1f} s, peak {used.peak_mb:.0f} MB",
+            f"{jobs:,} jobs, {TARGET_S} s, {TARGET_MB} MB",
+            read == jobs and used.wall_s < TARGET_S and used.peak_mb < TARGET_MB,
         )
-    return met
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("formats", nargs="*", metavar="FORMAT", help=", ".join(FORMATS))
-    parser.add_argument("--jobs", type=int, default=1_000_000)
-    arguments = parser.parse_args()
-    results = [measure(name, arguments.jobs) for name in arguments.formats or FORMATS]
-    sys.exit(0 if all(results) else 1)
+def main() -> None:
+    for name in FORMATS:
+        measure(name)

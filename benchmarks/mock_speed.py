@@ -16,6 +16,8 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from benchmarks.harness import hold
+
 OFFERED_PER_S, LIMIT_PER_S, BURST = 5000, 4000, 100
 SECONDS, CONNECTIONS = 8.0, 400
 SCENARIO = f"""
@@ -69,11 +71,9 @@ def measure(per_s: float) -> tuple[float, float, float]:
 
 def main() -> None:
     gc.disable()  # a pause in the calls would overflow the bucket, and look like a fault of the limit
-    for label, per_s in ((f"{OFFERED_PER_S:,} calls/s offered", OFFERED_PER_S), ("flat out", 1e9)):
-        answered_per_s, error, cpu = measure(per_s)
-        print(f"mock, {label}: {answered_per_s:,.0f} calls/s, limit off by {error:+.2%}, {cpu:.0%} of a core")
-    print(f"target: {OFFERED_PER_S:,} calls/s, limit within 1%")
-
-
-if __name__ == "__main__":
-    main()
+    per_s, error, cpu = measure(OFFERED_PER_S)
+    figure = f"{per_s:,.0f} calls/s on {cpu:.0%} of a core"
+    hold("The mock keeps up", figure, f"the {OFFERED_PER_S:,} offered", per_s >= 0.99 * OFFERED_PER_S)
+    hold("  and keeps its limit", f"{error:+.2%}", "1%", abs(error) <= 0.01)
+    per_s, error, _ = measure(1e9)
+    print(f"Flat out: {per_s:,.0f} calls/s, with the limit off by {error:+.2%}")

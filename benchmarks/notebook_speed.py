@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import workerplan as wp
+from benchmarks.harness import hold
 from workerplan import bundle
 from workerplan.views.exporting import execute
 
@@ -26,20 +27,13 @@ def slider_times_s(example: Path) -> list[float]:
 
 
 def main() -> None:
-    print(f"Slider, in the kernel (target: {SLIDER_TARGET_S * 1000:.0f} ms)")
     for example in sorted((bundle.data_dir() / "examples").glob("*.toml")):
         times_s = slider_times_s(example)
-        median_ms, worst_ms = 1000 * statistics.median(times_s), 1000 * max(times_s)
-        verdict = "" if max(times_s) < SLIDER_TARGET_S else "  MISSED"
-        print(f"  {example.stem:24} median {median_ms:4.0f} ms, worst {worst_ms:4.0f} ms{verdict}")
-    print(f"Notebook, with the kernel's start (target: {NOTEBOOK_TARGET_S} s)")
+        figure = f"median {1000 * statistics.median(times_s):.0f} ms, worst {1000 * max(times_s):.0f} ms"
+        hold(f"A slider on {example.stem}", figure, f"{SLIDER_TARGET_S} s", max(times_s) < SLIDER_TARGET_S)
     with tempfile.TemporaryDirectory() as folder:
         for notebook in sorted(wp.init(folder).glob("notebooks/*.ipynb")):
             began = time.perf_counter()
             execute(notebook, {})
             took_s = time.perf_counter() - began
-            print(f"  {notebook.stem:24} {took_s:4.1f} s{'' if took_s < NOTEBOOK_TARGET_S else '  MISSED'}")
-
-
-if __name__ == "__main__":
-    main()
+            hold(notebook.stem, f"{took_s:.1f} s", f"{NOTEBOOK_TARGET_S} s", took_s < NOTEBOOK_TARGET_S)
