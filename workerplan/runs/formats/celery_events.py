@@ -8,6 +8,7 @@ from workerplan.runs import values
 from workerplan.runs.formats import logs
 from workerplan.runs.formats.base import Format, Import
 from workerplan.runs.source import Source
+from workerplan.runs.table import TEXT
 
 KINDS = {"started": "start", "succeeded": "ok", "failed": "failed", "retried": "retry"}
 TYPES = {**KINDS, "sent": "sent", "received": "received"}
@@ -29,7 +30,9 @@ def _events(task: Import, source: Source) -> pd.DataFrame:
         if _is_table(source)
         else logs.scan(task, source, LINE)
     )
-    kind = table["type"].str.lower().str.removeprefix("task-").map(TYPES).astype(table["type"].dtype)
+    codes, types = pd.factorize(table["type"])
+    kinds = pd.Categorical(types.str.lower().str.removeprefix("task-").map(TYPES), list(TYPES.values()))
+    kind = pd.Series(kinds.take(codes, allow_fill=True), index=table.cells.index)
     task.skip(kind.isna().sum(), "event", "not about a job's start or end")
     events = {"job_id": table["uuid"], "job": table["name"], "instance": table["hostname"], "kind": kind}
     timing = {"time": values.times_s(table, "timestamp"), "elapsed_s": values.numbers(table, "runtime")}
@@ -38,6 +41,9 @@ def _events(task: Import, source: Source) -> pd.DataFrame:
 
 def read(task: Import) -> pd.DataFrame:
     events = pd.concat([_events(task, source) for source in task.sources])
+    events["job_id"], ids = pd.factorize(events.job_id)  # each id is on three or four lines
+    events = events.astype({"job": "category", "instance": "category"})
+    logs.make_room()
     names = events.groupby("job_id").job.first()
     sent_at = events[events.kind == "sent"].groupby("job_id").time.min()
     attempts = logs.pair(task, events[events.kind.isin(KINDS.values())])
@@ -50,8 +56,10 @@ def read(task: Import) -> pd.DataFrame:
     else:
         task.notes.append("A task's wait runs from when it was sent, so it includes any countdown or ETA.")
     return attempts.assign(
-        job=names.reindex(attempts.job_id).array, enqueued_at=sent_at.reindex(attempts.job_id).array
-    )
+        job_id=ids.array.take(attempts.job_id),
+        job=names.reindex(attempts.job_id).array,
+        enqueued_at=sent_at.reindex(attempts.job_id).array,
+    ).astype({"job": TEXT, "instance": TEXT})
 
 
 FORMAT = Format(

@@ -58,12 +58,17 @@ def instances(prefixes: pd.Series) -> pd.Series:
     return pd.Series(names.take(codes, allow_fill=True), index=prefixes.index)
 
 
+def make_room() -> None:
+    """Arrow keeps the memory of text that is gone, where NumPy cannot use it."""
+    pa.default_memory_pool().release_unused()
+
+
 def pair(task: Import, events: pd.DataFrame) -> pd.DataFrame:
     """Attempts, from events with `job_id`, `job`, `instance`, `time`, `kind` and `elapsed_s`.
 
     `kind` is `start` or an outcome. An end's own `elapsed_s` is trusted over the time of its start line.
     """
-    pa.default_memory_pool().release_unused()  # the files' text is gone; make room for the sorting
+    make_room()
     job, instance = pd.factorize(events.job_id)[0], pd.factorize(events.instance)[0]
     time, starts = events.time.to_numpy(), (events.kind == "start").to_numpy()
     order = np.lexsort((time, instance, job))  # stable, so lines of one millisecond keep their order
@@ -82,7 +87,7 @@ def pair(task: Import, events: pd.DataFrame) -> pd.DataFrame:
     return kept.drop(columns="kind").assign(
         started_at=started_at[~closed],
         finished_at=np.where(starts, np.nan, time)[~closed],
-        outcome=kept.kind.replace("start", "unfinished"),
+        outcome=kept.kind.astype(TEXT).replace("start", "unfinished"),
     )
 
 
