@@ -8,6 +8,7 @@ plainly too large.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from workerplan.models.demand import demand
@@ -78,7 +79,7 @@ class Rows:
         self._throttled: list[Fleet] = []
         self._loses_jobs = False
         self._rows_failed = 0
-        self._hopeless: bool | None = None
+        self.hopeless: bool | None = None
 
     def cost(self, instances: int) -> tuple[bool, float]:
         """For sorting. A size with no price comes after every one that has, and goes by its cores."""
@@ -127,9 +128,15 @@ class Rows:
 
     def first_good(self, instances: int) -> int | None:
         """The lowest concurrency that meets the goal with this many instances."""
-        if self._rows_failed >= PATIENCE and self._hopeless is None:
-            self._hopeless = self._nothing_from(instances)
-        return None if self._hopeless else self._walk(instances)
+        if self._rows_failed >= PATIENCE and self.hopeless is None:
+            self.hopeless = self._nothing_from(instances)
+        return None if self.hopeless else self._walk(instances)
+
+    @cached_property
+    def has_nothing(self) -> bool:
+        """Whether no fleet of this size meets the goal at any instance count."""
+        counts = range(self.scenario.search.min_instances, self.max_instances + 1)
+        return not any(map(self.first_good, counts))
 
     def _walk(self, instances: int, start: int = 1) -> int | None:
         least, most = self.span(instances)
@@ -195,7 +202,10 @@ class Rows:
         """The fleet with most margin on both sides, given the row's lowest good concurrency."""
         limit, useful = self.span(instances)[1], self._useful(instances, least)
         end = int(min(limit, useful))
-        most = first_true(least + 1, end, lambda c: not self.at(instances, c).meets_goal) - 1
+        # Fleets near the lower edge are close calls, and slow to judge. A good one at the far end spares them.
+        most = end
+        if end > least and not self.at(instances, end).meets_goal:
+            most = first_true(least + 1, end, lambda c: not self.at(instances, c).meets_goal) - 1
         top: Literal["fails", "wasted", "open"] = (
             "fails" if most < end else "wasted" if end < limit else "open"
         )
@@ -242,8 +252,9 @@ def _floors(system: System) -> tuple[float, float, float]:
     # Faults end attempts early, and a small backlog may be lucky.
     faulty = any(d.error_rate or d.timeout or d.outages for d in scenario.downstream.values())
     slack = 0.5 if faulty else 1.0 if work.jobs > 1000 else 0.9
+    # A fleet below the arriving load is called unstable whatever the luck, so that floor has no slack.
     return (
         max(for_slots for for_slots, _, _ in needs),
-        slack * max(for_slots * each.slot_s for for_slots, _, each in needs),
-        slack * max(for_cpu * each.cpu_s for _, for_cpu, each in needs),
+        max(steady * per_job.slot_s, *(slack * for_slots * each.slot_s for for_slots, _, each in needs)),
+        max(steady * per_job.cpu_s, *(slack * for_cpu * each.cpu_s for _, for_cpu, each in needs)),
     )

@@ -57,7 +57,12 @@ class Search:
         ]
         options.sort(key=lambda option: option[0].cost(option[1]))
         for _, equals in groupby(options, key=lambda option: option[0].cost(option[1])):
-            yield list(equals)
+            yield [(rows, instances) for rows, instances in equals if not self._ruled_out(rows)]
+
+    def _ruled_out(self, rows: Rows) -> bool:
+        """Once one size has proved hopeless, the largest is tried next, and answers for those in between."""
+        largest = self.sizes[-1]
+        return any(size.hopeless for size in self.sizes) and largest.covers(rows) and largest.has_nothing
 
     def any_good(self) -> Prediction | None:
         """A cheapest fleet that meets the goal, without its margins."""
