@@ -15,6 +15,6 @@ class RunError(RuntimeError):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence offering the nearest of `choices`, or all of them when none is near."""
     known = sorted(choices)
-    if nearest := get_close_matches(word.lower(), known, n=1):
+    if nearest := get_close_matches(word.lower(), known, n=1, cutoff=0.7):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(known)}." if known else "None is defined."
