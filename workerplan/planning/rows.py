@@ -57,6 +57,11 @@ def first_true(low: int, high: int, test: Callable[[int], bool]) -> int:
     return probe
 
 
+def _last_before(low: int, high: int, test: Callable[[int], bool]) -> int:
+    """The number before the first that passes a monotone test, or `high`. Looks at `high` first."""
+    return first_true(low, high, test) - 1 if low <= high and test(high) else high
+
+
 class Rows:
     """The fleets of one instance size."""
 
@@ -80,6 +85,9 @@ class Rows:
         self._loses_jobs = False
         self._rows_failed = 0
         self.hopeless: bool | None = None
+
+    def instance_counts(self, least: int = 1) -> range:
+        return range(max(least, self.scenario.search.min_instances), self.max_instances + 1)
 
     def cost(self, instances: int) -> tuple[bool, float]:
         """For sorting. A size with no price comes after every one that has, and goes by its cores."""
@@ -110,9 +118,7 @@ class Rows:
 
         least = max(1, math.ceil(self.min_slots / instances - 1e-9))
         most = min(self.max_concurrency, self.scenario.search.max_slots // instances)
-        if least <= most and breaks_rule(most):
-            most = first_true(least, most, breaks_rule) - 1
-        return least, most
+        return least, _last_before(least, most, breaks_rule)
 
     def _only_too_few(self, instances: int, concurrency: int) -> bool:
         """Too slow, with no sign that more slots would be what slows it."""
@@ -135,8 +141,7 @@ class Rows:
     @cached_property
     def has_nothing(self) -> bool:
         """Whether no fleet of this size meets the goal at any instance count."""
-        counts = range(self.scenario.search.min_instances, self.max_instances + 1)
-        return not any(map(self.first_good, counts))
+        return not any(map(self.first_good, self.instance_counts()))
 
     def _walk(self, instances: int, start: int = 1) -> int | None:
         least, most = self.span(instances)
@@ -203,9 +208,7 @@ class Rows:
         limit, useful = self.span(instances)[1], self._useful(instances, least)
         end = int(min(limit, useful))
         # Fleets near the lower edge are close calls, and slow to judge. A good one at the far end spares them.
-        most = end
-        if end > least and not self.at(instances, end).meets_goal:
-            most = first_true(least + 1, end, lambda c: not self.at(instances, c).meets_goal) - 1
+        most = _last_before(least + 1, end, lambda c: not self.at(instances, c).meets_goal)
         top: Literal["fails", "wasted", "open"] = (
             "fails" if most < end else "wasted" if end < limit else "open"
         )

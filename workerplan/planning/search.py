@@ -48,13 +48,7 @@ class Search:
         return self.considered[key]
 
     def _by_cost(self, min_instances: int) -> Iterator[list[tuple[Rows, int]]]:
-        options = [
-            (rows, instances)
-            for rows in self.sizes
-            for instances in range(
-                max(min_instances, rows.scenario.search.min_instances), rows.max_instances + 1
-            )
-        ]
+        options = [(rows, count) for rows in self.sizes for count in rows.instance_counts(min_instances)]
         options.sort(key=lambda option: option[0].cost(option[1]))
         for _, equals in groupby(options, key=lambda option: option[0].cost(option[1])):
             yield [(rows, instances) for rows, instances in equals if not self._ruled_out(rows)]
