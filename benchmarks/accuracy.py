@@ -10,7 +10,7 @@ import pandas as pd
 
 import workerplan as wp
 from benchmarks.harness import hold
-from workerplan.planning.system import System
+from workerplan.prediction.system import System
 
 DATA = Path(__file__).parents[1] / "data" / "accuracy"
 CALM_DRAIN, STORM_DRAIN, SHARE, WAIT = 0.04, 0.12, 0.08, 0.30

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import hold
-from workerplan import planning
+from workerplan import planning, prediction
 from workerplan.fitting import fit
 from workerplan.models.sim import record
 from workerplan.scenario import Fleet, Scenario
@@ -113,16 +113,16 @@ def fitted_from_a_short_run(case: Case, seed: int) -> Scenario:
     return fit(unknown, replace(run, calls=run.calls.drop(columns="waited_s")), seed=seed).scenario
 
 
-def true_runs(case: Case, fleet: Fleet, seed: int) -> list[planning.Prediction]:
+def true_runs(case: Case, fleet: Fleet, seed: int) -> list[prediction.Prediction]:
     seeds = range(10**6 + seed * TRUE_RUNS, 10**6 + (seed + 1) * TRUE_RUNS)
-    return [planning.predict(case.truth, fleet, seed=s, replications=1, allowance=False) for s in seeds]
+    return [prediction.predict(case.truth, fleet, seed=s, replications=1, allowance=False) for s in seeds]
 
 
 def judge(seed: int) -> list[dict[str, Any]]:
     """A row for each metric that varies, and one for the plan: the share of true runs that bore it out."""
     case = random_case(seed)
     fitted = fitted_from_a_short_run(case, seed)
-    predicted = planning.predict(fitted, case.asked_about, seed=seed, allowance=False).metrics
+    predicted = prediction.predict(fitted, case.asked_about, seed=seed, allowance=False).metrics
     runs = true_runs(case, case.asked_about, seed)
     held = {}
     for metric in METRICS:

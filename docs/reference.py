@@ -7,7 +7,19 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from workerplan.scenario import app, distributions, downstream, fleet, hosts, jobs, retries, runtimes, work
+from workerplan.scenario import (
+    app,
+    distributions,
+    downstream,
+    hosts,
+    jobs,
+    retries,
+    runtimes,
+    scalers,
+    tenants,
+    work,
+    worker,
+)
 from workerplan.scenario.scenario import Scenario
 
 PAGE = Path(__file__).with_name("scenario.md")
@@ -16,7 +28,10 @@ TABLES = {
     "`[work]`": work.Work,
     "`work.arrivals`": work.Arrivals,
     "`work.batches`": work.Batch,
-    "`[worker]`": fleet.Worker,
+    "`[worker]`": worker.Worker,
+    "Any worker": worker.WorkerKeys,
+    "`[fleet.NAME]`": worker.FleetTable,
+    "`autoscale`": scalers.Autoscale,
     "`pace`": jobs.Pace,
     "`[job.NAME]`": jobs.Job,
     "`steps`": jobs.Step,
@@ -26,10 +41,11 @@ TABLES = {
     "`outages`": downstream.Outage,
     "`downstream.NAME.retry`": retries.Retry,
     "`[retry]`": retries.QueueRetry,
+    "`[tenants]`": tenants.Tenants,
     "`job.NAME.goal`": jobs.JobGoal,
     "`[goal]`": jobs.Goal,
-    "`[search]`": fleet.Search,
-    "`[[event]]`": fleet.Event,
+    "`[search]`": worker.Search,
+    "`[[event]]`": worker.Event,
     "`[runtime]`": runtimes.Runtime,
     "`[host]`": hosts.Host,
     "`host.sizes`": hosts.Size,

@@ -1,4 +1,4 @@
-"""`python -m loadgen mock SCENARIO` serves the mock alone. `run` is for `workerplan.planning.launch`."""
+"""`python -m loadgen mock SCENARIO` serves the mock alone. `run` is for `workerplan.experiments.launch`."""
 
 import argparse
 import sys

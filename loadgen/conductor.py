@@ -129,10 +129,10 @@ class Conductor:
 
     def _cost(self, running: _Running, step: Step, number: int) -> float:
         """A call costs the same in every attempt of its job."""
-        cost = step.mean_cost
-        if step.cost and step.cost.scv:
+        cost = step.cost_of("cost").average
+        if step.cost_of("cost").scv:
             call = f"{self._seed} {running.index} {number} {running.unstarted[number]}"
-            cost = float(step.cost.quantile(random.Random(call).random()))
+            cost = float(step.cost_of("cost").quantile(random.Random(call).random()))
         return cost * float(self._jobs.costs[running.index])
 
     async def end(self, message: Message) -> Message:

@@ -22,7 +22,7 @@ from locust.stats import PERCENTILES_TO_REPORT, StatsCSV, stats_history
 
 from loadgen.producers import Producer, producer_for
 from loadgen.workers.client import Client, settings
-from workerplan.files import write_text
+from workerplan.files import replace_text
 
 LOOPBACK = "127.0.0.1"
 EXCHANGE_EVERY_S = 0.04
@@ -91,7 +91,7 @@ def _save_stats(environment: Environment, folder: Path) -> None:
     if (folder / "run.toml").exists():
         text = io.StringIO()
         StatsCSV(environment, PERCENTILES_TO_REPORT).requests_csv(csv.writer(text, lineterminator="\n"))
-        write_text(folder / "locust_stats.csv", text.getvalue())
+        replace_text(folder / "locust_stats.csv", text.getvalue())
 
 
 def _crash(greenlet: gevent.Greenlet) -> None:

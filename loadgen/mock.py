@@ -31,7 +31,7 @@ class Endpoint:
         self.latency = mock.latency or (step.latency if step else None)
         chance = random.Random(f"{seed} {service.name} latency")
         self._latencies = draws(self.latency, chance)
-        self._costs = draws(mock.cost or (step.cost if step else None), chance, 1.0)
+        self._costs = draws(mock.cost or (step.cost_of("cost") if step else None), chance, 1.0)
         body_file = app and mock.body_file and Path(app.directory, mock.body_file)
         self._body = (read_text(body_file, MAX_BODY_BYTES) if body_file else mock.body).encode()
         self.calls = 0

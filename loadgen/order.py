@@ -9,7 +9,7 @@ from workerplan.scenario import Fleet, Scenario
 
 @dataclass(frozen=True)
 class Order:
-    """The arguments of `workerplan.planning.launch.launch`."""
+    """The arguments of `workerplan.experiments.launch.launch`."""
 
     scenario: Scenario
     fleet: Fleet

@@ -34,7 +34,7 @@ from loadgen.server import Desk
 from loadgen.service import Service
 from loadgen.unhonoured import unhonoured
 from workerplan.errors import InputError, RunError
-from workerplan.files import write_text
+from workerplan.files import replace_text
 from workerplan.models.workload import schedule
 from workerplan.runs.info import RunInfo
 from workerplan.scenario import dumps, shareable
@@ -159,7 +159,7 @@ class Supervisor:
             self.ledger.open(folder)
         except OSError as error:
             raise RunError(f"{folder}: cannot be written: {error.strerror}.") from None
-        write_text(folder / "scenario.toml", dumps(shareable(self.order.scenario)))
+        replace_text(folder / "scenario.toml", dumps(shareable(self.order.scenario)))
         for service in self.stage.services.values():
             service.start()
         self._describe(complete=False)

@@ -4,7 +4,18 @@ import ast
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "workerplan"
-LAYERS = ["scenario", "runs", "models", "fitting", "planning", "views", "cli"]
+LAYERS = [
+    "scenario",
+    "runs",
+    "models",
+    "fitting",
+    "prediction",
+    "planning",
+    "experiments",
+    "analysis",
+    "views",
+    "cli",
+]
 
 
 def imported(path):

@@ -10,7 +10,7 @@ import redis
 from loadgen.backends.bullmq import packages
 from loadgen.server import free_port
 from workerplan.errors import RunError
-from workerplan.planning.launch import launch
+from workerplan.experiments.launch import launch
 from workerplan.scenario import Scenario
 
 

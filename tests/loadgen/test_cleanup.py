@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.real, pytest.mark.needs("redis-server")]
 
 PARENT = """
 import signal, sys
-from workerplan.planning.launch import launch
+from workerplan.experiments.launch import launch
 from workerplan.scenario import Scenario
 
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -69,7 +69,7 @@ def test_5_tokens_bind_before_requests(make):
     downstream.llm.limits = [{ rate = "5000/min" }, { rate = "1,000,000/min", counts = "cost", burst = 1_000_000 }]
     job.a.steps = [{ call = "llm", latency = "20s", cost = 120_000 }]""")
     assert (
-        "1,000,000 cost units/min is the lowest in the long run: 8.33 calls/min"
+        "1,000,000 tokens/min is the lowest in the long run: 8.33 calls/min"
         in finding(scenario, "1x2", "binding-limit").text
     )
     assert wp.plan(scenario).recommended.fleet.slots == 2

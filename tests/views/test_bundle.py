@@ -30,7 +30,7 @@ def test_init_makes_a_folder_that_plans_and_overwrites_nothing(tmp_path):
 )
 def test_each_example_has_a_pick_and_the_ceiling_that_it_is_about(name, lowest_ceiling):
     plan = wp.plan(wp.load(wp.example(name)), effort="quick")
-    assert plan.pick.fleet != plan.scenario.fleet
+    assert plan.pick.fleet != plan.scenario.today
     assert lowest_ceiling in wp.next_limits(plan).detail
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import workerplan as wp
-from workerplan.planning.verifying import fingerprint, judge
+from workerplan.experiments.verifying import fingerprint, judge
 
 
 def text_of(path):

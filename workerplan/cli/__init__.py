@@ -3,12 +3,18 @@
 import io
 import os
 import sys
+import traceback
+from importlib import import_module
 
 import typer
 
-from workerplan.cli import calculate, gather, publish
 from workerplan.errors import InputError, RunError
 from workerplan.version import __version__
+
+BAD_INPUT = 2
+RUN_FAILED = 3
+CRASHED = 70
+"""Not Python's own 1, which CI would read as a missed goal."""
 
 app = typer.Typer(
     help="How many worker instances, at what concurrency, given what the jobs call.",
@@ -17,11 +23,23 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _command in (
-    publish.demo, publish.init, gather.measure, gather.import_, gather.fit, calculate.predict, calculate.plan,
-    calculate.check, gather.verify, publish.report, publish.notebook, gather.mock,
-):  # fmt: skip
-    app.command(_command.__name__.rstrip("_"))(_command)
+COMMANDS = (
+    "demo",
+    "init",
+    "measure",
+    "import_",
+    "fit",
+    "predict",
+    "plan",
+    "check",
+    "verify",
+    "report",
+    "notebook",
+    "mock",
+)
+"""Each is a module here, with a function of the same name."""
+for _name in COMMANDS:
+    app.command(_name.rstrip("_"))(getattr(import_module(f"{__name__}.{_name}"), _name))
 
 
 @app.callback(invoke_without_command=True)
@@ -32,7 +50,7 @@ def _root(version: bool = typer.Option(False, "--version", help="Print the versi
 
 
 def main() -> None:
-    """Exits with 1 for a missed goal, 2 for bad input, 3 for a real run that broke, and 130 for Ctrl-C."""
+    """Run the command. A missed goal exits with 1, Ctrl-C with 130, and the rest as named above."""
     # No command does linear algebra large enough for threads, and starting them costs CPU.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -41,4 +59,10 @@ def main() -> None:
         app(prog_name="workerplan")
     except (InputError, RunError) as error:
         print(f"workerplan: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 3)
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else RUN_FAILED)
+    except Exception:
+        traceback.print_exc()
+        print(
+            "workerplan: it crashed, so there is no verdict. Please report the lines above.", file=sys.stderr
+        )
+        sys.exit(CRASHED)

@@ -10,6 +10,7 @@ import typer
 from workerplan.errors import InputError
 
 if TYPE_CHECKING:
+    from workerplan.runs import Run
     from workerplan.scenario import Scenario
 
 ScenarioFile = Annotated[
@@ -33,6 +34,9 @@ Replications = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 RunSeconds = Annotated[float, typer.Option("--seconds", help="About how long each real run should take.")]
 Full = Annotated[bool, typer.Option("--full", help="Run the whole scenario, not a sample.")]
+RunsFolder = Annotated[
+    Path, typer.Option("--output", "-o", metavar="DIR", help="Each run gets a new folder under this.")
+]
 Broker = Annotated[
     str | None, typer.Option(metavar="URL", help="A Redis server to use. Default: a private one.")
 ]
@@ -53,14 +57,9 @@ def pairs(option: str, values: list[str] | None, example: str) -> dict[str, str]
     return dict(value.split("=", 1) for value in values or ())
 
 
-def keep_inputs(output: Path | None, *inputs: Path | None) -> None:
-    """Refuse an output that would replace one of the command's own inputs."""
-    if (
-        output
-        and output.exists()
-        and any(path and path.exists() and output.samefile(path) for path in inputs)
-    ):
-        raise InputError(f"{output}: is an input of this command, and would be lost. Name another output.")
+def run_as_json(run: "Run") -> dict[str, Any]:
+    """A run as `measure --json` and `import --json` give it."""
+    return {"path": str(run.path), **run.info.model_dump(), "metrics": run.metrics()}
 
 
 def print_json(value: Any) -> None:

@@ -14,7 +14,7 @@ from workerplan.fitting.distributions import rescaled, rounded, standard_error
 from workerplan.fitting.evidence import Notes
 from workerplan.fitting.sample import NEGLIGIBLE, Drafted, Sample, uncertain
 from workerplan.fitting.timeline import Array
-from workerplan.scenario import Step
+from workerplan.scenario import Amount, Step
 
 
 def steps_around(
@@ -66,7 +66,7 @@ def with_observed_calls(
             step, stated_latency = draft.step, draft.step.latency
             assert stated_latency and fitted.step.latency
             if abs(count / stated_count - 1) > 1e-3:
-                step = step.but(times=rounded(step.times * count / stated_count))
+                step = step.but(count=Amount.constant(rounded(step.times * count / stated_count)))
             if not replayed:
                 latency = fitted.step.latency
                 if len(own) > 1 and mean_s:  # the run cannot tell them apart, so they keep their proportions

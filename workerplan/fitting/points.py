@@ -15,7 +15,7 @@ from workerplan.fitting.sample import step
 from workerplan.fitting.timeline import Array
 from workerplan.models.queueing.usl import UslFit, fit_usl
 from workerplan.scenario import Downstream, Job, Scenario, Seconds, Time
-from workerplan.scenario.fleet import MAX_SLOTS
+from workerplan.scenario.deployment import MAX_SLOTS
 
 SHARED = "shared"
 

@@ -23,9 +23,7 @@ class Demand:
 
     def spends(self, downstream: str, limit: Limit) -> float:
         """What a job uses of a limit: calls, cost, or seconds in flight."""
-        per_job = (
-            self.in_flight_s if limit.rate is None else self.cost if limit.counts == "cost" else self.calls
-        )
+        per_job = self.in_flight_s if limit.rate is None else self.cost if limit.meters else self.calls
         return per_job[downstream]
 
 
@@ -71,7 +69,7 @@ def demand(scenario: Scenario, job_cost: float = 1.0, shares: dict[str, float] |
                 connection_s[downstream] += share * step_s(step)
             if step.call is not None and step.latency:
                 calls[step.call] += share * step.times
-                cost[step.call] += share * step.times * step.mean_cost * job_cost
+                cost[step.call] += share * step.times * step.cost_of("cost").average * job_cost
                 in_flight_s[step.call] += share * step.times * step.latency.average
                 connection_s[step.call] += (
                     0.0 if step.call in held else share * step.times * step.latency.average

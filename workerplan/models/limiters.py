@@ -42,7 +42,7 @@ class Limiter:
 
 def limiters_of(scenario: Scenario, downstream: str, job_cost: float = 1.0) -> list[Limiter]:
     """A downstream's limiters at time zero. `job_cost` is the most by which a job multiplies its costs."""
-    costs = [step.cost.quantile(1 - 1e-9) if step.cost else 1.0 for _, step in scenario.calls(downstream)]
+    costs = [step.cost_of("cost").quantile(1 - 1e-9) for _, step in scenario.calls(downstream)]
     call_cost = float(max(costs, default=1.0)) * job_cost
     return [limiter_for(limit, call_cost) for limit in scenario.downstream[downstream].limits]
 
@@ -57,7 +57,7 @@ def limiter_for(limit: Limit, call_cost: float = 1.0) -> Limiter:
         capacity=capacity,
         per_s=limit.per_s,
         window_s=limit.rate.period_s,
-        weighted=limit.counts == "cost",
+        weighted=bool(limit.meters),
         counts_rejected=limit.counts_rejected,
         max_hold_s=longest_hold_s if limit.excess == "hold" else 0.0,
         used=capacity * limit.spent,

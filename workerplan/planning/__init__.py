@@ -1,16 +1,6 @@
-"""Predict, search, explain, measure and verify."""
+"""Search and explain."""
 
-from workerplan.lazy import lazy_names
+import lazy_loader
 
-__getattr__, __all__ = lazy_names(
-    __name__,
-    {
-        "prediction": "Prediction Predictions",
-        "predicting": "predict compare timeline",
-        "planner": "plan",
-        "plans": "Plan",
-        "checking": "check Check",
-        "measuring": "measure",
-        "verifying": "verify Verification",
-    },
-)
+# The names are listed, with their types, in __init__.pyi. Each loads on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from workerplan.planning import reasons
 from workerplan.planning.findings import Finding, find
 from workerplan.planning.planner import plannable
-from workerplan.planning.predicting import predict
-from workerplan.planning.prediction import Prediction
+from workerplan.prediction.predicting import predict
+from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import FleetLike, Scenario
 
 if TYPE_CHECKING:

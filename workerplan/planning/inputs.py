@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from workerplan import words
-from workerplan.planning import goals
+from workerplan.prediction import goals
 from workerplan.scenario import Distribution, Retry, Scenario
 from workerplan.scenario.hosts import UNVERIFIED, UNVERIFIED_EVERYWHERE
 

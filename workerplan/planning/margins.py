@@ -4,9 +4,9 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from workerplan.planning.prediction import Prediction
-from workerplan.planning.system import System
-from workerplan.planning.trial import Method, Trial
+from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.system import System
+from workerplan.prediction.trial import Method, Trial
 from workerplan.scenario import Fleet, Scenario
 
 LADDER = (1.01, 1.02, 1.03, 1.05, 1.07, 1.1, 1.15, 1.2, 1.3, 1.4, 1.5, 1.75, 2.0, 3.0, 4.0)

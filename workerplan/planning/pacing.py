@@ -5,8 +5,8 @@ from typing import Any
 
 from workerplan.models.demand import Ceiling, pace_groups
 from workerplan.models.lifecycle import most_fetching, timetable
-from workerplan.planning import goals
-from workerplan.planning.system import System
+from workerplan.prediction import goals
+from workerplan.prediction.system import System
 from workerplan.scenario import Fleet, Rate, Scenario
 
 

@@ -4,16 +4,17 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
-from workerplan.planning import goals, reasons
+from workerplan.planning import reasons
 from workerplan.planning.findings import Finding, find
 from workerplan.planning.margins import latency_range
 from workerplan.planning.plans import Plan
-from workerplan.planning.prediction import TOO_FEW, Prediction, Predictions
 from workerplan.planning.relax import forbidding, relaxations
 from workerplan.planning.rows import Choice
 from workerplan.planning.search import Search
-from workerplan.planning.system import System
-from workerplan.planning.trial import Effort, Method, Trial
+from workerplan.prediction import goals
+from workerplan.prediction.prediction import TOO_FEW, Prediction, Predictions
+from workerplan.prediction.system import System
+from workerplan.prediction.trial import Effort, Method, Trial
 from workerplan.scenario import Scenario
 
 PACE_HEADROOMS = (1.0, 0.9, 0.75, 0.5)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from workerplan.planning.findings import Finding
 from workerplan.planning.inputs import Input, inputs
 from workerplan.planning.margins import LatencyRange
-from workerplan.planning.prediction import Prediction, Predictions
 from workerplan.planning.relax import Relaxation
 from workerplan.planning.rows import Choice
 from workerplan.planning.settings import Setting, settings
+from workerplan.prediction.prediction import Prediction, Predictions
 from workerplan.scenario import Scenario
 
 if TYPE_CHECKING:

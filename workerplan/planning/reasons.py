@@ -3,12 +3,12 @@
 import math
 
 from workerplan import words
-from workerplan.planning import goals
 from workerplan.planning.margins import LatencyRange
-from workerplan.planning.prediction import Prediction
 from workerplan.planning.relax import Relaxation, forbidding
 from workerplan.planning.rows import Choice, Rows
-from workerplan.planning.system import System
+from workerplan.prediction import goals
+from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.system import System
 
 
 def fleet_words(found: Prediction) -> str:

@@ -10,11 +10,11 @@ from typing import Any
 
 from workerplan import words
 from workerplan.models.demand import Ceiling
-from workerplan.planning import goals
-from workerplan.planning.prediction import Prediction
 from workerplan.planning.search import Search
-from workerplan.planning.system import System
-from workerplan.planning.trial import Method, Trial
+from workerplan.prediction import goals
+from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.system import System
+from workerplan.prediction.trial import Method, Trial
 from workerplan.scenario import Fleet, Rate
 from workerplan.scenario.units import MAX_SECONDS, write_duration
 

@@ -12,13 +12,13 @@ from functools import cached_property
 from typing import Literal
 
 from workerplan.models.demand import demand
-from workerplan.planning import goals
 from workerplan.planning.pacing import pace_changes
-from workerplan.planning.prediction import TOO_FEW, Prediction
-from workerplan.planning.system import System
-from workerplan.planning.trial import Effort
+from workerplan.prediction import goals
+from workerplan.prediction.prediction import TOO_FEW, Prediction
+from workerplan.prediction.system import System
+from workerplan.prediction.trial import Effort
 from workerplan.scenario import Fleet
-from workerplan.scenario.fleet import MAX_INSTANCES, MAX_SLOTS
+from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS
 
 DEFAULT_MAX_INSTANCES = 50
 OPEN_RANGE_HEADROOM = 1.5

@@ -6,12 +6,12 @@ from dataclasses import replace
 from itertools import groupby
 
 from workerplan.planning.pacing import pace_changes
-from workerplan.planning.prediction import TOO_FEW, Prediction
 from workerplan.planning.rows import Choice, Rows, tightest
-from workerplan.planning.system import System
-from workerplan.planning.trial import Effort, Method, Trial
+from workerplan.prediction.prediction import TOO_FEW, Prediction
+from workerplan.prediction.system import System
+from workerplan.prediction.trial import Effort, Method, Trial
 from workerplan.scenario import Fleet, Scenario
-from workerplan.scenario.fleet import MAX_SLOTS
+from workerplan.scenario.deployment import MAX_SLOTS
 
 
 def sized(scenario: Scenario) -> list[Scenario]:

@@ -8,7 +8,7 @@ import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from workerplan.errors import InputError
-from workerplan.files import PathLike, read_text, write_text
+from workerplan.files import PathLike, read_text, replace_text
 
 FORMAT = 1
 MAX_INFO_BYTES = 4 * 2**20
@@ -72,4 +72,4 @@ class RunInfo(BaseModel):
     def write(self, path: PathLike) -> Path:
         keys = self.model_dump(exclude_none=True)
         keys["events"] = [{k: v for k, v in event.items() if v is not None} for event in self.events]
-        return write_text(path, tomli_w.dumps({key: value for key, value in keys.items() if value != []}))
+        return replace_text(path, tomli_w.dumps({key: value for key, value in keys.items() if value != []}))

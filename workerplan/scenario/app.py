@@ -1,6 +1,7 @@
 """The user's own worker: how `measure` starts it, feeds it, and points it at the mock."""
 
 import shlex
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -75,6 +76,12 @@ class App(Table):
     """The downstreams that the worker really calls during the run. Each is here or under `mock`."""
     start_within: Period = Seconds(60)
     """How long the worker may take to start, and then to finish the trial job."""
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that a run reads."""
+        names = [self.payloads, *(mock.body_file for mock in self.mock.values())]
+        return [Path(self.directory, name) for name in names if name]
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -6,7 +6,7 @@ draw from it, so both see the same distribution.
 
 import math
 from statistics import NormalDist
-from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -54,6 +54,12 @@ class Distribution(Table, Generic[V]):
     """The greatest value of a uniform."""
     quantiles: Annotated[tuple[V, ...], Field(min_length=1, max_length=10_000)] | None = None
     """Equally likely values: a sample, or the means of equal slices of one."""
+
+    @classmethod
+    def constant(cls, value: float) -> Self:
+        """A value that never varies, in base units."""
+        keys: dict[str, Any] = {"distribution": "constant", "mean": value}
+        return cast(Self, cls.model_construct(**keys))
 
     @classmethod
     def _expand(cls, value: object) -> object:

@@ -7,10 +7,10 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from workerplan.errors import InputError, suggest
-from workerplan.scenario.table import Table, UnknownKeyError, tidy_key
+from workerplan.scenario.table import UNION_TAGS, Table, UnknownKeyError, tidy_key
 
 # Keys whose plain value is short for a table with that one key.
-_SHORT_FOR = {"arrivals": "rate", "pace": "rate", "limits": "rate"}
+_SHORT_FOR = {"arrivals": "rate", "pace": "rate", "limits": "rate", "runtime": "name", "host": "name"}
 _MEASURED = ("latency", "cpu", "wait", "rate", "burst")
 
 
@@ -75,7 +75,7 @@ def _take_key(table: dict[str, Any], rest: list[str]) -> str:
 def explain(error: ValidationError, root: type[Table]) -> str:
     """The first fault as 'key: what is wrong, and the mend'."""
     fault = error.errors()[0]
-    path = [str(part) for part in fault["loc"]]
+    path = [str(part) for part in fault["loc"] if part not in UNION_TAGS]
     context = fault.get("ctx", {})
     cause = context.get("error")
     if isinstance(cause, UnknownKeyError):

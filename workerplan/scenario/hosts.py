@@ -115,6 +115,14 @@ HOSTS: dict[str, dict[str, Any]] = {
     "docker": {"grace": "10s", "unavailable": "100%", "waits_for_exit": True},
     "kubernetes": {"surge": "25%", "unavailable": "25%"},
 }
+SCALERS_ON: dict[str, tuple[str, ...]] = {
+    "vercel-daemons": (),
+    "render": ("render",),
+    "railway": (),
+    "ecs": ("ecs",),
+    "docker": (),
+    "kubernetes": ("hpa", "keda"),
+}
 HOST_ALIASES = {"fargate": "ecs", "k8s": "kubernetes", "vps": "docker", "vercel": "vercel-daemons"}
 
 UNVERIFIED: dict[str | None, tuple[str, ...]] = {

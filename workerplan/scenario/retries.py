@@ -8,7 +8,9 @@ from workerplan.scenario.table import Table, Word
 from workerplan.scenario.units import Count, Duration, Seconds
 
 Backoff = Annotated[Literal["fixed", "exponential", "polynomial"], Word]
-Jitter = Annotated[Literal["none", "full", "half", "quarter", "whole-seconds", "added-seconds"], Word]
+Jitter = Annotated[
+    Literal["none", "full", "half", "quarter", "whole-seconds", "added-seconds", "added-full"], Word
+]
 
 
 class Retry(Table):
@@ -24,7 +26,8 @@ class Retry(Table):
     """The longest delay, before jitter."""
     jitter: Jitter = "none"
     """`full`, `half` and `quarter` take up to that much off the delay. `whole-seconds` draws a whole number
-    from 0 to the delay (Celery). `added-seconds` adds up to 10(k+1) s (Sidekiq)."""
+    from 0 to the delay (Celery). `added-seconds` adds up to 10(k+1) s (Sidekiq). `added-full` adds up to the
+    delay again, and replaces a result past `cap` by half to all of `cap` (Dramatiq)."""
     honour_retry_after: bool = False
     """Wait at least as long as a 429's `Retry-After` asks."""
 

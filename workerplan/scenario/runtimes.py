@@ -1,8 +1,8 @@
 """How a job library fetches, acknowledges, retries and stops.
 
 A runtime is a row of values for general mechanisms; nothing downstream of this module knows a product by
-name. The rows follow Celery 5.7 on Redis, BullMQ 6.9, Sidekiq 8.1 (open source), and Vercel's documentation
-of 2026. Memory figures are assumptions about a small application.
+name. The rows follow Celery 5.7 on Redis, BullMQ 6.9, Sidekiq 8.1 (open source), RQ 3.1, Dramatiq 2.2 and
+Vercel's documentation of 2026. Memory figures are assumptions about a small application.
 """
 
 from functools import cache
@@ -12,7 +12,7 @@ from pydantic import Field
 
 from workerplan.scenario.retries import QueueRetry
 from workerplan.scenario.table import Table, Word
-from workerplan.scenario.units import Bytes, Count, Duration, Period, Seconds, Share
+from workerplan.scenario.units import Bytes, Count, Duration, Number, Period, Seconds, Share
 
 
 class Runtime(Table):
@@ -30,11 +30,23 @@ class Runtime(Table):
     """How often the queue looks for jobs whose time ran out."""
     max_redeliveries: Annotated[Count, Field(le=250)] | None = None
     """A job that has to be recovered more often than this fails for good."""
+    recovery_spends_retry: bool = False
+    """A job that is recovered from a dead worker uses up a retry, and fails if it has none."""
     retries_wait_in: Annotated[Literal["queue", "worker"], Word] = "queue"
     """`queue`: a retry waits out its delay, then joins the back. `worker`: it joins the back at once, and the
     worker that fetches it holds it until it is due."""
     poll_every: Duration = Seconds(0)
     """The mean time, over the fleet, between the polls that move due retries to the queue."""
+    poll_jitter: Share = 0.0
+    """Each instance's time between polls varies by up to this share, either way."""
+    poll_full_jitter_from: Annotated[Count, Field(ge=1)] | None = None
+    """From this many instances on, it varies by 100%."""
+    first_poll_after: Annotated[Number, Field(le=100)] = 0.0
+    """A new instance first polls after this many times `poll_every`, and up to one more."""
+    job_timeout: Period | None = None
+    """An attempt that runs longer fails."""
+    expires_after: Period | None = None
+    """The queue drops a job of this age, whether or not it has run."""
     fresh_first: bool = False
     """New jobs always go before retries."""
     on_stop: Annotated[Literal["drain", "exit"], Word] = "drain"
@@ -54,6 +66,8 @@ class Runtime(Table):
     """Whom pacing applies to, unless it says."""
     pace_window: bool = False
     """Pacing counts starts in a window that the first start opens, instead of spacing them evenly."""
+    pace_by_class: bool = False
+    """Each class is paced apart, so a shared pace is divided among the classes by their shares of the jobs."""
     pushed: bool = False
     """The platform starts an invocation per job. The only choice is one cap on total concurrency."""
     memory_per_instance: Bytes = 64.0 * 2**20
@@ -72,6 +86,7 @@ _CELERY: dict[str, Any] = {
     "sweep_every": "100s",
     "retries_wait_in": "worker",
     "pace_per": "instance",
+    "pace_by_class": True,
     "memory_per_instance": "80MiB",
 }
 _PUSHED: dict[str, Any] = {"pushed": True, "visibility_timeout": "300s", "max_concurrency": 10_000}
@@ -96,11 +111,34 @@ RUNTIMES: dict[str, dict[str, Any]] = {
     "sidekiq": {
         "ack": "early",
         "poll_every": "5s",
+        "poll_jitter": "50%",
+        "poll_full_jitter_from": 10,
+        "first_poll_after": 2,
         "stop_timeout": "25s",
         "requeues_on_stop": True,
         "one_core": True,
         "memory_per_instance": "250MiB",
         "memory_per_slot": "20MiB",
+    },
+    "rq": {
+        "visibility_timeout": "90s",
+        "sweep_every": "10min",
+        "recovery_spends_retry": True,
+        "poll_every": "1s",
+        "job_timeout": "180s",
+        "cpu_slice": "3ms",
+        "memory_per_slot": "64MiB",
+    },
+    "dramatiq": {
+        "prefetch": 2,
+        "sweep_every": "12min",
+        "job_timeout": "10min",
+        "stop_timeout": "10min",
+        "one_core": True,
+        "cpu_slice": "5ms",
+        "switch_loss": "4%",
+        "memory_per_instance": "80MiB",
+        "max_concurrency": 256,
     },
     "vercel-queues": _PUSHED | {"fresh_first": True},
     "vercel-workflows": _PUSHED,
@@ -123,6 +161,12 @@ _RETRIES: dict[str, _Layers] = {
     "bullmq": ({"max_retries": 0, "backoff": "fixed", "base": "0s"}, {}, _ONE_SECOND),
     "sidekiq": (
         {"max_retries": 25, "backoff": "polynomial", "base": "15s", "jitter": "added-seconds"},
+        {},
+        {},
+    ),
+    "rq": ({"max_retries": 0, "backoff": "fixed", "base": "0s"}, {}, _ONE_SECOND),
+    "dramatiq": (
+        {"max_retries": 20, "backoff": "exponential", "base": "15s", "cap": "7day", "jitter": "added-full"},
         {},
         {},
     ),

@@ -1,23 +1,34 @@
 """The one description of a system, which drives both the real run and the simulation."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Self
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
 
+import numpy as np
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
 from workerplan.errors import InputError, suggest
+from workerplan.scenario import references, subsets
 from workerplan.scenario.app import App
+from workerplan.scenario.deployment import ONLY_FLEET, Deployment, Fleet, FleetLike, read_fleets
+from workerplan.scenario.distributions import Floats
 from workerplan.scenario.downstream import Downstream
 from workerplan.scenario.edits import assign, explain
 from workerplan.scenario.fitted import FitRecord
-from workerplan.scenario.fleet import Event, Fleet, Search, Worker
+from workerplan.scenario.fleets import FleetSpec
 from workerplan.scenario.hosts import Host, Size, host_preset
 from workerplan.scenario.jobs import Goal, Job, Pace, Step
 from workerplan.scenario.retries import QueueRetry
 from workerplan.scenario.runtimes import Runtime, retry_policy, runtime_preset
 from workerplan.scenario.table import Table
+from workerplan.scenario.tenants import Tenants
 from workerplan.scenario.units import Count
 from workerplan.scenario.work import Work
+from workerplan.scenario.worker import Event, FleetTable, Search, Worker, WorkerKeys
+
+MAX_FLEETS = 16
+FleetName = Annotated[str, Field(pattern=r"^[^=,;]+$")]
+T = TypeVar("T", bound=Table)
 
 FORMAT = 1
 
@@ -33,6 +44,10 @@ class Scenario(Table):
     """The load."""
     worker: Worker = Field(default_factory=Worker)
     """The workers."""
+    fleet_tables: Annotated[dict[FleetName, FleetTable], Field(max_length=MAX_FLEETS)] = Field(
+        default_factory=dict, alias="fleet"
+    )
+    """Several fleets, by name. Default: one, which runs every class."""
     runtime_overrides: Runtime | None = Field(None, alias="runtime")
     """Overrides for the runtime's row."""
     host_overrides: Host | None = Field(None, alias="host")
@@ -43,6 +58,8 @@ class Scenario(Table):
     """What the jobs call, by name."""
     job: Annotated[dict[str, Job], Field(max_length=500)] = Field(default_factory=dict)
     """Classes of job, by name."""
+    tenants: Tenants | None = None
+    """Whom the jobs are for."""
     event: Annotated[tuple[Event, ...], Field(max_length=100)] = ()
     """Deploys and crashes."""
     goal: Goal = Field(default_factory=Goal)
@@ -55,10 +72,11 @@ class Scenario(Table):
     """What `fit` did."""
 
     _origin: str = PrivateAttr("scenario")
+    _file: Path | None = PrivateAttr(None)
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any], origin: str = "scenario") -> Self:
-        """A scenario from the tables of a file. Errors begin with `origin`."""
+    def from_dict(cls, data: Mapping[str, Any], origin: str = "scenario", file: Path | None = None) -> Self:
+        """A scenario from the tables of a `file`. Errors begin with `origin`."""
         if isinstance(data.get("format"), int) and data["format"] > FORMAT:
             raise InputError(
                 f"{origin}: format {data['format']} is from a later release. Upgrade workerplan."
@@ -68,6 +86,7 @@ class Scenario(Table):
         except ValidationError as error:
             raise InputError(f"{origin}: {explain(error, cls)}") from None
         scenario._origin = origin
+        scenario._file = file
         return scenario
 
     def to_dict(self) -> dict[str, Any]:
@@ -82,117 +101,186 @@ class Scenario(Table):
         data = self.to_dict()
         for key, value in changes.items():
             assign(data, key, value, self._origin)
-        return self.from_dict(data, self._origin)
+        return self.from_dict(data, self._origin, self._file)
 
-    def only(self, name: str) -> Self:
-        """One class and its part of the load, as on dedicated workers. Its own goal takes precedence."""
-        if name not in self.job:
-            raise self.error("job", f"there is no class '{name}'. {suggest(name, self.job)}")
-        work, share = self.work, self.shares[name]
-        arrivals = work.arrivals if share else None
-        if arrivals and arrivals.rate is None and share < 1:
-            raise self.error("work.arrivals.trace", "a trace cannot be split by class. Give that class's own")
-        if arrivals and arrivals.rate:
-            arrivals = arrivals.but(rate=arrivals.rate.times(share))
-        batches = tuple(
-            batch if batch.job else batch.but(jobs=max(1, round(batch.jobs * share)))
-            for batch in work.batches
-            if batch.job == name or (batch.job is None and share)
-        )
-        own_goal = self.job[name].goal or Goal()
-        return self.but(
-            name=f"{self.name}: {name} alone",
-            work=work.but(backlog=round(work.backlog * share), arrivals=arrivals, batches=batches),
-            job={name: self.job[name].but(share=1.0, goal=None)},
-            downstream={
-                key: value
-                for key, value in self.downstream.items()
-                if any(step.call == key for step in self.job[name].steps)
-            },
-            goal=self.goal.but(**{key: getattr(own_goal, key) for key in own_goal.model_fields_set}),
-        )
+    def only(self, name: str) -> "Scenario":
+        """One class or one fleet, with its part of the load, as on workers of its own.
+
+        A class's own goal takes precedence. Jobs that enqueue it are kept, but take no time.
+        """
+        return subsets.only(self, name)
 
     def error(self, key: str, problem: str) -> InputError:
-        return InputError(f"{self._origin}: {key}: {problem.rstrip('.')}{'' if problem[-1] == '?' else '.'}")
+        """An error that names this scenario's file and the key at fault."""
+        end = "" if problem.endswith("?") else "."
+        return InputError(f"{self._origin}: {key}: {problem.rstrip('.')}{end}")
 
     @property
-    def runtime(self) -> Runtime:
-        return runtime_preset(self.worker.runtime).overlaid(self.runtime_overrides)
+    def file(self) -> Path | None:
+        """The file that it was loaded from."""
+        return self._file
 
     @property
-    def host(self) -> Host:
-        return host_preset(self.worker.host).overlaid(self.host_overrides)
+    def input_files(self) -> list[Path]:
+        """Its own file and every file that it reads. No output may replace one."""
+        files = [self._file] if self._file else []
+        if self.work.arrivals and self.work.arrivals.trace:
+            files.append(Path(self.work.arrivals.trace))
+        if self.app:
+            files += self.app.files
+        return files
 
     @property
-    def retry(self) -> QueueRetry:
-        return retry_policy(self.worker.runtime, self.retry_overrides)
+    def fleets(self) -> dict[str, FleetSpec]:
+        """Each fleet, with the shared keys and the presets filled in. There is always at least one."""
+        return {name: self._resolve(name) for name in self.fleet_tables or [ONLY_FLEET]}
 
-    @property
-    def size(self) -> Size:
-        """The instance size: the host's size that `worker.size` names, or the worker's own figures."""
-        worker = self.worker
-        for size in self.host.sizes:
-            same_shape = (size.cpus, size.memory) == (worker.cpus, worker.memory)
-            if size.name.lower() == worker.size.lower() if worker.size else same_shape:
-                return (
-                    size if worker.cost_per_month is None else size.but(cost_per_month=worker.cost_per_month)
-                )
-        return Size.model_construct(
-            name=f"{worker.cpus:g} vCPU, {worker.memory / 2**30:.3g} GiB",
-            cpus=worker.cpus,
-            memory=worker.memory,
-            cost_per_month=worker.cost_per_month,
+    def fleet_of(self, job: str) -> FleetSpec:
+        """The fleet that runs a class."""
+        names = (name for name, table in self.fleet_tables.items() if job in table.jobs)
+        return self._resolve(next(names, ONLY_FLEET))
+
+    def with_one_fleet(self, name: str) -> Self:
+        """The scenario in which this fleet's workers run every class."""
+        if name not in self.fleet_tables:
+            return self
+        table = self.fleet_tables[name]
+        return self.but(
+            fleet_tables={},
+            worker=self._worker_of(table),
+            runtime_overrides=_layered(Runtime, self.runtime_overrides, table.runtime),
+            host_overrides=_layered(Host, self.host_overrides, table.host),
+            retry_overrides=_layered(QueueRetry, self.retry_overrides, table.retry),
+        )
+
+    def _worker_of(self, table: FleetTable) -> Worker:
+        shared = {key: getattr(self.worker, key) for key in self.worker.model_fields_set}
+        own = {key: getattr(table, key) for key in table.model_fields_set & set(WorkerKeys.model_fields)}
+        # A fleet's own size replaces the shared one whole, in whichever way each is given.
+        replaced = {"cpus", "memory", "cost_per_month"} if own.get("size") else set()
+        if {"cpus", "memory"} & set(own):
+            replaced.add("size")
+        for key, preset in (("runtime", table.runtime), ("host", table.host)):
+            if preset and preset.name:
+                own[key] = preset.name
+        return Worker().but(**{key: value for key, value in shared.items() if key not in replaced} | own)
+
+    def _resolve(self, name: str) -> FleetSpec:
+        alone = self.with_one_fleet(name)
+        table = self.fleet_tables.get(name)
+        worker = alone.worker
+        tables = {
+            "worker": worker,
+            "runtime": alone.runtime_overrides,
+            "host": alone.host_overrides,
+            "retry": alone.retry_overrides,
+        }
+        stated = {title: each.model_fields_set for title, each in tables.items() if each is not None}
+        return FleetSpec(
+            name=name,
+            table=f"fleet.{name}" if table else None,
+            jobs=tuple(job for job in self.job if table is None or job in table.jobs),
+            worker=worker,
+            runtime=runtime_preset(worker.runtime).overlaid(alone.runtime_overrides),
+            host=host_preset(worker.host).overlaid(alone.host_overrides),
+            retry=retry_policy(worker.runtime, alone.retry_overrides),
+            stated=frozenset(
+                [*stated, *(f"{title}.{key}" for title, keys in stated.items() for key in keys)]
+            ),
         )
 
     @property
-    def cores(self) -> float:
-        """The cores that one instance's jobs can use."""
-        return min(self.size.cpus, 1.0) if self.runtime.one_core else self.size.cpus
+    def today(self) -> Deployment | None:
+        """What runs today, if the scenario states it for every fleet."""
+        stated = {name: fleet.today for name, fleet in self.fleets.items()}
+        known = {name: fleet for name, fleet in stated.items() if fleet}
+        return Deployment(known) if len(known) == len(stated) else None
 
-    def on_cores(self, cores: float) -> "Scenario":
-        """The scenario on instances that have this many cores."""
-        return self.but(worker=self.worker.but(size=None, cpus=cores, memory=self.size.memory))
-
-    @property
-    def fleet(self) -> Fleet | None:
-        """Today's fleet, if the scenario states it."""
-        worker = self.worker
-        return Fleet.of((worker.instances or 1, worker.concurrency)) if worker.concurrency else None
+    def deployment(self, value: FleetLike | None = None) -> Deployment:
+        """A deployment from "2x8", (2, 8) or "fast=1x3,bulk=2x6". A fleet that is left out runs as today."""
+        fleets = self.fleets
+        given = {} if value is None else read_fleets(value)
+        if None in given and len(fleets) > 1:
+            example = ",".join(f"{name}={given[None]}" for name in fleets)
+            raise self.error("fleet", f"there are several fleets, so name each, as in {example}")
+        for name in given:
+            if name is not None and name not in fleets:
+                raise self.error("fleet", f"there is no fleet '{name}'. {suggest(name, self.fleet_tables)}")
+        chosen: dict[str, Fleet] = {}
+        for name, spec in fleets.items():
+            fleet = given.get(name) or given.get(None) or spec.today
+            if fleet is None:
+                keys = f"{spec.key('worker.instances')} and {spec.key('worker.concurrency')}"
+                raise self.error(spec.table or "worker", f"today's fleet is not stated. Set {keys}")
+            chosen[name] = fleet
+        return Deployment(chosen)
 
     @property
     def shares(self) -> dict[str, float]:
+        """Each class's part of the arrivals, the backlog and mixed batches. They add up to 1."""
         total = sum(job.share for job in self.job.values())
-        return {name: job.share / total if total else 1 / len(self.job) for name, job in self.job.items()}
+        return {name: job.share / total for name, job in self.job.items()}
 
     def calls(self, downstream: str | None = None) -> Iterator[tuple[str, Step]]:
         """Each call step, to one downstream or to any, with the name of its class."""
         for name, job in self.job.items():
-            yield from ((name, s) for s in job.steps if s.call is not None and downstream in (None, s.call))
+            for step in job.steps:
+                if step.call is not None and downstream in (None, step.call):
+                    yield name, step
+
+    def enqueues(self) -> Iterator[tuple[str, Step]]:
+        """Each enqueue step, with the name of its class."""
+        for name, job in self.job.items():
+            yield from ((name, step) for step in job.steps if step.enqueue is not None)
+
+    def offspring(self) -> Floats:
+        """The mean number of jobs of each class (columns) that one job of each class (rows) enqueues."""
+        index = {name: place for place, name in enumerate(self.job)}
+        matrix = np.zeros((len(index), len(index)))
+        for name, step in self.enqueues():
+            matrix[index[name], index[str(step.enqueue)]] += step.times
+        return matrix
+
+    # To be removed: what follows reads the scenario as one fleet.
+
+    @property
+    def runtime(self) -> Runtime:
+        return self._resolve(ONLY_FLEET).runtime
+
+    @property
+    def host(self) -> Host:
+        return self._resolve(ONLY_FLEET).host
+
+    @property
+    def retry(self) -> QueueRetry:
+        return self._resolve(ONLY_FLEET).retry
+
+    @property
+    def size(self) -> Size:
+        return self._resolve(ONLY_FLEET).size
+
+    @property
+    def cores(self) -> float:
+        return min(self.size.cpus, 1.0) if self.runtime.one_core else self.size.cpus
+
+    def on_cores(self, cores: float) -> "Scenario":
+        return self.but(worker=self.worker.but(size=None, cpus=cores, memory=self.size.memory))
 
     def pace_of(self, job: str) -> Pace | None:
-        """The pacing that applies to a class, with its scope filled in."""
         pace = self.job[job].pace or self.worker.pace
         return pace and pace.but(per=pace.per or self.runtime.pace_per)
 
     @model_validator(mode="after")
-    def _check_names(self) -> Self:
-        for name, job in self.job.items():
-            for index, step in enumerate(job.steps):
-                target = step.release if step.call is None else step.call
-                if target is not None and target not in self.downstream:
-                    raise ValueError(
-                        f"job.{name}.steps.{index}: there is no [downstream.{target}]. Add it, or mend the name. "
-                        + suggest(target, self.downstream)
-                    )
-        for index, batch in enumerate(self.work.batches):
-            if self.job and batch.job is not None and batch.job not in self.job:
-                raise ValueError(f"work.batches.{index}.job: no such class. {suggest(batch.job, self.job)}")
-        if self.job and not any(job.share for job in self.job.values()):
-            raise ValueError("job: at least one class needs a share above zero")
-        if (size := self.worker.size) is not None:
-            sizes = [size.name for size in self.host.sizes]
-            if size.lower() not in map(str.lower, sizes):
-                raise ValueError(f"worker.size: the host has no size '{size}'. {suggest(size, sizes)}")
-            if {"cpus", "memory"} & self.worker.model_fields_set:
-                raise ValueError("worker.size: give either size, or cpus and memory")
+    def _check_references(self) -> Self:
+        for problem in references.problems(self):
+            raise ValueError(problem)
         return self
+
+
+def _layered(kind: type[T], *layers: Table | None) -> T | None:
+    """A table of `kind` that states what the layers do, the last one winning. None if there is no layer."""
+    tables = [layer for layer in layers if layer is not None]
+    values = {key: getattr(table, key) for table in tables for key in table.model_fields_set if key != "name"}
+    if not values and not any(type(table) is kind for table in tables):
+        return None
+    return kind().but(**values)

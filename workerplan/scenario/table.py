@@ -15,6 +15,10 @@ Word = BeforeValidator(_tidy_word)
 Source = Annotated[Literal["stated", "mock", "production"], Word]
 
 
+UNION_TAGS = ("<one>", "<named>")
+"""The names of a key's two forms. Pydantic puts them in an error's path, which a message leaves out."""
+
+
 def tidy_key(key: object) -> str:
     return str(key).strip().lower().replace("-", "_").replace("honor", "honour")
 

@@ -14,6 +14,7 @@ from workerplan.scenario.edits import assign
 from workerplan.scenario.scenario import FORMAT, Scenario
 
 MAX_BYTES = 4 * 2**20
+OWNER_ONLY = 0o600
 
 
 def load(path: PathLike, changes: Mapping[str, Any] | None = None) -> Scenario:
@@ -29,12 +30,17 @@ def load(path: PathLike, changes: Mapping[str, Any] | None = None) -> Scenario:
         ) from None
     for key, value in (changes or {}).items():
         assign(data, key, value, str(path))
-    scenario = Scenario.from_dict(data, str(path))
+    scenario = Scenario.from_dict(data, str(path), Path(os.path.abspath(path)))
     return _with_paths(scenario, lambda name: os.path.abspath(Path(path).parent / name))
 
 
 def save(scenario: Scenario, path: PathLike) -> Path:
-    return write_text(path, dumps(scenario, Path(path).parent))
+    """Write a scenario file. It never replaces an input, and `[app]` stays as private as where it came from."""
+    mode = None
+    if scenario.app:
+        source = scenario.file
+        mode = source.stat().st_mode if source and source.is_file() else OWNER_ONLY
+    return write_text(path, dumps(scenario, Path(path).parent), inputs=scenario.input_files, at_most=mode)
 
 
 def dumps(scenario: Scenario, folder: PathLike = ".") -> str:
@@ -59,7 +65,7 @@ def _with_paths(scenario: Scenario, move: Callable[[str], str]) -> Scenario:
 
 
 def _table(data: dict[str, Any], path: tuple[str, ...]) -> str:
-    holds_tables = path in ((), ("job",), ("downstream",))
+    holds_tables = path in ((), ("job",), ("downstream",), ("fleet",))
     tables = {key: value for key, value in data.items() if holds_tables and isinstance(value, dict)}
     text = "" if holds_tables else f"\n[{'.'.join(map(_key, path))}]\n"
     for key, value in data.items():

@@ -4,17 +4,7 @@
 the report and an exported notebook all show those same blocks.
 """
 
-from workerplan.lazy import lazy_names
+import lazy_loader
 
-__getattr__, __all__ = lazy_names(
-    __name__,
-    {
-        "document": "report",
-        "pull_request": "summary",
-        "exporting": "export_notebook",
-        "pages": "figure",
-        "answers": "answer",
-        "jupyter": "show",
-        "widgets": "sliders live_progress",
-    },
-)
+# The names are listed, with their types, in __init__.pyi. Each loads on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

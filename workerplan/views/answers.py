@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from workerplan.analysis.base import Result, headline, through
+from workerplan.analysis.shapes import shapes
 from workerplan.fitting import Fit
 from workerplan.planning.plans import Plan
-from workerplan.planning.prediction import Prediction
-from workerplan.planning.whatif.base import Result, headline, through
-from workerplan.planning.whatif.shapes import shapes
+from workerplan.prediction.prediction import Prediction
 from workerplan.views.parts import read_gauge
 
 

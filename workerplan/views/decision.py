@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 from workerplan import words
+from workerplan.analysis.base import focus, settled
 from workerplan.planning import reasons
 from workerplan.planning.plans import Plan
-from workerplan.planning.prediction import Prediction
-from workerplan.planning.system import System
-from workerplan.planning.whatif.base import focus, settled
+from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.system import System
 
 STATES = {
     "verified": ("✓ Verified by a real run", "good"),

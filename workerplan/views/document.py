@@ -5,14 +5,14 @@ from pathlib import Path
 
 from markupsafe import Markup
 
+from workerplan import analysis
+from workerplan.analysis.base import focus, settled
+from workerplan.analysis.evidence import as_runs, fitted_runs
+from workerplan.analysis.review import Verifications, standing
+from workerplan.experiments.verifying import Verification
 from workerplan.files import PathLike
-from workerplan.planning import whatif
 from workerplan.planning.planner import plan as make_plan
 from workerplan.planning.plans import Plan
-from workerplan.planning.verifying import Verification
-from workerplan.planning.whatif.base import focus, settled
-from workerplan.planning.whatif.evidence import as_runs, fitted_runs
-from workerplan.planning.whatif.review import Verifications, standing
 from workerplan.runs import Run
 from workerplan.scenario import Scenario, dumps, shareable
 from workerplan.version import __version__
@@ -79,7 +79,7 @@ def _settings(plan: Plan) -> Iterator[Block]:
 
 
 def _alternatives(plan: Plan) -> Iterator[Block]:
-    for ask in (whatif.alternatives, whatif.grid, whatif.cliff):
+    for ask in (analysis.alternatives, analysis.grid, analysis.cliff):
         yield from blocks(ask(plan))
 
 
@@ -87,7 +87,7 @@ def _evidence(plan: Plan, checked: Verifications, runs: list[Run]) -> Iterator[B
     yield from blocks(checked)
     if runs:
         yield tag("h3", "Recorded runs, beside the model")
-        yield from blocks(whatif.replay(plan.scenario, runs, seed=plan.closest.seed))
+        yield from blocks(analysis.replay(plan.scenario, runs, seed=plan.closest.seed))
         if plan.scenario.fit:
             yield tag(
                 "p.soft",
@@ -96,7 +96,7 @@ def _evidence(plan: Plan, checked: Verifications, runs: list[Run]) -> Iterator[B
 
 
 def _deploys(plan: Plan) -> Iterator[Block]:
-    found = whatif.drills(plan)
+    found = analysis.drills(plan)
     yield from blocks(found)
     if plan.scenario.worker.host is None and not plan.scenario.runtime.pushed:
         yield tag(
@@ -109,7 +109,13 @@ def _deploys(plan: Plan) -> Iterator[Block]:
 
 
 def _what_ifs(plan: Plan) -> Iterator[Block]:
-    for ask in (whatif.latency_sweep, whatif.growth, whatif.sensitivity, whatif.next_limits, whatif.remedies):
+    for ask in (
+        analysis.latency_sweep,
+        analysis.growth,
+        analysis.sensitivity,
+        analysis.next_limits,
+        analysis.remedies,
+    ):
         yield from blocks(ask(plan))
 
 

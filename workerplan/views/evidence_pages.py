@@ -1,14 +1,14 @@
 """How the results that come before a plan look: the study, the estimate, runs, the fit and the models."""
 
 from workerplan import words
+from workerplan.analysis.estimating import Estimate
+from workerplan.analysis.evidence import name_of
+from workerplan.analysis.formulas import THROUGHPUT, TRUST, WAIT, Models, worst_errors
+from workerplan.analysis.shapes import shapes
+from workerplan.analysis.study import Study
+from workerplan.analysis.timing import TimeSpent
 from workerplan.fitting import Fit
 from workerplan.planning.inputs import SOURCES
-from workerplan.planning.whatif.estimating import Estimate
-from workerplan.planning.whatif.evidence import name_of
-from workerplan.planning.whatif.formulas import THROUGHPUT, TRUST, WAIT, Models, worst_errors
-from workerplan.planning.whatif.shapes import shapes
-from workerplan.planning.whatif.study import Study
-from workerplan.planning.whatif.timing import TimeSpent
 from workerplan.views import parts
 from workerplan.views.figures import measured
 from workerplan.views.html import Block, badge, notes, stacked, table, tag

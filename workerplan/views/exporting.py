@@ -100,7 +100,7 @@ def prepare_kernel() -> None:
     """Runs first in the kernel, so that even a user's own notebook cannot start a real run."""
     import plotly.io
 
-    from workerplan.planning.measuring import Rig
+    from workerplan.experiments.measuring import Rig
 
     def refuse(*_: object, **__: object) -> NoReturn:
         raise InputError("Exporting never starts a real run. Measure first, and pass the runs with --run.")

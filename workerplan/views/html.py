@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from markupsafe import Markup, escape
 
 from workerplan import words
-from workerplan.planning.intervals import Interval
+from workerplan.prediction.intervals import Interval
 
 TEMPLATES = Path(__file__).parent / "templates"
 NOTHING = Markup("")

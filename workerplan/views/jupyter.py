@@ -6,13 +6,13 @@ SHOWN = (
     "scenario.scenario.Scenario",
     "runs.run.Run",
     "fitting.fitter.Fit",
-    "planning.prediction.Prediction",
-    "planning.prediction.Predictions",
+    "prediction.prediction.Prediction",
+    "prediction.prediction.Predictions",
     "planning.plans.Plan",
     "planning.checking.Check",
-    "planning.verifying.Verification",
-    "planning.whatif.base.Result",
-    "planning.whatif.study.Study",
+    "experiments.verifying.Verification",
+    "analysis.base.Result",
+    "analysis.study.Study",
     "views.answers.Answer",
 )
 

@@ -8,27 +8,27 @@ import plotly.graph_objects as go
 from markupsafe import Markup
 
 from workerplan import words
+from workerplan.analysis.base import Result, focus, gauges, sentence
+from workerplan.analysis.costs import CostCurve
+from workerplan.analysis.drilling import Drill, Drills
+from workerplan.analysis.estimating import Estimate
+from workerplan.analysis.evidence import Replay
+from workerplan.analysis.fleets import Alternatives, Grid
+from workerplan.analysis.formulas import Models
+from workerplan.analysis.influence import Limits, Sensitivity
+from workerplan.analysis.remedying import Remedies
+from workerplan.analysis.review import Advice, Verifications
+from workerplan.analysis.study import Study
+from workerplan.analysis.sweeps import Sweep
+from workerplan.analysis.timing import TimeSpent
 from workerplan.errors import InputError
+from workerplan.experiments.verifying import Verification
 from workerplan.fitting import Fit
 from workerplan.planning import reasons
 from workerplan.planning.checking import Check
 from workerplan.planning.inputs import inputs
 from workerplan.planning.plans import Plan
-from workerplan.planning.prediction import Prediction, Predictions
-from workerplan.planning.verifying import Verification
-from workerplan.planning.whatif.base import Result, focus, gauges, sentence
-from workerplan.planning.whatif.costs import CostCurve
-from workerplan.planning.whatif.drilling import Drill, Drills
-from workerplan.planning.whatif.estimating import Estimate
-from workerplan.planning.whatif.evidence import Replay
-from workerplan.planning.whatif.fleets import Alternatives, Grid
-from workerplan.planning.whatif.formulas import Models
-from workerplan.planning.whatif.influence import Limits, Sensitivity
-from workerplan.planning.whatif.remedying import Remedies
-from workerplan.planning.whatif.review import Advice, Verifications
-from workerplan.planning.whatif.study import Study
-from workerplan.planning.whatif.sweeps import Sweep
-from workerplan.planning.whatif.timing import TimeSpent
+from workerplan.prediction.prediction import Prediction, Predictions
 from workerplan.runs import Run
 from workerplan.scenario import Scenario
 from workerplan.views import decision, evidence_pages, parts

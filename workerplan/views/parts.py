@@ -5,18 +5,19 @@ from collections.abc import Iterable, Sequence
 from markupsafe import Markup
 
 from workerplan import words
-from workerplan.planning import goals, reasons
+from workerplan.analysis.base import Gauge, gauge_like, gauges, headline, through
+from workerplan.analysis.drilling import COUNTS, Drills
+from workerplan.analysis.evidence import Replay, name_of
+from workerplan.analysis.fleets import Alternatives
+from workerplan.analysis.knobs import main_downstreams
+from workerplan.experiments.verifying import Comparison
+from workerplan.planning import reasons
 from workerplan.planning.findings import Finding
 from workerplan.planning.inputs import Input
-from workerplan.planning.prediction import Prediction
 from workerplan.planning.settings import Setting
-from workerplan.planning.system import System
-from workerplan.planning.verifying import Comparison
-from workerplan.planning.whatif.base import Gauge, gauge_like, gauges, headline, through
-from workerplan.planning.whatif.drilling import COUNTS, Drills
-from workerplan.planning.whatif.evidence import Replay, name_of
-from workerplan.planning.whatif.fleets import Alternatives
-from workerplan.planning.whatif.knobs import main_downstreams
+from workerplan.prediction import goals
+from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.system import System
 from workerplan.runs import Run
 from workerplan.scenario import Scenario
 from workerplan.views.decision import Card
@@ -44,7 +45,7 @@ def brief(scenario: Scenario) -> str:
         if t.cause == "slow" and t.job is None
     ]
     text += f" Goal: {words.listed(aims)}." if aims else ""
-    return text[0].upper() + text[1:] + (f" Today’s fleet is {scenario.fleet}." if scenario.fleet else "")
+    return text[0].upper() + text[1:] + (f" Today’s fleet is {scenario.today}." if scenario.today else "")
 
 
 def cards(shown: Iterable[Card], risk: Card | None = None) -> Markup:

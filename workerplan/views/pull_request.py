@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from workerplan.analysis.base import focus, gauges
+from workerplan.analysis.review import standing
+from workerplan.experiments.verifying import Verification
 from workerplan.planning.plans import Plan
-from workerplan.planning.verifying import Verification
-from workerplan.planning.whatif.base import focus, gauges
-from workerplan.planning.whatif.review import standing
 from workerplan.version import __version__
 from workerplan.views import decision
 from workerplan.views.parts import read_gauge

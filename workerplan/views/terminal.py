@@ -14,16 +14,16 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from workerplan import words
-from workerplan.planning.intervals import Interval, Intervals
-from workerplan.planning.prediction import Prediction
+from workerplan.prediction.intervals import Interval, Intervals
+from workerplan.prediction.prediction import Prediction
 
 if TYPE_CHECKING:
+    from workerplan.experiments.measuring import Watcher
+    from workerplan.experiments.verifying import Verification
     from workerplan.fitting import Fit
     from workerplan.planning.checking import Check
     from workerplan.planning.findings import Finding
-    from workerplan.planning.measuring import Watcher
     from workerplan.planning.plans import Plan
-    from workerplan.planning.verifying import Verification
     from workerplan.runs import Run
 
 FLEETS_PER_TABLE = 3

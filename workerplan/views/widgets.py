@@ -6,14 +6,14 @@ import ipywidgets
 from IPython.display import display
 from markupsafe import Markup
 
+from workerplan.analysis.base import Subject, focus
+from workerplan.analysis.knobs import with_limits, with_load
 from workerplan.errors import InputError
-from workerplan.planning.launch import Progress
+from workerplan.experiments.launch import Progress
+from workerplan.experiments.measuring import Watcher
 from workerplan.planning.margins import with_latency
-from workerplan.planning.measuring import Watcher
-from workerplan.planning.predicting import predict
-from workerplan.planning.prediction import Prediction
-from workerplan.planning.whatif.base import Subject, focus
-from workerplan.planning.whatif.knobs import with_limits, with_load
+from workerplan.prediction.predicting import predict
+from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Fleet
 from workerplan.views.html import standalone, tag
 from workerplan.views.pages import prediction_body

@@ -4,6 +4,7 @@
 of them; `running` drives the compiled `engine` over it; `outcome` and `history` read the result.
 """
 
-from workerplan.lazy import lazy_names
+import lazy_loader
 
-__getattr__, __all__ = lazy_names(__name__, {"running": "simulate", "history": "record timeline"})
+# The names are listed, with their types, in __init__.pyi. Each loads on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -2,8 +2,8 @@
 
 from workerplan.planning.findings import quota, resources, shutdown
 from workerplan.planning.findings.finding import Case, Finding
-from workerplan.planning.prediction import Prediction
-from workerplan.planning.system import System
+from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.system import System
 
 __all__ = ["Finding", "find"]
 

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from workerplan.models.demand import durations
-from workerplan.planning import goals
-from workerplan.planning.prediction import Prediction
-from workerplan.planning.system import System
+from workerplan.prediction import goals
+from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.system import System
 from workerplan.scenario import Fleet, Scenario
 from workerplan.scenario.distributions import Floats
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from workerplan import words
 from workerplan.models.demand import demand
-from workerplan.planning import goals
 from workerplan.planning.findings.finding import Case, Finding
+from workerplan.prediction import goals
 
 MEMORY_WARNING = 0.8
 LONG_RATIO = 10

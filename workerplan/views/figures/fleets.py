@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import plotly.graph_objects as go
 
 from workerplan import words
+from workerplan.analysis.base import Gauge, gauge_like, gauges, headline
+from workerplan.analysis.costs import CostCurve
+from workerplan.analysis.fleets import CAUSES, Grid, main_cause
+from workerplan.analysis.sweeps import Sweep
 from workerplan.planning import reasons
-from workerplan.planning.intervals import Interval
-from workerplan.planning.whatif.base import Gauge, gauge_like, gauges, headline
-from workerplan.planning.whatif.costs import CostCurve
-from workerplan.planning.whatif.fleets import CAUSES, Grid, main_cause
-from workerplan.planning.whatif.sweeps import Sweep
+from workerplan.prediction.intervals import Interval
 from workerplan.views.figures.theme import BLUE, INK, ORANGE, PLUM, Chart, Panel, plain, time_unit
 
 # A cell's word and colour: greys for too few slots, oranges for too many, purples for a broken rule.

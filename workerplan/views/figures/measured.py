@@ -6,11 +6,11 @@ import numpy as np
 import plotly.graph_objects as go
 
 from workerplan import words
-from workerplan.planning.whatif import timing
-from workerplan.planning.whatif.estimating import Estimate
-from workerplan.planning.whatif.evidence import name_of
-from workerplan.planning.whatif.formulas import SIMULATOR, THROUGHPUT, Case, finding_for
-from workerplan.planning.whatif.shapes import SHARES, Shapes
+from workerplan.analysis import timing
+from workerplan.analysis.estimating import Estimate
+from workerplan.analysis.evidence import name_of
+from workerplan.analysis.formulas import SIMULATOR, THROUGHPUT, Case, finding_for
+from workerplan.analysis.shapes import SHARES, Shapes
 from workerplan.views.figures.theme import (
     BLUE,
     GOLD,

@@ -3,14 +3,14 @@
 import plotly.graph_objects as go
 
 from workerplan import words
-from workerplan.planning.prediction import Prediction
-from workerplan.planning.system import System
-from workerplan.planning.whatif.base import gauge_like, gauges, headline
-from workerplan.planning.whatif.drilling import Drill
-from workerplan.planning.whatif.fleets import CAUSES, main_cause
-from workerplan.planning.whatif.influence import Limits, Sensitivity
-from workerplan.planning.whatif.knobs import main_downstreams
-from workerplan.planning.whatif.remedying import Remedies
+from workerplan.analysis.base import gauge_like, gauges, headline
+from workerplan.analysis.drilling import Drill
+from workerplan.analysis.fleets import CAUSES, main_cause
+from workerplan.analysis.influence import Limits, Sensitivity
+from workerplan.analysis.knobs import main_downstreams
+from workerplan.analysis.remedying import Remedies
+from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.system import System
 from workerplan.views.figures.fleets import unit_of
 from workerplan.views.figures.theme import BLUE, GREY, ORANGE, PLUM, SKY, Chart, Panel, plain, time_unit
 

@@ -1,0 +1,151 @@
+"""Recorded runs beside what the scenario's jobs would do in the very same conditions.
+
+This shows whether the model describes the runs. Where the jobs were fitted to these same runs, it is no
+test of a plan: that is what `verify` is for.
+"""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workerplan import words
+from workerplan.analysis.base import Result
+from workerplan.experiments.sampling import faster
+from workerplan.experiments.verifying import Comparison, compared
+from workerplan.files import PathLike
+from workerplan.prediction.predicting import predict
+from workerplan.prediction.prediction import Prediction
+from workerplan.runs import Run, load_runs
+from workerplan.scenario import Fleet, Goal, Rate, Scenario, Seconds, load
+from workerplan.scenario.work import Arrivals, Work
+
+METRICS = ("drain_s", "throughput_per_s", "wait_mean_s", "throttled_share", "failed_share")
+
+
+def as_runs(given: Iterable[Run | PathLike]) -> list[Run]:
+    return [run for each in given for run in ([each] if isinstance(each, Run) else load_runs(each))]
+
+
+def fitted_runs(scenario: Scenario) -> list[Run]:
+    """The runs that the scenario was fitted to, as far as they still exist."""
+    folders = scenario.fit.runs if scenario.fit else ()
+    return as_runs(folder for folder in folders if (Path(folder) / "run.toml").is_file())
+
+
+def fleet_of(run: Run) -> Fleet | None:
+    return Fleet(run.info.instances or 1, run.info.concurrency) if run.info.concurrency else None
+
+
+def speedup_of(run: Run) -> float:
+    return float((run.info.model_extra or {}).get("speedup", 1))
+
+
+def name_of(run: Run) -> str:
+    """Its folder's name, with the fleet where that does not say it."""
+    name, fleet = run.path.name if run.path else run.info.origin or "run", fleet_of(run)
+    return name if fleet is None or str(fleet) in name else f"{name} ({fleet})"
+
+
+def conditions(scenario: Scenario, run: Run) -> Scenario | None:
+    """The scenario's jobs, with the run's own work, limits and clock. None if the run does not say them."""
+    if fleet_of(run) is None or not scenario.job or not run.attempts.finished_at.notna().any():
+        return None
+    jobs = {name: job.but(goal=None) for name, job in scenario.job.items()}
+    like = scenario.but(job=jobs, event=())
+    if run.scenario_path:
+        ran, speedup = load(run.scenario_path), speedup_of(run)
+        like = ran.but(
+            job=faster(jobs, speedup),
+            worker=ran.worker.but(overhead=Seconds(scenario.worker.overhead / speedup)),
+            downstream=faster(scenario.downstream, speedup) | ran.downstream,
+        )
+        like = like.but(work=_as_arrived(like.work, run))
+    if not run.scenario_path or (like.work.arrivals and like.work.arrivals.trace):
+        if (work := _work(run)) is None:
+            return None
+        like = like.but(work=work)
+    return like.but(goal=Goal(survive_rollout=False))
+
+
+def _as_arrived(work: Work, run: Run) -> Work:
+    """By chance, a short stream brings more or fewer jobs than its rate says."""
+    arrivals, arrived = work.arrivals, (run.info.jobs or 0) - work.backlog
+    if (
+        arrivals
+        and arrivals.rate
+        and work.duration
+        and arrived > 0
+        and not (arrivals.profile or work.batches)
+    ):
+        return work.but(arrivals=arrivals.but(rate=Rate(arrived, work.duration)))
+    return work
+
+
+def _work(run: Run) -> Work | None:
+    rows = run.attempts.sort_values("started_at")
+    enqueued = rows[rows.job_id.isna() | ~rows.job_id.duplicated()].enqueued_at
+    if enqueued.isna().any():
+        return None
+    later = np.sort(enqueued[enqueued > rows.started_at.min()].to_numpy())
+    if len(later) < 10 or later[-1] - later[0] < 1:
+        return Work(backlog=len(enqueued))
+    gaps, span_s = np.diff(later), float(later[-1] - later[0])
+    burstiness = min(2500.0, float(gaps.var() / gaps.mean() ** 2))
+    arrivals = Arrivals.model_construct(rate=Rate(len(later) / span_s, 1.0), burstiness=burstiness)
+    waiting = len(enqueued) - len(later)
+    return Work.model_construct(backlog=waiting * (waiting > 1), arrivals=arrivals, duration=Seconds(span_s))
+
+
+@dataclass(frozen=True)
+class Replayed:
+    run: Run
+    prediction: Prediction | None
+    comparisons: list[Comparison]
+
+
+@dataclass(frozen=True, repr=False)
+class Replay(Result):
+    each: list[Replayed]
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            {"run": name_of(one.run), "metric": c.metric, "measured": c.measured, "inside": c.inside}
+            | asdict(c.predicted)
+            for one in self.each
+            for c in one.comparisons
+        ]
+
+
+def replay(scenario: Scenario, runs: Iterable[Run], *, seed: int = 0) -> Replay:
+    """Simulate each run, and hold the measurement against the prediction."""
+    each = [_replayed(scenario, run, seed) for run in runs]
+    comparisons = [c for one in each for c in one.comparisons]
+    if not comparisons:
+        why = "No run gives its fleet and when its jobs were enqueued" if each else "No run is recorded"
+        return Replay(f"{why}, so the model has not been held against one.", "", each)
+    inside = sum(c.inside for c in comparisons)
+    errors = [abs(c.error) for c in comparisons if c.metric == "throughput_per_s"]
+    finding = f"{inside} of {len(comparisons)} measurements fall inside the model’s 90% intervals."
+    detail = (
+        f"Jobs succeeding per second are within {words.percent(max(errors))} in every run." if errors else ""
+    )
+    if unclean := [name_of(one.run) for one in each if one.run.info.saturated or not one.run.info.complete]:
+        detail += f" Incomplete, or on a saturated machine: {words.listed(unclean)}."
+    return Replay(finding, detail, each)
+
+
+def _replayed(scenario: Scenario, run: Run, seed: int) -> Replayed:
+    if (like := conditions(scenario, run)) is None:
+        return Replayed(run, None, [])
+    found, measured = predict(like, fleet_of(run), seed=seed), run.metrics()
+    comparisons = [
+        compared(metric, interval, value, found)
+        for metric in METRICS
+        if (metric != "wait_mean_s" or like.work.keeps_coming)
+        and (interval := found.metrics.get(metric))
+        and (value := measured.get(metric)) is not None
+    ]
+    return Replayed(run, found, comparisons)

@@ -1,0 +1,52 @@
+"""`workerplan demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from workerplan.cli.options import RunSeconds, Seed, Settings, load_scenario, load_simulator
+
+OVERSIZED_BY = 3
+
+
+def demo(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR")] = Path("workerplan-demo"),
+    seconds: RunSeconds = 40,
+    settings: Settings = None,
+    seed: Seed = 0,
+) -> None:
+    """The whole chain on a bundled scenario: measure, fit, plan, verify, report."""
+    import workerplan as wp
+    from workerplan import bundle, views
+    from workerplan.views import terminal
+
+    scenario, runs = load_scenario(bundle.data_dir() / "demo.toml", settings), output / "runs"
+    load_simulator()
+    terminal.heading(f"1/5 Measure today's fleet, {scenario.today}")
+    with terminal.progress() as watcher:
+        measured = wp.measure(scenario, None, runs, seconds=seconds * 0.75, seed=seed, on_progress=watcher)
+    terminal.show_run(measured[0])
+
+    terminal.heading("2/5 Fit")
+    fitted = wp.fit(scenario, *measured, seed=seed)
+    terminal.show_fit(fitted, wp.save(fitted.scenario, output / "fitted.toml"))
+
+    terminal.heading("3/5 Plan")
+    plan = wp.plan(fitted.scenario, seed=seed)
+    terminal.show_plan(plan)
+
+    verifications = []
+    if pick := plan.pick:
+        oversized = wp.Fleet(OVERSIZED_BY * pick.instances, pick.concurrency)
+        terminal.heading(f"4/5 Verify the pick, {pick.fleet}, and an oversized fleet, {oversized}")
+        for fleet in (pick.fleet, oversized):
+            with terminal.progress() as watcher:
+                verifications.append(
+                    wp.verify(pick.scenario, fleet, runs, seconds=seconds, seed=seed, on_progress=watcher)
+                )
+            terminal.show_verification(verifications[-1])
+        terminal.show_contrast(*verifications)
+
+    terminal.heading("5/5 Report")
+    print(views.report(plan, output / "report.html", verifications=verifications, runs=measured, seed=seed))

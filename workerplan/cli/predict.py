@@ -1,0 +1,58 @@
+"""`workerplan predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from workerplan.cli.options import (
+    AsJson,
+    Fleets,
+    Only,
+    Replications,
+    ScenarioFile,
+    Seed,
+    Settings,
+    load_scenario,
+    print_json,
+    stop_at_once_on_ctrl_c,
+)
+from workerplan.files import check_output
+
+
+def predict(
+    scenario: ScenarioFile,
+    fleet: Fleets = None,
+    timeline: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.csv", help="Also write one run over time: backlog, oldest job, calls."),
+    ] = None,
+    only: Only = None,
+    settings: Settings = None,
+    seed: Seed = 0,
+    replications: Replications = None,
+    as_json: AsJson = False,
+) -> None:
+    """What given fleets would do."""
+    stop_at_once_on_ctrl_c()
+    loaded = load_scenario(scenario, settings, only)
+    if timeline:
+        check_output(timeline, loaded.input_files)
+    from workerplan.prediction import predicting
+
+    fleets = fleet or [str(predicting.chosen_fleet(loaded, None))]
+    found = predicting.compare(loaded, fleets, seed=seed, replications=replications)
+    if timeline:
+        import pandas as pd
+
+        from workerplan.files import write_text
+        from workerplan.runs import escape_cell
+
+        frames = {str(p.fleet): predicting.timeline(loaded, p.fleet, seed=seed) for p in found}
+        table = pd.concat(frames, names=["fleet"]).reset_index("fleet").rename(columns=escape_cell)
+        write_text(timeline, table.to_csv(index=False, float_format="%.6g"))
+    if as_json:
+        return print_json([prediction.to_dict() for prediction in found])
+    from workerplan.views import terminal
+
+    terminal.show_predictions(found)

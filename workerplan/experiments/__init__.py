@@ -1,0 +1,10 @@
+"""Real runs: scale a scenario down to this machine, have `loadgen` run it, and compare the result.
+
+runs = measure(scenario, "1x4", "runs")
+verification = verify(scenario, "1x14", "runs")
+"""
+
+import lazy_loader
+
+# The names are listed, with their types, in __init__.pyi. Each loads on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,3 @@
+from .history import record as record
+from .history import timeline as timeline
+from .running import simulate as simulate

@@ -1,0 +1,6 @@
+"""Predict."""
+
+import lazy_loader
+
+# The names are listed, with their types, in __init__.pyi. Each loads on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,14 @@
+from .columns import ATTEMPT_COLUMNS as ATTEMPT_COLUMNS
+from .columns import CALL_COLUMNS as CALL_COLUMNS
+from .columns import OUTCOMES as OUTCOMES
+from .columns import POINT_COLUMNS as POINT_COLUMNS
+from .columns import RESOURCE_COLUMNS as RESOURCE_COLUMNS
+from .columns import STATUSES as STATUSES
+from .columns import escape_cell as escape_cell
+from .folder import load_run as load_run
+from .folder import load_runs as load_runs
+from .importing import import_run as import_run
+from .info import RunInfo as RunInfo
+from .run import Run as Run
+from .traces import read_arrivals as read_arrivals
+from .traces import read_trace as read_trace

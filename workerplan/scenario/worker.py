@@ -1,0 +1,163 @@
+"""The tables that describe workers: `[worker]`, `[fleet.NAME]`, `[[event]]` and `[search]`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+
+from workerplan.errors import suggest
+from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS
+from workerplan.scenario.hosts import HOST_ALIASES, HOSTS, Host
+from workerplan.scenario.jobs import Pace
+from workerplan.scenario.retries import QueueRetry
+from workerplan.scenario.runtimes import RUNTIME_ALIASES, RUNTIMES, Runtime
+from workerplan.scenario.scalers import Autoscale
+from workerplan.scenario.table import Source, Table, Word
+from workerplan.scenario.units import Bytes, Count, Duration, Number, Positive, Seconds
+
+Instances = Annotated[Count, Field(ge=1, le=MAX_INSTANCES)]
+Concurrency = Annotated[Count, Field(ge=1, le=MAX_SLOTS)]
+
+
+def _one_of(presets: dict[str, dict], aliases: dict[str, str]) -> AfterValidator:
+    def check(name: str) -> str:
+        if aliases.get(name, name) not in presets:
+            raise ValueError(f"'{name}' is not known. {suggest(name, presets)}")
+        return aliases.get(name, name)
+
+    return AfterValidator(check)
+
+
+HostName = Annotated[str, Word, _one_of(HOSTS, HOST_ALIASES)]
+
+
+RuntimeName = Annotated[str, Word, _one_of(RUNTIMES, RUNTIME_ALIASES)]
+
+
+class WorkerKeys(Table):
+    """The keys that `[worker]` and `[fleet.NAME]` have in common."""
+
+    instances: Instances | None = None
+    """Today's instance count."""
+    concurrency: Concurrency | None = None
+    """Today's jobs at once on each instance."""
+    size: str | None = None
+    """The name of one of the host's sizes, in place of `cpus`, `memory` and `cost_per_month`."""
+    cpus: Annotated[Positive, Field(ge=0.01, le=1024)] = 1.0
+    """Cores per instance."""
+    memory: Bytes = 2.0 * 2**30
+    """Memory per instance."""
+    cost_per_month: Number | None = None
+    """The price of an instance. Without one, cost is the instance count."""
+    overhead: Duration = Seconds(0)
+    """Slot time per attempt outside the job's steps: fetching and acknowledging."""
+    pickup: Duration = Seconds(0)
+    """The time that a new job takes to reach an idle worker. It adds to waits, and holds no slot."""
+    overhead_source: Source = "stated"
+    """Where `overhead` and `pickup` came from."""
+    pace: Pace | None = None
+    """Pacing, shared by every class that has none of its own."""
+    autoscale: Autoscale | None = None
+    """An autoscaler. `instances` is then the count that a run starts from."""
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if self.size is not None and {"cpus", "memory"} & self.model_fields_set:
+            raise ValueError("give either size, or cpus and memory")
+        return self
+
+
+class Worker(WorkerKeys):
+    """What runs the jobs. With several fleets, it holds what they share."""
+
+    runtime: RuntimeName = "lease"
+    """`lease`, `celery`, `celery-threads` (gevent too), `bullmq`, `sidekiq`, `rq`, `dramatiq`,
+    `vercel-queues` or `vercel-workflows`."""
+    host: HostName | None = None
+    """`vercel-daemons`, `render`, `railway`, `ecs`, `docker` or `kubernetes`."""
+
+
+class _NamedPreset(Table):
+    """A preset's name alone, or a table of its name and the values that differ."""
+
+    @classmethod
+    def _expand(cls, value: object) -> object:
+        return {"name": value}
+
+    @model_serializer(mode="wrap")
+    def _write(self, write: SerializerFunctionWrapHandler) -> Any:
+        data = write(self)
+        return data["name"] if set(data) == {"name"} else data
+
+
+class NamedRuntime(_NamedPreset, Runtime):
+    """A fleet's runtime, and the keys of `[runtime]` that differ for that fleet."""
+
+    name: RuntimeName | None = None
+
+
+class NamedHost(_NamedPreset, Host):
+    """A fleet's host, and the keys of `[host]` that differ for that fleet."""
+
+    name: HostName | None = None
+
+
+class FleetTable(WorkerKeys):
+    """One of several fleets. A key that it leaves out comes from `[worker]`, `[runtime]`, `[host]` or `[retry]`."""
+
+    jobs: Annotated[tuple[str, ...], Field(min_length=1)]
+    """The classes that it runs, from one queue unless `priority` or `weight` says more."""
+    runtime: NamedRuntime | None = None
+    """A name, or a table of `name` and any keys of `[runtime]`."""
+    host: NamedHost | None = None
+    """A name, or a table of `name` and any keys of `[host]`."""
+    retry: QueueRetry | None = None
+    """Any keys of `[retry]`."""
+
+
+class Event(Table):
+    """Something that happens to the fleet during a run."""
+
+    kind: Annotated[Literal["rollout", "stop", "kill", "scale", "move"], Word]
+    """A `rollout` replaces every instance in the host's way. `stop` is SIGTERM, then SIGKILL after the grace.
+    `kill` is SIGKILL. `scale` changes the instance count. `move` starts a second fleet, then stops the first."""
+    at: Duration
+    """When."""
+    fleet: str | None = None
+    """Which of several fleets. A `rollout` that names none hits them all at once."""
+    instances: Annotated[Count, Field(le=MAX_INSTANCES)] | None = None
+    """How many are stopped or killed (default 1), or the count after a `scale` or `move`."""
+    down_for: Duration = Seconds(0)
+    """After a `stop` or `kill`, the time from the exit until a replacement is launched."""
+    restart: bool = True
+    """Whether a replacement is launched at all."""
+    to: HostName | None = None
+    """The host that a `move` goes to."""
+    overlap: Duration | None = None
+    """How long both fleets of a `move` fetch jobs. A `move` needs it."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.kind == "scale" and self.instances is None:
+            raise ValueError("a scale event needs instances, the new count")
+        if self.kind != "scale" and self.instances == 0:
+            raise ValueError(f"a {self.kind} event needs at least one instance")
+        if self.kind == "move" and self.overlap is None:
+            raise ValueError('a move event needs overlap, how long both fleets run, as in overlap = "5min"')
+        allowed = {"rollout": (), "scale": ("instances",), "move": ("instances", "to", "overlap")}
+        keys = allowed.get(self.kind, ("instances", "down_for", "restart"))
+        if extra := self.model_fields_set - {"kind", "at", "fleet", *keys}:
+            raise ValueError(f"a {self.kind} event takes no {min(extra)}")
+        return self
+
+
+class Search(Table):
+    """The fleets that `plan` considers. With several fleets, these bound each one."""
+
+    min_instances: Instances = 1
+    """The fewest instances."""
+    max_instances: Instances | None = None
+    """The most. Default: 50, or more where the load plainly needs it, within the host's caps."""
+    max_concurrency: Concurrency | None = None
+    """The highest concurrency. Default: the runtime's."""
+    max_slots: Concurrency = MAX_SLOTS
+    """The most slots in all."""
