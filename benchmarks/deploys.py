@@ -57,8 +57,8 @@ class Comparison(NamedTuple):
 
 def _exit_s(run: Run) -> float:
     last_job_at = run.attempts.groupby("instance")["finished_at"].max()
-    stopped = [life for life in run.info.lives if "exited_at" in life and "sigkill_at" not in life]
-    return max((life["exited_at"] - last_job_at[life["instance"]] for life in stopped), default=0.0)
+    stopped = [life for life in run.info.lives if life.exited_at and not life.sigkill_at]
+    return max((life.exited_at - last_job_at[life.instance] for life in stopped), default=0.0)
 
 
 def compare(case: str) -> Comparison:

@@ -50,8 +50,8 @@ def test_what_becomes_of_running_jobs(run, name, kind, settings, interrupted, lo
     if kind == "kill":
         assert cut.finished_at.isna().all()
     old, new = result.info.lives
-    assert new["started_at"] >= old["exited_at"] + 0.099
-    assert result.info.events[0]["kind"] == {"kill": "kill", "stop": "exit"}[kind]
+    assert new.started_at >= old.exited_at + 0.099
+    assert result.info.events[0].kind == {"kill": "kill", "stop": "exit"}[kind]
 
 
 def test_both_generations_fetch_during_a_rollout_and_the_grace_ends_in_sigkill(run):
@@ -62,7 +62,7 @@ def test_both_generations_fetch_during_a_rollout_and_the_grace_ends_in_sigkill(r
     }
     result = run(SCENARIO, changes=changes)
     old, new = result.info.lives
-    assert new["started_at"] < old["sigterm_at"] < old["sigkill_at"]
+    assert new.started_at < old.sigterm_at < old.sigkill_at
     assert (result.metrics()["run_again"], result.metrics()["succeeded"]) == (2, 4)
 
 

@@ -94,10 +94,22 @@ def test_names_stay_text_in_a_spreadsheet_and_read_back_unchanged(tmp_path):
     assert back.info == info
 
 
+def test_several_fleets_and_replica_counts_read_back_unchanged(tmp_path):
+    info = RunInfo(
+        runtime="celery",
+        fleets={"fast": {"instances": 1, "concurrency": 3}, "bulk": {"instances": 0, "concurrency": 6}},
+        replica_counts=[{"time": 0, "fleet": "bulk", "count": 0}, {"time": 5, "fleet": "bulk", "count": 2}],
+        lives=[{"instance": "bulk-1", "fleet": "bulk", "started_at": 5}],
+    )
+    back = load_run(Run(info).save(tmp_path / "run")).info
+    assert back == info
+    assert (back.fleet("bulk").concurrency, back.fleet("bulk").runtime) == (6, "celery")
+
+
 def test_a_column_joined_from_an_empty_part_is_written_as_its_rows_and_nothing_else(tmp_path):
     chunks = pd.arrays.ArrowStringArray(pa.chunked_array([[], ["a"]], pa.large_string()))
     saved = Run(RunInfo(), pd.DataFrame({"job": chunks})).save(tmp_path / "run")
-    assert (saved / "attempts.csv").read_bytes().split(b"\n")[1:] == [b",a,,,,,,,", b""]
+    assert (saved / "attempts.csv").read_bytes().split(b"\n")[1:] == [b",a,,,,,,,,,,", b""]
 
 
 def test_a_run_is_never_overwritten_nor_half_written(tmp_path, monkeypatch):

@@ -40,7 +40,7 @@ def fleet_of(run: Run) -> Fleet | None:
 
 
 def speedup_of(run: Run) -> float:
-    return float((run.info.model_extra or {}).get("speedup", 1))
+    return run.info.speedup
 
 
 def name_of(run: Run) -> str:

@@ -58,7 +58,7 @@ def standing(plan: Plan, made: Sequence[Verification]) -> Verifications:
     if (pick := plan.pick) is None:
         return Verifications("There is no pick to verify.", "", "no pick", made)
     wanted = (pick.fleet, fingerprint(pick.scenario))
-    own = [v for v in made if (v.fleet, (v.run.info.model_extra or {}).get("verifies")) == wanted]
+    own = [v for v in made if (v.fleet, v.run.info.verifies) == wanted]
     telling = [v for v in own if v.verdict != "not exercised"]
     if not own:
         return Verifications("The pick has not been verified by a real run.", "", "not verified", made)

@@ -131,7 +131,7 @@ def judge(scenario: Scenario, run: Run | PathLike, seed: int = 0) -> Verificatio
             f"{run.path}: not a run that `measure` or `verify` made: it has no scenario or fleet."
         )
     ran = Fleet(run.info.instances, run.info.concurrency)
-    fleet = Fleet.of((run.info.model_extra or {}).get("stands_for", ran))
+    fleet = Fleet.of(run.info.stands_for or ran)
     sample = load(run.scenario_path).but(goal=Goal(survive_rollout=False))
     sample = sample.but(job={name: job.but(goal=None) for name, job in sample.job.items()})
     if (arrivals := sample.work.arrivals) and arrivals.trace and scenario.work.arrivals:
@@ -199,7 +199,7 @@ def _differs(other: Prediction, comparisons: list[Comparison]) -> bool:
 def _verdict(
     scenario: Scenario, fleet: Fleet, run: Run, sample: Prediction, comparisons: list[Comparison]
 ) -> tuple[Verdict, str]:
-    if (run.info.model_extra or {}).get("verifies", fingerprint(scenario)) != fingerprint(scenario):
+    if run.info.verifies not in (None, fingerprint(scenario)):
         return "not exercised", "The scenario has changed since this run. Verify it again."
     if run.info.saturated:
         return (
@@ -290,6 +290,6 @@ def recorded(scenarios: Iterable[Scenario], folder: PathLike, seed: int = 0) -> 
     known = {fingerprint(scenario): scenario for scenario in scenarios}
     found = []
     for path in sorted(Path(folder).glob("verify-*/run.toml"), key=lambda path: path.stat().st_mtime):
-        if scenario := known.get((RunInfo.read(path).model_extra or {}).get("verifies", "")):
+        if scenario := known.get(RunInfo.read(path).verifies or ""):
             found.append(judge(scenario, path.parent, seed))
     return found

@@ -47,10 +47,7 @@ class Evidence:
 
     @property
     def speedup(self) -> float:
-        value = (self.run.info.model_extra or {}).get("speedup", 1)
-        if not isinstance(value, int | float) or not 1e-3 <= value <= 1e9:
-            raise InputError(f"{label(self.run)}: speedup in run.toml should be a number above 0.")
-        return float(value)
+        return self.run.info.speedup
 
     def cores(self, scenario: Scenario) -> float:
         """What one instance had in this run, which need not be what the scenario gives it."""

@@ -19,6 +19,9 @@ SCHEMAS: dict[str, dict[str, Kind]] = {
         "finished_at": "time",
         "outcome": OUTCOMES,
         "cpu_s": "number",
+        "parent_id": "text",
+        "tenant": "text",
+        "fleet": "text",
     },
     "calls": {
         "job_id": "text",

@@ -81,7 +81,7 @@ def _in_job_order(attempts: pd.DataFrame, info: RunInfo) -> pd.DataFrame:
     rerun = rows.interrupted & next_start.notna()
 
     # A killed attempt has no end. It was cut off by the first event between its start and the next one.
-    events = np.array([*sorted(event["time"] for event in info.events if "time" in event), np.nan])
+    events = np.array([*sorted(event.time for event in info.events if event.time is not None), np.nan])
     killed_at = pd.Series(events[np.searchsorted(events, rows.started_at)], index=rows.index)
     cut_at = rows.finished_at.fillna(killed_at.where(killed_at <= next_start))
     return rows.assign(rerun=rerun, rerun_delay_s=(next_start - cut_at).where(rerun))
