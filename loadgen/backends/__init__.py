@@ -3,8 +3,9 @@
 from importlib import import_module
 
 from loadgen.backends.base import Backend, Stage
+from workerplan.scenario.runtimes import CELERY_POOLS
 
-_LIBRARY_OF = {"celery": "celery", "celery-threads": "celery", "bullmq": "bullmq", "sidekiq": "sidekiq"}
+_LIBRARY_OF = dict.fromkeys(CELERY_POOLS, "celery") | {"bullmq": "bullmq", "sidekiq": "sidekiq"}
 
 
 def backend_for(stage: Stage) -> Backend:

@@ -11,6 +11,7 @@ from loadgen.children import Command, python
 from workerplan.errors import RunError
 from workerplan.models.backoff import backoff_for
 from workerplan.models.lifecycle import timetable
+from workerplan.scenario.runtimes import CELERY_POOLS
 
 PROCESS_BYTES = 30 * 2**20
 TICKS_PER_SWEEP = 10  # kombu's own throttle
@@ -24,7 +25,7 @@ def held_by_celery(backend: OnRedis, queues: list[str], unacked: str) -> Iterato
 
 
 def celery_cores(backend: OnRedis, machine_cores: int) -> float:
-    threads = backend.scenario.worker.runtime == "celery-threads"
+    threads = backend.scenario.worker.runtime != "celery"
     return 1.0 if threads else max(1.0, machine_cores / backend.fleet.instances)
 
 
@@ -55,7 +56,7 @@ class Celery(OnRedis):
         soft_stop = runtime.stop_timeout is not None and runtime.on_stop == "drain"
         settings = {
             "broker": self.url,
-            "pool": "threads" if self.scenario.worker.runtime == "celery-threads" else "prefork",
+            "pool": CELERY_POOLS[self.scenario.worker.runtime],
             "queues": self._queues(),
             "tasks": {self._task(name): self._rate_limit(name) for name in self.scenario.job},
             "retry": self._retry(),
@@ -70,7 +71,10 @@ class Celery(OnRedis):
             },
         }
         env = {"REMAP_SIGTERM": "SIGQUIT"} if soft_stop else {}
-        return self.shim(python("loadgen.workers.celery_worker"), instance, settings, **env)
+        argv = python("loadgen.workers.celery_worker")
+        if settings["pool"] == "gevent":  # the standard library must be patched before anything imports it
+            argv = [*python("gevent.monkey"), "--module", "loadgen.workers.celery_worker"]
+        return self.shim(argv, instance, settings, **env)
 
     def producer(self) -> dict[str, Any]:
         routes = {

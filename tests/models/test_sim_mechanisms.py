@@ -206,7 +206,7 @@ def test_a_second_stall_fails_a_bullmq_job(run):
         ("railway", 8, 8),
         ("ecs", 16, 16),
         ("docker", 8, 8),
-        ("kubernetes", 8, 16),
+        ("kubernetes", 8, 14),
     ],
 )
 def test_how_each_host_overlaps_eight_instances(make, host, fetching, alive):

@@ -7,7 +7,7 @@ import numpy as np
 from workerplan.models.demand import Ceiling, Demand, ceilings, demand
 from workerplan.models.workload import ANY_KIND, Workload, workload
 from workerplan.prediction.goals import targets
-from workerplan.scenario import Fleet, Scenario
+from workerplan.scenario import Fleet, Scenario, offers
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class System:
                 "job",
                 "there are no jobs. Add a [job.NAME] table with steps, or get them from `workerplan fit`",
             )
+        offers.check(scenario)
         work = workload(scenario)
         if work.jobs == 0:
             raise scenario.error("work", "there is nothing to do. Set work.backlog or work.arrivals")

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from workerplan.scenario.deployment import MAX_INSTANCES, Fleet
-from workerplan.scenario.hosts import Host, Size
+from workerplan.scenario.hosts import Host, Size, shape_name
+from workerplan.scenario.offers import size_for
 from workerplan.scenario.retries import QueueRetry
 from workerplan.scenario.runtimes import Runtime
 from workerplan.scenario.worker import Worker
@@ -43,21 +44,20 @@ class FleetSpec:
 
     @property
     def size(self) -> Size:
-        """The instance size: the host's size that `worker.size` names, or the worker's own figures."""
+        """The instance size: the one on sale that the worker's keys ask for, or else their own figures."""
         worker = self.worker
-        size = Size.model_construct(
-            name=f"{worker.cpus:g} vCPU, {worker.memory / 2**30:.3g} GiB",
-            cpus=worker.cpus,
-            memory=worker.memory,
+        size = size_for(worker, self.host) or Size.model_construct(
+            name=shape_name(worker.cpus, worker.memory), cpus=worker.cpus, memory=worker.memory
         )
-        for sold in self.host.sizes:
-            has_name = worker.size is not None and sold.name.lower() == worker.size.lower()
-            has_shape = worker.size is None and (sold.cpus, sold.memory) == (worker.cpus, worker.memory)
-            if has_name or has_shape:
-                size = sold
         if worker.cost_per_month is None:
             return size
         return size.but(cost_per_month=worker.cost_per_month)
+
+    @property
+    def size_was_raised(self) -> bool:
+        """Whether the host sells no size with the stated `cpus` and `memory`, so that a larger one is planned."""
+        stated = self.worker.model_fields_set & {"cpus", "memory"}
+        return any(not math.isclose(getattr(self.size, key), getattr(self.worker, key)) for key in stated)
 
     @property
     def has_instances(self) -> bool:

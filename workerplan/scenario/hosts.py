@@ -2,6 +2,9 @@
 
 A host is a row of values. Each row lists the values that its vendor does not document, or that are known
 only second-hand; outputs show those as assumptions until a scenario overrides them.
+
+A row's rollout is the one that the pasted settings give. Left to themselves, Kubernetes and Railway stop an old
+worker as soon as the new container has started, so the settings hold the old one for `boot`.
 """
 
 from functools import cache
@@ -10,9 +13,10 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from workerplan.scenario.table import Table
-from workerplan.scenario.units import Bytes, Count, Duration, Number, Positive, Seconds, Share
+from workerplan.scenario.units import Bytes, Count, Cpus, Duration, Number, Positive, Seconds, Share
 
 HOURS_PER_MONTH = 730
+GIB = 2**30
 
 
 class Size(Table):
@@ -20,12 +24,20 @@ class Size(Table):
 
     name: str
     """What the host calls it."""
-    cpus: Annotated[Positive, Field(ge=0.01, le=1024)]
+    cpus: Cpus
     """Cores."""
     memory: Bytes
     """Memory."""
     cost_per_month: Number | None = None
     """The price of one instance."""
+
+    @property
+    def description(self) -> str:
+        """Its name, with its cores and memory if the name does not give them."""
+        shape = shape_name(self.cpus, self.memory)
+        if self.name == shape:
+            return shape
+        return f"{self.name} ({shape})"
 
 
 class Host(Table):
@@ -34,7 +46,7 @@ class Host(Table):
     grace: Duration = Seconds(30)
     """From SIGTERM to SIGKILL."""
     max_grace: Duration | None = None
-    """The longest grace that the host allows."""
+    """The longest grace that the host allows. A longer one is refused."""
     boot: Duration = Seconds(10)
     """From an instance's launch until it fetches jobs."""
     overlap: Duration = Seconds(0)
@@ -54,21 +66,38 @@ class Host(Table):
     max_memory: Bytes | None = None
     """Its cap on memory over the fleet."""
     sizes: Annotated[tuple[Size, ...], Field(max_length=32)] = ()
-    """What `plan` chooses from, unless `worker.cpus`, `worker.memory` or `worker.cost_per_month` is set."""
+    """What `plan` chooses from, unless `worker.cpus`, `worker.memory` or `worker.cost_per_month` is set.
+    With `[]`, any size can be had."""
     prices: str = ""
     """Where the prices came from, and when."""
 
 
-def _sizes(per_cpu: float, per_gib: float, *shapes: tuple[float, float]) -> list[dict[str, Any]]:
-    return [
-        {
-            "name": f"{cpus:g} vCPU, {gib:g} GiB",
-            "cpus": cpus,
-            "memory": f"{gib}GiB",
-            "cost_per_month": round(cpus * per_cpu + gib * per_gib, 2),
-        }
-        for cpus, gib in shapes
-    ]
+# The price a month of one core and of one GiB, on the hosts that charge for each.
+_RATES = {
+    "vercel-daemons": (0.128 * HOURS_PER_MONTH, 0.0106 * HOURS_PER_MONTH),
+    "railway": (20.0, 10.0),
+    "ecs": (0.04048 * HOURS_PER_MONTH, 0.004445 * HOURS_PER_MONTH),
+}
+
+
+def shape_name(cpus: float, memory: float) -> str:
+    """The name of a size that has none of its own."""
+    return f"{cpus:g} vCPU, {memory / GIB:.3g} GiB"
+
+
+def priced_size(host: str, cpus: float, gib: float) -> Size:
+    """A size at the rates of a host that charges by the core and the GiB."""
+    per_cpu, per_gib = _RATES[host]
+    return Size.model_construct(
+        name=shape_name(cpus, gib * GIB),
+        cpus=float(cpus),
+        memory=float(gib * GIB),
+        cost_per_month=round(cpus * per_cpu + gib * per_gib, 2),
+    )
+
+
+def _sizes(host: str, *shapes: tuple[float, float]) -> list[Size]:
+    return [priced_size(host, cpus, gib) for cpus, gib in shapes]
 
 
 HOSTS: dict[str, dict[str, Any]] = {
@@ -78,7 +107,7 @@ HOSTS: dict[str, dict[str, Any]] = {
         "max_instances": 50,
         "max_cpus": 16,
         "max_memory": "32GiB",
-        "sizes": _sizes(0.128 * HOURS_PER_MONTH, 0.0106 * HOURS_PER_MONTH, (1, 1), (1, 2), (2, 4), (4, 8)),
+        "sizes": _sizes("vercel-daemons", (1, 1), (1, 2), (2, 4), (4, 8)),
         "prices": "Fluid compute rates in iad1 (second-hand, undated), with every core always active",
     },
     "render": {
@@ -99,21 +128,17 @@ HOSTS: dict[str, dict[str, Any]] = {
     "railway": {
         "grace": "0s",
         "max_instances": 42,
-        "sizes": _sizes(20, 10, (1, 1), (1, 2), (2, 4), (4, 8), (8, 16)),
+        "sizes": _sizes("railway", (1, 1), (1, 2), (2, 4), (4, 8), (8, 16)),
         "prices": "metered rates of 2026-08-21, with the whole size always in use",
     },
     "ecs": {
         "max_grace": "120s",
         "overlap": "40s",
-        "sizes": _sizes(
-            0.04048 * HOURS_PER_MONTH,
-            0.004445 * HOURS_PER_MONTH,
-            *((0.25, 0.5), (0.5, 1), (1, 2), (1, 4), (2, 4), (2, 8), (4, 8), (4, 16)),
-        ),
+        "sizes": _sizes("ecs", (0.25, 0.5), (0.5, 1), (1, 2), (1, 4), (2, 4), (2, 8), (4, 8), (4, 16)),
         "prices": "Fargate x86 in us-east-1, March 2026 (second-hand)",
     },
     "docker": {"grace": "10s", "unavailable": "100%", "waits_for_exit": True},
-    "kubernetes": {"surge": "25%", "unavailable": "25%"},
+    "kubernetes": {"surge": "25%"},
 }
 SCALERS_ON: dict[str, tuple[str, ...]] = {
     "vercel-daemons": (),
@@ -129,14 +154,15 @@ UNVERIFIED: dict[str | None, tuple[str, ...]] = {
     None: ("grace", "overlap", "surge"),
     "vercel-daemons": ("sizes",),
     "render": ("surge", "sizes"),
-    "railway": ("sizes",),
+    "railway": ("overlap", "sizes"),
     "ecs": ("sizes",),
     "docker": ("unavailable", "waits_for_exit"),
-    "kubernetes": ("grace",),
+    "kubernetes": ("overlap", "unavailable"),
 }
 UNVERIFIED_EVERYWHERE = ("boot", "replace_after")
 
 
 @cache
 def host_preset(name: str | None) -> Host:
+    """The row of a host, or the defaults if there is none."""
     return Host.model_validate(HOSTS[name] if name else {})

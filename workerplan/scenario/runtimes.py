@@ -2,7 +2,7 @@
 
 A runtime is a row of values for general mechanisms; nothing downstream of this module knows a product by
 name. The rows follow Celery 5.7 on Redis, BullMQ 6.9, Sidekiq 8.1 (open source), RQ 3.1, Dramatiq 2.2 and
-Vercel's documentation of 2026. Memory figures are assumptions about a small application.
+Vercel's Pro plan of 2026. Memory figures are assumptions about a small application.
 """
 
 from functools import cache
@@ -76,6 +76,16 @@ class Runtime(Table):
     """Memory that each slot adds."""
     max_concurrency: Annotated[Count, Field(ge=1, le=100_000)] = 64
     """The highest concurrency that `plan` considers, unless `search` says."""
+    concurrency_cap: Annotated[Count, Field(ge=1)] | None = None
+    """The highest concurrency that the platform can be set to, whatever `search` says."""
+    max_job_timeout: Period | None = None
+    """The longest `job_timeout` that the platform allows. A longer one is refused."""
+    max_expires_after: Period | None = None
+    """The longest `expires_after` that it allows."""
+    max_visibility_timeout: Period | None = None
+    """The longest `visibility_timeout` that it allows."""
+    max_step: Period | None = None
+    """Where each step is a function of its own, the longest that one may run. A longer step is refused."""
 
 
 _CELERY: dict[str, Any] = {
@@ -89,13 +99,15 @@ _CELERY: dict[str, Any] = {
     "pace_by_class": True,
     "memory_per_instance": "80MiB",
 }
-_PUSHED: dict[str, Any] = {"pushed": True, "visibility_timeout": "300s", "max_concurrency": 10_000}
+_PUSHED: dict[str, Any] = {"pushed": True, "visibility_timeout": "300s"}
 
 RUNTIMES: dict[str, dict[str, Any]] = {
     "lease": {},
     "celery": _CELERY | {"cpu_slice": "3ms", "memory_per_slot": "64MiB"},
     "celery-threads": _CELERY
     | {"one_core": True, "cpu_slice": "5ms", "switch_loss": "4%", "max_concurrency": 256},
+    "celery-gevent": _CELERY
+    | {"one_core": True, "cpu_slice": None, "memory_per_slot": "1MiB", "max_concurrency": 1000},
     "bullmq": {
         "visibility_timeout": "30s",
         "sweep_every": "30s",
@@ -140,10 +152,21 @@ RUNTIMES: dict[str, dict[str, Any]] = {
         "memory_per_instance": "80MiB",
         "max_concurrency": 256,
     },
-    "vercel-queues": _PUSHED | {"fresh_first": True},
-    "vercel-workflows": _PUSHED,
+    "vercel-queues": _PUSHED
+    | {
+        "fresh_first": True,
+        "job_timeout": "300s",
+        "max_job_timeout": "30min",
+        "expires_after": "24h",
+        "max_expires_after": "7day",
+        "max_visibility_timeout": "1h",
+        "max_concurrency": 10_000,
+        "concurrency_cap": 30_000,
+    },
+    "vercel-workflows": _PUSHED | {"max_step": "800s", "max_concurrency": 256, "concurrency_cap": 256},
 }
-RUNTIME_ALIASES = {"celery-prefork": "celery", "celery-gevent": "celery-threads"}
+CELERY_POOLS = {"celery": "prefork", "celery-threads": "threads", "celery-gevent": "gevent"}
+RUNTIME_ALIASES = {"celery-prefork": "celery"}
 
 # Each runtime's retries in layers: out of the box; once a scenario has a [retry] table; and once that
 # table asks for exponential backoff.
@@ -158,6 +181,7 @@ _RETRIES: dict[str, _Layers] = {
     "lease": ({"max_retries": 3, "backoff": "exponential", "base": "1s", "jitter": "full"}, {}, {}),
     "celery": _CELERY_RETRY,
     "celery-threads": _CELERY_RETRY,
+    "celery-gevent": _CELERY_RETRY,
     "bullmq": ({"max_retries": 0, "backoff": "fixed", "base": "0s"}, {}, _ONE_SECOND),
     "sidekiq": (
         {"max_retries": 25, "backoff": "polynomial", "base": "15s", "jitter": "added-seconds"},
@@ -185,6 +209,7 @@ _RETRIES: dict[str, _Layers] = {
 
 @cache
 def runtime_preset(name: str) -> Runtime:
+    """The row of a runtime: how the library behaves out of the box."""
     return Runtime.model_validate(RUNTIMES[name])
 
 

@@ -264,7 +264,10 @@ class Scenario(Table):
         return min(self.size.cpus, 1.0) if self.runtime.one_core else self.size.cpus
 
     def on_cores(self, cores: float) -> "Scenario":
-        return self.but(worker=self.worker.but(size=None, cpus=cores, memory=self.size.memory))
+        worker = self.worker.but(size=None, cpus=cores, memory=self.size.memory)
+        if not self.host.sizes:
+            return self.but(worker=worker)
+        return self.but(worker=worker, host_overrides=(self.host_overrides or Host()).but(sizes=()))
 
     def pace_of(self, job: str) -> Pace | None:
         pace = self.job[job].pace or self.worker.pace

@@ -138,6 +138,13 @@ def _read_number(value: object) -> object:
     return value
 
 
+def _read_cpus(value: object) -> object:
+    """Cores from 0.5, or from Kubernetes' thousandths: "500m"."""
+    if isinstance(value, str) and (match := re.fullmatch(rf"({_NUMBER})\s*m", value.strip()[:100])):
+        return _number(match[1]) / 1000
+    return _read_number(value)
+
+
 def _above_zero(value: float) -> float:
     if value <= 0:
         raise ValueError("must be above zero")
@@ -152,3 +159,4 @@ Bytes = Annotated[float, PlainValidator(read_size), PlainSerializer(write_size)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_read_number)]
 Number = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False), BeforeValidator(_read_number)]
 Positive = Annotated[Number, AfterValidator(_above_zero)]
+Cpus = Annotated[float, Field(ge=0.01, le=1024, allow_inf_nan=False), BeforeValidator(_read_cpus)]

@@ -12,7 +12,7 @@ from workerplan.scenario.retries import QueueRetry
 from workerplan.scenario.runtimes import RUNTIME_ALIASES, RUNTIMES, Runtime
 from workerplan.scenario.scalers import Autoscale
 from workerplan.scenario.table import Source, Table, Word
-from workerplan.scenario.units import Bytes, Count, Duration, Number, Positive, Seconds
+from workerplan.scenario.units import Bytes, Count, Cpus, Duration, Number, Seconds
 
 Instances = Annotated[Count, Field(ge=1, le=MAX_INSTANCES)]
 Concurrency = Annotated[Count, Field(ge=1, le=MAX_SLOTS)]
@@ -42,8 +42,8 @@ class WorkerKeys(Table):
     """Today's jobs at once on each instance."""
     size: str | None = None
     """The name of one of the host's sizes, in place of `cpus`, `memory` and `cost_per_month`."""
-    cpus: Annotated[Positive, Field(ge=0.01, le=1024)] = 1.0
-    """Cores per instance."""
+    cpus: Cpus = 1.0
+    """Cores per instance, as in `0.5` or `"500m"`. The host's next size up is planned, if it has no such size."""
     memory: Bytes = 2.0 * 2**30
     """Memory per instance."""
     cost_per_month: Number | None = None
@@ -70,7 +70,7 @@ class Worker(WorkerKeys):
     """What runs the jobs. With several fleets, it holds what they share."""
 
     runtime: RuntimeName = "lease"
-    """`lease`, `celery`, `celery-threads` (gevent too), `bullmq`, `sidekiq`, `rq`, `dramatiq`,
+    """`lease`, `celery`, `celery-threads`, `celery-gevent`, `bullmq`, `sidekiq`, `rq`, `dramatiq`,
     `vercel-queues` or `vercel-workflows`."""
     host: HostName | None = None
     """`vercel-daemons`, `render`, `railway`, `ecs`, `docker` or `kubernetes`."""
