@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 from workerplan.errors import InputError
-from workerplan.runs import import_run, load_run, read_arrivals, read_trace, stream
+from workerplan.runs import import_run, load_run, read_arrivals, read_trace
+from workerplan.runs.reading import stream
 
 
 def mean_duration_s(run):

@@ -13,7 +13,7 @@ from workerplan.analysis.study import Study
 from workerplan.experiments.sampling import sample_of
 from workerplan.models.sim.history import record
 from workerplan.runs import Run
-from workerplan.runs.metrics import job_numbers
+from workerplan.runs.families import job_numbers
 from workerplan.scenario import Fleet
 
 QUEUE, CPU, REJECTED, BACKOFF = "the queue", "CPU", "rejected calls", "waiting to be retried"

@@ -13,7 +13,7 @@ import pandas as pd
 from workerplan.errors import InputError
 from workerplan.fitting.timeline import Array, apart, open_at, ordinals
 from workerplan.runs import Run
-from workerplan.runs.metrics import job_numbers
+from workerplan.runs.families import job_numbers
 from workerplan.scenario import Scenario
 
 MAX_CLASSES = 100

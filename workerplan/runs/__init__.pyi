@@ -8,11 +8,14 @@ from .columns import escape_cell as escape_cell
 from .folder import load_run as load_run
 from .folder import load_runs as load_runs
 from .importing import import_run as import_run
+from .importing import import_runs as import_runs
 from .info import FleetInfo as FleetInfo
+from .info import ImportRecord as ImportRecord
 from .info import InstanceLife as InstanceLife
 from .info import ReplicaCount as ReplicaCount
 from .info import RunEvent as RunEvent
 from .info import RunInfo as RunInfo
+from .info import Skipped as Skipped
 from .run import Run as Run
 from .traces import read_arrivals as read_arrivals
 from .traces import read_trace as read_trace

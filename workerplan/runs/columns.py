@@ -35,12 +35,26 @@ SCHEMAS: dict[str, dict[str, Kind]] = {
     },
     "resources": {"time": "time", "instance": "text", "cpu_s": "number", "rss_bytes": "number"},
     "points": {"concurrency": "number", "throughput_per_s": "number"},
+    "counts": {
+        "job": "text",
+        "started_at": "time",
+        "finished_at": "time",
+        "enqueued": "number",
+        "succeeded": "number",
+        "retried": "number",
+        "failed": "number",
+        "timed": "number",
+        "timed_s": "number",
+    },
+    "histogram": {"job": "text", "up_to_s": "number", "jobs": "number"},
 }
 REQUIRED = {
     "attempts": ("started_at", "finished_at"),
     "calls": ("started_at", "finished_at"),
     "resources": ("time",),
     "points": ("concurrency", "throughput_per_s"),
+    "counts": ("started_at", "finished_at"),
+    "histogram": ("up_to_s", "jobs"),
 }
 
 ATTEMPT_COLUMNS = tuple(SCHEMAS["attempts"])

@@ -7,11 +7,11 @@ import pandas as pd
 
 from workerplan.errors import InputError
 from workerplan.files import PathLike
-from workerplan.runs import values
 from workerplan.runs.columns import REQUIRED, SCHEMAS, Kind
 from workerplan.runs.info import RunInfo
+from workerplan.runs.reading import values
+from workerplan.runs.reading.table import Table, read_csv
 from workerplan.runs.run import Run
-from workerplan.runs.table import Table, read_csv
 
 CLOCK_SLACK_S = 0.001  # rounding can put an end this far before its start
 
@@ -23,7 +23,7 @@ def load_run(path: PathLike) -> Run:
         raise _not_a_run(folder)
     info = RunInfo.read(folder / "run.toml")
     files = {name: file for name in SCHEMAS if (file := folder / f"{name}.csv").exists()}
-    if info.complete and not files.keys() & {"attempts", "points"}:
+    if info.complete and not files.keys() & {"attempts", "points", "counts"}:
         raise InputError(f"{folder}: attempts.csv is missing. Copy the whole run folder.")
     tables = {name: _read_table(file, name, info.complete) for name, file in files.items()}
     return Run(info, **tables, path=folder)
@@ -33,11 +33,12 @@ def load_runs(*paths: PathLike) -> list[Run]:
     """The runs in run folders, or in folders of them. One that is named twice is read once."""
     folders: dict[Path, Path] = {}
     for path in map(Path, paths):
-        inside = (file.parent for file in path.glob("[!.]*/run.toml"))
-        found = [path] if _is_run(path) else sorted(inside, key=_natural_order)
-        if not found:
+        inside = [path]
+        if not _is_run(path):
+            inside = sorted((file.parent for file in path.glob("[!.]*/run.toml")), key=_natural_order)
+        if not inside:
             raise _not_a_run(path)
-        folders |= {folder.resolve(): folder for folder in found}
+        folders |= {folder.resolve(): folder for folder in inside}
     return [load_run(folder) for folder in folders.values()]
 
 
@@ -81,15 +82,16 @@ def _column(table: Table, name: str, kind: Kind) -> pd.Series:
     if kind == "text":
         return values.texts(table, name)
     if isinstance(kind, tuple):
-        column, expected = (
-            cells.str.lower().where(lambda words: words.isin(kind)),
-            f"one of {', '.join(kind)}",
-        )
+        column = cells.str.lower().where(lambda words: words.isin(kind))
+        expected = f"one of {', '.join(kind)}"
     elif kind == "time":
-        column, expected = values.times_s(table, name), "epoch seconds or a date such as 2027-01-31 14:05:00"
+        column = values.times_s(table, name)
+        expected = "epoch seconds or a date such as 2027-01-31 14:05:00"
     elif kind == "count":
-        column, expected = values.counts(table, name, least=1), "a whole number from 1"
+        column = values.counts(table, name, least=1)
+        expected = "a whole number from 1"
     else:
-        column, expected = values.numbers(table, name).where(lambda x: x >= 0), "a number, 0 or more"
+        column = values.numbers(table, name).where(lambda number: number >= 0)
+        expected = "a number, 0 or more"
     table.refuse(values.unreadable(cells, column), f"{name} should be {expected}, or empty if unknown.")
     return column

@@ -63,6 +63,28 @@ class ReplicaCount(_Keys):
     """None where the run has one fleet."""
 
 
+class Skipped(_Keys):
+    """Parts of an imported file that the run leaves out, for one reason."""
+
+    count: int
+    unit: str
+    """What is counted: lines, rows, cells, spans."""
+    reason: str
+    first: str | None = None
+    """The file and line of the first one."""
+
+
+class ImportRecord(_Keys):
+    """How `import` read its files."""
+
+    files: list[str] = []
+    """Their names, without folders."""
+    columns: dict[str, str] = {}
+    """For a table, the file's name for each column of the run that was taken from it."""
+    ignored_columns: list[str] = []
+    skipped: list[Skipped] = []
+
+
 class RunInfo(_Keys):
     """The keys of `run.toml`."""
 
@@ -94,6 +116,10 @@ class RunInfo(_Keys):
     """The deployment that this run is a scale model of, such as "8x4" or "fast=1x3,bulk=2x6"."""
     verifies: str | None = None
     """The fingerprint of the scenario that `verify` made this run to test."""
+    clock_s: Annotated[float, Field(ge=0)] = 0.0
+    """The step of the clock, where it is as coarse as a second."""
+    sampled: dict[str, Annotated[float, Field(gt=0, le=1)]] = {}
+    """The share of each class's jobs that the rows hold, where traces were sampled."""
     notes: list[str] = []
     events: list[RunEvent] = []
     lives: list[InstanceLife] = []
@@ -101,6 +127,7 @@ class RunInfo(_Keys):
     """Several fleets, by name, in place of `instances` and `concurrency`."""
     replica_counts: list[ReplicaCount] = []
     """Each autoscaled fleet's count at the start, and at every change."""
+    imported: ImportRecord | None = None
 
     def fleet(self, name: str | None = None) -> FleetInfo:
         """What is known of one fleet. The run's own keys give whatever `fleets` does not."""

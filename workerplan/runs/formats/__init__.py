@@ -1,1 +1,6 @@
-"""One module per outside format. Each defines `FORMAT`; `importing` tries them in turn."""
+"""One importer for each outside format.
+
+Each module here defines `FORMAT`: how to recognise a file by its content, and how to read it into the tables of
+a run. To add one, write that module and list it in `recognising.FORMATS`. A line-based log needs only a pattern
+(see `logs`), and a known table of jobs only a row in `table_layouts`.
+"""

@@ -6,12 +6,12 @@ adds a stack trace, so a finished job failed if it has as many traces as attempt
 
 import pandas as pd
 
-from workerplan.runs import values
-from workerplan.runs.formats.base import Format, Import
-from workerplan.runs.source import Source
-from workerplan.runs.table import TEXT, Table
+from workerplan.runs.formats.base import Format, Import, Tables
+from workerplan.runs.reading import values
+from workerplan.runs.reading.source import Source
+from workerplan.runs.reading.table import TEXT, Table
 
-TIMES = ("timestamp", "processedOn", "finishedOn")
+TIMES = ("processedOn", "finishedOn")
 COUNTS = ("attemptsStarted", "attemptsMade")
 FIELDS = ("id", "name", "processedBy", "queueQualifiedName", "opts.delay", "opts.stackTraceLimit")
 SIZES = ("#failedReason", "#stacktrace", "#returnvalue")
@@ -32,9 +32,11 @@ def _outcomes(table: Table, finished: pd.Series, started: pd.Series, made: pd.Se
 
 
 def _attempts(task: Import, source: Source) -> pd.DataFrame:
-    table = task.table(source, [*FIELDS, *TIMES, *COUNTS, *SIZES])
+    tenant = task.options.tenant or ""
+    table = task.table(source, [*FIELDS, *TIMES, *COUNTS, *SIZES, "timestamp", *filter(None, [tenant])])
     times = {name: values.times_s(table, name) for name in TIMES}
     started, made = (values.counts(table, name, least=1) for name in COUNTS)
+    added_at = task.optional(table, "timestamp", values.times_s(table, "timestamp"))
     frame = pd.DataFrame(
         {
             "queue": table["queueQualifiedName"],
@@ -42,20 +44,21 @@ def _attempts(task: Import, source: Source) -> pd.DataFrame:
             "job": table["name"],
             "attempt": started.fillna(made),
             "instance": table["processedBy"],
-            "enqueued_at": times["timestamp"] + values.numbers(table, "opts.delay").fillna(0) / 1000,
+            "enqueued_at": added_at + values.numbers(table, "opts.delay").fillna(0) / 1000,
             "started_at": times["processedOn"],
             "finished_at": times["finishedOn"],
             "outcome": _outcomes(table, times["finishedOn"].notna(), started, made),
+            "tenant": table[tenant],
         }
     )
     return frame[task.readable(table, times)]
 
 
-def read(task: Import) -> pd.DataFrame:
+def _read(task: Import) -> Tables:
     attempts = pd.concat([_attempts(task, source) for source in task.sources], ignore_index=True)
     if attempts.queue.nunique() > 1:  # each queue counts its ids from 1
         attempts["job_id"] = attempts.queue.fillna("") + ":" + attempts.job_id
-    return attempts
+    return {"attempts": attempts}
 
 
 FORMAT = Format(
@@ -66,7 +69,7 @@ FORMAT = Format(
         and source.has("timestamp")
         and bool(source.named(["processedOn", "finishedOn", "attemptsMade"]))
     ),
-    read=read,
+    read=_read,
     cannot_tell=(
         "BullMQ keeps only the last attempt of each job, so a retried job's earlier durations and its wait "
         "are unknown. Jobs that were removed (removeOnComplete, removeOnFail) leave no record.",

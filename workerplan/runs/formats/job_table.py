@@ -2,68 +2,123 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 
 from workerplan.errors import InputError, suggest
-from workerplan.runs import values
 from workerplan.runs.columns import ATTEMPT_COLUMNS, OUTCOMES
-from workerplan.runs.formats.base import Format, Import, counted
-from workerplan.runs.source import Source
-from workerplan.runs.table import Table, key
+from workerplan.runs.formats.base import Format, Import, Tables, counted
+from workerplan.runs.formats.table_layouts import (
+    ANY_TABLE,
+    LAYOUTS,
+    OTHER,
+    OUTCOME_WORDS,
+    WITHDRAWN_WORDS,
+    Layout,
+)
+from workerplan.runs.reading import values
+from workerplan.runs.reading.source import Source
+from workerplan.runs.reading.table import Table, key
 
-DURATIONS = ("duration", "runtime", "elapsed", "elapsed_time", "execution_time", "processing_time")
-UNITS = {
-    "s": ("s", "sec", "secs", "seconds"),
-    "ms": ("ms", "millis", "milliseconds"),
-    "min": ("min", "minutes"),
+OUTCOME_OF = {key(word): outcome for outcome in OUTCOMES for word in (outcome, *OUTCOME_WORDS[outcome])}
+KNOWN_NAMES = {
+    *(name for names in ANY_TABLE.values() for name in names),
+    *(name for layout in LAYOUTS for names in layout.names.values() for name in names),
+    *(name for layout in LAYOUTS for name in (*layout.marks, *layout.other_ends)),
 }
-
-# What each column may be called, best first. Case and punctuation do not matter.
-NAMES = {
-    "job_id": ("job_id", "jid", "task_id", "uuid", "id"),
-    "job": ("job", "job_name", "task_name", "job_class", "job_type", "task", "class", "name", "kind", "type"),
-    "attempt": ("attempt", "attempt_number", "try_number"),
-    "instance": ("instance", "hostname", "host", "worker_id"),
-    "enqueued_at": ("enqueued_at", "enqueued", "enqueue_time", "queued_at", "created_at", "inserted_at"),
-    "started_at": ("started_at", "started", "start", "start_time", "start_at", "start_date", "processed_on"),
-    "finished_at": (
-        *("finished_at", "finished", "finish_time", "finished_on", "finish"),
-        *("ended_at", "ended", "end", "end_time", "end_at", "end_date", "completed_at"),
-    ),
-    "outcome": ("outcome", "status", "state"),
-    "cpu_s": ("cpu_s", "cpu_seconds"),
-    **{
-        f"duration_{unit}": tuple(f"{word}_{spelling}" for word in DURATIONS for spelling in spellings)
-        for unit, spellings in UNITS.items()
-    },
-    "duration": DURATIONS,  # the cells must give the unit
-}
-WORDS = {
-    "ok": ("success", "succeeded", "successful", "done", "complete", "completed", "finished", "passed"),
-    "retry": ("retried", "retrying", "retryable", "up_for_retry"),
-    "failed": ("fail", "failure", "error", "errored", "dead", "discarded", "timeout", "timed_out"),
-    "interrupted": ("killed", "lost", "stalled"),
-    "unfinished": ("running", "active", "executing", "started", "pending", "queued", "waiting", "scheduled"),
-}
-OUTCOME_OF = {key(word): outcome for outcome in OUTCOMES for word in (outcome, *WORDS[outcome])}
+SPAN_COLUMNS = ("span_id", "trace.span_id", "parent_span_id", "span_kind", "SpanContext", "subsegments")
+TEXTS = ("job_id", "job", "instance", "outcome", "parent_id", "tenant", "fleet")
+TIMES = ("enqueued_at", "due_at", "started_at", "finished_at")
+SHORTEST_JOB_S = 0.001  # no queue hands over a job and records its end sooner
 MAP_HINT = "Name the columns, as in --column started_at=begin --column duration_s=took."
+
+Chosen = dict[str, str]
+"""The file's name for each of our columns that it has."""
 
 
 def check_mapping(columns: Mapping[str, str]) -> None:
+    """Refuse a mapping to a column that a run does not have."""
     for ours, theirs in columns.items():
-        if ours not in NAMES:
-            mend = f"Write it as {theirs}={ours}." if theirs in NAMES else suggest(ours, NAMES)
-            raise InputError(f"--column {ours}={theirs}: '{ours}' is not a column of a run. {mend}")
+        if ours in ANY_TABLE:
+            continue
+        mend = suggest(ours, ANY_TABLE)
+        if theirs in ANY_TABLE:
+            mend = f"Write it as {theirs}={ours}."
+        raise InputError(f"--column {ours}={theirs}: '{ours}' is not a column of a run. {mend}")
 
 
-def _choose(source: Source, columns: Mapping[str, str]) -> dict[str, str]:
-    """The file's name for each of our columns that it has."""
-    present = source.named([*columns.values(), *(name for names in NAMES.values() for name in names)])
-    free = present - {name for name in present if key(name) in map(key, columns.values())}
-    chosen = {ours: found[0] for ours, names in NAMES.items() if (found := [n for n in names if n in free])}
-    if any(ours.startswith("duration") for ours in columns):
-        chosen = {ours: theirs for ours, theirs in chosen.items() if not ours.startswith("duration")}
-    return chosen | dict(columns)
+def timing_columns(source: Source) -> Chosen:
+    """Which of a start, an end and a duration the file has."""
+    candidates = _candidates(source, _layout(source), {})
+    timing = ("started", "finished", "duration")
+    return {ours: names[0] for ours, names in candidates.items() if ours.startswith(timing)}
+
+
+def _layout(source: Source) -> Layout:
+    present = source.named(KNOWN_NAMES)
+    return next((layout for layout in LAYOUTS if present.issuperset(layout.marks)), OTHER)
+
+
+def _candidates(source: Source, layout: Layout, mapping: Mapping[str, str]) -> dict[str, list[str]]:
+    """For each of our columns, those of the file that may hold it, best first."""
+    mapped = {key(name) for name in mapping.values()}
+    free = {name for name in source.named([*mapping.values(), *KNOWN_NAMES]) if key(name) not in mapped}
+    candidates = {}
+    for ours, names in (ANY_TABLE | layout.names).items():
+        replaced = ours.startswith("duration") and any(name.startswith("duration") for name in mapping)
+        if not replaced and free.intersection(names):
+            candidates[ours] = [name for name in names if name in free]
+    return candidates | {ours: [theirs] for ours, theirs in mapping.items()}
+
+
+def _refuse_spans(source: Source) -> None:
+    has_spans = not source.named([*SPAN_COLUMNS, *KNOWN_NAMES]).isdisjoint(SPAN_COLUMNS)
+    has_spans = has_spans or source.has("trace_id", "parent_id")
+    if has_spans and not source.named(["job_id", "jid", "task_id"]):
+        raise InputError(
+            f"{source.path}: it holds spans, and most spans are not jobs. Export the traces as OTLP JSON, or as "
+            "Jaeger's, Tempo's or Zipkin's. If each row is one job, name its id with --column job_id=NAME."
+        )
+
+
+def _choose(
+    task: Import, table: Table, candidates: dict[str, list[str]], mapping: Mapping[str, str]
+) -> Chosen:
+    for ours, theirs in mapping.items():
+        if theirs not in table:
+            raise InputError(f"{table.path}: no column '{theirs}' to read as {ours}. Check its spelling.")
+    chosen = {}
+    for ours, names in candidates.items():
+        filled = (name for name in names if table[name].notna().any())
+        chosen[ours] = next(filled, names[0])
+    guessed = chosen.get("job", "job") != "job" and "job" not in mapping
+    if guessed and table[chosen["job"]].nunique() > max(len(table.cells) / 2, 20):
+        task.notes.append(f"'{chosen.pop('job')}' was left out: it varies too much to be a kind of job.")
+    has_both_ends = all(table[chosen.get(ours, "")].notna().any() for ours in ("started_at", "finished_at"))
+    if has_both_ends:
+        chosen.pop("duration", None)
+    for spare in [ours for ours in chosen if ours.startswith("duration")][1:]:
+        del chosen[spare]
+    return chosen
+
+
+def _times(task: Import, table: Table, chosen: Chosen) -> dict[str, pd.Series]:
+    unit = task.options.unit
+    if unit not in values.SECONDS_IN:
+        unit = None
+    times = {}
+    bare = []
+    for ours in (ours for ours in TIMES if ours in chosen):
+        own_unit = unit or values.unit_in_name(chosen[ours])
+        times[ours] = values.times_s(table, chosen[ours], own_unit)
+        if own_unit is None:
+            bare.append(times[ours])
+    if bare and values.need_a_unit(pd.concat(bare)):
+        raise InputError(
+            f"{table.path}: its times are whole numbers, which could be seconds or milliseconds. "
+            "Give their unit, as in --unit ms."
+        )
+    return times
 
 
 def _durations_s(table: Table, ours: str, theirs: str) -> pd.Series:
@@ -76,72 +131,128 @@ def _durations_s(table: Table, ours: str, theirs: str) -> pd.Series:
     return values.durations_s(table, theirs)
 
 
-def _read_columns(table: Table, chosen: dict[str, str]) -> dict[str, pd.Series]:
-    """The columns that hold numbers and times, under our names."""
-    read = {ours: values.times_s(table, theirs) for ours, theirs in chosen.items() if ours.endswith("_at")}
-    if "attempt" in chosen:
-        read["attempt"] = values.counts(table, chosen["attempt"])
-    if "cpu_s" in chosen:
-        read["cpu_s"] = values.durations_s(table, chosen["cpu_s"]).where(lambda seconds: seconds >= 0)
-    lacks_an_end = any(name not in read or read[name].isna().all() for name in ("started_at", "finished_at"))
-    for ours in chosen:
-        if ours.startswith("duration") and (ours != "duration" or lacks_an_end):
-            return read | {ours: _durations_s(table, ours, chosen[ours])}
-    return read
-
-
-def _attempts(task: Import, source: Source) -> pd.DataFrame:
-    chosen = _choose(source, task.columns)
-    table = task.table(source, list(chosen.values()))
-    for ours, theirs in task.columns.items():
-        if theirs not in table:
-            raise InputError(f"{source.path}: no column '{theirs}' to read as {ours}. Check its spelling.")
-    guessed = chosen.get("job", "job") != "job" and "job" not in task.columns
-    if guessed and table[chosen["job"]].nunique() > max(len(table.cells) / 2, 20):
-        task.notes.append(f"'{chosen.pop('job')}' was left out: it varies too much to be a kind of job.")
-    read = _read_columns(table, chosen)
-    duration = next((name for name in read if name.startswith("duration")), None)
-    if len(read.keys() & {"started_at", "finished_at", duration}) < 2:
-        raise InputError(f"{source.path}: needs two of a start time, an end time and a duration. {MAP_HINT}")
-
-    text = {
-        ours: values.texts(table, chosen.get(ours, ours)) for ours in ("job_id", "job", "instance", "outcome")
-    }
-    frame = pd.DataFrame(text | read, copy=False)
-    frame = frame.reindex(columns=list(ATTEMPT_COLUMNS))
-    if duration:
-        frame["finished_at"] = frame.finished_at.fillna(frame.started_at + read[duration])
-        frame["started_at"] = frame.started_at.fillna(frame.finished_at - read[duration])
-    if ((frame.attempt == 0) & frame.started_at.notna()).any():
+def _attempt_numbers(task: Import, table: Table, chosen: Chosen, started: pd.Series) -> pd.Series:
+    name = chosen.get("attempt") or chosen.get("retries", "")
+    numbers = task.optional(table, name, values.counts(table, name))
+    if "attempt" not in chosen:
+        return (numbers + 1).where(started)
+    if ((numbers == 0) & started).any():
         task.notes.append("The table counts attempts from 0, so 1 was added to each.")
-        frame["attempt"] += 1
-    frame["attempt"] = frame.attempt.where(frame.attempt > 0)
-    frame["outcome"] = _outcomes(task, frame)
-
-    renamed = [f"'{chosen[ours]}' as {ours}" for ours in (*text, *read) if chosen.get(ours, ours) != ours]
-    if renamed:
-        task.notes.append(f"Took {', '.join(renamed)}.")
-    return frame[task.readable(table, {chosen[ours]: column for ours, column in read.items()})]
+        numbers += 1
+    return numbers.where(numbers > 0)
 
 
-def _outcomes(task: Import, frame: pd.DataFrame) -> pd.Series:
+def _outcomes(task: Import, table: Table, chosen: Chosen, layout: Layout, frame: pd.DataFrame) -> pd.Series:
     words = frame.outcome.str.lower().str.replace("[^a-z]", "", regex=True)
     outcomes = words.map(OUTCOME_OF).astype(words.dtype)
-    if unknown := values.unreadable(frame.outcome, outcomes).sum():
+    if unknown := (values.unreadable(frame.outcome, outcomes) & ~words.isin(WITHDRAWN_WORDS)).sum():
         task.notes.append(
             f"The outcome of {counted(unknown, 'row')} was left empty: it is none of "
             f"{', '.join(OUTCOMES)}, nor a common word for one."
         )
+    if "error" in chosen or "error" in layout.names:
+        has_error = values.unreadable(table[chosen.get("error", "")], pd.Series(np.nan, frame.index))
+        outcomes = outcomes.mask(words.isna(), "ok").mask(words.isna() & has_error, "failed")
     return outcomes.mask(words.isna() & frame.finished_at.isna(), "unfinished")
 
 
+def _without_instants(task: Import, frame: pd.DataFrame, table: Table, layout: Layout) -> pd.DataFrame:
+    """Takes the start from each class whose jobs all end within an instant of it, since it is no start."""
+    took_s = frame.finished_at - frame.started_at
+    lasts = (took_s.abs() >= SHORTEST_JOB_S).where(took_s.notna()).astype(float)
+    instant = lasts.groupby(frame.job, dropna=False).transform("mean") < 0.05
+    if took_s.notna().any() and instant[took_s.notna()].all():
+        raise InputError(
+            f"{table.path}: it holds no durations, since its jobs end within a millisecond of their start. "
+            + (layout.note or "Check the unit of its durations, and which column is the start.")
+        )
+    task.skip_rows(
+        table, instant, "its class always ends within a millisecond, so it is no start", "start time"
+    )
+    return frame.assign(started_at=frame.started_at.mask(instant))
+
+
+def _attempts(task: Import, source: Source) -> pd.DataFrame:
+    mapping = dict(task.options.columns)
+    if task.options.tenant:
+        mapping["tenant"] = task.options.tenant
+    if "job_id" not in mapping:
+        _refuse_spans(source)
+    layout = _layout(source)
+    candidates = _candidates(source, layout, mapping)
+    table = task.table(
+        source, [*layout.other_ends, *(name for names in candidates.values() for name in names)]
+    )
+    chosen = _choose(task, table, candidates, mapping)
+    duration = next((ours for ours in chosen if ours.startswith("duration")), None)
+    if layout.has_durations and len(chosen.keys() & {"started_at", "finished_at", duration}) < 2:
+        raise InputError(f"{source.path}: needs two of a start time, an end time and a duration. {MAP_HINT}")
+
+    times = _times(task, table, chosen)
+    required = {chosen[ours]: times[ours] for ours in ("started_at", "finished_at") if ours in times}
+    for ours in times.keys() & {"enqueued_at", "due_at"}:
+        task.optional(table, chosen[ours], times[ours])
+    texts = {ours: values.texts(table, chosen[ours]) for ours in TEXTS if ours in chosen}
+    frame = pd.DataFrame({"job": table[""], "outcome": table[""]} | texts | times, copy=False)
+    for ours in set(TIMES) - times.keys():
+        frame[ours] = np.nan
+    for name in layout.other_ends:
+        frame["finished_at"] = frame.finished_at.fillna(values.times_s(table, name))
+    if duration:
+        took_s = _durations_s(table, duration, chosen[duration])
+        frame["finished_at"] = frame.finished_at.fillna(frame.started_at + took_s)
+        frame["started_at"] = frame.started_at.fillna(frame.finished_at - took_s)
+        required[chosen[duration]] = took_s
+    if "cpu_s" in chosen:
+        cpu_s = values.durations_s(table, chosen["cpu_s"])
+        frame["cpu_s"] = task.optional(table, chosen["cpu_s"], cpu_s.where(cpu_s >= 0))
+    frame["attempt"] = _attempt_numbers(task, table, chosen, frame.started_at.notna())
+    # A scheduled job waits from when it is due. A retry has overwritten that time with its own.
+    due_at = frame.due_at.mask((frame.attempt > 1) & frame.enqueued_at.notna())
+    frame["enqueued_at"] = np.fmax(frame.enqueued_at, due_at)
+    withdrawn = frame.outcome.str.lower().isin(WITHDRAWN_WORDS) & frame.started_at.isna()
+    task.skip_rows(table, withdrawn, "the job was cancelled before it started")
+    frame["outcome"] = _outcomes(task, table, chosen, layout, frame)
+    frame = _without_instants(task, frame, table, layout)
+
+    # A row with both of its ends needs no more.
+    has_both_ends = frame.started_at.notna() & frame.finished_at.notna()
+    required = {name: column.mask(has_both_ends, 0.0) for name, column in required.items()}
+    _account(task, source, layout, chosen)
+    return frame.loc[task.readable(table, required) & ~withdrawn, frame.columns.intersection(ATTEMPT_COLUMNS)]
+
+
+def _account(task: Import, source: Source, layout: Layout, chosen: Chosen) -> None:
+    """Record which columns were taken, as the file spells them, and which were not."""
+    spelling = {key(name): name for name in source.columns(chosen.values())}
+    taken = {ours: spelling.get(key(theirs), theirs) for ours, theirs in chosen.items()}
+    used = {key(name) for name in (*chosen.values(), *layout.other_ends)}
+    task.columns |= taken
+    task.ignored_columns += [name for name in spelling.values() if name and key(name) not in used]
+    task.runtime = task.runtime or layout.runtime
+    if layout.title:
+        task.notes.append(f"It is the table of {layout.title}. {layout.note}".strip())
+    if renamed := [f"'{theirs}' as {ours}" for ours, theirs in taken.items() if theirs != ours]:
+        task.notes.append(f"Took {', '.join(renamed)}.")
+
+
+def _read(task: Import) -> Tables:
+    frames = [_attempts(task, source) for source in task.sources]
+    if len(frames) == 1:
+        return {"attempts": frames[0]}
+    # Rows may have no id. Two alike in one file are two jobs, and two alike in two files are one.
+    numbered = [
+        frame.assign(copy=frame.groupby(["started_at", "finished_at"], dropna=False).cumcount())
+        for frame in frames
+    ]
+    rows = pd.concat(numbered, ignore_index=True)
+    repeated = rows.duplicated()
+    task.skip(repeated.sum(), "row", "a repeat of another")
+    return {"attempts": rows[~repeated]}
+
+
 def _recognises(source: Source) -> bool:
-    timing = [ours for ours in _choose(source, {}) if ours.startswith(("started", "finished", "duration"))]
-    return len(timing) >= 2
+    return len(timing_columns(source)) >= 2 or not _layout(source).has_durations
 
 
-FORMAT = Format(
-    origin="table of jobs",
-    recognises=_recognises,
-    read=lambda task: pd.concat([_attempts(task, source) for source in task.sources]),
-)
+FORMAT = Format(origin="table of jobs", recognises=_recognises, read=_read)

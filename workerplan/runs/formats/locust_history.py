@@ -6,9 +6,9 @@ Locust's own `Requests/s` counts failures and trails by some seconds, so through
 import pandas as pd
 
 from workerplan.errors import InputError
-from workerplan.runs import values
-from workerplan.runs.formats.base import Format, Import
-from workerplan.runs.source import Source
+from workerplan.runs.formats.base import Format, Import, Tables, counted
+from workerplan.runs.reading import values
+from workerplan.runs.reading.source import Source
 
 COUNTS = ("User Count", "Total Request Count", "Total Failure Count")
 STEADY_S = 5  # a user count held for less is part of a ramp
@@ -34,7 +34,7 @@ def _steps(task: Import, source: Source) -> pd.DataFrame:
     return steps.assign(users=rows.users)[steady]
 
 
-def read(task: Import) -> pd.DataFrame:
+def _read(task: Import) -> Tables:
     levels = pd.concat([_steps(task, source) for source in task.sources]).groupby("users").sum()
     if levels.empty:
         raise InputError(
@@ -49,14 +49,14 @@ def read(task: Import) -> pd.DataFrame:
     if len(levels) == 1:
         task.notes.append("The test held one number of users, so it cannot show how throughput scales.")
     throughput = (levels.requests - levels.failures) / levels.seconds
-    return pd.DataFrame({"concurrency": levels.index, "throughput_per_s": throughput.to_numpy()})
+    task.notes.insert(0, f"Throughput at {counted(len(levels), 'level')} of concurrency.")
+    return {"points": pd.DataFrame({"concurrency": levels.index, "throughput_per_s": throughput.to_numpy()})}
 
 
 FORMAT = Format(
     origin="Locust stats history",
     recognises=lambda source: source.has("Timestamp", *COUNTS),
-    read=read,
-    gives="points",
+    read=_read,
     cannot_tell=(
         "Locust's history has no single jobs, so it gives a scaling curve but no job durations. "
         "Concurrency is its number of users, which includes those pausing between requests.",

@@ -1,80 +1,97 @@
-"""Sidekiq's log, as text or JSON. The text has changed twice:
+"""Sidekiq's log, as text or as fields. The text has changed twice:
 
 5      TIME 741 TID-x Export JID-a1 INFO: done: 0.2 sec
 6, 7   TIME pid=741 tid=x class=Export jid=a1 elapsed=0.2 INFO: done
 8      INFO TIME pid=741 tid=x jid=a1 class=Export elapsed=0.2: done
+
+Fields come from Sidekiq's own JSON formatter, or from a job logger that writes `job_status`.
 """
 
 import re
 
 import pandas as pd
 
-from workerplan.errors import InputError
-from workerplan.runs import values
 from workerplan.runs.formats import logs
-from workerplan.runs.formats.base import Format, Import
-from workerplan.runs.source import Source
-from workerplan.runs.table import Table
+from workerplan.runs.formats.base import Format, Import, Tables
+from workerplan.runs.reading import values
+from workerplan.runs.reading.source import Source
+from workerplan.runs.reading.table import Table
 
-KINDS = {"start": "start", "done": "ok", "fail": "failed"}
+KINDS = {"start": "start", "started": "start", "done": "ok", "fail": "failed"}
 LINE = re.compile(
     # The group is atomic, so that a line quoted inside a job's own message is not taken for one.
-    rf"(?m)^(?>(?:INFO +)?(?P<prefix>.{{0,200}}?)(?:(?P<ts>{logs.ISO_TIME}) )?"
+    rf"(?m)^(?>(?:INFO +)?(?P<prefix>.{{0,200}}?)(?:(?P<time>{logs.ISO_TIME}) )?"
     r"(?:pid=)?(?P<pid>\d{1,9}) (?:tid=|TID-))"
-    r"\w+ (?:(?:class=)?(?P<ctx_class>[^\s=]{1,300}) )?(?:jid=|JID-)(?P<ctx_jid>[\w-]{1,200})"
-    r"(?: class=(?P<later_class>[^\s=]{1,300}))?"
-    r"(?: elapsed=(?P<ctx_elapsed>[\d.]+)| (?!elapsed=)\w+[=-]\S*){0,20}(?: INFO)?"
-    r": (?P<msg>start|done|fail)(?:: (?P<seconds>[\d.]+) sec)?[ \t]*$"
+    r"\w+ (?:(?:class=)?(?P<class>[^\s=]{1,300}) )?(?:jid=|JID-)(?P<jid>[\w-]{1,200})"
+    r"(?: class=(?P<ctx_class>[^\s=]{1,300}))?"
+    # Any other context may follow, and its values may hold spaces, but no word of it ends in a colon.
+    r"(?: elapsed=(?P<elapsed>[\d.]+)| (?!elapsed=|INFO:)(?:[^\s:]|:(?=\S))++){0,60}(?: INFO)?"
+    r": (?P<msg>start|done|fail)(?:: (?P<duration>[\d.]+) sec)?[ \t]*$"
 )
-FIELDS = ("ts", "pid", "msg", "ctx.class", "ctx.jid", "ctx.elapsed")
+MARK = re.compile(r"\d (?:tid=|TID-)\w+ (?:\S{1,300} )?(?:jid=|JID-)")
+ADD_TIMES = "Sidekiq omits them when DYNO is set. Export the log with the host's own timestamps, as `heroku logs` does."
+# Where each fact may stand, best first.
+JOB_IDS = ("ctx.jid", "jid")
+CLASSES = ("wrapped", "ctx.class", "class")
+EVENTS = ("job_status", "msg", "message")
+ELAPSED_S = ("ctx.elapsed", "elapsed", "duration_s", "duration")
+ENQUEUED_AT = ("enqueued_at", "created_at")
+FIELDS = (*JOB_IDS, *CLASSES, *EVENTS, *ELAPSED_S, *ENQUEUED_AT, *logs.TIMES, *logs.INSTANCES, "pid")
 
 
-def _is_table(source: Source) -> bool:
-    return source.has("ts", "pid", "tid", "msg")
+def _has_fields(source: Source) -> bool:
+    if source.has("jid", "job_status"):
+        return True
+    names_jobs = source.has("pid", "tid") or source.has("jid")
+    return names_jobs and bool(source.named(EVENTS)) and not logs.mentions(source, MARK)
 
 
-def _with_times(table: Table) -> Table:
-    """On Heroku, Sidekiq leaves the time to the log collector, which puts it in front."""
-    if table["ts"].isna().any():
-        stamped = table["prefix"].where(table["prefix"].str.contains(logs.ISO_TIME))
-        table.cells["ts"] = table["ts"].fillna(
-            stamped.str.replace(f"^.*?({logs.ISO_TIME}).*", r"\1", regex=True)
-        )
-        if table["ts"].isna().all():
-            raise InputError(
-                f"{table.path}: these Sidekiq lines have no times, which it omits when DYNO is set. "
-                "Export the log with the host's own timestamps, as `heroku logs` does."
-            )
-    return table
+def _recognises(source: Source) -> bool:
+    has_job_lines = source.has("jid", "job_status") or re.search(r'\b(?:start|done|fail)["\n,;]', source.head)
+    return logs.mentions(source, MARK) or (_has_fields(source) and bool(has_job_lines))
 
 
 def _events(task: Import, source: Source) -> pd.DataFrame:
-    table = task.table(source, FIELDS) if _is_table(source) else _with_times(logs.scan(task, source, LINE))
-    kind = table["msg"].where(table["msg"].isin(KINDS)).replace(KINDS)
-    task.skip(kind.isna().sum(), "line", "not about a job's start or end")
+    if _has_fields(source):
+        table = task.table(source, FIELDS)
+        time = logs.first_time(table, logs.TIMES)
+        instance = logs.first_of(table, logs.INSTANCES)
+    else:
+        table = logs.scan(task, source, LINE)
+        time = logs.line_times(table, ADD_TIMES)
+        instance = logs.instances(table["prefix"])
+    words = logs.first_of(table, EVENTS)
+    kind = words.where(words.isin(KINDS)).replace(KINDS)
+    task.skip(kind.isna().sum(), "line", logs.NOT_A_JOB_LINE)
     events = {
-        "job_id": table["ctx.jid"],
-        "job": table["ctx.class"].fillna(table["later_class"]),
-        "instance": logs.instances(table["prefix"]).fillna(table["pid"]),
-        "time": values.times_s(table, "ts"),
+        "job_id": logs.first_of(table, JOB_IDS),
+        "job": logs.first_of(table, CLASSES),
+        "instance": instance.fillna(table["pid"]),
+        "time": time,
         "kind": kind,
-        "elapsed_s": values.numbers(table, "ctx.elapsed").fillna(values.numbers(table, "seconds")),
+        "elapsed_s": _elapsed_s(table),
     }
-    return logs.gather_events(task, table, events)
+    if any(name in table for name in ENQUEUED_AT):
+        events["enqueued_at"] = logs.first_time(table, ENQUEUED_AT)
+    return logs.usable_events(task, table, events)
 
 
-def read(task: Import) -> pd.DataFrame:
-    return logs.pair(task, pd.concat([_events(task, source) for source in task.sources]))
+def _elapsed_s(table: Table) -> pd.Series:
+    cells = pd.DataFrame({"elapsed": logs.first_of(table, ELAPSED_S)})
+    return values.numbers(Table(table.path, cells, table.place), "elapsed")
+
+
+def _read(task: Import) -> Tables:
+    return {"attempts": logs.pair(task, pd.concat([_events(task, source) for source in task.sources]))}
 
 
 FORMAT = Format(
     origin="Sidekiq log",
     runtime="sidekiq",
-    recognises=lambda source: _is_table(source) or logs.mentions(source, LINE),
-    read=read,
+    recognises=_recognises,
+    read=_read,
     is_log=True,
     cannot_tell=(
-        "Sidekiq logs no enqueue time, so the arrival rate and the wait in the queue are unknown.",
         'A "fail" counts as a retry if the job starts again in the log, and as a failure if not, '
         "although its retry may be due later. Attempts are numbered from the first one in the log.",
     ),

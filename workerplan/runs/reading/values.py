@@ -16,7 +16,7 @@ import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
 from workerplan.runs.columns import NEEDS_ESCAPE
-from workerplan.runs.table import Table, key
+from workerplan.runs.reading.table import Table, key
 
 UNKNOWN = ("na", "n/a", "#n/a", "nan", "nat", "null", "none", "nil", "-", "–", "\\n")
 PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
@@ -25,7 +25,10 @@ COMMA_DECIMAL = r"[-+]?(?:[1-9][0-9]{0,2}(?:\.[0-9]{3})+|[0-9]+)(?:,[0-9]+)?(?:[
 NUMERIC_DATE = r"^([0-9]{1,2})[-/.]([0-9]{1,2})[-/.]([0-9]{4}|[0-9]{2})\b,?"
 SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "min": 60.0, "h": 3600.0}
 LATEST_EPOCH_S = 1e11  # the year 5138; as milliseconds, 1973
+EARLIEST_EPOCH_S = 3e8  # 1979. Smaller numbers are offsets from the start of a log
+SURELY_SECONDS = 100  # as milliseconds, a log of smaller offsets would be over in a blink
 MAX_DATE_SPELLINGS = 8
+UNIT_IN_NAME = re.compile(r"[\W_](ns|us|ms|s|sec|min)\W*$|[a-z](Ns|Us|Ms)$")
 
 
 def unreadable(cells: pd.Series, values: pd.Series) -> pd.Series:
@@ -34,6 +37,7 @@ def unreadable(cells: pd.Series, values: pd.Series) -> pd.Series:
 
 
 def numbers(table: Table, name: str) -> pd.Series:
+    """A column as numbers, with either decimal mark and any separator of thousands."""
     return _numbers(table, name, table[name])
 
 
@@ -49,8 +53,11 @@ def durations_s(table: Table, name: str, unit_s: float = 1.0) -> pd.Series:
     return values.fillna(pd.to_timedelta(clock.str.replace(",", "."), errors="coerce").dt.total_seconds())
 
 
-def times_s(table: Table, name: str) -> pd.Series:
-    """Epoch seconds, from epoch numbers in any unit down to nanoseconds, or from dates (UTC unless zoned)."""
+def times_s(table: Table, name: str, unit: str | None = None) -> pd.Series:
+    """Epoch seconds, from dates (UTC unless zoned) or from numbers.
+
+    Numbers are in `unit`. Without one, their size says whether they are seconds, or anything down to nanoseconds.
+    """
     cells = table[name]
     if (uniform := _uniform_iso(cells)) is not None:
         return uniform
@@ -61,16 +68,41 @@ def times_s(table: Table, name: str) -> pd.Series:
             rounded & (2 * rounded.sum() > values.count()),
             f"a spreadsheet has rounded the times in '{name}' to a few digits. Use the original file.",
         )
-        table.refuse(
-            values.notna() & values.dropna().between(40_000, 55_000).all(),
-            f"the times in '{name}' could be seconds or a spreadsheet's day numbers. "
-            "Write them as dates (2027-01-31 14:05:00.250) or epoch seconds.",
-        )
-        for _ in ("ms", "us", "ns"):
-            values = values.where(values.abs() < LATEST_EPOCH_S, values / 1000)
+        if unit is not None and values.min() < EARLIEST_EPOCH_S:
+            values = values * SECONDS_IN[unit]
+        else:
+            values = _epoch_s(table, name, values)
         values = values.where(values.abs() < LATEST_EPOCH_S)
     dates = _known(cells[values.isna()]).dropna()
-    return values.fillna(_dates(table, name, dates)) if len(dates) else values
+    if dates.empty:
+        return values
+    return values.fillna(_dates(table, name, dates))
+
+
+def _epoch_s(table: Table, name: str, values: pd.Series) -> pd.Series:
+    table.refuse(
+        values.notna() & values.dropna().between(40_000, 55_000).all(),
+        f"the times in '{name}' could be seconds or a spreadsheet's day numbers. "
+        "Write them as dates (2027-01-31 14:05:00.250) or epoch seconds.",
+    )
+    for _ in ("ms", "us", "ns"):
+        values = values.where(values.abs() < LATEST_EPOCH_S, values / 1000)
+    return values
+
+
+def unit_in_name(name: str) -> str | None:
+    """The unit that a name such as `offset_ms`, `offsetMs` or `Time (s)` gives."""
+    match = UNIT_IN_NAME.search(name) or UNIT_IN_NAME.search(name.lower())
+    if match is None:
+        return None
+    return (match[1] or match[2]).lower()
+
+
+def need_a_unit(times: pd.Series) -> bool:
+    """Whether times that were read with no unit are whole-number offsets, which could be in any."""
+    known = times.dropna()
+    are_offsets = known.median() < EARLIEST_EPOCH_S and known.max() >= SURELY_SECONDS
+    return bool(are_offsets and (known % 1 == 0).all())
 
 
 def counts(table: Table, name: str, least: int = 0) -> pd.Series:
@@ -113,7 +145,8 @@ def _numbers(table: Table, name: str, cells: pd.Series) -> pd.Series:
     comma = _floats(
         cells.where(cells.str.fullmatch(COMMA_DECIMAL)).str.replace(".", "").str.replace(",", ".")
     )
-    only_point, only_comma = point.notna() & comma.isna(), comma.notna() & point.isna()
+    only_point = point.notna() & comma.isna()
+    only_comma = comma.notna() & point.isna()
     if only_point.any() == only_comma.any():
         unclear = point.notna() & comma.notna() & (point != comma)
         if unclear.any() and table.decimal_comma and not only_point.any():
@@ -137,9 +170,8 @@ def _uniform_iso(cells: pd.Series) -> pd.Series | None:
     text = pa.array(cells.str.replace(",", ".") if cells.head(100).str.contains(",").any() else cells)
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
-            text.drop_null()[:1].cast(
-                pa.timestamp("ns", zone)
-            )  # a failing cast is slow, so try one cell first
+            # A failing cast is slow, so one cell is tried first.
+            text.drop_null()[:1].cast(pa.timestamp("ns", zone))
             stamps = text.cast(pa.timestamp("ns", zone)).cast(pa.timestamp("us", zone), safe=False)
             return pd.Series(stamps.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6, index=cells.index)
     return None

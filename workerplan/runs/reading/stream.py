@@ -7,8 +7,9 @@ from pathlib import Path
 
 from workerplan.errors import InputError
 
-MAX_BYTES = 2**30  # of one file, after unpacking
+MAX_BYTES = 2**31  # of one file, after unpacking
 MAX_LINE_CHARS = 2**24  # of one line, or one JSON record
+MAX_DOCUMENT_CHARS = 2**28  # of one JSON document, which cannot be read in pieces
 MAX_LINES = 20_000_000
 MAX_ROWS = 10_000_000
 PIECE_CHARS = 2**20
@@ -16,6 +17,7 @@ GZIP = b"\x1f\x8b"
 
 
 def too_large(path: Path, limit: str) -> InputError:
+    """The error for a file that is past `limit`."""
     return InputError(f"{path}: over the limit of {limit}. Use a shorter period; an hour is often enough.")
 
 
@@ -44,9 +46,11 @@ def pieces(path: Path, errors: str = "strict") -> Iterator[str]:
     opener = gzip.open if magic(path).startswith(GZIP) else open
     try:
         with opener(path, "rt", encoding="utf-8-sig", errors=errors) as file:
-            size = lines = 0
+            size = 0
+            lines = 0
             while piece := file.read(PIECE_CHARS):
-                size, lines = size + len(piece), lines + piece.count("\n")
+                size += len(piece)
+                lines += piece.count("\n")
                 if lines > MAX_LINES:
                     raise too_large(path, f"{MAX_LINES:,} lines a file")
                 if size > MAX_BYTES:

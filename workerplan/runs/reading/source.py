@@ -11,16 +11,19 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from workerplan.errors import InputError
-from workerplan.runs import records, stream
-from workerplan.runs.table import Table, find_header, join, key, read_csv
+from workerplan.runs.reading import records, stream
+from workerplan.runs.reading.table import Table, find_header, join, key, read_csv
 
 
 @dataclass(frozen=True)
 class Source:
+    """One file."""
+
     path: Path
 
     @cached_property
     def is_parquet(self) -> bool:
+        """Whether it begins as Parquet does."""
         return stream.magic(self.path) == b"PAR1"
 
     @cached_property
@@ -38,26 +41,33 @@ class Source:
 
     @cached_property
     def is_json(self) -> bool:
+        """Whether it holds JSON records."""
         return records.is_json(self.head)
 
     @cached_property
-    def _field_names(self) -> set[str]:
+    def _field_names(self) -> list[str]:
         if self.is_parquet:
-            return {key(name) for name in self._parquet().schema_arrow.names}
+            return self._parquet().schema_arrow.names
         first = next(filter(None, records.batches(self.path)), [])
-        return {key(name) for name in records.field_names(first)}
+        return sorted(records.field_names(first))
+
+    def columns(self, expected: Iterable[str]) -> list[str]:
+        """Every column, as the file spells it. In CSV, the header is found by the names `expected` in it."""
+        if self.is_parquet or self.is_json:
+            return self._field_names
+        header = find_header(io.StringIO(self.head), {key(name) for name in expected})
+        if header is None:
+            return []
+        return header.names
 
     def named(self, names: Iterable[str]) -> set[str]:
         """Those of `names` that are columns here, if the file is a table of any kind."""
         names = set(names)
-        if self.is_parquet or self.is_json:
-            present = self._field_names
-        else:
-            found = find_header(io.StringIO(self.head), {key(name) for name in names})
-            present = set(found[2]) if found else set()
+        present = {key(name) for name in self.columns(names)}
         return {name for name in names if key(name) in present}
 
     def has(self, *names: str) -> bool:
+        """Whether all of `names` are columns here."""
         return self.named(names) == set(names)
 
     def table(self, wanted: Iterable[str]) -> Table:
@@ -65,7 +75,9 @@ class Source:
         if self.is_parquet:
             cells = join(self.path, self._parquet_parts({key(name) for name in wanted}))
             return Table(self.path, cells.set_axis(cells.index + 1), place="row")
-        return records.read_json(self.path, wanted) if self.is_json else read_csv(self.path, wanted)
+        if self.is_json:
+            return records.read_json(self.path, wanted)
+        return read_csv(self.path, wanted)
 
     def _parquet(self) -> pq.ParquetFile:
         try:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workerplan.errors import InputError
-from workerplan.runs import stream
+from workerplan.runs.reading import stream
 
 TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 SEPARATORS = ",;\t|"
@@ -61,12 +62,24 @@ class Table:
             raise InputError(f"{self.path}, {self.place} {rows.idxmax()}: {problem}")
 
 
+class Header(NamedTuple):
+    """The line that names a table's columns."""
+
+    position: int
+    """From 0."""
+    separator: str
+    names: list[str]
+    """As the file spells them."""
+
+
 def join(path: Path, parts: Iterable[dict[str, pa.Array]]) -> pd.DataFrame:
     """Batches of columns as one frame. Python's own strings then exist for only a batch at a time."""
-    tables, count = [], 0
+    tables = []
+    rows = 0
     for part in parts:
         tables.append(pa.table({name: _trimmed(cells) for name, cells in part.items()}))
-        if (count := count + len(tables[-1])) > stream.MAX_ROWS:
+        rows += len(tables[-1])
+        if rows > stream.MAX_ROWS:
             raise stream.too_large(path, f"{stream.MAX_ROWS:,} rows")
     if not tables:
         return pd.DataFrame()
@@ -80,19 +93,22 @@ def _trimmed(cells: pa.Array) -> pa.Array:
 
 
 def transposed(names: Iterable[str], rows: Sequence[Sequence[str]]) -> dict[str, pa.Array]:
+    """Rows of text as one array for each name."""
     return {name: pa.array([row[i] for row in rows], pa.large_string()) for i, name in enumerate(names)}
 
 
-def find_header(lines: Iterable[str], wanted: Collection[str]) -> tuple[int, str, list[str]] | None:
-    """The header's position from 0, the separator, and the key of each of its cells."""
-    best, most = None, (0, 0)
+def find_header(lines: Iterable[str], keys: Collection[str]) -> Header | None:
+    """The first of the early lines that names most of `keys`. Of its separators, the one that gives most cells."""
+    best = None
+    best_score = (0, 0, 0)
     for position, line in enumerate(islice(lines, HEADER_WITHIN_LINES)):
         for separator in SEPARATORS:
             cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
-            names = [key(cell) for cell in cells]
-            named = len(set(names).intersection(wanted))
-            if named > most[0] or (best and best[0] == position and (named, len(names)) > most):
-                best, most = (position, separator, names), (named, len(names))
+            named = len({key(cell) for cell in cells}.intersection(keys))
+            score = (named, -position, len(cells))
+            if named and score > best_score:
+                best = Header(position, separator, [cell.strip() for cell in cells])
+                best_score = score
     return best
 
 
@@ -102,28 +118,30 @@ def read_csv(path: Path, wanted: Iterable[str], *, cut_short: bool = False) -> T
     blocks = stream.blocks(path, errors="replace" if cut_short else "strict")
     lines = chain.from_iterable(io.StringIO(b) for b in blocks if b.endswith("\n") or not cut_short)
     head = list(islice(lines, HEADER_WITHIN_LINES))
-    if not (found := find_header(head, keys)):
+    header = find_header(head, keys)
+    if header is None:
         return Table(path, pd.DataFrame())
-    position, separator, header = found
-    names = [name for name in header if name in keys]
+    columns = [key(name) for name in header.names]
+    names = [name for name in columns if name in keys]
+    body = header.position + 1
     if twice := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"{path}, line {position + 1}: two columns are named '{twice[0]}'. Rename one.")
-    pick = itemgetter(*map(header.index, names), 0)
-    rows = _rows(path, chain(head[position + 1 :], lines), separator, len(header), position + 1, cut_short)
-    places = array("q")
+        raise InputError(f"{path}, line {body}: two columns are named '{twice[0]}'. Rename one.")
+    pick = itemgetter(*map(columns.index, names), 0)
+    rows = _rows(path, chain(head[body:], lines), header.separator, len(columns), body, cut_short)
+    line_numbers = array("q")
 
     def parts() -> Iterator[dict[str, pa.Array]]:
         yield transposed([*names, FIRST_CELL], [])
         while batch := [(line, pick(row)) for line, row in islice(rows, BATCH_ROWS)]:
-            places.extend(line for line, _ in batch)
+            line_numbers.extend(line for line, _ in batch)
             yield transposed([*names, FIRST_CELL], [row for _, row in batch])
 
-    cells = join(path, parts()).set_axis(np.array(places)).dropna(how="all")
+    cells = join(path, parts()).set_axis(np.array(line_numbers)).dropna(how="all")
     if len(cells) and _is_footer(cells.pop(FIRST_CELL)):
         cells = cells.iloc[:-1]
     cells = cells.loc[~_is_header(cells[names]), names].dropna(how="all")
-    commas = separator == ";" and any(cells[name].str.fullmatch("[0-9.]+,[0-9]+").any() for name in names)
-    return Table(path, cells, decimal_comma=commas)
+    has_commas = (cells[name].str.fullmatch("[0-9.]+,[0-9]+").any() for name in names)
+    return Table(path, cells, decimal_comma=header.separator == ";" and any(has_commas))
 
 
 def _is_footer(first_cells: pd.Series) -> bool:

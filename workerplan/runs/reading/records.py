@@ -19,21 +19,33 @@ import pyarrow as pa
 from pydantic_core import from_json
 
 from workerplan.errors import InputError
-from workerplan.runs import stream
-from workerplan.runs.table import Table, join, key
+from workerplan.runs.reading import stream
+from workerplan.runs.reading.table import Table, join, key
 
-MAX_OBJECT_CHARS = 2**28  # a single object cannot be read in pieces
+MESSAGE_FIELDS = (
+    "message",
+    "msg",
+    "log",
+    "event",
+    "MESSAGE",
+    "@message",
+    "textPayload",
+    "line",
+    "body",
+    "text",
+)
+"""Where log libraries and collectors put the line that they wrap."""
 Record = dict[str, Any]
 
 ARRAY = re.compile(r"\s*\[\s*(?:\{|\]\s*$|null\b)")
 OPEN_OBJECT = re.compile(r'\s*\{\s*"')
-RECORD_LINE = re.compile(
-    r'(?m)^(?:[\w.-]{1,80} +\| )?[ \t]*\{".*\}[ \t,]*$'
-)  # perhaps after Compose's prefix
+COMPOSE_PREFIX = r"(?:[\w.-]{1,80} +\| )?"
+RECORD_LINE = re.compile(rf'(?m)^{COMPOSE_PREFIX}[ \t]*\{{".*\}}[ \t,]*$')
 BETWEEN_ITEMS = re.compile(r"[\s,]*")
 
 
 def is_json(head: str) -> bool:
+    """Whether a file that begins with this text holds JSON records."""
     first_lines = "\n".join(head.split("\n", 50)[:50])
     return bool(ARRAY.match(head) or OPEN_OBJECT.match(head) or RECORD_LINE.search(first_lines))
 
@@ -42,8 +54,26 @@ def batches(path: Path) -> Iterator[list[Any]]:
     """The file's records, some at a time. A line that is not JSON comes as None."""
     head = next(stream.pieces(path, "replace"), "")
     if ARRAY.match(head):
-        return _array(path)
-    return _lines(path) if RECORD_LINE.search(head) and not _is_one_object(head) else _object(path)
+        parsed = _array(path)
+    elif RECORD_LINE.search(head) and not _is_one_object(head):
+        parsed = _lines(path)
+    else:
+        parsed = _object(path)
+    if '"{\\"' in head:
+        return ([_unwrapped(record) for record in batch] for batch in parsed)
+    return parsed
+
+
+def _unwrapped(record: Any) -> Any:
+    """A collector's record, with the fields of the JSON line that it wraps."""
+    if type(record) is not dict:
+        return record
+    for name in MESSAGE_FIELDS:
+        line = record.get(name)
+        if isinstance(line, str) and line.startswith('{"'):
+            with suppress(ValueError):
+                return record | {name: None} | from_json(line)
+    return record
 
 
 def _is_one_object(head: str) -> bool:
@@ -52,39 +82,42 @@ def _is_one_object(head: str) -> bool:
 
 
 def read_json(path: Path, wanted: Iterable[str]) -> Table:
-    wanted, count, damaged = set(wanted), 0, 0
+    """The wanted fields of the file's records."""
+    wanted = set(wanted)
+    entries = 0
 
     def parts() -> Iterator[dict[str, pa.Array]]:
-        nonlocal count, damaged
+        nonlocal entries
         for batch in batches(path):
+            entries += len(batch)
             records = [record for record in batch if type(record) is dict]
-            damaged += len(batch) - len(records)
-            count += len(records)
-            if found := _fields(records, wanted):
-                yield {key(name): _cells(values) for name, values in found.items()}
+            if fields := _fields(records, wanted):
+                yield {key(name): _cells(values) for name, values in fields.items()}
 
     cells = join(path, parts())
     cells.index = pd.Index(np.arange(1, len(cells) + 1))
-    return Table(path, cells, place="record", passed_over=damaged + count - len(cells))
+    return Table(path, cells, place="record", passed_over=entries - len(cells))
 
 
 def field_names(records: list[Any]) -> set[str]:
+    """The names that any of the records has."""
     return set().union(*(record for record in records if type(record) is dict))
 
 
 def _fields(records: list[Record], wanted: set[str]) -> dict[str, list[Any]]:
-    found = {}
+    fields = {}
     spelled = {key(name): name for name in sorted(field_names(records))}
     for name in wanted:
         if field := spelled.get(key(name)):
-            values = [record.get(field) for record in records]
-            found[name] = list(map(_size, values)) if name.startswith("#") else values
-    for outer in {name.partition(".")[0] for name in wanted - found.keys() if "." in name}:
+            fields[name] = [record.get(field) for record in records]
+            if name.startswith("#"):
+                fields[name] = list(map(_size, fields[name]))
+    for outer in {name.partition(".")[0] for name in wanted - fields.keys() if "." in name}:
         if field := spelled.get(key(outer)):
             inner = [value if type(value := record.get(field)) is dict else {} for record in records]
             names = {name.partition(".")[2] for name in wanted if name.startswith(f"{outer}.")}
-            found |= {f"{outer}.{name}": values for name, values in _fields(inner, names).items()}
-    return found
+            fields |= {f"{outer}.{name}": values for name, values in _fields(inner, names).items()}
+    return fields
 
 
 def _size(value: Any) -> int:
@@ -120,19 +153,26 @@ def _lines(path: Path) -> Iterator[list[Any]]:
 
 def _array(path: Path) -> Iterator[list[Any]]:
     """Also reads arrays that follow one another, as from a paged export."""
-    decode, text, count, inside = json.JSONDecoder().raw_decode, "", 0, False
+    decode = json.JSONDecoder().raw_decode
+    text = ""
+    count = 0
+    inside = False
     for piece in stream.pieces(path):
-        text, at, batch = text + piece, 0, []
+        text += piece
+        at = 0
+        batch = []
         while (at := BETWEEN_ITEMS.match(text, at).end()) < len(text):  # type: ignore[union-attr]
             if text[at] == ("]" if inside else "["):
-                inside, at = not inside, at + 1
+                inside = not inside
+                at += 1
                 continue
             try:
                 record, at = decode(text, at)
             except (ValueError, RecursionError):
                 break  # the record goes on in the next piece
             batch.append(record)
-        text, count = text[at:], count + len(batch)
+        text = text[at:]
+        count += len(batch)
         yield batch
         if len(text) > stream.MAX_LINE_CHARS:
             raise _not_json(
@@ -146,8 +186,8 @@ def _object(path: Path) -> Iterator[list[Any]]:
     data = bytearray()
     for piece in stream.pieces(path):
         data += piece.encode()
-        if len(data) > MAX_OBJECT_CHARS:
-            raise stream.too_large(path, f"{MAX_OBJECT_CHARS // 2**20} MiB for one JSON object")
+        if len(data) > stream.MAX_DOCUMENT_CHARS:
+            raise stream.too_large(path, f"{stream.MAX_DOCUMENT_CHARS // 2**20} MiB for one JSON object")
     try:
         whole = from_json(data)
     except ValueError as error:
