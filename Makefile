@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/workerplan demo -o out/demo
 
 lab: .venv/installed
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab notebooks/1-quick-estimate.ipynb --ServerApp.root_dir=.
 
 test: .venv/installed-dev lint
 	$(BIN)/pytest

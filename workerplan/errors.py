@@ -1,14 +1,22 @@
-"""The errors that a user can act on. The command line prints them without a traceback."""
+"""The errors that a user can act on. The command line and Jupyter print them without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
-class InputError(ValueError):
+class UserError(Exception):
+    """An error whose message says all that a user needs."""
+
+    def _render_traceback_(self) -> list[str]:
+        """Jupyter shows these lines in place of a traceback."""
+        return [str(self)]
+
+
+class InputError(UserError, ValueError):
     """Bad input. The message names the file or key at fault, and the mend."""
 
 
-class RunError(RuntimeError):
+class RunError(UserError, RuntimeError):
     """A real run could not start, or could not finish."""
 
 

@@ -35,8 +35,36 @@ def memory(size: float) -> str:
     return f"{number(size / 2**30)} GiB" if abs(size) >= 2**30 else f"{number(size / 2**20, 2)} MiB"
 
 
+def money(dollars: float) -> str:
+    """Whole dollars, or dollars and cents: "$72", "$72.10", "$1,250"."""
+    if dollars >= 1000 or round(dollars, 2) == round(dollars):
+        return f"${dollars:,.0f}"
+    return f"${dollars:,.2f}"
+
+
+def times(factor: float) -> str:
+    """A multiple, ready for a noun: "1.5×" the load, or "60% of" the load."""
+    if factor < 1:
+        return f"{percent(factor)} of"
+    return f"{number(factor, 3 if factor < 2 else 2)}×"
+
+
+def capitalised(text: str) -> str:
+    """The text with a capital first letter, and the rest as it was."""
+    return text[:1].upper() + text[1:]
+
+
+def sentence(clause: str) -> str:
+    """A clause as a whole sentence."""
+    return f"{capitalised(clause)}."
+
+
 def count(amount: float, noun: str) -> str:
-    return f"{number(amount)} {noun}{'' if amount == 1 else 's'}"
+    """An amount with its noun: "1 job", "2.5 jobs"."""
+    written = number(amount)
+    if written == "1":
+        return f"1 {noun}"
+    return f"{written} {noun}s"
 
 
 def listed(items: Iterable[str], last: str = "and") -> str:

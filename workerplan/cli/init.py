@@ -13,5 +13,5 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     bundle.init(folder)
     print(
         f"Ready in {folder}. Edit scenario.toml there, then run `workerplan plan scenario.toml` or "
-        "`jupyter lab notebooks`."
+        "`jupyter lab`."
     )

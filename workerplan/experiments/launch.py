@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from workerplan.errors import InputError, RunError
+from workerplan.experiments.guard import refuse_if_forbidden
 from workerplan.files import PathLike
 from workerplan.models.lifecycle import timetable
 from workerplan.models.workload import workload
@@ -65,6 +66,7 @@ def launch(
     fleet = Fleet.of(fleet)
     _check(scenario, fleet, limit_s, processes)
     require_vacant(folder)
+    refuse_if_forbidden()
     order = {
         "scenario": scenario,
         "fleet": fleet,
