@@ -1,7 +1,13 @@
 """Real runs: Locust feeds a queue, real workers run the jobs, and a mock stands in for what they call.
 
-    workerplan.experiments.launch ─▶ supervisor ─▶ Locust, workers, redis-server, the reaper
-                                  (mock, conductor, ledger, embedded queue)
+`workerplan` starts this package as a child process and never imports it. An `Order` goes in on standard
+input, and a run folder comes out:
 
-A scenario goes in and a run folder comes out. `workerplan` starts this as a child, and never imports it.
+    workerplan.experiments.launch ─▶ supervisor ─┬▶ Locust          feed/
+                                                 ├▶ the queues      runtimes/
+                                                 ├▶ the workers     instances/
+                                                 └▶ the run folder  recorder.py
+
+The workers run either the scenario's own jobs (`jobs/`) or the user's code (`app/`). Both call the mock
+(`mock/`), which lives in the supervisor's event loop. To add a runtime, add a folder under `runtimes/`.
 """

@@ -2,11 +2,14 @@
 
 import argparse
 import sys
+import traceback
 
+from workerplan.cli import BAD_INPUT, CRASHED
 from workerplan.errors import InputError, RunError
 
 
 def main() -> int:
+    """Run the command, and return its exit code."""
     parser = argparse.ArgumentParser(prog="python -m loadgen")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("run", help="carry out the order on standard input")
@@ -15,18 +18,21 @@ def main() -> int:
     mock.add_argument("--port", type=int, default=0, help="of the first downstream; the others count up")
     arguments = parser.parse_args()
     if arguments.command == "run":
-        from loadgen.supervisor import supervise
+        from loadgen.child import carry_out_order
 
-        return supervise()
+        return carry_out_order()
 
-    from loadgen.mock import serve_alone
+    from loadgen.mock.standalone import serve
     from workerplan.scenario import load
 
     try:
-        serve_alone(load(arguments.scenario), arguments.port)
+        serve(load(arguments.scenario), arguments.port)
     except (InputError, RunError) as error:
-        print(error, file=sys.stderr)
-        return 2
+        print(f"workerplan: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except Exception:
+        traceback.print_exc()
+        return CRASHED
     return 0
 
 

@@ -12,14 +12,19 @@ import sys
 
 
 def kill_group(group: int, number: int = signal.SIGKILL) -> None:
+    """Signal a process group, if it is still there."""
     with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
         os.killpg(group, number)
 
 
 def main(scratch: str) -> None:
+    """Follow the groups until standard input closes, then clean up."""
     groups: set[int] = set()
     for line in sys.stdin:
-        (groups.add if line[0] == "+" else groups.discard)(int(line[1:]))
+        if line.startswith("+"):
+            groups.add(int(line[1:]))
+        else:
+            groups.discard(int(line[1:]))
     for group in groups:
         kill_group(group)
     shutil.rmtree(scratch, ignore_errors=True)

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import pytest
 import redis
 
-from loadgen.backends.bullmq import packages
-from loadgen.server import free_port
+from loadgen.network import free_port
+from loadgen.runtimes.bullmq.backend import find_packages
 from workerplan.errors import RunError
 from workerplan.experiments.launch import launch
 from workerplan.scenario import Scenario
@@ -18,19 +18,22 @@ from workerplan.scenario import Scenario
 def _bullmq_is_installed(request):
     if any("node" in mark.args for mark in request.node.iter_markers("needs")):
         try:
-            packages()
+            find_packages()
         except RunError as error:
             (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
 
 
 def pytest_generate_tests(metafunc):
-    """`library` is each real library, `runtime` adds `lease`, and `every_runtime` adds Celery's threads."""
+    """`library` is each real library, `runtime` adds `lease`, and `every_runtime` adds Celery's pools."""
     programs = {"celery": (), "bullmq": ("node",), "sidekiq": ("sidekiq",)}
     real = [
         pytest.param(name, marks=pytest.mark.needs("redis-server", *more)) for name, more in programs.items()
     ]
-    threads = pytest.param("celery-threads", marks=pytest.mark.needs("redis-server"))
-    choices = {"library": real, "runtime": ["lease", *real], "every_runtime": ["lease", *real, threads]}
+    pools = [
+        pytest.param(name, marks=pytest.mark.needs("redis-server"))
+        for name in ("celery-threads", "celery-gevent")
+    ]
+    choices = {"library": real, "runtime": ["lease", *real], "every_runtime": ["lease", *real, *pools]}
     for argument, values in choices.items():
         if argument in metafunc.fixturenames:
             metafunc.parametrize(argument, values)

@@ -39,7 +39,7 @@ def is_alive(process):
         ("parent", signal.SIGKILL, ""),
         ("loadgen run", signal.SIGKILL, "RunError: The run's supervisor was killed by signal 9"),
         ("locustfile", signal.SIGKILL, "RunError: Locust was killed by signal 9"),
-        ("celery_worker", signal.SIGKILL, "RunError: Worker w1 was killed by signal 9"),
+        ("celery.worker", signal.SIGKILL, "RunError: Worker w1 was killed by signal 9"),
         ("redis-server", signal.SIGKILL, "RunError: redis-server was killed by signal 9"),
     ],
     ids=["Ctrl-C", "parent", "supervisor", "Locust", "worker", "broker"],

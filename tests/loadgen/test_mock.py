@@ -1,5 +1,6 @@
 """The mock alone, and its token bucket beside the real nginx."""
 
+import json
 import shutil
 import socket
 import subprocess
@@ -9,7 +10,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from loadgen.server import free_port
+from loadgen.network import free_port
 from workerplan.models.limiters import admit, limiter_for
 from workerplan.scenario import Limit
 
@@ -49,6 +50,58 @@ def test_the_mock_answers_any_path_until_its_limit(mock):
         response = connection.getresponse()
         assert time.monotonic() - began >= 0.05
         assert response.status == 429 and 1 <= int(response.headers["Retry-After"]) <= 30
+
+
+ROUTES = """
+downstream.api = {}
+[app]
+command = "worker {concurrency}"
+task = "t"
+[app.mock.api]
+variable = "API_URL"
+status = 404
+[[app.mock.api.routes]]
+method = "GET"
+path = "/accounts/{id}/contacts"
+status = 200
+pages = 2
+body = '{"account": "{id}", "page": {page}, "next": {next_page}, "more": {has_more}}'
+[[app.mock.api.routes]]
+method = "post"
+path = "/accounts/*/notes"
+status = 201
+latency = "80ms"
+body = '{"note": 9}'
+[[app.mock.api.routes]]
+path = "/search/**"
+status = 200
+pages = 3
+page_parameter = "offset"
+page_size = 50
+body = '[{page}, {next_page}]'
+"""
+
+
+def test_routes_have_their_own_answers_and_lists_come_in_pages(mock):
+    with mock(ROUTES) as urls:
+        connection = HTTPConnection(urlsplit(urls["api"]).netloc)
+
+        def ask(method, path, body=None):
+            connection.request(method, path, body)
+            response = connection.getresponse()
+            return response.status, json.loads(response.read()), response.headers["Link"]
+
+        link = f'<{urls["api"]}/accounts/7/contacts?page=2>; rel="next"'
+        first = {"account": "7", "page": 1, "next": 2, "more": True}
+        assert ask("GET", "/accounts/7/contacts") == (200, first, link)
+        last = {"account": 'a"b', "page": 2, "next": None, "more": False}
+        assert ask("GET", "/accounts/a%22b/contacts/?page=2") == (200, last, None)
+        assert ask("GET", "/accounts/7/contacts?page=3") == (200, [], None)
+        assert ask("POST", "/search/a/b", '{"offset": 50}')[1] == [2, 100]
+        assert ask("DELETE", "/accounts/7/contacts") == (404, {}, None)
+        began = time.monotonic()
+        assert ask("POST", "/accounts/7/notes", "{}") == (201, {"note": 9}, None)
+        assert time.monotonic() - began >= 0.08
 
 
 @pytest.mark.needs("nginx")

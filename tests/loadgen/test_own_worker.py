@@ -1,12 +1,15 @@
 """Workers that know nothing of workerplan, and the guards around them."""
 
+import base64
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from loadgen.backends.bullmq import packages
-from loadgen.own.payloads import read_payloads
+from loadgen.app.payloads import read_payloads
+from loadgen.feed.producers import producer_for
+from loadgen.runtimes.bullmq.backend import find_packages, producer_settings
 from workerplan.errors import InputError, RunError
 from workerplan.scenario import dumps, load
 
@@ -18,6 +21,7 @@ CELERY = """
 import json, os, urllib.request
 from celery import Celery
 
+exec(os.environ.get("AT_START", ""))
 app = Celery(broker=os.environ["REDIS_URL"])
 
 @app.task(autoretry_for=(KeyError,), max_retries=1, default_retry_delay=0)
@@ -27,16 +31,21 @@ def sync(contact_id):
         urllib.request.urlopen(os.environ["CRM_URL"]).read()
     if contact_id == int(os.environ.get("BAD_CONTACT", 1002)):
         raise KeyError(contact_id)
+    if os.environ.get("FANS_OUT") and contact_id:
+        sync.delay(0)
 
 def enqueue(payload):
     return sync.delay(**payload)
 """
 BULLMQ = """
-const { Worker } = require("bullmq");
+const { Queue, Worker } = require("bullmq");
+const connection = { url: process.env.OTHER_URL ? atob(process.env.OTHER_URL) : process.env.REDIS_URL };
+const queue = new Queue("crm", { connection });
 new Worker("crm", async (job) => {
   await (await fetch(process.env.CRM_URL)).json();
   if (job.data.contact_id === 1002) throw new Error("no such contact");
-}, { connection: { url: process.env.REDIS_URL }, concurrency: Number(process.argv[2]),
+  if (process.env.FANS_OUT && job.data.contact_id) await queue.add("child", {});
+}, { connection, concurrency: Number(process.argv[2]),
      lockDuration: 1000, stalledInterval: 500 });
 """
 SIDEKIQ = """
@@ -47,10 +56,16 @@ class Sync
   def perform(payload)
     Net::HTTP.get(URI(ENV["CRM_URL"]))
     raise "no such contact" if payload["contact_id"] == 1002
+    Sync.perform_async({}) if ENV["FANS_OUT"] && payload["contact_id"]
   end
 end
 """
 ON_CELERY = {"app.command": "celery -A tasks worker -c {concurrency}", "app.task": "tasks.sync"}
+ON_SIDEKIQ = {
+    "worker.runtime": "sidekiq",
+    "app.command": "sidekiq -r ./sync.rb -c {concurrency}",
+    "app.task": "Sync",
+}
 
 
 def marked(test):
@@ -71,7 +86,7 @@ def on_bullmq():
     return {
         "worker.runtime": "bullmq",
         "app.command": "node worker.cjs {concurrency}",
-        "app.env": {"NODE_PATH": str(packages() / "node_modules")},
+        "app.env": {"NODE_PATH": str(find_packages() / "node_modules")},
         "app.queue": "crm",
         "app.options": {"attempts": 2},
     }
@@ -128,12 +143,7 @@ def test_a_killed_worker_is_replaced(run, app):
 @marked
 @pytest.mark.needs("sidekiq")
 def test_a_sidekiq_worker(run, app):
-    changes = {
-        "worker.runtime": "sidekiq",
-        "app.command": "sidekiq -r ./sync.rb -c {concurrency}",
-        "app.task": "Sync",
-    }
-    result = run(app, changes=changes)
+    result = run(app, changes=ON_SIDEKIQ)
     assert result.attempts.outcome.value_counts().to_dict() == {"ok": 8, "failed": 2}
     assert set(result.attempts.instance) == {"w1"} and len(result.calls) == 10
 
@@ -160,6 +170,85 @@ def test_a_queue_that_is_not_empty_is_refused(run, app, broker):
     with pytest.raises(RunError, match="'emails' is not empty"):
         run(app, broker=url)
     assert client.llen("emails") == 1
+
+
+def enqueue_a_strangers_job(library, url):
+    """Enqueue as another producer would, straight to the broker."""
+    if library == "bullmq":
+        settings = producer_settings("bull", "crm", find_packages()) | {"broker": url}
+        job = {"name": "sync", "data": {"contact_id": 7}, "opts": {"jobId": "stranger"}}
+        env = {"LOADGEN_SETTINGS": json.dumps(settings)}
+        subprocess.run(settings["argv"], input=json.dumps([job]), text=True, env=env, check=True)
+        return
+    routes = {"celery": {"name": "tasks.sync"}, "sidekiq": {"class": "Sync", "queue": "default"}}
+    settings = {"module": f"loadgen.runtimes.{library}.producer", "broker": url, "transport": {}}
+    settings |= {"routes": {"theirs": routes[library]}, "payloads": [{"contact_id": 7}]}
+    producer_for(settings)([("stranger", "theirs")])
+
+
+def waiting_jobs(client):
+    """Every entry of every list, and of the places where a library keeps a job that it has fetched."""
+    lists = [entry for key in client.scan_iter(_type="list") for entry in client.lrange(key, 0, -1)]
+    return lists + client.hvals("unacked") + client.zrange("bull:crm:delayed", 0, -1)
+
+
+@pytest.mark.real
+def test_a_strangers_job_stops_the_run_and_is_all_that_is_left(run, app, broker, library, tmp_path):
+    """Celery's workers are idle when it comes, and reach for it. For the others it waits behind a backlog."""
+    backlog = {"celery": 4}.get(library, 400)
+    url, client = broker
+    changes = dict({"celery": {}, "sidekiq": ON_SIDEKIQ}.get(library, {}))
+    if library == "bullmq":
+        changes = on_bullmq()
+    changes["app.env.FANS_OUT"] = "1"
+    changes["work"] = {"backlog": backlog, "batches": [{"jobs": 1, "at": "20s"}]}
+    sent = []
+
+    def interfere(progress):
+        if progress.done >= 7 and not sent:  # by now, children of the run's jobs have been accepted
+            sent.append(enqueue_a_strangers_job(library, url))
+
+    with pytest.raises(RunError, match="Something else put a job on the broker"):
+        run(app, changes=changes, broker=url, on_progress=interfere)
+    (left,) = waiting_jobs(client)
+    assert sent and "stranger" in left
+    assert "stranger" not in (tmp_path / "run" / "attempts.csv").read_text()
+    if library == "bullmq":
+        assert json.loads(client.hget("bull:crm:stranger", "data")) == {"contact_id": 7}
+
+
+@marked
+def test_celerys_own_broker_variables_cannot_lead_elsewhere(run, app, broker, monkeypatch):
+    url, client = broker
+    enqueue_a_strangers_job("celery", url)
+    monkeypatch.setenv("CELERY_BROKER_URL", url)
+    like_dotenv = f"os.environ.setdefault('CELERY_BROKER_WRITE_URL', {url!r})"
+    env = {"CELERY_BROKER_READ_URL": url, "AT_START": like_dotenv}
+    result = run(app, changes={"app.pass_env": ["CELERY_BROKER_URL"], "app.env": env})
+    assert result.metrics()["succeeded"] == 8
+    assert len(waiting_jobs(client)) == client.llen("celery") == 1
+
+
+@marked
+@pytest.mark.parametrize("name", ["CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL"])
+def test_a_celery_worker_that_insists_on_another_broker_is_ended_alone(run, app, broker, tmp_path, name):
+    url, client = broker
+    enqueue_a_strangers_job("celery", url)
+    (tmp_path / ".env").write_text(f"{name}={url}")
+    overriding = "open('starts', 'a').write('.'); os.environ.update([open('.env').read().split('=')])"
+    with pytest.raises(RunError, match="another broker") as caught:
+        run(app, "3x1", {"app.env": {"AT_START": overriding}})
+    assert "hunter2" not in str(caught.value)
+    assert (tmp_path / "starts").read_text() == "."
+    assert client.llen("celery") == 1 and not (tmp_path / "seen.json").exists()
+
+
+@marked
+@pytest.mark.needs("node")
+def test_any_worker_that_connects_to_an_unknown_server_is_ended(run, app, broker):
+    hidden = base64.b64encode(broker[0].encode()).decode()
+    with pytest.raises(RunError, match="may be another broker, so it was ended at once"):
+        run(app, changes=on_bullmq() | {"app.env.OTHER_URL": hidden})
 
 
 @pytest.mark.real

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections import Counter
+from importlib import import_module
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from loadgen.clock import Clock
-from loadgen.leases import Entry, LeaseQueue
-from loadgen.unhonoured import unhonoured
+from loadgen.runtimes.embedded.queue import Entry, LeaseQueue
+from loadgen.runtimes.gaps import as_notes
 from workerplan.scenario import Scenario
 
 STEPS = {"steps": [{"cpu": "1ms"}]}
@@ -17,7 +18,7 @@ STEPS = {"steps": [{"cpu": "1ms"}]}
 
 def queue_for(jobs=None, **runtime):
     scenario = Scenario.from_dict({"job": jobs or {"a": STEPS}, "runtime": runtime})
-    return LeaseQueue(scenario, concurrency=2, clock=Clock(), seed=0)
+    return LeaseQueue(scenario, scenario.fleets["worker"], concurrency=2, clock=Clock(), seed=0)
 
 
 async def serve(queue, count, instance="w1"):
@@ -84,5 +85,10 @@ def test_fresh_jobs_can_go_before_older_retries(fresh_first, order):
 def test_a_key_that_cannot_be_honoured_is_named(kind, changes, key):
     runtime = "lease" if kind == "embedded" else kind
     plain = Scenario.from_dict({"worker": {"runtime": runtime}, "job": {"a": STEPS}})
-    assert key not in " ".join(unhonoured(plain, kind))
-    assert key in " ".join(unhonoured(plain.set(changes), kind))
+    gaps = import_module(f"loadgen.runtimes.{kind}.gaps").gaps
+
+    def notes(scenario):
+        return " ".join(as_notes(gaps(scenario, scenario.fleets["worker"])))
+
+    assert key not in notes(plain)
+    assert key in notes(plain.set(changes))

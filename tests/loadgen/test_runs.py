@@ -8,7 +8,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from loadgen.server import free_port
+from loadgen.network import free_port
 from workerplan.errors import InputError, RunError
 from workerplan.scenario import load
 

@@ -14,35 +14,23 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from workerplan.errors import InputError, RunError
 from workerplan.experiments.guard import refuse_if_forbidden
+from workerplan.experiments.order import Order, Progress
 from workerplan.files import PathLike
 from workerplan.models.lifecycle import timetable
 from workerplan.models.workload import workload
 from workerplan.runs.folder import load_run
 from workerplan.runs.run import Run, require_vacant
-from workerplan.scenario import Fleet, FleetLike, Scenario
+from workerplan.scenario import Deployment, FleetLike, Scenario
 
 MAX_JOBS = 1_000_000
 MAX_INSTANCES = 64
 MAX_SLOTS = 4096
 MAX_PROCESSES = 32
 STOP_WITHIN_S = 0.7
-
-
-class Progress(NamedTuple):
-    total: int
-    """The jobs of the whole run."""
-    done: int
-    """Jobs that have succeeded or failed for good."""
-    failed: int
-    """Of those, the ones that failed."""
-    throttled: int
-    """Calls rejected."""
-    elapsed_s: float
-    """Since time zero."""
 
 
 def launch(
@@ -52,6 +40,7 @@ def launch(
     *,
     seed: int = 0,
     limit_s: float,
+    aim_s: float | None = None,
     broker: str | None = None,
     info: dict[str, Any] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
@@ -60,24 +49,26 @@ def launch(
 ) -> Run:
     """Run `scenario` on `fleet` until its jobs are over, or for `limit_s` from time zero, and record it.
 
+    With `aim_s`, the user's own worker is sent only as many jobs as its trial job says will fit that time.
     `info` is merged into `run.toml`. `processes` is the number of Locust workers, and `web_port` serves
     Locust's web UI. After a RunError or Ctrl-C, what was recorded stays in `folder`, marked incomplete.
     """
-    fleet = Fleet.of(fleet)
-    _check(scenario, fleet, limit_s, processes)
+    deployment = scenario.deployment(fleet)
+    _check(scenario, deployment, limit_s, processes)
     require_vacant(folder)
     refuse_if_forbidden()
-    order = {
-        "scenario": scenario,
-        "fleet": fleet,
-        "folder": Path(os.path.abspath(folder)),
-        "seed": seed,
-        "limit_s": limit_s,
-        "broker": broker,
-        "info": info or {},
-        "web_port": web_port,
-        "processes": processes,
-    }
+    order = Order(
+        scenario=scenario,
+        deployment=deployment,
+        folder=Path(os.path.abspath(folder)),
+        seed=seed,
+        limit_s=limit_s,
+        aim_s=aim_s,
+        broker=broker,
+        info=info or {},
+        web_port=web_port,
+        processes=processes,
+    )
     with tempfile.TemporaryFile() as log:
         last_report, code = _run(pickle.dumps(order), log, on_progress)
         if code == 0:
@@ -91,7 +82,7 @@ def launch(
     raise RunError(last_report.get("error", f"The run's supervisor {how}.") + kept)
 
 
-def _check(scenario: Scenario, fleet: Fleet, limit_s: float, processes: int) -> None:
+def _check(scenario: Scenario, deployment: Deployment, limit_s: float, processes: int) -> None:
     if not scenario.job and not scenario.app:
         raise scenario.error("job", "there is nothing to run. Add a [job.NAME], or your own worker as [app]")
     if not 0 < (jobs := workload(scenario).jobs) <= MAX_JOBS:
@@ -102,10 +93,15 @@ def _check(scenario: Scenario, fleet: Fleet, limit_s: float, processes: int) -> 
         raise InputError("A real run's time limit must be above zero.")
     if not 1 <= processes <= MAX_PROCESSES:
         raise InputError(f"Locust can run in 1 to {MAX_PROCESSES} processes, not {processes}.")
-    instances = sum(life.starts_at < limit_s for life in timetable(scenario, fleet))
-    if instances > MAX_INSTANCES or instances * fleet.concurrency > MAX_SLOTS:
+    instances = 0
+    slots = 0
+    for name, fleet in deployment.items():
+        lives = sum(life.starts_at < limit_s for life in timetable(scenario.with_one_fleet(name), fleet))
+        instances += lives
+        slots += lives * fleet.concurrency
+    if instances > MAX_INSTANCES or slots > MAX_SLOTS:
         raise InputError(
-            f"{fleet} is past a real run's limit of {MAX_INSTANCES} instances or {MAX_SLOTS:,} slots, "
+            f"{deployment} is past a real run's limit of {MAX_INSTANCES} instances or {MAX_SLOTS:,} slots, "
             "replacements included. Measure a smaller fleet."
         )
 

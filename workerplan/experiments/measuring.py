@@ -6,7 +6,8 @@ from itertools import count
 from pathlib import Path
 
 from workerplan.errors import InputError
-from workerplan.experiments.launch import Progress, launch
+from workerplan.experiments.launch import launch
+from workerplan.experiments.order import Progress
 from workerplan.experiments.sampling import DEFAULT_SECONDS, Sample, sample_of
 from workerplan.files import PathLike
 from workerplan.prediction.predicting import chosen_fleet
@@ -43,6 +44,7 @@ class Rig:
             folder,
             seed=checked_seed(self.seed),
             limit_s=sample.limit_s,
+            aim_s=None if self.full else self.seconds,
             broker=self.broker,
             info={"notes": sample.notes, "speedup": sample.speedup, "stands_for": str(stands_for), **info},
             on_progress=(lambda progress: watcher(stands_for, progress)) if watcher else None,

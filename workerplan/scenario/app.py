@@ -10,6 +10,8 @@ from workerplan.scenario.distributions import Amount, Time
 from workerplan.scenario.table import Table
 from workerplan.scenario.units import Count, Period, Seconds
 
+SHELL_OPERATORS = {"&&", "||", "|", ";", ">", "&"}
+
 
 def _variable(name: str) -> str:
     if not (name.isascii() and name.isidentifier()):
@@ -17,40 +19,110 @@ def _variable(name: str) -> str:
     return name
 
 
+def _command(text: str) -> str:
+    try:
+        words = shlex.split(text)
+    except ValueError:
+        raise ValueError("has a quote that is not closed") from None
+    if not words or "=" in words[0] or SHELL_OPERATORS & set(words):
+        raise ValueError(
+            "is one program and its arguments, run without a shell. "
+            "Put variables under env, and a change of folder in directory"
+        )
+    return text
+
+
+def _method(text: str) -> str:
+    if not (text.isascii() and text.strip().isalpha()):
+        raise ValueError('must be one HTTP method, such as "GET". Leave it out to match any')
+    return text.strip().upper()
+
+
+def _path(text: str) -> str:
+    if "?" in text or "://" in text or len(text.split()) != 1:
+        raise ValueError('must be a path alone, such as "/contacts/{id}", with no method, host or query')
+    return "/" + text.strip().lstrip("/")
+
+
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not (name.isascii() and name.replace("-", "_").isidentifier() and value.isprintable()):
+            raise ValueError(f"{name!r} is not a header's name with a value of one line")
+    return headers
+
+
 Variable = Annotated[str, AfterValidator(_variable)]
+CommandLine = Annotated[str, AfterValidator(_command)]
 
 
-class Mock(Table):
-    """How the mock stands in for one downstream. It answers any method and any path."""
+class Reply(Table):
+    """What the mock answers to a call that no limit or fault stops."""
 
-    variable: Variable
-    """The environment variable from which your worker takes this downstream's base URL."""
     latency: Time | None = None
     """The time of one call. Default: that of the scenario's first step that calls this downstream."""
     cost: Amount | None = None
     """What one call spends of a limit that counts cost. Default: that step's, or 1."""
     body: str = "{}"
-    """The body of a successful answer."""
+    """The body of the answer."""
     body_file: str | None = None
     """A file to answer with in place of `body`, relative to `directory`."""
     content_type: Annotated[str, Field(pattern=r"^[ -~]+$")] = "application/json"
     """Its `Content-Type`."""
-    status: Annotated[Count, Field(ge=200, le=299)] = 200
-    """Its HTTP status."""
+    headers: Annotated[dict[str, str], AfterValidator(_headers)] = Field(default_factory=dict)
+    """Its other headers."""
+    status: Annotated[Count, Field(ge=200, le=599)] = 200
+    """Its HTTP status. A 429 is recorded as throttled, and 500 or more as an error."""
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check_body(self) -> Self:
         if self.body_file is not None and "body" in self.model_fields_set:
             raise ValueError("give either body or body_file")
         return self
 
 
+class Route(Reply):
+    """The answer to one method and path. A key that it leaves out comes from `[app.mock.NAME]`."""
+
+    method: Annotated[str, AfterValidator(_method)] | None = None
+    """Default: any."""
+    path: Annotated[str, Field(max_length=1000), AfterValidator(_path)]
+    """`*` matches any one part of a path, and `**` all the rest. So does `{name}` one part, and what it
+    matched is filled in for `{name}` in the body."""
+    pages: Annotated[Count, Field(ge=1)] | None = None
+    """The answer is a list of this many pages. `{page}`, `{pages}`, `{has_more}`, `{next_page}` and `{next_url}`
+    are filled in, and a `Link` header names the next page."""
+    page_parameter: Annotated[str, Field(min_length=1)] = "page"
+    """The key in the query, or in a JSON body, that says which page is wanted. Without it, the first is."""
+    page_size: Annotated[Count, Field(ge=1)] | None = None
+    """With this, the parameter is an offset that counts items from 0. Default: it counts pages from 1."""
+    empty_body: str = "[]"
+    """The body of a page past the last."""
+
+    @model_validator(mode="after")
+    def _check_paging(self) -> Self:
+        stated = self.model_fields_set & {"page_parameter", "page_size", "empty_body"}
+        if stated and self.pages is None:
+            raise ValueError(f"{min(stated)} needs pages, the number of pages, as in pages = 3")
+        return self
+
+
+class Mock(Reply):
+    """How the mock stands in for one downstream."""
+
+    variable: Variable
+    """The environment variable from which your worker takes this downstream's base URL."""
+    routes: Annotated[tuple[Route, ...], Field(max_length=200)] = ()
+    """Answers by method and path; the first that matches is used. Any other call gets this table's answer."""
+
+
 class App(Table):
     """Your own worker. Nothing in this table is copied into a run folder or a report, but the task's name."""
 
-    command: str
+    command: CommandLine | None = None
     """Its start command, run without a shell. `{concurrency}` is filled in here and in `env`, and so is
     `{instance}`, a name for each instance."""
+    commands: dict[str, CommandLine] = Field(default_factory=dict)
+    """With several fleets, each one's command by the fleet's name, in place of `command`."""
     directory: str = "."
     """Where it starts, relative to the scenario file."""
     broker_variable: Variable = "REDIS_URL"
@@ -59,6 +131,8 @@ class App(Table):
     """Variables to set."""
     pass_env: tuple[Variable, ...] = ()
     """Variables to pass on from your own environment, such as `PATH`. The worker sees no others."""
+    allow_ports: tuple[Annotated[Count, Field(ge=1, le=65_535)], ...] = ()
+    """Ports of servers, such as a Redis cache, that it connects to as it starts and takes no jobs from."""
     queue: str | None = None
     """The queue that it reads. Default: `celery` for Celery and `default` for Sidekiq; BullMQ has none."""
     task: str | None = None
@@ -75,32 +149,34 @@ class App(Table):
     not_mocked: tuple[str, ...] = ()
     """The downstreams that the worker really calls during the run. Each is here or under `mock`."""
     start_within: Period = Seconds(60)
-    """How long the worker may take to start, and then to finish the trial job."""
+    """How long the worker may take to start, and then to finish the trial job and its children."""
 
     @property
     def files(self) -> list[Path]:
         """The files that a run reads."""
-        names = [self.payloads, *(mock.body_file for mock in self.mock.values())]
+        names = [self.payloads]
+        for mock in self.mock.values():
+            names += [reply.body_file for reply in (mock, *mock.routes)]
         return [Path(self.directory, name) for name in names if name]
+
+    def command_of(self, fleet: str) -> str | None:
+        """The start command of a fleet's instances."""
+        return self.commands.get(fleet, self.command)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        try:
-            words = shlex.split(self.command)
-        except ValueError:
-            raise ValueError("command has a quote that is not closed") from None
-        if not words or "=" in words[0] or {"&&", "||", "|", ";", ">", "&"} & set(words):
-            raise ValueError(
-                "command is one program and its arguments, run without a shell. "
-                "Put variables under env, and a change of folder in directory"
-            )
-        if not any("{concurrency}" in text for text in (self.command, *self.env.values())):
-            raise ValueError("write {concurrency} in command or env, where the worker takes its concurrency")
+        if (self.command is None) == (not self.commands):
+            raise ValueError("give either command or, for several fleets, commands")
+        for command in self.commands.values() or [self.command or ""]:
+            if not any("{concurrency}" in text for text in (command, *self.env.values())):
+                raise ValueError(
+                    "write {concurrency} in command or env, where the worker takes its concurrency"
+                )
         if (self.task is None) == (self.enqueue is None):
             raise ValueError("give either task or enqueue")
-        given = [self.broker_variable, *(mock.variable for mock in self.mock.values())]
-        for name in given:
-            if [*given, *self.env, *self.pass_env].count(name) > 1:
+        set_by_the_run = [self.broker_variable, *(mock.variable for mock in self.mock.values())]
+        for name in set_by_the_run:
+            if [*set_by_the_run, *self.env, *self.pass_env].count(name) > 1:
                 raise ValueError(
                     f"{name} is named twice. The run sets it, so keep it out of env and pass_env"
                 )

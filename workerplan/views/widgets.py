@@ -9,8 +9,8 @@ from markupsafe import Markup
 from workerplan.analysis.base import Subject, focus
 from workerplan.analysis.knobs import with_limits, with_load
 from workerplan.errors import InputError
-from workerplan.experiments.launch import Progress
 from workerplan.experiments.measuring import Watcher
+from workerplan.experiments.order import Progress
 from workerplan.planning.margins import with_latency
 from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction

@@ -1,0 +1,27 @@
+"""Seeded draws from a scenario's distributions, quick enough to make while the clock runs."""
+
+import random
+from collections.abc import Iterator
+
+import numpy as np
+
+from workerplan.scenario import Distribution
+
+BLOCK = 512
+
+
+def draws(distribution: Distribution | None, rng: random.Random, default: float = 0.0) -> Iterator[float]:
+    """An endless series. It is drawn in blocks, the first at once, to keep NumPy off the clock."""
+    generator = np.random.default_rng(rng.getrandbits(64))
+
+    def block() -> list[float]:
+        if distribution is None:
+            return [default] * BLOCK
+        return list(distribution.sample(generator, BLOCK).tolist())
+
+    def series(values: list[float]) -> Iterator[float]:
+        while True:
+            yield from values
+            values = block()
+
+    return series(block())

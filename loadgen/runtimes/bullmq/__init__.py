@@ -1,0 +1,3 @@
+"""BullMQ, from a folder in which npm has installed it."""
+
+RUNTIMES = ("bullmq",)

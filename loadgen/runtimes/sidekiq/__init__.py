@@ -1,0 +1,3 @@
+"""Open-source Sidekiq."""
+
+RUNTIMES = ("sidekiq",)
