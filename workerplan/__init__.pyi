@@ -61,3 +61,6 @@ from .views import report as report
 from .views import show as show
 from .views import sliders as sliders
 from .views import summary as summary
+from .views.settings import plan_settings as plan_settings
+from .views.settings import settings as settings
+from .views.settings import write_settings as write_settings

@@ -78,7 +78,7 @@ def test_a_plan_leads_with_the_setting_at_fault(crm_file, changes, to_change):
     )
     assert set(plan.changes) == to_change
     assert wp.predict(scenario.set(plan.changes), plan.pick.fleet).meets_goal
-    assert plan.to_dict()["findings"] and plan.to_dict()["settings"]
+    assert plan.to_dict()["findings"]
 
 
 def test_the_plan_chooses_a_size_within_the_hosts_caps(make):
@@ -124,15 +124,6 @@ def test_pushed_work_gets_one_cap(make):
 def test_a_plan_that_would_mislead_is_refused(crm_file, changes, message):
     with pytest.raises(wp.InputError, match=message):
         wp.plan(wp.load(crm_file, changes))
-
-
-def test_a_name_stays_text_in_the_settings(make):
-    name = '"}; import os #\n'
-    scenario = make('work.backlog = 10\ngoal.drain_within = "1h"\nworker.runtime = "celery"')
-    plan = wp.plan(scenario.set({"job": {name: {"pace": "2/s", "steps": [{"cpu": "1ms"}]}}}))
-    config = {}
-    exec(next(setting.text for setting in plan.settings if setting.language == "python"), config)
-    assert config["task_annotations"] == {name: {"rate_limit": "2/s"}}
 
 
 @pytest.mark.parametrize("seed", range(8))

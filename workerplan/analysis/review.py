@@ -10,13 +10,13 @@ from workerplan.experiments.verifying import Verification, fingerprint, recorded
 from workerplan.files import PathLike
 from workerplan.planning.findings import Finding, find
 from workerplan.planning.plans import Plan
-from workerplan.planning.settings import Setting, settings
+from workerplan.prediction.prediction import Prediction
 
 
 @dataclass(frozen=True, repr=False)
 class Advice(Result):
     findings: list[Finding]
-    settings: list[Setting]
+    subject: Plan | Prediction
 
     def rows(self) -> list[dict[str, Any]]:
         return [asdict(finding) for finding in self.findings]
@@ -26,14 +26,14 @@ def advice(subject: Subject) -> Advice:
     """The findings and the settings to paste, for a plan or for any fleet."""
     subject = planned(subject, None)
     if isinstance(subject, Plan):
-        found, to_paste = subject.findings, subject.settings
+        found = subject.findings
     else:
-        found, to_paste = find(subject), settings(subject.scenario, subject.fleet)
+        found = find(subject)
     to_do = [finding.advice for finding in found if finding.advice and finding.severity != "note"]
     finding = (
         f"{words.count(len(to_do), 'change')} would make it safer." if to_do else "No setting is at fault."
     )
-    return Advice(finding, " ".join(to_do), found, to_paste)
+    return Advice(finding, " ".join(to_do), found, subject)
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,5 +1,8 @@
 """`workerplan plan`."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
 from workerplan.cli.options import (
@@ -22,17 +25,26 @@ def plan(
     seed: Seed = 0,
     replications: Replications = None,
     as_json: AsJson = False,
+    write: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save the settings to paste as files in this folder.")
+    ] = None,
 ) -> None:
     """The cheapest fleet that meets the goal, and why. Exits 1 if none does."""
     stop_at_once_on_ctrl_c()
     loaded = load_scenario(scenario, settings, only)
     from workerplan import planning
+    from workerplan.views.settings import plan_settings, plan_to_dict, write_settings
 
     found = planning.plan(loaded, seed=seed, replications=replications)
     if as_json:
-        print_json(found.to_dict())
+        print_json(plan_to_dict(found))
     else:
         from workerplan.views import terminal
 
         terminal.show_plan(found)
+    if write and found.pick:
+        paths = write_settings(plan_settings(found), write, inputs=loaded.input_files)
+        typer.echo(f"Saved {', '.join(map(str, paths))}.", err=True)
+    elif write:
+        typer.echo(f"Nothing was saved in {write}, since no fleet meets the goal.", err=True)
     raise typer.Exit(0 if found.recommended else 1)

@@ -8,7 +8,6 @@ from workerplan.planning.inputs import Input, inputs
 from workerplan.planning.margins import LatencyRange
 from workerplan.planning.relax import Relaxation
 from workerplan.planning.rows import Choice
-from workerplan.planning.settings import Setting, settings
 from workerplan.prediction.prediction import Prediction, Predictions
 from workerplan.scenario import Scenario
 
@@ -53,10 +52,6 @@ class Plan:
         return " ".join(self.sentences.values())
 
     @property
-    def settings(self) -> list[Setting]:
-        return settings(self.pick.scenario, self.pick.fleet) if self.pick else []
-
-    @property
     def inputs(self) -> list[Input]:
         return inputs(self.closest.scenario)
 
@@ -81,7 +76,6 @@ class Plan:
             "after_changes": optional(self.after_changes),
             "ways_out": [asdict(way) | {"fleet": way.fleet and str(way.fleet)} for way in self.ways_out],
             "findings": [asdict(finding) for finding in self.findings],
-            "settings": [asdict(setting) for setting in self.settings],
             "inputs": [asdict(each) for each in self.inputs],
             "considered": [
                 {

@@ -20,6 +20,7 @@ from workerplan.views import decision, parts
 from workerplan.views.html import Block, badge, notes, tag
 from workerplan.views.offline import write_page
 from workerplan.views.pages import blocks, plan_body
+from workerplan.views.settings import plan_settings
 
 LONG_TITLE = 70
 
@@ -72,8 +73,8 @@ def _decision(plan: Plan, checked: Verifications, links: list[Markup]) -> Markup
 
 
 def _settings(plan: Plan) -> Iterator[Block]:
-    if plan.settings:
-        yield parts.settings(plan.settings)
+    if to_paste := plan_settings(plan):
+        yield parts.settings(to_paste)
     if plan.findings:
         yield parts.findings(plan.findings)
 

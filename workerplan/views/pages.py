@@ -35,6 +35,7 @@ from workerplan.views import decision, evidence_pages, parts
 from workerplan.views.answers import Answer
 from workerplan.views.figures import fleets, whatifs
 from workerplan.views.html import NOTHING, Block, badge, notes, tag, verdict
+from workerplan.views.settings import plan_settings, settings
 
 VERDICT_TONES = {"confirmed": "good", "contradicted": "bad", "not exercised": "warn"}
 
@@ -158,7 +159,11 @@ def _verifications(found: Verifications) -> list[Block]:
 
 @blocks.register
 def _advice(found: Advice) -> list[Block]:
-    return [(parts.findings(found.findings) or tag("p", found.finding)) + parts.settings(found.settings)]
+    if isinstance(found.subject, Plan):
+        to_paste = plan_settings(found.subject)
+    else:
+        to_paste = settings(found.subject.scenario, found.subject.fleet)
+    return [(parts.findings(found.findings) or tag("p", found.finding)) + parts.settings(to_paste)]
 
 
 @blocks.register

@@ -14,7 +14,6 @@ from workerplan.experiments.verifying import Comparison
 from workerplan.planning import reasons
 from workerplan.planning.findings import Finding
 from workerplan.planning.inputs import Input
-from workerplan.planning.settings import Setting
 from workerplan.prediction import goals
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.system import System
@@ -22,6 +21,7 @@ from workerplan.runs import Run
 from workerplan.scenario import Scenario
 from workerplan.views.decision import Card
 from workerplan.views.html import NOTHING, badge, interval, span, stacked, table, tag, verdict
+from workerplan.views.settings import Setting, changes_from_today
 
 SOURCE_TONES = {"observed in production": "good", "measured against the mock": "good", "assumed": "warn"}
 SEVERITY_TONES = {"fault": "bad", "risk": "warn", "note": "quiet"}
@@ -140,8 +140,11 @@ def findings(found: Iterable[Finding]) -> Markup:
     )
 
 
-def settings(found: Iterable[Setting]) -> Markup:
-    return NOTHING.join(tag("div.setting", tag("small", each.where), tag("pre", each.text)) for each in found)
+def settings(found: list[Setting]) -> Markup:
+    texts = [(each.where, each.text) for each in found]
+    if changes := changes_from_today(found):
+        texts.append(("Changes from today", changes))
+    return NOTHING.join(tag("div.setting", tag("small", where), tag("pre", text)) for where, text in texts)
 
 
 def inputs(found: Iterable[Input]) -> Markup:

@@ -10,6 +10,7 @@ from workerplan.planning.plans import Plan
 from workerplan.version import __version__
 from workerplan.views import decision
 from workerplan.views.parts import read_gauge
+from workerplan.views.settings import plan_settings
 
 
 def _text(text: object) -> str:
@@ -38,7 +39,7 @@ def summary(plan: Plan, verifications: Iterable[Verification] = ()) -> str:
         lines.append(f"| {_text(gauge.label)} | {mean} | {spread} | {goal} |")
     if plan.findings:
         lines += ["", *(f"- *{f.severity}:* {_text(f'{f.text} {f.advice}')}" for f in plan.findings)]
-    for setting in plan.settings:
+    for setting in plan_settings(plan):
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", setting.text))])
         lines += ["", f"{_text(setting.where)}:", "", fence + setting.language, setting.text, fence]
     return "\n".join([*lines, "", f"workerplan {__version__}, seed {found.seed}.", ""])

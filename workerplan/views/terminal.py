@@ -16,6 +16,7 @@ from rich.text import Text
 from workerplan import words
 from workerplan.prediction.intervals import Interval, Intervals
 from workerplan.prediction.prediction import Prediction
+from workerplan.views.settings import Setting, changes_from_today, plan_settings
 
 if TYPE_CHECKING:
     from workerplan.experiments.measuring import Watcher
@@ -122,6 +123,17 @@ def _show_findings(findings: "list[Finding]") -> None:
         _say(f"[{finding.severity}] {finding.text} {finding.advice}".strip(), indent=2)
 
 
+def show_settings(found: Sequence[Setting]) -> None:
+    """Each text to paste, and then what differs from today."""
+    texts = [(setting.where, setting.text) for setting in found]
+    if changes := changes_from_today(found):
+        texts.append(("Changes from today", changes))
+    for where, text in texts:
+        heading(where)
+        for line in text.splitlines():
+            _say(line, indent=2, wrap=False)
+
+
 def show_plan(plan: "Plan") -> None:
     for topic, sentence in plan.sentences.items():
         _say(sentence, "bold" if topic == "answer" else "", indent=0 if topic == "answer" else 2)
@@ -138,10 +150,7 @@ def show_plan(plan: "Plan") -> None:
             indent=2,
             wrap=False,
         )
-    for setting in plan.settings:
-        heading(setting.where)
-        for line in setting.text.splitlines():
-            _say(line, indent=2, wrap=False)
+    show_settings(plan_settings(plan))
     by_source: dict[str, list[str]] = {}
     for each in plan.inputs:
         by_source.setdefault(each.source, []).append(

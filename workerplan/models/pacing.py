@@ -1,0 +1,45 @@
+"""A fleet's pacers: which classes each one holds back, and to what rate."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from workerplan.scenario import FleetSpec, Rate, Scenario
+
+
+@dataclass(frozen=True)
+class Pacer:
+    """One limit on job starts, as the runtime really applies it."""
+
+    classes: tuple[str, ...]
+    rate: Rate
+    per: Literal["instance", "fleet"]
+    key: str
+    """The scenario's key that sets it, such as `worker.pace.rate`."""
+    part: float = 1.0
+    """Its part of the rate under that key. Below 1 where a shared pace is divided among classes."""
+
+    def per_s(self, instances: int) -> float:
+        """The starts that it allows a whole fleet."""
+        return self.rate.per_s * (instances if self.per == "instance" else 1)
+
+
+def pacers(scenario: Scenario, fleet: FleetSpec) -> list[Pacer]:
+    """One for each class with a pace of its own. The rest share one, unless the runtime paces each class apart."""
+    default_per = fleet.runtime.pace_per
+    own = [
+        Pacer((name,), pace.rate, pace.per or default_per, f"job.{name}.pace.rate")
+        for name in fleet.jobs
+        if (pace := scenario.job[name].pace)
+    ]
+    rest = tuple(name for name in fleet.jobs if not scenario.job[name].pace)
+    pace = fleet.worker.pace
+    if not pace or not rest:
+        return own
+    per = pace.per or default_per
+    key = fleet.key("worker.pace.rate")
+    if len(rest) == 1 or not fleet.runtime.pace_by_class:
+        return [*own, Pacer(rest, pace.rate, per, key)]
+    jobs = scenario.shares
+    total = sum(jobs[name] for name in rest)
+    parts = {name: jobs[name] / total for name in rest if jobs[name]}
+    return own + [Pacer((name,), pace.rate.times(part), per, key, part) for name, part in parts.items()]
