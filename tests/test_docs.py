@@ -7,11 +7,13 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 import workerplan as wp
 from workerplan import bundle
+from workerplan.scenario.table import Table
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,6 +33,19 @@ def commands(page):
 def test_the_scenario_reference_is_current():
     reference = runpy.run_path(str(ROOT / "docs/reference.py"))
     assert reference["PAGE"].read_text() == reference["page"](), "run `make docs`"
+
+
+def tables_in(annotation):
+    """Every kind of table that a value of this type can hold."""
+    if not (isinstance(annotation, type) and issubclass(annotation, Table)):
+        return {table for part in get_args(annotation) for table in tables_in(part)}
+    return {annotation}.union(*(tables_in(field.annotation) for field in annotation.model_fields.values()))
+
+
+def test_the_scenario_reference_has_every_key():
+    page = (ROOT / "docs/scenario.md").read_text()
+    fields = [item for table in tables_in(wp.Scenario) for item in table.model_fields.items()]
+    assert {name for name, field in fields if f"\n| `{field.alias or name}` |" not in page} == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
