@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo lab test lint bench docs
+.PHONY: demo lab test lint lowest bench docs
 
 demo: .venv/installed
 	$(BIN)/workerplan demo -o out/demo
@@ -16,6 +16,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+lowest: .venv/installed-dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/lowest
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
