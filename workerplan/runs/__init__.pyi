@@ -7,6 +7,7 @@ from .columns import STATUSES as STATUSES
 from .columns import escape_cell as escape_cell
 from .folder import load_run as load_run
 from .folder import load_runs as load_runs
+from .importing import ImportOptions as ImportOptions
 from .importing import import_run as import_run
 from .importing import import_runs as import_runs
 from .info import FleetInfo as FleetInfo

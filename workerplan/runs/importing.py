@@ -2,110 +2,182 @@
 
 Each format reads its own files into tables. What follows is the same for all: rows that cannot be right are
 dropped, a job's attempts are put in order, and the run's notes say what was read, what was skipped, and what
-the source cannot tell. Only ids, names, hosts, times and outcomes are ever taken from a file.
+the source cannot tell. Only ids, names, hosts, times, counts and outcomes are ever taken from a file.
 """
 
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TypedDict, Unpack
 
-from workerplan.errors import InputError
+import pandas as pd
+
+from workerplan.errors import InputError, suggest
 from workerplan.files import PathLike
 from workerplan.runs import cleaning, summary
 from workerplan.runs.columns import SCHEMAS
-from workerplan.runs.formats import job_table
-from workerplan.runs.formats.base import Format, Import, Options, counted
+from workerplan.runs.fleets import find_fleets
+from workerplan.runs.formats import job_table, series
+from workerplan.runs.formats.base import Format, Import, Options, Tables, counted
+from workerplan.runs.formats.series import server
 from workerplan.runs.info import ImportRecord, RunInfo
 from workerplan.runs.reading.source import Source
 from workerplan.runs.recognising import group_by_format
 from workerplan.runs.run import Run, conform, require_vacant
+from workerplan.scenario.deployment import FleetLike, read_fleets
+from workerplan.scenario.units import read_duration, read_share
 from workerplan.version import __version__
 
 Files = PathLike | Iterable[PathLike]
+USUAL_PERIOD = "7d"
 
 
-def import_run(
-    files: Files,
-    *,
-    output: PathLike | None = None,
-    fleet: tuple[int, int] | None = None,
-    columns: Mapping[str, str] | None = None,
-    unit: str | None = None,
-    tenant: str | None = None,
-    sampled: float | None = None,
-) -> Run:
-    """Read files of one format as one run, and save it if `output` names a new folder.
+class ImportOptions(TypedDict, total=False):
+    """What a user can say of the files."""
 
-    `fleet` is (instances, concurrency). `columns` maps a run's column to a table's own name for it, as in
-    `{"started_at": "begin", "duration_ms": "took"}`. `unit` says what bare numbers mean, `tenant` names the
-    attribute or column that holds a job's tenant, and `sampled` is the share of all jobs that the files hold.
-    """
+    fleet: FleetLike | None
+    """What ran the jobs: (2, 4), "2x4" or "fast=1x3,bulk=2x6"."""
+    columns: Mapping[str, str] | None
+    """A table's own names for a run's columns, as in `{"started_at": "begin", "duration_ms": "took"}`."""
+    unit: str | None
+    """What bare numbers mean: "ms" for a table's times, say, or "jobs/min" for a series."""
+    tenant: str | None
+    """The attribute, field or column that names a job's tenant."""
+    sampled: float | str | None
+    """The share of all jobs that the files hold: 0.1 or "10%"."""
+    since: str | None
+    """How far back to read a Prometheus. Default: "7d"."""
+
+
+def import_run(files: Files, *, output: PathLike | None = None, **options: Unpack[ImportOptions]) -> Run:
+    """Read files of one format, or the Prometheus at a URL, as one run. Save it if `output` names a new folder."""
     if output is not None:
         require_vacant(output)
-    options = Options(columns or {}, unit, tenant, sampled)
-    info = _stated(fleet)
-    groups = _groups(files, options)
-    if len(groups) > 1:
-        each = " and ".join(f"{sources[0].path} is a {kind.origin}" for kind, sources in groups.items())
-        raise InputError(f"{each}. Import them as separate runs, so that no job is counted twice.")
-    [(kind, sources)] = groups.items()
-    run = _read(kind, Import(sources, options), info)
+    [run] = _import(files, options, one_format=True)
     if output is None:
         return run
     return replace(run, path=run.save(output))
 
 
-def import_runs(
-    files: Files,
-    *,
-    fleet: tuple[int, int] | None = None,
-    columns: Mapping[str, str] | None = None,
-    unit: str | None = None,
-    tenant: str | None = None,
-    sampled: float | None = None,
-) -> list[Run]:
-    """Read files of any formats, as one run for each format. The options are those of `import_run`."""
-    options = Options(columns or {}, unit, tenant, sampled)
-    info = _stated(fleet)
-    return [_read(kind, Import(sources, options), info) for kind, sources in _groups(files, options).items()]
+def import_runs(files: Files, **options: Unpack[ImportOptions]) -> list[Run]:
+    """Read files of any formats, as one run for each format and one for each URL."""
+    return _import(files, options, one_format=False)
 
 
-def _stated(fleet: tuple[int, int] | None) -> RunInfo:
-    size = dict(zip(("instances", "concurrency"), fleet or (), strict=False))
-    return RunInfo.checked(size, where="fleet")
-
-
-def _groups(files: Files, options: Options) -> dict[Format, list[Source]]:
-    if isinstance(files, str | os.PathLike):
-        files = [files]
-    sources = list({os.path.realpath(path): Source(Path(path)) for path in files}.values())
-    if not sources:
+def _import(files: Files, given: ImportOptions, one_format: bool) -> list[Run]:
+    if unknown := given.keys() - ImportOptions.__annotations__.keys():
+        raise TypeError(
+            f"There is no option '{min(unknown)}'. {suggest(min(unknown), ImportOptions.__annotations__)}"
+        )
+    names = [files] if isinstance(files, str | os.PathLike) else list(files)
+    if not names:
         raise InputError("Name at least one file to import.")
+    options = Options(given.get("columns") or {}, given.get("unit"), given.get("tenant"), _share(given))
+    info = _stated_fleets(given.get("fleet"))
+    urls = list(dict.fromkeys(str(name) for name in names if server.is_url(name)))
+    groups = _groups([name for name in names if not server.is_url(name)], options)
+    if one_format and len(groups) + len(urls) > 1:
+        each = [f"{sources[0].path} is a {kind.origin}" for kind, sources in groups.items()]
+        each += [f"{server.address_of(url)} is a server" for url in urls]
+        raise InputError(
+            f"{' and '.join(each)}. Import them as separate runs, so that no job is counted twice."
+        )
+    _refuse_unused(given, list(groups), bool(urls))
+    runs = [_from_files(kind, Import(sources, options), info) for kind, sources in groups.items()]
+    return runs + [_from_server(url, given.get("since") or USUAL_PERIOD, info) for url in urls]
+
+
+def _share(given: ImportOptions) -> float | None:
+    sampled = given.get("sampled")
+    try:
+        if isinstance(sampled, str) and "%" not in sampled:
+            sampled = float(sampled)
+        return None if sampled is None else read_share(sampled)
+    except ValueError:
+        raise InputError("--sampled: give a share above 0 and up to 100%, as in --sampled 10%.") from None
+
+
+def _stated_fleets(fleet: FleetLike | None) -> RunInfo:
+    if fleet is None:
+        return RunInfo()
+    fleets = {name: size._asdict() for name, size in read_fleets(fleet).items()}
+    return RunInfo.checked(fleets.get(None) or {"fleets": fleets}, where="fleet")
+
+
+def _groups(paths: list[PathLike], options: Options) -> dict[Format, list[Source]]:
+    sources = list({os.path.realpath(path): Source(Path(path)) for path in paths}.values())
     job_table.check_mapping(options.columns)
-    if options.columns:
+    if options.columns and sources:
         return {job_table.FORMAT: sources}
     return group_by_format(sources)
 
 
-def _read(kind: Format, task: Import, info: RunInfo) -> Run:
-    tables = {name: conform(rows, SCHEMAS[name]) for name, rows in kind.read(task).items()}
+def _refuse_unused(given: ImportOptions, kinds: list[Format], has_server: bool) -> None:
+    used = {option for kind in kinds for option in kind.takes}
+    if has_server:
+        used.add("since")
+    if set(kinds) - {series.FORMAT}:
+        used |= {"sampled", "columns"}
+    for option in ("unit", "tenant", "since", "sampled", "columns"):
+        if given.get(option) and option not in used:
+            origin = (kinds or [series.FORMAT])[0].origin
+            raise InputError(f"--{option.removesuffix('s')} means nothing for a {origin}. Leave it out.")
+
+
+def _from_server(url: str, since: str, info: RunInfo) -> Run:
+    try:
+        since_s = read_duration(since)
+    except ValueError as error:
+        raise InputError(f"--since: {error}.") from None
+    task = Import([])
+    address = server.address_of(url)
+    return _run(
+        series.FORMAT, task, series.tables(task, server.fetch(url, since_s), address), [address], info
+    )
+
+
+def _from_files(kind: Format, task: Import, info: RunInfo) -> Run:
+    tables = kind.read(task)
     if "attempts" in tables:
-        tables["attempts"] = cleaning.in_order(task, cleaning.plausible(task, tables["attempts"]))
-        if tables["attempts"].finished_at.isna().all():
-            why = " ".join(map(summary.describe_skipped, task.skipped))
-            raise InputError(
-                f"{task.sources[0].path}: read as a {kind.origin}, it has no finished job. {why}".strip()
-            )
+        tables["attempts"] = _attempts(kind, task, conform(tables["attempts"], SCHEMAS["attempts"]), info)
+    return _run(kind, task, tables, [source.path.name for source in task.sources], info)
+
+
+def _attempts(kind: Format, task: Import, rows: pd.DataFrame, info: RunInfo) -> pd.DataFrame:
+    rows = cleaning.in_order(task, cleaning.plausible(task, rows))
+    path = task.sources[0].path
+    if rows.finished_at.isna().all():
+        why = " ".join(map(summary.describe_skipped, task.skipped))
+        raise InputError(f"{path}: read as a {kind.origin}, it has no finished job. {why}".strip())
+    if rows.fleet.isna().all() and not info.instances and (fleets := find_fleets(rows)) is not None:
+        rows = rows.assign(fleet=fleets)
+    shown = list(rows.fleet.dropna().unique())
+    for name in info.fleets.keys() - shown:
+        raise InputError(f"{path}: it shows no fleet '{name}'. {suggest(name, shown)}")
+    if task.options.sampled is not None:
+        task.sampled = dict.fromkeys(rows.job.fillna("").unique(), task.options.sampled)
+    return rows
+
+
+def _run(kind: Format, task: Import, tables: Tables, names: list[str], info: RunInfo) -> Run:
+    names = list(map(_printable, names))
+    record = ImportRecord(
+        files=names,
+        columns=task.columns,
+        ignored_columns=task.ignored_columns,
+        skipped=task.skipped,
+        slots=task.slots,
+        may_be_sampled=task.may_be_sampled,
+    )
+    known = {"origin": kind.origin, "runtime": task.runtime or kind.runtime, "version": __version__}
+    info = info.model_copy(update=known | {"imported": record, "sampled": task.sampled})
+    if task.clock_s:
+        info = info.model_copy(update={"clock_s": task.clock_s})
     run = Run(info, **tables)
-    return replace(run, info=_described(run, kind, task))
-
-
-def _described(run: Run, kind: Format, task: Import) -> RunInfo:
-    files = [_printable(source.path.name) for source in task.sources]
-    read = files[0]
-    if len(files) > 1:
-        read += f" and {counted(len(files) - 1, 'more file')}"
+    read = names[0]
+    if len(names) > 1:
+        read += f" and {counted(len(names) - 1, 'more file')}"
     notes = [
         f"Read {read} as a {kind.origin}.",
         *summary.describe(run),
@@ -113,20 +185,7 @@ def _described(run: Run, kind: Format, task: Import) -> RunInfo:
         *task.notes,
         *kind.cannot_tell,
     ]
-    record = ImportRecord(
-        files=files, columns=task.columns, ignored_columns=task.ignored_columns, skipped=task.skipped
-    )
-    known: dict[str, object] = {
-        "origin": kind.origin,
-        "runtime": task.runtime or kind.runtime,
-        "version": __version__,
-        "notes": [_printable(note) for note in dict.fromkeys(notes)],
-        "imported": record,
-        "sampled": task.sampled,
-    }
-    if task.clock_s:
-        known["clock_s"] = task.clock_s
-    return run.info.model_copy(update=known)
+    return replace(run, info=info.model_copy(update={"notes": list(map(_printable, dict.fromkeys(notes)))}))
 
 
 def _printable(text: str) -> str:

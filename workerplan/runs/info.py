@@ -83,6 +83,10 @@ class ImportRecord(_Keys):
     """For a table, the file's name for each column of the run that was taken from it."""
     ignored_columns: list[str] = []
     skipped: list[Skipped] = []
+    slots: int | None = None
+    """The slots of all instances together, where the files name each one."""
+    may_be_sampled: bool = False
+    """They are traces, and neither they nor the user said what share of all jobs they hold."""
 
 
 class RunInfo(_Keys):

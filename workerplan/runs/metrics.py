@@ -81,7 +81,9 @@ def counted_metrics(counts: pd.DataFrame, job: str | None) -> Metrics:
 
 def counted_jobs(counts: pd.DataFrame) -> pd.Series:
     """The jobs of each row of `counts`: those enqueued if that is known, and otherwise those that ended."""
-    ended = (counts.succeeded + counts.failed.fillna(0)).fillna(counts.timed)
+    ended = counts.succeeded + counts.failed.fillna(0)
+    if ended.isna().all() and counts.enqueued.isna().all():
+        ended = counts.timed
     return counts.enqueued.fillna(ended).fillna(0)
 
 

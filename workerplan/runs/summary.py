@@ -69,6 +69,14 @@ def _describe_attempts(run: Run) -> list[str]:
         notes.append("Times are whole seconds or coarser, which is rough for jobs this short.")
     if unknown := (rows.outcome.isna() & rows.finished_at.notna()).sum():
         notes.append(f"Whether {counted(unknown, 'attempt')} succeeded is unknown.")
+    if rows.fleet.nunique() > 1:
+        notes.append(
+            f"They ran on {rows.fleet.nunique()} fleets: {', '.join(rows.fleet.dropna().unique()[:16])}."
+        )
+    if sampled := [share for share in run.info.sampled.values() if share < 1]:
+        notes.append(
+            f"They are a sample of as few as {100 * min(sampled):.3g}% of all jobs, so `fit` scales rates up."
+        )
     if children := rows.job_id[rows.parent_id.notna()].nunique():
         notes.append(f"Other jobs enqueued {children:,} of them.")
     if tenants := rows.tenant.nunique():

@@ -18,7 +18,6 @@ from workerplan.runs.reading.table import Table, key
 ARRIVAL_NAMES = (*ANY_TABLE["enqueued_at"], *with_units("arrived_at", "arrival", "arrival_time"))
 TIME_NAMES = with_units("timestamp", "time", "datetime", "ts", "offset")
 """Names under which a column may as well hold the times of a metric's samples."""
-REGULAR = 0.9
 
 
 def read_arrivals(path: PathLike, column: str | None = None, unit: str | None = None) -> np.ndarray:
@@ -46,7 +45,7 @@ def read_trace(
         if name not in table:
             raise InputError(f"{file}: no column '{name}'. Check its spelling.")
     times = _times(table, column, unit)
-    if may_be_samples and _on_a_grid(times) and not source.named(ANY_TABLE["job_id"]):
+    if may_be_samples and values.on_a_grid(times) and not source.named(ANY_TABLE["job_id"]):
         _refuse_samples(source, others)
     rows = pd.DataFrame({"time": times, "job": job_numbers(table["job_id"]), "cost": float(not cost_columns)})
     for name in cost_columns:
@@ -87,16 +86,6 @@ def _times(table: Table, column: str, unit: str | None) -> pd.Series:
             'Give their unit, as in work.arrivals.unit = "ms".'
         )
     return times
-
-
-def _on_a_grid(times: pd.Series) -> bool:
-    """Whether the times are evenly spaced, with as many rows at each, as a metric's samples are."""
-    distinct, rows = np.unique(times.dropna(), return_counts=True)
-    if len(distinct) < 3:
-        return False
-    gaps = np.diff(distinct)
-    even = np.isclose(gaps, np.median(gaps), rtol=0.01)
-    return bool(even.mean() >= REGULAR and (rows == np.median(rows)).mean() >= REGULAR)
 
 
 def _refuse_samples(source: Source, columns: list[str]) -> None:

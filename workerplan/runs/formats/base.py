@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from workerplan.errors import InputError, suggest
 from workerplan.runs.info import Skipped
 from workerplan.runs.reading import values
 from workerplan.runs.reading.source import Source
@@ -13,6 +14,8 @@ from workerplan.runs.reading.table import Table
 
 Tables = dict[str, pd.DataFrame]
 """Tables of a run, by name."""
+SERIES_UNITS = {"jobs/s": 1.0, "jobs/min": 60.0, "jobs/h": 3600.0, "jobs": None, "counter": None}
+"""What a series of bare numbers can hold. For a rate, the seconds that it is per."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,13 @@ class Options:
     sampled: float | None = None
     """The share of all jobs that the files hold."""
 
+    def __post_init__(self) -> None:
+        units = [*values.SECONDS_IN, *SERIES_UNITS]
+        if self.unit is not None and self.unit not in units:
+            raise InputError(f"--unit {self.unit}: no such unit. {suggest(self.unit, units)}")
+        if self.sampled is not None and not 0 < self.sampled <= 1:
+            raise InputError("--sampled: give a share above 0 and up to 100%, as in --sampled 10%.")
+
 
 @dataclass
 class Import:
@@ -41,6 +51,7 @@ class Import:
     """The fleet's slots, where the files state them."""
     clock_s: float = 0.0
     sampled: dict[str, float] = field(default_factory=dict)
+    may_be_sampled: bool = False
     columns: dict[str, str] = field(default_factory=dict)
     ignored_columns: list[str] = field(default_factory=list)
     _counts: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -98,6 +109,8 @@ class Format:
     cannot_tell: tuple[str, ...] = ()
     """Sentences on what no file of this format shows."""
     runtime: str | None = None
+    takes: tuple[str, ...] = ()
+    """Which of the options `unit` and `tenant` mean something for it."""
     is_log: bool = False
     """A file with no job in it may be a quiet part of the same log."""
 

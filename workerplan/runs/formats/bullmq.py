@@ -6,6 +6,7 @@ adds a stack trace, so a finished job failed if it has as many traces as attempt
 
 import pandas as pd
 
+from workerplan.errors import InputError
 from workerplan.runs.formats.base import Format, Import, Tables
 from workerplan.runs.reading import values
 from workerplan.runs.reading.source import Source
@@ -34,6 +35,8 @@ def _outcomes(table: Table, finished: pd.Series, started: pd.Series, made: pd.Se
 def _attempts(task: Import, source: Source) -> pd.DataFrame:
     tenant = task.options.tenant or ""
     table = task.table(source, [*FIELDS, *TIMES, *COUNTS, *SIZES, "timestamp", *filter(None, [tenant])])
+    if tenant and tenant not in table:
+        raise InputError(f"{source.path}: no job has the field '{tenant}'. Name it as in data.accountId.")
     times = {name: values.times_s(table, name) for name in TIMES}
     started, made = (values.counts(table, name, least=1) for name in COUNTS)
     added_at = task.optional(table, "timestamp", values.times_s(table, "timestamp"))
@@ -70,6 +73,7 @@ FORMAT = Format(
         and bool(source.named(["processedOn", "finishedOn", "attemptsMade"]))
     ),
     read=_read,
+    takes=("tenant",),
     cannot_tell=(
         "BullMQ keeps only the last attempt of each job, so a retried job's earlier durations and its wait "
         "are unknown. Jobs that were removed (removeOnComplete, removeOnFail) leave no record.",

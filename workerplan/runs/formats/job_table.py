@@ -255,4 +255,4 @@ def _recognises(source: Source) -> bool:
     return len(timing_columns(source)) >= 2 or not _layout(source).has_durations
 
 
-FORMAT = Format(origin="table of jobs", recognises=_recognises, read=_read)
+FORMAT = Format(origin="table of jobs", recognises=_recognises, read=_read, takes=("unit", "tenant"))

@@ -64,7 +64,7 @@ def pieces(path: Path, errors: str = "strict") -> Iterator[str]:
         raise InputError(f"{path}: {error.strerror}.") from None
 
 
-def blocks(path: Path, errors: str = "strict") -> Iterator[str]:
+def blocks(path: Path, errors: str = "strict", longest_line: int = MAX_LINE_CHARS) -> Iterator[str]:
     """The same text, cut only between lines. Only the last block can lack a final line feed."""
     rest = ""
     for piece in pieces(path, errors):
@@ -73,7 +73,7 @@ def blocks(path: Path, errors: str = "strict") -> Iterator[str]:
             yield rest + whole + newline
             rest = ""
         rest += tail
-        if len(rest) > MAX_LINE_CHARS:
-            raise too_large(path, f"{MAX_LINE_CHARS // 2**20} MiB a line")
+        if len(rest) > longest_line:
+            raise too_large(path, f"{longest_line // 2**20} MiB a line")
     if rest:
         yield rest

@@ -114,15 +114,25 @@ def find_header(lines: Iterable[str], keys: Collection[str]) -> Header | None:
 
 def read_csv(path: Path, wanted: Iterable[str], *, cut_short: bool = False) -> Table:
     """The wanted columns that the file has. With `cut_short`, an unterminated last line is left out."""
-    keys = {key(name) for name in wanted} - {""}
+    return _read(path, {key(name) for name in wanted} - {""}, cut_short, numbered=False)[1]
+
+
+def read_all_columns(path: Path, keys: Collection[str]) -> tuple[list[str], Table]:
+    """The header that has one of `keys`, and every column under it. They go by number, from "0"."""
+    return _read(path, keys, cut_short=False, numbered=True)
+
+
+def _read(path: Path, keys: Collection[str], cut_short: bool, numbered: bool) -> tuple[list[str], Table]:
     blocks = stream.blocks(path, errors="replace" if cut_short else "strict")
     lines = chain.from_iterable(io.StringIO(b) for b in blocks if b.endswith("\n") or not cut_short)
     head = list(islice(lines, HEADER_WITHIN_LINES))
     header = find_header(head, keys)
     if header is None:
-        return Table(path, pd.DataFrame())
+        return [], Table(path, pd.DataFrame())
     columns = [key(name) for name in header.names]
     names = [name for name in columns if name in keys]
+    if numbered:
+        columns = names = [str(number) for number in range(len(columns))]
     body = header.position + 1
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{path}, line {body}: two columns are named '{twice[0]}'. Rename one.")
@@ -139,9 +149,12 @@ def read_csv(path: Path, wanted: Iterable[str], *, cut_short: bool = False) -> T
     cells = join(path, parts()).set_axis(np.array(line_numbers)).dropna(how="all")
     if len(cells) and _is_footer(cells.pop(FIRST_CELL)):
         cells = cells.iloc[:-1]
-    cells = cells.loc[~_is_header(cells[names]), names].dropna(how="all")
+    cells = cells[names]
+    if not numbered:
+        cells = cells[~_is_header(cells)]
+    cells = cells.dropna(how="all")
     has_commas = (cells[name].str.fullmatch("[0-9.]+,[0-9]+").any() for name in names)
-    return Table(path, cells, decimal_comma=header.separator == ";" and any(has_commas))
+    return header.names, Table(path, cells, decimal_comma=header.separator == ";" and any(has_commas))
 
 
 def _is_footer(first_cells: pd.Series) -> bool:

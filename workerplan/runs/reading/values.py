@@ -28,6 +28,7 @@ LATEST_EPOCH_S = 1e11  # the year 5138; as milliseconds, 1973
 EARLIEST_EPOCH_S = 3e8  # 1979. Smaller numbers are offsets from the start of a log
 SURELY_SECONDS = 100  # as milliseconds, a log of smaller offsets would be over in a blink
 MAX_DATE_SPELLINGS = 8
+REGULAR = 0.9  # the share of steps that must be alike in a series, which may have holes
 UNIT_IN_NAME = re.compile(r"[\W_](ns|us|ms|s|sec|min)\W*$|[a-z](Ns|Us|Ms)$")
 
 
@@ -103,6 +104,16 @@ def need_a_unit(times: pd.Series) -> bool:
     known = times.dropna()
     are_offsets = known.median() < EARLIEST_EPOCH_S and known.max() >= SURELY_SECONDS
     return bool(are_offsets and (known % 1 == 0).all())
+
+
+def on_a_grid(times: pd.Series) -> bool:
+    """Whether the times are evenly spaced, with as many rows at each, as a metric's samples are."""
+    distinct, rows = np.unique(times.dropna(), return_counts=True)
+    if len(distinct) < 3:
+        return False
+    gaps = np.diff(distinct)
+    even = np.isclose(gaps, np.median(gaps), rtol=0.01)
+    return bool(even.mean() >= REGULAR and (rows == np.median(rows)).mean() >= REGULAR)
 
 
 def counts(table: Table, name: str, least: int = 0) -> pd.Series:
