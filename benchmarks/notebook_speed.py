@@ -14,15 +14,17 @@ NOTEBOOK_TARGET_S, SLIDER_TARGET_S = 20, 0.3
 
 
 def slider_times_s(example: Path) -> list[float]:
-    """From a slider's new value to the new HTML, with each slider moved halfway to each of its ends."""
-    sliders, times_s = wp.sliders(wp.load(example)), []
-    for control in (control for control in sliders.controls.values() if not control.disabled):
-        start = control.value
-        for value in {(start + control.min) // 2, (start + control.max) // 2} - {start}:
+    """From a slider's new value to the provisional answer, with each moved halfway to each of its ends."""
+    board = wp.board(wp.load(example))
+    times_s = []
+    for row in board.rows.values():
+        start = row.slider.value
+        for value in {start // 2, (start + row.slider.max) // 2} - {start}:
             began = time.perf_counter()
-            control.value = value
+            row.slider.value = value
             times_s.append(time.perf_counter() - began)
-        control.value = start
+        board.show(list(board.state.fixed)[-1])
+    board.background.wait()
     return times_s
 
 

@@ -47,3 +47,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("real"):
             item.add_marker(pytest.mark.flaky(reruns=1))
+
+
+@pytest.fixture(scope="session")
+def view_file():
+    """The path of one of the scenarios that the views are tried on."""
+    return lambda name: Path(__file__).parent / "data" / "views" / f"{name}.toml"

@@ -26,6 +26,7 @@ from .analysis import sensitivity as sensitivity
 from .analysis import sketch as sketch
 from .analysis import time_spent as time_spent
 from .analysis import verifications as verifications
+from .analysis import what_ifs as what_ifs
 from .bundle import example as example
 from .bundle import init as init
 from .errors import InputError as InputError
@@ -54,6 +55,7 @@ from .scenario import load as load
 from .scenario import save as save
 from .version import __version__ as __version__
 from .views import answer as answer
+from .views import board as board
 from .views import export_notebook as export_notebook
 from .views import figure as figure
 from .views import live_progress as live_progress

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import workerplan as wp
-from workerplan.analysis.knobs import with_load
+from workerplan.analysis.variants import with_load
 from workerplan.runs import RunInfo
 from workerplan.views.pages import blocks
 

@@ -47,15 +47,16 @@ def open_offline(browser):
     """Opens a file with the network off. Afterwards, it must have logged no error and fetched nothing."""
     context, faults = browser.new_context(offline=True), []
 
-    def open_file(path):
+    def open_file(path, width=1280):
         page = context.new_page()
+        page.set_viewport_size({"width": width, "height": 740})
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("request", lambda request: request.url.startswith("http") and faults.append(request.url))
         page.goto(path.as_uri())
         page.wait_for_function(
             """() => [...document.querySelectorAll("figure")].every(
-                figure => figure.querySelector(".gtitle") && figure.querySelector(".cartesianlayer .trace"))"""
+                figure => figure.querySelector(".cartesianlayer .trace"))"""
         )
         return page
 

@@ -23,7 +23,7 @@ def test_init_makes_a_folder_that_plans_and_overwrites_nothing(tmp_path):
     ("name", "lowest_ceiling"),
     [
         ("crm-sync", "crm's limit of 40/s"),
-        ("llm-batch", "450,000 cost units/min"),
+        ("llm-batch", "450,000 tokens/min"),
         ("nightly-batch", "postgres's 24 connections"),
         ("webhooks", "db's 10 connections"),
     ],

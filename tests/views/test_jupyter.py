@@ -1,9 +1,11 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 
+import nbformat
 import pytest
 from markupsafe import Markup
 
@@ -41,37 +43,61 @@ def lab(tmp_path):
         server.wait(30)
 
 
-@pytest.mark.needs("chromium")
-def test_moving_a_slider_in_jupyterlab_changes_the_answer(lab, browser):
-    page = browser.new_page(viewport={"width": 1300, "height": 5000})
-    page.set_default_timeout(90_000)
-    page.goto(lab("notebooks/5-what-if.ipynb"))
+def open_notebook(page, url):
+    page.goto(url)
     page.wait_for_function(
         "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
     )
-    page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
-    readout = page.locator(".widget-html-content")
+
+
+def command(page, name):
+    page.evaluate(f"window.jupyterapp.commands.execute('{name}').then(() => null)")
+
+
+@pytest.mark.needs("chromium")
+def test_the_board_answers_in_jupyterlab_and_a_saved_notebook_reopens_with_its_last_result(
+    lab, browser, tmp_path, view_file
+):
+    shutil.copy(view_file("shop"), tmp_path / "work/shop.toml")
+    cells = [
+        'import workerplan as wp\nstudy = wp.Study("../shop.toml")\nstudy',
+        'wp.board(wp.predict(study.scenario, "2x12"), "out/board.json")',
+        'wp.Study("../shop.toml", changes={"work.backlg": 5})',
+    ]
+    notebook = nbformat.read(tmp_path / "work/notebooks/5-what-if.ipynb", 4)
+    notebook.cells = list(map(nbformat.v4.new_code_cell, cells))
+    nbformat.write(notebook, tmp_path / "work/notebooks/board.ipynb")
+    page = browser.new_page(viewport={"width": 1400, "height": 2000})
+    page.set_default_timeout(90_000)
+    open_notebook(page, lab("notebooks/board.ipynb"))
+    command(page, "notebook:run-all-cells")
+    readout = page.locator(".wp-readout")
     readout.get_by_text("meets the goal").wait_for()
+    error = page.locator(
+        '[data-mime-type="application/vnd.jupyter.stderr"], .jp-RenderedText'
+    ).last.inner_text()
+    assert "work.backlg" in error and len(error.strip().splitlines()) == 1
 
-    handle = page.locator(".widget-slider", has_text="Concurrency").locator(".noUi-handle")
-    handle.hover()
-    page.mouse.down()
-    page.mouse.move(handle.bounding_box()["x"] + 120, handle.bounding_box()["y"], steps=4)
-    page.mouse.up()
-    readout.get_by_text("misses the goal").wait_for()
-    assert "calls are throttled" in readout.inner_text()
-    page.locator(".js-plotly-plot .gtitle", has_text="What matters most").wait_for()
+    picture = readout.locator("polyline").first.get_attribute("points")
+    limit = page.locator(".wp-control", has_text="limit (calls)")
+    limit.locator(".noUi-handle").drag_to(limit.get_by_text("limit (calls)"))
+    page.locator(".wp-board pre", has_text="--set downstream.api.limits.0.rate=5/s").wait_for()
+    assert "misses the goal" in readout.inner_text() and "provisional" not in readout.inner_text()
+    assert readout.locator("tr:has(.missed)", has_text="Calls throttled").is_visible()
+    assert readout.locator("polyline").first.get_attribute("points") != picture
+    page.locator(".wp-still", has_text="misses the goal").wait_for(state="attached")
+    assert not page.locator(".wp-still").is_visible()
+
+    command(page, "docmanager:save")
+    page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    open_notebook(page, lab("notebooks/board.ipynb"))
+    page.locator(".wp-still .badge", has_text="misses the goal").wait_for()
+    page.get_by_text("model not found").wait_for(state="attached")
+    assert "model not found" not in page.inner_text(".jp-Notebook")
+
+    page.get_by_role("link", name="shop.toml", exact=True).click()
+    page.locator(".jp-FileEditor", has_text="Shop background jobs").wait_for()
     page.close()
-
-
-def test_each_slider_changes_the_prediction(crm_plan):
-    sliders = wp.sliders(crm_plan)
-    sliders.controls["concurrency"].value = 14
-    for name, value in {"load": 150, "latency": 80, "limits": 120, "retries": 0, "instances": 2}.items():
-        before = sliders.prediction.metrics, sliders.readout.value
-        sliders.controls[name].value = value
-        assert sliders.prediction.metrics != before[0], name
-        assert sliders.readout.value != before[1], name
 
 
 def test_every_registered_kind_has_a_page_of_its_own_or_is_the_base_of_some():

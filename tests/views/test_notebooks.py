@@ -5,7 +5,8 @@ import pytest
 
 import workerplan as wp
 from workerplan import bundle
-from workerplan.views.exporting import NO_SIDE_EFFECTS, PLOTLY, execute, find_notebook
+from workerplan.views.exporting import NO_SIDE_EFFECTS, execute, find_notebook
+from workerplan.views.jupyter import PLOTLY
 
 NOTEBOOKS = sorted(bundle.notebooks_dir().glob("*.ipynb"))
 # A stream with no recorded runs, for which no fleet works: the receiver admits less than arrives.
@@ -37,9 +38,9 @@ def test_there_are_seven_each_opening_with_its_question_and_saved_without_output
         (1, "By arithmetic, run 1 instance", "No fleet can do it"),
         (2, "in calls to crm", "this is a simulated sample"),
         (3, "the simulator is within", "No run is recorded"),
-        (4, "more slots break it", "No fleet can meet the goal"),
+        (4, "more slots break the goal", "No fleet can meet the goal"),
         (5, "The best remedy for today’s 2x8", "no room to grow"),
-        (6, "A kill of one instance loses", "outage of receiver"),
+        (6, "in a kill of one instance", "outage of receiver"),
         (7, "has not been verified", "There is no pick to verify"),
     ],
 )
@@ -52,7 +53,7 @@ def test_each_answers_for_the_bundled_data_and_for_a_stream_that_no_fleet_can_se
         assert expected in outputs[-1]["text/plain"]
         assert number == 7 or any(PLOTLY in data for data in outputs)
         assert not re.search(
-            r"\b(nan|inf|None)\b(?! (of|was))", " ".join(d.get("text/plain", "") for d in outputs)
+            r"(?<!': )\b(nan|inf|None)\b(?! (of|was))", " ".join(d.get("text/plain", "") for d in outputs)
         )
 
 
@@ -90,3 +91,14 @@ def test_exporting_refuses_a_real_run_even_in_a_users_own_notebook(tmp_path):
         wp.export_notebook(tmp_path / "own.ipynb", wp.example("webhooks"), tmp_path / "page.html")
     with pytest.raises(wp.InputError, match="Did you mean '5-what-if'"):
         wp.export_notebook("whatif", None, tmp_path / "page.html")
+
+
+def test_an_export_runs_the_users_own_copy_and_shows_no_raw_markdown(tmp_path, monkeypatch, view_file):
+    monkeypatch.chdir(wp.init(tmp_path))
+    own = tmp_path / "notebooks/7-design-review.ipynb"
+    own.write_text(own.read_text().replace("OPTIONS = []", "OPTIONS = '3x9'"))
+    page = wp.export_notebook(7, view_file("capped"), "page.html").read_text(encoding="utf-8")
+    assert "The proposed 3x9" in page
+    assert "### Capacity plan" not in re.sub(r"(?s)<details>.*?</details>", "", page)
+    with pytest.raises(wp.InputError, match="is an input"):
+        wp.export_notebook(7, None, own)

@@ -23,12 +23,40 @@ def test_it_opens_offline_with_every_figure_and_the_decision_on_the_first_screen
     report, crm_plan, open_offline
 ):
     page = open_offline(report)
-    assert page.locator("figure .gtitle").count() == text_of(report).count("<figure>") >= 8
+    assert page.locator("figure .caption .title").count() == text_of(report).count("<figure>") >= 8
+    assert page.locator("p.missing").count() == 0
     assert page.inner_text("h1") == crm_plan.sentences["answer"].removesuffix(".")
-    for label in ("Cost", "What binds", "Margin", "Main risk"):
+    for label in ("Cost", "Bottleneck", "Safe range", "Main risk"):
         card = page.locator(".card", has_text=label).first.bounding_box()
         assert card["y"] + card["height"] < page.viewport_size["height"]
     assert page.pdf().startswith(b"%PDF")
+
+
+@pytest.mark.needs("chromium")
+def test_on_a_phone_every_figure_and_its_text_fits_and_the_main_risk_is_on_the_first_screen(
+    report, open_offline
+):
+    page = open_offline(report, width=375)
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    outside = page.evaluate(
+        """[...document.querySelectorAll("figure svg text")]
+            .filter(text => text.getBoundingClientRect().right > 375 || text.getBoundingClientRect().left < 0)
+            .map(text => text.textContent)"""
+    )
+    assert outside == []
+    risk = page.locator(".card.risk").bounding_box()
+    assert risk["y"] + risk["height"] < 600
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 30)"
+
+
+@pytest.mark.needs("chromium")
+def test_with_scripts_blocked_it_says_why_the_figures_are_missing(report, browser):
+    context = browser.new_context(java_script_enabled=False)
+    page = context.new_page()
+    page.goto(report.as_uri())
+    assert "scripts are blocked" in page.locator("figure").first.inner_text()
+    context.close()
 
 
 def test_it_gives_each_inputs_source_and_the_recorded_runs(report):
@@ -40,7 +68,7 @@ def test_it_gives_each_inputs_source_and_the_recorded_runs(report):
 
 
 def test_the_scenario_that_it_carries_gives_the_same_plan(report, crm_plan, tmp_path):
-    carried = html.unescape(re.search(r'id="scenario">(.*?)</pre>', text_of(report), re.DOTALL)[1])
+    carried = html.unescape(re.search(r'id="scenario"[^>]*>(.*?)</pre>', text_of(report), re.DOTALL)[1])
     (tmp_path / "scenario.toml").write_text(carried, encoding="utf-8")
     assert wp.plan(wp.load(tmp_path / "scenario.toml")).reason == crm_plan.reason
     assert f"workerplan {wp.__version__}" in text_of(report)

@@ -3,11 +3,11 @@ from .drilling import drills as drills
 from .estimating import estimate as estimate
 from .estimating import sketch as sketch
 from .evidence import replay as replay
-from .fleets import alternatives as alternatives
-from .fleets import grid as grid
+from .fleet_map import grid as grid
 from .formulas import compare_models as compare_models
 from .influence import next_limits as next_limits
 from .influence import sensitivity as sensitivity
+from .options import alternatives as alternatives
 from .remedying import remedies as remedies
 from .review import advice as advice
 from .review import verifications as verifications
@@ -16,3 +16,4 @@ from .sweeps import cliff as cliff
 from .sweeps import growth as growth
 from .sweeps import latency_sweep as latency_sweep
 from .timing import time_spent as time_spent
+from .whatifs import what_ifs as what_ifs

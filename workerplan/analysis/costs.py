@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from workerplan import words
-from workerplan.analysis.base import Result, settled
-from workerplan.planning import reasons
+from workerplan.analysis.result import Result
+from workerplan.analysis.subject import cost_words, final_plan
 from workerplan.planning.planner import cheapest, plan
 from workerplan.planning.plans import Plan
 from workerplan.planning.relax import round_duration
@@ -39,7 +39,7 @@ class CostCurve(Result):
 
 def cost_curve(subject: Plan | Scenario, *, executor: Executor | None = None) -> CostCurve:
     """Where a scenario has no goal on time, a p95 wait of about one job's length is varied."""
-    found = settled(subject if isinstance(subject, Plan) else plan(subject, executor=executor))
+    found = final_plan(subject if isinstance(subject, Plan) else plan(subject, executor=executor))
     scenario, system = found.scenario, System.of(found.scenario)
     stated = next((target for target in goals.targets(scenario) if target.cause == "slow"), None)
     target = stated or goals.Target("wait_p95_s", system.per_job.slot_s, "slow")
@@ -66,11 +66,11 @@ def cost_curve(subject: Plan | Scenario, *, executor: Executor | None = None) ->
     possible = {goal_s: each for goal_s, each in points.items() if each}
     if possible:
         soonest, thrifty = min(possible), min(possible, key=lambda goal_s: possible[goal_s].cost)
-        finding = f"A {label} of {words.duration(soonest)} takes {reasons.cost_words(possible[soonest])}"
+        finding = f"A {label} of {words.duration(soonest)} takes {cost_words(possible[soonest])}"
         finding += (
             ", and a looser one saves nothing."
             if thrifty == soonest
-            else f"; one of {words.duration(thrifty)} takes {reasons.cost_words(possible[thrifty])}."
+            else f"; one of {words.duration(thrifty)} takes {cost_words(possible[thrifty])}."
         )
     else:
         finding = f"No fleet was found, even with a {label} of {words.duration(max(points))}."

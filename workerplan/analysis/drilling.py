@@ -7,16 +7,20 @@ outlasts the event. Background errors are left out, so that what is counted is t
 import math
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 from workerplan import words
-from workerplan.analysis.base import Result, Subject, focus
-from workerplan.analysis.knobs import main_downstreams
+from workerplan.analysis.changes import changes_between
+from workerplan.analysis.result import Result
+from workerplan.analysis.review import mends
+from workerplan.analysis.subject import Subject, fleet_words, planned, prediction_of, today
+from workerplan.analysis.variants import main_downstreams
 from workerplan.errors import InputError
 from workerplan.models.lifecycle import timetable
+from workerplan.planning.plans import Plan
 from workerplan.prediction import goals
 from workerplan.prediction.predicting import predict, timeline
 from workerplan.prediction.prediction import Prediction
@@ -27,6 +31,7 @@ from workerplan.scenario.downstream import Outage
 from workerplan.scenario.units import read_duration
 
 REPLICATIONS = 8
+NEGLIGIBLE_JOBS = 0.05
 POINTS, MOST_POINTS = 90, 3000
 COUNTS = ("jobs_interrupted", "jobs_lost", "jobs_run_twice", "calls_repeated", "rerun_delay_s", "recovery_s")
 
@@ -34,12 +39,14 @@ COUNTS = ("jobs_interrupted", "jobs_lost", "jobs_run_twice", "calls_repeated", "
 @dataclass(frozen=True, repr=False)
 class Drill(Result):
     name: str
+    system: str
     prediction: Prediction
     lasts_s: float
     jobs_failed: float
     """Beyond those that fail without the event. Lost jobs are among them."""
     timeline: pd.DataFrame
     """One replication, with `time_s` counted from the event."""
+    after: "Drill | None" = None
 
     def rows(self) -> list[dict[str, Any]]:
         peaks = {
@@ -59,6 +66,10 @@ class Drill(Result):
 class Drills(Result):
     base: Prediction
     each: dict[str, Drill]
+    title: str
+    """Which system this is, such as "Today’s 3x8"."""
+    after: "Drills | None" = None
+    """The same drills of the pick, or of this fleet once its settings are mended."""
 
     def rows(self) -> list[dict[str, Any]]:
         return [row for drill in self.each.values() for row in drill.rows()]
@@ -81,7 +92,44 @@ def drills(subject: Subject, outage: str = "1min", *, executor: Executor | None 
         outage_s = read_duration(outage)
     except ValueError as error:
         raise InputError(f"outage: {error}.") from None
-    base = focus(subject, executor)
+    subject = planned(subject, executor)
+    (title, base), *later = _systems(subject, executor)
+    first = _drilled(title, base, outage_s, executor)
+    if not later:
+        return first
+    title, changed = later[0]
+    assumes = changes_between(subject.scenario, changed.scenario)
+    after = replace(_drilled(title, changed, outage_s, executor), assumes=assumes)
+    each = {
+        kind: replace(
+            drill, detail=f"{drill.detail} {after.each[kind].finding}".strip(), after=after.each[kind]
+        )
+        for kind, drill in first.each.items()
+    }
+    return replace(first, detail=f"{first.detail} {after.answer}".strip(), each=each, after=after)
+
+
+def _systems(subject: Plan | Prediction, executor: Executor | None) -> list[tuple[str, Prediction]]:
+    """The system as it stands, and then as it is advised to be, if that differs."""
+    base = prediction_of(subject)
+    if isinstance(subject, Prediction):
+        systems = [(fleet_words(base), base)]
+        if changes := mends(base):
+            mended = predict(base.scenario.set(changes), base.fleet, seed=base.seed, executor=executor)
+            systems.append((f"The mended {fleet_words(mended)}", mended))
+        return systems
+    pick = (f"The {'planned' if subject.pick else 'closest fleet,'} {fleet_words(base)}", base)
+    is_changed = changes_between(subject.scenario, base.scenario)
+    if current := today(subject, executor):
+        if is_changed or current.fleet != base.fleet:
+            return [(f"Today’s {fleet_words(current)}", current), pick]
+    elif is_changed:
+        unchanged = predict(subject.scenario, base.fleet, seed=base.seed, executor=executor)
+        return [(f"With today’s settings, {fleet_words(base)}", unchanged), pick]
+    return [pick]
+
+
+def _drilled(title: str, base: Prediction, outage_s: float, executor: Executor | None) -> Drills:
     calm = _sample(base, outage_s)
 
     def run(scenario: Scenario) -> Prediction:
@@ -89,7 +137,7 @@ def drills(subject: Subject, outage: str = "1min", *, executor: Executor | None 
 
     system, usual = System.of(calm), _failed(run(calm))
     at_s, each = system.peak_at(base.fleet), {}
-    for kind, name, scenario, lasts_s in _events(system, base, Seconds(at_s), outage_s):
+    for kind, name, scenario, lasts_s in _events(system, base, Seconds(at_s), Seconds(outage_s)):
         found = run(scenario)
         failed = max(0.0, _failed(found) - usual, found.mean("jobs_lost") or 0.0)
         after_s = 2 * lasts_s + max(30.0, 5 * system.per_job.slot_s)
@@ -101,17 +149,27 @@ def drills(subject: Subject, outage: str = "1min", *, executor: Executor | None 
             time_s=frame.time_s - at_s, backlog=frame.backlog + base.scenario.work.backlog - calm.work.backlog
         )
         frame = frame[frame.time_s >= -before_s - until_s / points].reset_index(drop=True)
-        each[kind] = Drill(*_words(name, found, failed), name, found, lasts_s, failed, frame)
+        each[kind] = Drill(*_words(title, name, found, failed), name, title, found, lasts_s, failed, frame)
 
     worst = max(each.values(), key=lambda drill: drill.jobs_failed, default=None)
     if worst is None:
-        return Drills("There is nothing to drill: no instances, and no calls.", "", base, each)
-    harmless = [drill.name for drill in each.values() if drill.jobs_failed < 0.05]
-    finding = f"{base.fleet} loses no job in {words.listed(harmless, 'or')}." if harmless else ""
-    harms = " ".join(drill.finding for drill in each.values() if drill.name not in harmless)
-    repeats = max(drill.prediction.mean("calls_repeated") or 0.0 for drill in each.values())
-    detail = " Some calls are made twice, so they must be idempotent." if repeats else ""
-    return Drills(finding or f"{base.fleet} loses jobs in every drill.", (harms + detail).strip(), base, each)
+        return Drills("There is nothing to drill: no instances, and no calls.", "", base, each, title)
+    harms = [_harm(drill.prediction, drill.jobs_failed) + f" in {drill.name}" for drill in each.values()]
+    return Drills(f"{title} {words.listed(harms)}.", "", base, each, title)
+
+
+def _about(amount: float, noun: str) -> str:
+    if amount < 1:
+        return f"{words.one(noun)} now and then"
+    return f"about {words.count(round(amount), noun)}"
+
+
+def _harm(prediction: Prediction, failed: float) -> str:
+    if failed < NEGLIGIBLE_JOBS:
+        return "loses no job"
+    if (prediction.mean("jobs_lost") or 0.0) > failed / 2:
+        return f"loses {_about(failed, 'job')}"
+    return f"fails {_about(failed, 'job')}"
 
 
 def _failed(found: Prediction) -> float:
@@ -145,27 +203,18 @@ def _events(
         yield "rollout", "a rollout", goals.with_rollout(calm, at_s), _rollout_s(calm, base)
         kill = Event.model_construct(kind="kill", at=at_s, down_for=host.replace_after)
         yield "kill", "a kill of one instance", calm.but(event=(kill,)), host.replace_after + host.boot
-    for name in main_downstreams(system)[:1]:
+    for name in main_downstreams(calm)[:1]:
         down = calm.downstream[name].but(outages=(Outage.model_construct(at=at_s, lasts=outage_s),))
         label = f"an outage of {name} for {words.duration(outage_s)}"
         yield "outage", label, calm.but(downstream=calm.downstream | {name: down}), outage_s
 
 
-def _words(name: str, found: Prediction, failed: float) -> tuple[str, str]:
-    def about(amount: float, noun: str) -> str:
-        return (
-            f"about {words.count(round(amount), noun)}" if amount >= 1 else f"{words.one(noun)} now and then"
-        )
-
-    interrupted, lost, twice, repeated, delay_s, _ = (found.mean(metric) or 0.0 for metric in COUNTS)
-    harm = (
-        f"{'loses' if lost > failed / 2 else 'fails'} {about(failed, 'job')}"
-        if failed >= 0.05
-        else "loses no job"
-    )
-    parts = [
-        f"It interrupts {about(interrupted, 'job')}." if interrupted else "",
-        f"An interrupted job runs again after {words.duration(delay_s)}." if twice and delay_s else "",
-        f"It repeats {about(repeated, 'call')}." if repeated else "",
-    ]
-    return f"{name[0].upper()}{name[1:]} {harm}.", " ".join(filter(None, parts))
+def _words(title: str, name: str, prediction: Prediction, failed: float) -> tuple[str, str]:
+    details = []
+    if interrupted := prediction.mean("jobs_interrupted"):
+        details.append(f"It interrupts {_about(interrupted, 'job')}.")
+    if prediction.mean("jobs_run_twice") and (delay_s := prediction.mean("rerun_delay_s")):
+        details.append(f"An interrupted job runs again after {words.duration(delay_s)}.")
+    if repeated := prediction.mean("calls_repeated"):
+        details.append(f"It repeats {_about(repeated, 'call')}, so calls must be safe to make twice.")
+    return f"{title} {_harm(prediction, failed)} in {name}.", " ".join(details)

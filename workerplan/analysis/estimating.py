@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from workerplan import words
-from workerplan.analysis.base import Result, needed_per_s
+from workerplan.analysis.result import Result
+from workerplan.analysis.variants import needed_per_s
 from workerplan.models.demand import Ceiling, durations
 from workerplan.models.queueing import ggc
 from workerplan.planning.planner import plannable

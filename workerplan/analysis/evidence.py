@@ -4,6 +4,7 @@ This shows whether the model describes the runs. Where the jobs were fitted to t
 test of a plan: that is what `verify` is for.
 """
 
+import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from workerplan import words
-from workerplan.analysis.base import Result
+from workerplan.analysis.result import Result
 from workerplan.experiments.sampling import faster
 from workerplan.experiments.verifying import Comparison, compared
 from workerplan.files import PathLike
@@ -22,10 +23,20 @@ from workerplan.runs import Run, load_runs
 from workerplan.scenario import Fleet, Goal, Rate, Scenario, Seconds, load
 from workerplan.scenario.work import Arrivals, Work
 
-METRICS = ("drain_s", "throughput_per_s", "wait_mean_s", "throttled_share", "failed_share")
+GOOD_FIT = 0.8
+"""Nine measurements in ten should be inside. A dozen of them can show eight by chance."""
+COMPARED = ("drain_s", "throughput_per_s", "wait_mean_s", "throttled_share", "failed_share")
+
+
+def as_list(given: Iterable[Run | PathLike] | Run | PathLike | None) -> list[Any]:
+    """Runs or paths as a list, however many a notebook's parameter gives."""
+    if isinstance(given, str | os.PathLike | Run):
+        return [given]
+    return list(given or ())
 
 
 def as_runs(given: Iterable[Run | PathLike]) -> list[Run]:
+    """Runs, with those in any folders that are named."""
     return [run for each in given for run in ([each] if isinstance(each, Run) else load_runs(each))]
 
 
@@ -110,6 +121,12 @@ class Replayed:
 class Replay(Result):
     each: list[Replayed]
 
+    @property
+    def fits_well(self) -> bool:
+        """Whether about as many measurements fall inside their intervals as should."""
+        inside = [comparison.inside for one in self.each for comparison in one.comparisons]
+        return bool(inside) and sum(inside) >= GOOD_FIT * len(inside)
+
     def rows(self) -> list[dict[str, Any]]:
         return [
             {"run": name_of(one.run), "metric": c.metric, "measured": c.measured, "inside": c.inside}
@@ -143,7 +160,7 @@ def _replayed(scenario: Scenario, run: Run, seed: int) -> Replayed:
     found, measured = predict(like, fleet_of(run), seed=seed), run.metrics()
     comparisons = [
         compared(metric, interval, value, found)
-        for metric in METRICS
+        for metric in COMPARED
         if (metric != "wait_mean_s" or like.work.keeps_coming)
         and (interval := found.metrics.get(metric))
         and (value := measured.get(metric)) is not None

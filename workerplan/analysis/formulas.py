@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workerplan import words
-from workerplan.analysis.base import Result
 from workerplan.analysis.evidence import conditions, fleet_of, name_of
+from workerplan.analysis.result import Result
 from workerplan.errors import InputError
 from workerplan.models.demand import durations
 from workerplan.models.queueing import Station, fit_usl, ggc, mmc, mva
@@ -23,13 +23,20 @@ from workerplan.scenario import Fleet, Goal, Rate, Scenario
 from workerplan.scenario.work import Arrivals, Work
 
 THROUGHPUT, WAIT, SIMULATOR = "throughput_per_s", "wait_mean_s", "Simulator"
-TRUST = {
-    "Little’s law": "Below every limit, or as an upper bound. It takes a limit to cap throughput at no cost.",
-    "MVA": "When cores or connections bind. It knows nothing of rate limits or retries.",
-    "USL": "Within the slots measured, if throughput bends smoothly. It is only a curve through these runs.",
-    "Erlang C": "For Poisson arrivals and exponential job times, with nothing shared but the slots.",
-    "Allen-Cunneen": "For any variability, best when the slots are busy and nothing else is shared.",
-    SIMULATOR: "As far as the scenario is right. It has the limits, the retries and the runtime’s rules.",
+PURPOSES = {
+    "Little’s law": "Throughput as slots ÷ time per job. It holds below every limit, and is an upper bound past one.",
+    "MVA": "Mean value analysis, for throughput when jobs queue for cores or connections. It ignores rate limits.",
+    "USL": "The universal scalability law, a curve of throughput against slots. It holds only between the runs.",
+    "Erlang C": "Time in the queue, for random arrivals and exponential job times, with only the slots shared.",
+    "Allen-Cunneen": "Time in the queue, for bursty arrivals and any job times. It is best when the slots are busy.",
+    SIMULATOR: "Everything, as far as the scenario is right. It has the limits, the retries and the runtime’s rules.",
+}
+INTRODUCTIONS = {
+    "Little’s law": "Little’s law (slots ÷ time per job)",
+    "MVA": "MVA (a formula for shared cores and connections)",
+    "Erlang C": "Erlang C (a formula for random arrivals)",
+    "Allen-Cunneen": "Allen-Cunneen (a formula for bursty arrivals)",
+    SIMULATOR: "the simulator",
 }
 STAND_IN_JOBS = 5000
 MOST_SLOTS = 256
@@ -73,7 +80,7 @@ def worst_errors(cases: Iterable[Case]) -> dict[str, tuple[float, Case]]:
 def finding_for(cases: list[Case]) -> str:
     """For cases of one metric."""
     worst = {model: abs(error) for model, (error, _) in worst_errors(cases).items() if model != "USL"}
-    what = "throughput" if cases[0].metric == THROUGHPUT else "the mean wait"
+    what = "throughput" if cases[0].metric == THROUGHPUT else "the mean time in the queue"
     truth = "the simulator" if cases[0].measured is None else "what was measured"
     if not worst:
         return f"There is too little to compare the models on {what}."
@@ -82,7 +89,7 @@ def finding_for(cases: list[Case]) -> str:
     best, last = (pick(worst, key=worst.__getitem__) for pick in (min, max))
 
     def named(model: str) -> str:
-        return "the simulator" if model == SIMULATOR else model
+        return INTRODUCTIONS[model]
 
     def off(model: str) -> str:
         return (

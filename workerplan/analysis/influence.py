@@ -1,4 +1,4 @@
-"""Which input matters most, and which limit binds next."""
+"""Which input matters most, and which limit is reached next."""
 
 import math
 from concurrent.futures import Executor
@@ -6,18 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from workerplan import words
-from workerplan.analysis.base import (
-    Gauge,
-    Result,
-    Subject,
-    focus,
-    gauge_like,
-    headline,
-    needed_per_s,
-    row_of,
-    vary,
-)
-from workerplan.analysis.knobs import knobs
+from workerplan.analysis.gauges import Gauge, main_gauge, row_of
+from workerplan.analysis.result import Result
+from workerplan.analysis.subject import Subject, assumed_changes, fleet_words, planned, prediction_of, vary
+from workerplan.analysis.variants import needed_per_s, variants
 from workerplan.errors import InputError
 from workerplan.models.demand import Ceiling
 from workerplan.prediction.prediction import Prediction
@@ -26,6 +18,8 @@ from workerplan.prediction.system import System
 
 @dataclass(frozen=True, repr=False)
 class Sensitivity(Result):
+    """What a change in each input does to the goal that is nearest to being missed."""
+
     base: Prediction
     gauge: Gauge
     change: float
@@ -34,9 +28,9 @@ class Sensitivity(Result):
 
     def rows(self) -> list[dict[str, Any]]:
         return [
-            {"input": name, "change": sign * self.change} | row_of(found)
+            {"input": name, "change": sign * self.change} | row_of(prediction)
             for name, pair in self.swings.items()
-            for sign, found in zip((-1, 1), pair, strict=True)
+            for sign, prediction in zip((-1, 1), pair, strict=True)
         ]
 
 
@@ -44,36 +38,37 @@ def sensitivity(subject: Subject, change: float = 0.2, *, executor: Executor | N
     """Each input lowered and raised by `change`. Those that turn the verdict rank first."""
     if not 0 < change < 1:
         raise InputError(f"change should lie between 0 and 1, such as 0.2, not {change}.")
-    base = focus(subject, executor)
-    gauge = headline(base)
+    subject = planned(subject, executor)
+    base = prediction_of(subject)
+    gauge = main_gauge(base)
     swings = {
-        name: (vary(base, turn(1 - change), executor), vary(base, turn(1 + change), executor))
-        for name, turn in knobs(base.scenario).items()
+        name: (vary(base, scaled(1 - change), executor), vary(base, scaled(1 + change), executor))
+        for name, scaled in variants(base.scenario).items()
     }
 
-    def level(found: Prediction) -> float:
-        value = gauge_like(gauge, found).value
+    def level(prediction: Prediction) -> float:
+        value = gauge.of(prediction).value
         return value.mean if value else math.inf
 
-    def weight(name: str) -> tuple[int, float]:
-        less, more = map(level, swings[name])
-        turned = sum(found.meets_goal != base.meets_goal for found in swings[name])
-        return turned, 0.0 if less == more else abs(more - less)
+    def turns_verdict(name: str) -> int:
+        return sum(prediction.meets_goal != base.meets_goal for prediction in swings[name])
 
-    ranked = sorted(swings, key=weight, reverse=True)
-    step, (less, more) = words.percent(change), swings[ranked[0]]
-    finding = f"What matters most to {base.fleet} is {ranked[0]}."
-    turning = [name for name in ranked if weight(name)[0]]
-    verb = "breaks the goal" if base.meets_goal else "is enough to meet the goal"
-    detail = (
-        f"{gauge.label} is {words.metric(gauge.metric, level(less))} with {step} less, and "
-        f"{words.metric(gauge.metric, level(more))} with {step} more. "
-    ) + (
-        f"A change of {step} in {words.listed(turning, 'or')} {verb}."
-        if turning
-        else f"No change of {step} in one input {verb}."
-    )
-    return Sensitivity(finding, detail, base, gauge, change, {name: swings[name] for name in ranked})
+    def swing(name: str) -> float:
+        less, more = map(level, swings[name])
+        return 0.0 if less == more else abs(more - less)
+
+    ranked = sorted(swings, key=lambda name: (turns_verdict(name), swing(name)), reverse=True)
+    step = words.percent(change)
+    less, more = (gauge.of(prediction).reading() for prediction in swings[ranked[0]])
+    finding = f"What matters most to {fleet_words(base)} is {ranked[0]}."
+    detail = f"{gauge.label}: {less} with {step} less, and {more} with {step} more. "
+    effect = "breaks the goal" if base.meets_goal else "is enough to meet the goal"
+    if turning := list(filter(turns_verdict, ranked)):
+        detail += f"A change of {step} in {words.listed(turning, 'or')} {effect}."
+    else:
+        detail += f"No change of {step} in one input {effect}."
+    in_order = {name: swings[name] for name in ranked}
+    return Sensitivity(finding, detail, base, gauge, change, in_order, assumes=assumed_changes(subject))
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,7 +83,8 @@ class Limits(Result):
 
 def next_limits(subject: Subject) -> Limits:
     """Every ceiling on the fleet's throughput, in the order in which they would bind."""
-    base = focus(subject)
+    subject = planned(subject)
+    base = prediction_of(subject)
     system = System.of(base.scenario)
     ceilings = system.binding(base.fleet)
     if not ceilings:
@@ -99,10 +95,7 @@ def next_limits(subject: Subject) -> Limits:
         finding += (
             f"; next, {words.percent(rest[0].jobs_per_s / first.jobs_per_s - 1)} higher, is {rest[0].label}"
         )
-    fixed = next(iter(system.binding()), None)
-    detail = (
-        f"With {fixed.label}, no fleet can do more than {words.rate(fixed.jobs_per_s, 'jobs')}."
-        if fixed
-        else "Nothing that the jobs call has a stated limit, so more workers lift every ceiling."
-    )
-    return Limits(f"{finding}.", detail, ceilings, needed_per_s(system))
+    detail = "Nothing that the jobs call has a stated limit, so more workers lift every ceiling."
+    if fixed := next(iter(system.binding()), None):
+        detail = f"With {fixed.label}, no fleet can do more than {words.rate(fixed.jobs_per_s, 'jobs')}."
+    return Limits(f"{finding}.", detail, ceilings, needed_per_s(system), assumes=assumed_changes(subject))

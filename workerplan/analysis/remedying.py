@@ -7,18 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from workerplan import words
-from workerplan.analysis.base import (
-    Result,
-    Subject,
-    focus,
-    gauges,
-    headline,
-    planned,
-    row_of,
-    try_fleet,
-    vary,
-)
-from workerplan.analysis.knobs import with_limits, with_load
+from workerplan.analysis.gauges import gauges, main_gauge, row_of
+from workerplan.analysis.result import Result
+from workerplan.analysis.subject import Subject, planned, prediction_of, simulate, vary
+from workerplan.analysis.variants import with_limits, with_load
 from workerplan.planning.findings import find
 from workerplan.planning.pacing import peak_fetching, safe_pace
 from workerplan.planning.plans import Plan
@@ -30,6 +22,7 @@ from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS
 
 STRESSES = (1.25, 1.5, 2.0, 4.0)
 RAISE_BY = 1.5
+DO_NOTHING = "Do nothing"
 Attempt = tuple[str, Scenario, Fleet]
 
 
@@ -41,14 +34,14 @@ class Remedies(Result):
     ranked: dict[str, Prediction]
 
     def rows(self) -> list[dict[str, Any]]:
-        return [{"remedy": name} | row_of(p) for name, p in {**self.ranked, "Do nothing": self.base}.items()]
+        return [{"remedy": name} | row_of(p) for name, p in {**self.ranked, DO_NOTHING: self.base}.items()]
 
 
 def remedies(subject: Subject, *, executor: Executor | None = None) -> Remedies:
     """Given a plan: for today's fleet if it misses the goal, or else for the pick once it is outgrown."""
     trouble, base = _in_trouble(planned(subject, executor), executor)
     tried = {
-        name: try_fleet(scenario, fleet, base.seed, executor)
+        name: simulate(scenario, scenario.deployment(fleet), base.seed, executor)
         for name, scenario, fleet in _attempts(base)
         if fleet.slots <= MAX_SLOTS and fleet.instances <= MAX_INSTANCES
     }
@@ -74,7 +67,7 @@ def _lower(name: str) -> str:
 
 
 def _in_trouble(subject: Plan | Prediction, executor: Executor | None) -> tuple[str, Prediction]:
-    base = focus(subject)
+    base = prediction_of(subject)
     if isinstance(subject, Plan) and subject.scenario.today:
         today = predict(subject.scenario, seed=base.seed, executor=executor)
         if today.misses:
@@ -92,7 +85,13 @@ def _harm(found: Prediction) -> tuple[float, ...]:
     over = [gauge for gauge in gauges(found) if gauge.ratio > 1]
     failed = sum(g.value.mean for g in over if g.value and g.metric == "avoidable_failed_share")
     excess = sum(math.log(min(gauge.ratio, 1e3)) for gauge in over)
-    return not found.meets_goal, round(failed, 3), len(found.misses), round(excess, 2), headline(found).ratio
+    return (
+        not found.meets_goal,
+        round(failed, 3),
+        len(found.misses),
+        round(excess, 2),
+        main_gauge(found).ratio,
+    )
 
 
 def _attempts(base: Prediction) -> Iterator[Attempt]:

@@ -2,42 +2,65 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from workerplan import words
-from workerplan.analysis.base import Result, Subject, focus, planned
+from workerplan.analysis.changes import Changes
+from workerplan.analysis.evidence import as_list
+from workerplan.analysis.result import Result
+from workerplan.analysis.subject import Subject, deployment_of, fleet_words, planned, prediction_of
 from workerplan.experiments.verifying import Verification, fingerprint, recorded
 from workerplan.files import PathLike
 from workerplan.planning.findings import Finding, find
 from workerplan.planning.plans import Plan
 from workerplan.prediction.prediction import Prediction
+from workerplan.runs import Run
+
+RUN_FOLDERS = ("runs", "out/runs", "notebooks/out/runs")
+"""Where the command line and the notebooks put their runs, unless they are told otherwise."""
 
 
 @dataclass(frozen=True, repr=False)
 class Advice(Result):
+    """The settings at fault, and what to paste once they are mended."""
+
     findings: list[Finding]
     subject: Plan | Prediction
+    """Whose settings are to be pasted."""
 
     def rows(self) -> list[dict[str, Any]]:
         return [asdict(finding) for finding in self.findings]
 
 
+def mends(prediction: Prediction) -> Changes:
+    """The changes that the findings for this fleet ask for. A graver finding has the last word."""
+    changes: Changes = {}
+    for finding in reversed(find(prediction)):
+        if finding.severity != "note":
+            changes |= finding.changes
+    return changes
+
+
 def advice(subject: Subject) -> Advice:
     """The findings and the settings to paste, for a plan or for any fleet."""
-    subject = planned(subject, None)
+    subject = planned(subject)
     if isinstance(subject, Plan):
-        found = subject.findings
+        findings = subject.findings
     else:
-        found = find(subject)
-    to_do = [finding.advice for finding in found if finding.advice and finding.severity != "note"]
-    finding = (
-        f"{words.count(len(to_do), 'change')} would make it safer." if to_do else "No setting is at fault."
+        findings = find(subject)
+    to_do = [finding.advice for finding in findings if finding.advice and finding.severity != "note"]
+    if not to_do:
+        return Advice("No setting is at fault.", "", findings, subject)
+    return Advice(
+        f"{words.count(len(to_do), 'change')} would make it safer.", " ".join(to_do), findings, subject
     )
-    return Advice(finding, " ".join(to_do), found, subject)
 
 
 @dataclass(frozen=True, repr=False)
 class Verifications(Result):
+    """The real runs of a scenario, and what they say of the pick."""
+
     state: Literal["verified", "contradicted", "not verified", "no pick"]
     each: Sequence[Verification]
 
@@ -48,29 +71,58 @@ class Verifications(Result):
         return [{"fleet": str(v.fleet), "verdict": v.verdict, "reason": v.reason} for v in self.each]
 
 
-def verifications(plan: Plan, folder: PathLike = "runs") -> Verifications:
-    """The runs that `verify` has made of this plan's scenario, and what they say of the pick."""
-    return standing(plan, recorded([plan.scenario, focus(plan).scenario], folder, plan.closest.seed))
+def verifications(plan: Plan, *folders: PathLike | Sequence[PathLike] | None) -> Verifications:
+    """The runs that `verify` has made of this plan's scenario, and what they say of the pick.
+
+    They are looked for in `folders`, and wherever the command line or a notebook puts them by default: here, in
+    the folder above, and beside the scenario.
+    """
+    scenarios = [plan.scenario, prediction_of(plan).scenario]
+    made = [
+        each for folder in _places(plan, folders) for each in recorded(scenarios, folder, plan.closest.seed)
+    ]
+    return standing(plan, sorted(made, key=_made_at))
+
+
+def _places(plan: Plan, folders: Sequence[PathLike | Sequence[PathLike] | None]) -> list[Path]:
+    places = []
+    for given in filter(None, folders):
+        places += [Path(each) for each in as_list(given) if not isinstance(each, Run)]
+    roots = [Path(), Path("..")]
+    if plan.scenario.file:
+        roots.append(plan.scenario.file.parent)
+    places += [root / folder for root in roots for folder in RUN_FOLDERS]
+    if plan.scenario.fit:
+        places += map(Path, plan.scenario.fit.runs)
+    above_runs = (place.parent if (place / "run.toml").is_file() else place for place in places)
+    return list(dict.fromkeys(place.resolve() for place in above_runs))
+
+
+def _made_at(verification: Verification) -> float:
+    return float(verification.run.attempts.started_at.min())
 
 
 def standing(plan: Plan, made: Sequence[Verification]) -> Verifications:
     """Only a run of the pick itself, in the pick's own scenario, counts: the latest that tells."""
-    if (pick := plan.pick) is None:
+    pick = plan.pick
+    if pick is None:
         return Verifications("There is no pick to verify.", "", "no pick", made)
-    wanted = (pick.fleet, fingerprint(pick.scenario))
-    own = [v for v in made if (v.fleet, v.run.info.verifies) == wanted]
-    telling = [v for v in own if v.verdict != "not exercised"]
+    fleet = fleet_words(pick)
+    wanted = (str(deployment_of(pick)), fingerprint(pick.scenario))
+    own = [each for each in made if (str(each.fleet), each.run.info.verifies) == wanted]
+    telling = [each for each in own if each.verdict != "not exercised"]
     if not own:
         return Verifications("The pick has not been verified by a real run.", "", "not verified", made)
     if not telling:
         return Verifications(
-            f"A real run of {pick.fleet} did not settle it.", own[-1].reason, "not verified", made
+            f"A real run of {fleet} did not settle it.", own[-1].reason, "not verified", made
         )
     if telling[-1].verdict == "contradicted":
         return Verifications(
             "A real run contradicted the prediction.", telling[-1].reason, "contradicted", made
         )
-    earlier = sum(v.verdict == "contradicted" for v in telling)
-    caveat = f"{words.count(earlier, 'earlier run')} contradicted it." if earlier else ""
-    finding = f"A real run of a sample against the mock confirmed the prediction for {pick.fleet}."
-    return Verifications(finding, caveat, "verified", made)
+    finding = f"A real run of a sample against the mock confirmed the prediction for {fleet}."
+    detail = ""
+    if earlier := sum(each.verdict == "contradicted" for each in telling):
+        detail = f"{words.count(earlier, 'earlier run')} contradicted it."
+    return Verifications(finding, detail, "verified", made)

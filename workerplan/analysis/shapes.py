@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from workerplan import words
-from workerplan.analysis.base import Result
 from workerplan.analysis.evidence import fitted_runs, speedup_of
+from workerplan.analysis.result import Result
 from workerplan.fitting import Fit
 from workerplan.runs import Run
 from workerplan.scenario import Distribution, Scenario
@@ -25,6 +25,7 @@ class Shape:
     model: Distribution
     fitted: bool
     """False for a stated latency, which the fit left alone."""
+    is_cost: bool = False
 
     @property
     def gap(self) -> float | None:
@@ -50,7 +51,9 @@ def shapes(fit: Fit) -> Shapes:
             for kind in ("cpu", "wait", "latency", "cost"):
                 label = whose + ("CPU" if kind == "cpu" else f"{step.call or ''} {kind}".strip())
                 if (own := fit.distributions.get(f"job.{name}.steps.{index}.{kind}")) and own.data.any():
-                    each.append(Shape(label, own.data, own.samples, own.chosen, fitted=True))
+                    each.append(
+                        Shape(label, own.data, own.samples, own.chosen, fitted=True, is_cost=kind == "cost")
+                    )
     each += [shape for name in scenario.downstream if (shape := _stated(scenario, name, runs))]
     each.sort(key=lambda shape: -shape.model.average)
     loosest = max(each, key=lambda shape: shape.gap or 0.0, default=None)

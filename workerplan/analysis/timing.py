@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from workerplan import words
-from workerplan.analysis.base import Result
 from workerplan.analysis.evidence import name_of
+from workerplan.analysis.result import Result
 from workerplan.analysis.study import Study
 from workerplan.experiments.sampling import sample_of
 from workerplan.models.sim.history import record
@@ -27,6 +27,8 @@ class TimeSpent(Result):
     runs: list[Run]
     seconds: list[dict[str, float]]
     """For each run, the mean per job of each part that it recorded."""
+    classes: pd.DataFrame
+    """A row per class of job: `attempts`, the `mean_s` and `p95_s` of one, and its `share` of all slot time."""
 
     def rows(self) -> list[dict[str, Any]]:
         return [{"run": name_of(run)} | parts for run, parts in zip(self.runs, self.seconds, strict=True)]
@@ -43,7 +45,9 @@ def time_spent(source: Study | list[Run]) -> TimeSpent:
         )
     runs = [run for run in runs if (run.attempts.finished_at - run.attempts.started_at).sum() > 0]
     if not runs:
-        return TimeSpent("No job has been timed yet.", "Measure a fleet, or import a log.", [], [])
+        return TimeSpent(
+            "No job has been timed yet.", "Measure a fleet, or import a log.", [], [], pd.DataFrame()
+        )
     seconds = [_parts(run) for run in runs]
 
     def once_started(index: int) -> float:
@@ -62,7 +66,28 @@ def time_spent(source: Study | list[Run]) -> TimeSpent:
         details.append(
             "No calls were recorded, so the time in a job cannot be split, and a limit cannot be seen."
         )
-    return TimeSpent(described(best), " ".join(filter(None, details)), runs, seconds)
+    return TimeSpent(described(best), " ".join(filter(None, details)), runs, seconds, _by_class(runs))
+
+
+def _by_class(runs: list[Run]) -> pd.DataFrame:
+    attempts = pd.concat([run.attempts for run in runs], ignore_index=True)
+    took_s = pd.concat(
+        [(run.attempts.finished_at - run.attempts.started_at) * run.info.speedup for run in runs],
+        ignore_index=True,
+    )
+    grouped = took_s.groupby(attempts.job.astype("string").fillna("unnamed"))
+    columns = {
+        "attempts": grouped.count(),
+        "mean_s": grouped.mean(),
+        "p95_s": grouped.quantile(0.95),
+        "share": grouped.sum() / took_s.sum(),
+    }
+    return pd.DataFrame(columns).dropna().sort_values("share", ascending=False)
+
+
+def length_s(run: Run) -> float:
+    """From the first start to the last finish. For a backlog, this is the time to drain it."""
+    return float(run.attempts.finished_at.max() - run.attempts.started_at.min())
 
 
 def _parts(run: Run) -> dict[str, float]:

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from workerplan.cli.options import Settings
-from workerplan.files import check_output
 
 
 def notebook(
@@ -24,7 +23,6 @@ def notebook(
     from workerplan import views
     from workerplan.scenario.edits import read_settings
 
-    check_output(output, [scenario, name])
     print(
         views.export_notebook(name, scenario, output, runs=run or (), changes=read_settings(settings or ()))
     )

@@ -14,6 +14,7 @@ from workerplan.cli.options import (
     load_scenario,
     load_simulator,
 )
+from workerplan.errors import InputError
 from workerplan.files import check_output
 
 
@@ -25,7 +26,16 @@ def report(
             "--output", "-o", metavar="FILE", help="FILE.html, or FILE.md for a pull request's summary."
         ),
     ] = Path("report.html"),
-    runs: Annotated[Path, typer.Option(metavar="DIR", help="Where `verify` put its runs.")] = Path("runs"),
+    runs: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where `verify` put its runs, if not in the usual places."),
+    ] = None,
+    fleet: Annotated[
+        list[str] | None, typer.Option(metavar="NxC", help="A proposed fleet to compare. Repeatable.")
+    ] = None,
+    board: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A saved what-if board to include.")
+    ] = None,
     only: Only = None,
     settings: Settings = None,
     seed: Seed = 0,
@@ -33,15 +43,22 @@ def report(
 ) -> None:
     """The design-review document: one HTML file that opens offline."""
     loaded = load_scenario(scenario, settings, only)
-    check_output(output, loaded.input_files)
-    from workerplan import planning, views
-    from workerplan.experiments.verifying import recorded
-    from workerplan.files import write_text
+    from workerplan import analysis, planning, views
+    from workerplan.views.document import check_report_path
 
+    check_report_path(output, loaded)
+    proposed = [loaded.deployment(each) for each in fleet or ()]
+    if board:
+        check_output(output, [board])
+        if not board.is_file():
+            raise InputError(f"--board {board}: no such file.")
     load_simulator()
     plan = planning.plan(loaded, seed=seed, replications=replications)
-    verifications = recorded([loaded, (plan.pick or plan.closest).scenario], runs, seed)
-    if output.suffix.lower() == ".md":
-        print(write_text(output, views.summary(plan, verifications)))
-    else:
-        print(views.report(plan, output, verifications=verifications, seed=seed))
+    written = views.report(
+        plan,
+        output,
+        verifications=analysis.verifications(plan, runs),
+        options=analysis.alternatives(plan, *proposed) if proposed else None,
+        what_ifs=analysis.what_ifs(plan, board) if board else None,
+    )
+    print(written)

@@ -1,7 +1,10 @@
-"""Results for people: figures, tables, sliders, the report, and exported notebooks.
+"""Results for people: figures, tables, the what-if board, the report, and exported notebooks.
 
-`pages` says how each kind of result looks, as a list of blocks: HTML, or a Plotly figure. Jupyter,
-the report and an exported notebook all show those same blocks.
+`pages` says how each kind of result looks, as a list of blocks: HTML, or a chart. Jupyter, the report and an
+exported notebook all show those same blocks.
+
+    blocks(cliff(plan))          # [Chart, Markup]
+    report(plan, "report.html")
 """
 
 import lazy_loader

@@ -4,5 +4,6 @@ from .exporting import export_notebook as export_notebook
 from .jupyter import show as show
 from .pages import figure as figure
 from .pull_request import summary as summary
-from .widgets import live_progress as live_progress
-from .widgets import sliders as sliders
+from .waiting import live_progress as live_progress
+from .whatif_board.widget import board as board
+from .whatif_board.widget import sliders as sliders

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from workerplan.analysis.base import Result, headline, through
+from workerplan.analysis.gauges import main_gauge, through
+from workerplan.analysis.result import Result
 from workerplan.analysis.shapes import shapes
 from workerplan.fitting import Fit
 from workerplan.planning.plans import Plan
 from workerplan.prediction.prediction import Prediction
-from workerplan.views.parts import read_gauge
+from workerplan.views.tables import read_gauge
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,9 +25,10 @@ def answer(*results: object) -> Answer:
 
 
 def _achieved(found: Prediction) -> str:
-    gauge = headline(found)
-    mean, spread, goal = read_gauge(gauge)
-    return f"{gauge.label}{through(found)}: {mean}{spread and f' ({spread})'}, against a goal of {goal[2:]}."
+    gauge = main_gauge(found)
+    mean, spread, _ = read_gauge(gauge)
+    goal = gauge.format(gauge.limit)
+    return f"{gauge.label}{through(found)}: {mean}{spread and f' ({spread})'}, against a goal of {goal}."
 
 
 def _in_words(result: object) -> str:

@@ -6,45 +6,76 @@ from pathlib import Path
 from markupsafe import Markup
 
 from workerplan import analysis
-from workerplan.analysis.base import focus, settled
 from workerplan.analysis.evidence import as_runs, fitted_runs
+from workerplan.analysis.inputs import all_inputs
+from workerplan.analysis.options import Alternatives
 from workerplan.analysis.review import Verifications, standing
+from workerplan.analysis.subject import assumed_changes, prediction_of
+from workerplan.analysis.whatifs import WhatIfs
+from workerplan.errors import InputError
 from workerplan.experiments.verifying import Verification
-from workerplan.files import PathLike
+from workerplan.files import PathLike, check_output, write_text
 from workerplan.planning.planner import plan as make_plan
 from workerplan.planning.plans import Plan
 from workerplan.runs import Run
 from workerplan.scenario import Scenario, dumps, shareable
 from workerplan.version import __version__
-from workerplan.views import decision, parts
-from workerplan.views.html import Block, badge, notes, tag
+from workerplan.views import decision, tables
+from workerplan.views.html import Block, badge, notes, paragraph, tag
 from workerplan.views.offline import write_page
 from workerplan.views.pages import blocks, plan_body
+from workerplan.views.pull_request import summary
 from workerplan.views.settings import plan_settings
 
 LONG_TITLE = 70
+MARKDOWN = (".md", ".markdown")
+HTML = (".html", ".htm")
+
+
+def check_report_path(path: PathLike, scenario: Scenario) -> None:
+    """Refuse a path that would replace an input, or whose ending names no format."""
+    check_output(path, scenario.input_files)
+    if Path(path).suffix.lower() not in (*HTML, *MARKDOWN):
+        raise InputError(
+            f"{path}: a report ends in .html, or in .md for a summary. For a PDF, print the HTML."
+        )
 
 
 def report(
     plan_or_scenario: Plan | Scenario,
     path: PathLike,
     *,
-    verifications: Iterable[Verification] = (),
+    verifications: Iterable[Verification] | None = None,
     runs: Iterable[Run | PathLike] = (),
+    options: Alternatives | None = None,
+    what_ifs: WhatIfs | None = None,
     seed: int = 0,
 ) -> Path:
-    """Write one HTML file that opens offline. `runs` default to those that the scenario was fitted to.
+    """Write one HTML file that opens offline, or the Markdown summary if `path` ends in `.md`.
 
-    `seed` is for planning a scenario. A plan keeps its own, so that the report has only one.
+    `verifications` default to those that can be found, and `runs` to those that the scenario was fitted to.
+    `options` come from `alternatives`, and `what_ifs` from the board. `seed` is for planning a scenario; a plan
+    keeps its own.
     """
-    plan = plan_or_scenario if isinstance(plan_or_scenario, Plan) else make_plan(plan_or_scenario, seed=seed)
+    if isinstance(plan_or_scenario, Plan):
+        plan = plan_or_scenario
+        check_report_path(path, plan.scenario)
+    else:
+        check_report_path(path, plan_or_scenario)
+        plan = make_plan(plan_or_scenario, seed=seed)
+    if verifications is None:
+        verifications = analysis.verifications(plan)
     checked = standing(plan, list(verifications))
+    inputs = plan.scenario.input_files
+    if Path(path).suffix.lower() in MARKDOWN:
+        return write_text(path, summary(plan, checked, options=options, what_ifs=what_ifs), inputs=inputs)
+
     sections = {
         "Settings and findings": _settings(plan),
-        "Alternatives": _alternatives(plan),
+        "Alternatives": _alternatives(plan, options or analysis.alternatives(plan)),
         "Evidence": _evidence(plan, checked, as_runs(runs) or fitted_runs(plan.scenario)),
         "Deploys and crashes": _deploys(plan),
-        "What if": _what_ifs(plan),
+        "What if": _what_ifs(plan, what_ifs),
         "Assumptions": _assumptions(plan),
         "Reproduce": _reproduce(plan),
     }
@@ -55,17 +86,19 @@ def report(
             anchor = title.split()[0].lower()
             body += [tag("h2", title, id=anchor), *content]
             links.append(tag("a", title, href=f"#{anchor}"))
-    return write_page(path, f"{plan.scenario.name}: capacity plan", [_decision(plan, checked, links), *body])
+    return write_page(
+        path, f"{plan.scenario.name}: capacity plan", [_decision(plan, checked, links), *body], inputs
+    )
 
 
 def _decision(plan: Plan, checked: Verifications, links: list[Markup]) -> Markup:
-    label, tone = decision.STATES[checked.state]
     title = decision.headline(plan)[0]
+    name = tag("span", tag("b", plan.scenario.name), " · capacity plan")
     return tag(
         "header",
-        tag("div.top", tag("span", tag("b", plan.scenario.name), " · capacity plan"), badge(label, tone)),
+        tag("div.top", name, badge(*decision.STATES[checked.state])),
         tag("h1.long" if len(title) > LONG_TITLE else "h1", title.removesuffix(".")),
-        tag("p.soft", parts.brief(plan.scenario)),
+        tag("p.soft", decision.brief(plan.scenario), " ", decision.SLOT),
         plan_body(plan),
         tag("p.soft", checked.answer, " ", decision.provenance(plan)),
         tag("nav", *links),
@@ -74,69 +107,70 @@ def _decision(plan: Plan, checked: Verifications, links: list[Markup]) -> Markup
 
 def _settings(plan: Plan) -> Iterator[Block]:
     if to_paste := plan_settings(plan):
-        yield parts.settings(to_paste)
+        yield tables.settings(to_paste)
     if plan.findings:
-        yield parts.findings(plan.findings)
+        yield tables.findings(plan.findings)
 
 
-def _alternatives(plan: Plan) -> Iterator[Block]:
-    for ask in (analysis.alternatives, analysis.grid, analysis.cliff):
-        yield from blocks(ask(plan))
+def _alternatives(plan: Plan, options: Alternatives) -> Iterator[Block]:
+    yield from blocks(options)
+    yield tables.assumes(assumed_changes(plan))
+    yield from blocks(analysis.grid(plan))
+    yield from blocks(analysis.cliff(plan))
 
 
 def _evidence(plan: Plan, checked: Verifications, runs: list[Run]) -> Iterator[Block]:
     yield from blocks(checked)
-    if runs:
-        yield tag("h3", "Recorded runs, beside the model")
-        yield from blocks(analysis.replay(plan.scenario, runs, seed=plan.closest.seed))
-        if plan.scenario.fit:
-            yield tag(
-                "p.soft",
-                "Agreeing with the runs that it was fitted to shows a good fit. It does not test the pick.",
-            )
+    if not runs:
+        return
+    replay = analysis.replay(plan.scenario, runs, seed=plan.closest.seed)
+    yield tag("h3", "Recorded runs, beside the model")
+    yield from blocks(replay)
+    if replay.fits_well:
+        yield paragraph("Agreeing with these runs shows a good fit. It does not test the pick.", soft=True)
+    elif any(each.comparisons for each in replay.each):
+        yield tag("p.missed", "The model does not describe these runs well, so treat the plan with care.")
 
 
 def _deploys(plan: Plan) -> Iterator[Block]:
-    found = analysis.drills(plan)
-    yield from blocks(found)
-    if plan.scenario.worker.host is None and not plan.scenario.runtime.pushed:
-        yield tag(
-            "p.soft", "No host is named, so these drills assume how instances are stopped and replaced."
+    drilled = analysis.drills(plan)
+    yield from blocks(drilled)
+    if any(spec.has_instances and spec.worker.host is None for spec in plan.scenario.fleets.values()):
+        yield paragraph(
+            "No host is named, so these drills assume how instances are stopped and replaced.", soft=True
         )
-    worst = max(found.each.values(), key=lambda drill: drill.jobs_failed, default=None)
-    for kind, drill in found.each.items():
+    worst = max(drilled.each.values(), key=lambda drill: drill.jobs_failed, default=None)
+    for kind, drill in drilled.each.items():
         if kind == "rollout" or drill is worst:
             yield from blocks(drill)
 
 
-def _what_ifs(plan: Plan) -> Iterator[Block]:
-    for ask in (
-        analysis.latency_sweep,
-        analysis.growth,
-        analysis.sensitivity,
-        analysis.next_limits,
-        analysis.remedies,
-    ):
+def _what_ifs(plan: Plan, from_board: WhatIfs | None) -> Iterator[Block]:
+    if from_board and from_board.own:
+        yield from blocks(from_board)
+    yield tables.assumes(assumed_changes(plan))
+    for ask in (analysis.latency_sweep, analysis.growth, analysis.sensitivity, analysis.next_limits):
         yield from blocks(ask(plan))
+    yield from blocks(analysis.remedies(plan))
 
 
 def _assumptions(plan: Plan) -> Iterator[Block]:
-    yield tag(
-        "p",
+    pick = prediction_of(plan)
+    yield paragraph(
         "Stated values are taken as given. A latency that the mock only replayed is still stated. "
-        "Each interval is a 90% prediction interval for one real run, and a goal is met when the "
-        "interval’s high end is within it.",
+        "Nine real runs in ten should fall inside each interval. A goal is met when the whole interval is."
     )
-    yield parts.inputs(settled(plan).inputs)
-    yield notes([*focus(plan).notes, *(plan.scenario.fit.notes if plan.scenario.fit else ())])
+    yield tables.inputs(all_inputs(plan.scenario, pick.scenario))
+    yield notes(pick.notes)
+    if plan.scenario.fit:
+        yield notes(plan.scenario.fit.notes)
 
 
 def _reproduce(plan: Plan) -> Iterator[Block]:
     scenario = shareable(plan.scenario)
-    trace = scenario.work.arrivals and scenario.work.arrivals.trace
-    beside = f", with {trace} beside it" if trace else ""
-    yield tag(
-        "p", f"Made by workerplan {__version__}. Save the scenario below as scenario.toml{beside}, and run:"
-    )
+    steps = "Save the scenario below as scenario.toml"
+    if scenario.work.arrivals and scenario.work.arrivals.trace:
+        steps += f", with {scenario.work.arrivals.trace} beside it"
+    yield paragraph(f"Made by workerplan {__version__}. {steps}, and run:")
     yield tag("pre.code", f"workerplan report scenario.toml --seed {plan.closest.seed} -o report.html")
     yield tag("pre.code", dumps(scenario), id="scenario")

@@ -1,86 +1,251 @@
-"""How the results that come before a plan look: the study, the estimate, runs, the fit and the models."""
+"""How the evidence looks: the study, the estimate, runs, the fit, the models and verifications."""
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from markupsafe import Markup
 
 from workerplan import words
+from workerplan.analysis.changes import in_words
 from workerplan.analysis.estimating import Estimate
-from workerplan.analysis.evidence import name_of
-from workerplan.analysis.formulas import THROUGHPUT, TRUST, WAIT, Models, worst_errors
+from workerplan.analysis.evidence import Replay, name_of
+from workerplan.analysis.formulas import PURPOSES, THROUGHPUT, WAIT, Models, worst_errors
+from workerplan.analysis.review import Verifications
 from workerplan.analysis.shapes import shapes
 from workerplan.analysis.study import Study
-from workerplan.analysis.timing import TimeSpent
+from workerplan.analysis.timing import TimeSpent, length_s
+from workerplan.experiments.verifying import Comparison, Verification
 from workerplan.fitting import Fit
+from workerplan.metrics import METRICS
 from workerplan.planning.inputs import SOURCES
-from workerplan.views import parts
+from workerplan.runs import Run
+from workerplan.views import decision, tables
 from workerplan.views.figures import measured
-from workerplan.views.html import Block, badge, notes, stacked, table, tag
+from workerplan.views.html import (
+    NOTHING,
+    Block,
+    Tone,
+    badge,
+    interval,
+    notes,
+    paragraph,
+    span,
+    stacked,
+    table,
+    tag,
+)
+
+RUN_METRICS = ("throughput_per_s", "wait_mean_s", "throttled_share", "failed_share", "attempts_per_job")
+VERDICTS: dict[str, tuple[str, Tone]] = {
+    "confirmed": ("confirmed the prediction", "good"),
+    "contradicted": ("contradicted the prediction", "bad"),
+    "not exercised": ("did not put the prediction to the test", "warn"),
+}
+MOST_CLASSES = 20
 
 
 def study_page(study: Study) -> list[Block]:
+    """The scenario in a line, with its file, its runs and its changes."""
     names = words.listed(name_of(run) for run in study.runs)
-    recorded = f"{'The jobs are fitted to' if study.own_runs else 'Recorded runs:'} {names}."
-    changed = [
-        key
-        if key.strip().lower().startswith("app")
-        else f"{key} = {value}"
-        if value is not None
-        else f"{key} removed"
-        for key, value in study.changes.items()
+    lines: list[object] = [_link(study.stated.file)]
+    if study.own_runs:
+        lines.append(f"The jobs are fitted to {names}.")
+    elif study.runs:
+        lines.append(f"Recorded runs: {names}.")
+    else:
+        lines.append("No run is recorded.")
+    if study.changes:
+        lines.append(f" Changed: {'; '.join(in_words(study.changes))}.")
+    about = [tag("b", study.stated.name, ". "), decision.brief(study.stated), tag("small", *lines)]
+    return [tag("div.card", *about, tag("small", decision.SLOT))]
+
+
+def _link(file: Path | None) -> Markup:
+    """JupyterLab opens a relative link in its editor. A file outside the project is only named."""
+    if file is None:
+        return NOTHING
+    if not file.is_relative_to(Path.cwd().parent):
+        return "From " + tag("code", file.name) + ". "
+    return "From " + tag("a", file.name, href=quote(os.path.relpath(file))) + ". "
+
+
+def estimate_page(estimate: Estimate) -> list[Block]:
+    """Each step of the arithmetic, and the floor and ceiling drawn."""
+    rows = ([tag("b", line.step), line.arithmetic, tag("b.main", line.result)] for line in estimate.lines)
+    drawn: Block = measured.estimate_figure(estimate) if estimate.job_s else paragraph(estimate.finding)
+    return [table(["Step", "Arithmetic", "Result"], rows), drawn, paragraph(estimate.detail)]
+
+
+def run_page(run: Run) -> list[Block]:
+    """A run's figures, and all that its import or its recording noted."""
+    lines = list(run.info.notes)
+    if run.info.imported and (ignored := run.info.imported.ignored_columns):
+        lines.append(f"These columns were ignored: {words.listed(ignored)}.")
+    return [runs_table([run]) + notes(lines)]
+
+
+def runs_table(runs: Sequence[Run]) -> Markup:
+    """A row for each run."""
+    measurements = [run.metrics() for run in runs]
+    known = [name for name in RUN_METRICS if any(each[name] is not None for each in measurements)]
+    rows = []
+    for run, values in zip(runs, measurements, strict=True):
+        lasted = words.duration(length_s(run)) if length_s(run) >= 0 else "–"
+        figures = ("–" if (value := values[name]) is None else METRICS[name].format(value) for name in known)
+        rows.append([_run_name(run), f"{values['jobs'] or 0:,.0f}", lasted, *figures])
+    return table(["Run", "Jobs", "Lasted", *(METRICS[name].label for name in known)], rows)
+
+
+def _run_name(run: Run) -> Markup:
+    origin = ["in production"]
+    if run.info.origin == "simulation":
+        origin = ["simulated"]
+    elif run.info.source == "mock":
+        origin = ["against the mock"]
+    if not run.info.complete:
+        origin.append("incomplete")
+    if run.info.saturated:
+        origin.append("machine saturated")
+    return stacked(tag("b", name_of(run)), ", ".join(origin))
+
+
+def time_page(spent: TimeSpent) -> list[Block]:
+    """The runs, the time that each class takes, and where the time went."""
+    if not spent.runs:
+        return [paragraph(spent.answer)]
+    rows = (
+        [
+            name,
+            f"{row.attempts:,.0f}",
+            words.duration(row.mean_s),
+            words.duration(row.p95_s),
+            words.percent(row.share),
+        ]
+        for name, row in spent.classes.head(MOST_CLASSES).iterrows()
+    )
+    by_class = table(["Class of job", "Attempts", "Mean time", "p95", "Share of slot time"], rows, "tight")
+    if len(spent.classes) > MOST_CLASSES:
+        by_class += paragraph(
+            f"These are the {MOST_CLASSES} largest of {len(spent.classes)} classes.", soft=True
+        )
+    figures: list[Block] = [
+        measured.time_figure(spent),
+        paragraph(spent.detail),
+        measured.progress_figure(spent),
     ]
-    lines = [
-        recorded if study.runs else "No run is recorded.",
-        f" Changed: {', '.join(changed)}." if changed else "",
-    ]
-    about = tag("b", study.stated.name, ". "), parts.brief(study.stated), tag("small", *lines)
-    return [tag("div.card", *about)]
-
-
-def estimate_page(found: Estimate) -> list[Block]:
-    rows = ([tag("b.main", line.step), line.arithmetic, tag("b.main", line.result)] for line in found.lines)
-    drawn = [measured.estimate_figure(found)] if found.job_s else [tag("p", found.finding)]
-    return [table(["Step", "Arithmetic", "Result"], rows), *drawn, tag("p", found.detail)]
-
-
-def time_page(found: TimeSpent) -> list[Block]:
-    if not found.runs:
-        return [tag("p", found.answer)]
-    figures = [measured.time_figure(found), tag("p", found.detail), measured.progress_figure(found)]
-    return [parts.runs(found.runs), *figures]
+    return [runs_table(spent.runs) + by_class, *figures]
 
 
 def fit_page(fit: Fit) -> list[Block]:
-    rows = (
-        [
-            step.job,
-            step.step.replace("cpu", "CPU", step.step == "cpu")
-            + (f" × {words.number(step.times)}" if step.times != 1 else ""),
-            words.duration(step.mean_s)
-            + (f" ± {words.percent(step.uncertainty)}" if step.uncertainty else ""),
-            words.duration(step.p95_s),
-            step.family,
-            badge(SOURCES[step.source], parts.SOURCE_TONES.get(SOURCES[step.source], "quiet")),
-        ]
-        for step in fit.frame().itertuples()
-        if step.mean_s
-    )
-    found = shapes(fit)
-    drawn = measured.shapes_figure(found) if found.each else tag("p", found.finding)
+    """Each fitted step, and its distribution beside the data."""
+    rows = []
+    for step in fit.frame().itertuples():
+        if not step.mean_s:
+            continue
+        name = "CPU" if step.step == "cpu" else step.step
+        if step.times != 1:
+            name += f" × {words.number(step.times)}"
+        mean = words.duration(step.mean_s)
+        if step.uncertainty:
+            mean += f" ± {words.percent(step.uncertainty)}"
+        rows.append(
+            [
+                step.job,
+                name,
+                mean,
+                words.duration(step.p95_s),
+                step.family,
+                tables.source(SOURCES[step.source]),
+            ]
+        )
+    fitted = shapes(fit)
+    drawn: Block = measured.shapes_figure(fitted) if fitted.each else paragraph(fitted.finding)
     return [table(["Job", "Step", "Mean", "p95", "Shape", "Source"], rows, "tight") + notes(fit.notes), drawn]
 
 
-def models_page(found: Models) -> list[Block]:
-    if not found.cases:
-        return [tag("p", found.answer)]
-    groups = ([case for case in found.cases if case.metric == metric] for metric in (THROUGHPUT, WAIT))
+def models_page(models: Models) -> list[Block]:
+    """Each model beside the runs, and what each is for."""
+    if not models.cases:
+        return [paragraph(models.answer)]
     drawn: list[Block] = []
     rows = []
-    for cases in filter(None, groups):
+    for metric in (THROUGHPUT, WAIT):
+        cases = [case for case in models.cases if case.metric == metric]
+        if not cases:
+            continue
         drawn.append(measured.models_figure(cases))
-        worst = worst_errors(cases)
-        for model in (model for model in TRUST if model in worst):
-            error, case = worst[model]
-            size = f"{'+' if error > 0 else '−'}{words.percent(abs(error))}".replace(
-                "+unbounded%", "unstable"
-            )
-            against = f"{case.name}{', simulated' if case.measured is None else ''}"
-            what = "throughput" if case.metric == THROUGHPUT else "mean wait"
-            rows.append([stacked(tag("b", model), what), stacked(size, against), TRUST[model]])
-    return [*drawn, table(["Model", "Worst error here", "When to trust it"], rows)]
+        for model, (error, case) in worst_errors(cases).items():
+            against = case.name if case.measured is not None else f"{case.name}, simulated"
+            what = METRICS[metric].label.lower()
+            rows.append([stacked(tag("b", model), what), stacked(_signed(error), against), PURPOSES[model]])
+    return [*drawn, table(["Model", "Worst error here", "What it is for"], rows)]
+
+
+def _signed(error: float) -> str:
+    if math.isinf(error):
+        return "finds it unstable"
+    return f"{'+' if error > 0 else '−'}{words.percent(abs(error))}"
+
+
+def replay_page(replay: Replay) -> list[Block]:
+    """Each measurement, with the model's interval beneath."""
+    compared = [each for each in replay.each if each.comparisons]
+    metrics = [
+        name for name in METRICS if any(c.metric == name for each in compared for c in each.comparisons)
+    ]
+    rows = []
+    for each in compared:
+        by_metric = {comparison.metric: comparison for comparison in each.comparisons}
+        rows.append([_run_name(each.run), *(_beside_model(by_metric.get(name)) for name in metrics)])
+    body = tag("p", tag("b", replay.finding), " ", replay.detail)
+    if rows:
+        body += table(["Run", *(METRICS[name].label for name in metrics)], rows)
+    if others := [each.run for each in replay.each if not each.comparisons]:
+        body += runs_table(others)
+    return [body]
+
+
+def _beside_model(comparison: Comparison | None) -> object:
+    if comparison is None:
+        return "–"
+    metric = METRICS[comparison.metric]
+    model = span(comparison.metric, comparison.predicted) or metric.format(comparison.predicted.mean)
+    measurement = Markup.escape(metric.format(comparison.measured))
+    if not comparison.inside:
+        measurement += " " + badge("✕ outside", "bad")
+    return stacked(measurement, f"model: {model}")
+
+
+def verification_page(verification: Verification) -> list[Block]:
+    """The verdict of one real run, and each measurement beside its prediction."""
+    title = tag("b", f"A real run of {verification.fleet} ") + badge(*VERDICTS[verification.verdict])
+    body = tag("p", title, " ", verification.reason) + _comparisons(verification.comparisons)
+    return [body + notes(verification.run.info.notes)]
+
+
+def _comparisons(comparisons: Iterable[Comparison]) -> Markup:
+    rows = (
+        [
+            METRICS[each.metric].label,
+            interval(each.metric, each.predicted),
+            tag("b", METRICS[each.metric].format(each.measured)),
+            badge("✓ inside", "good") if each.inside else badge("✕ outside", "bad"),
+        ]
+        for each in comparisons
+    )
+    return table(["", "Predicted, with its 90% interval", "Measured", ""], rows)
+
+
+def verifications_page(verifications: Verifications) -> list[Block]:
+    """What the real runs say of the pick, and then each of them."""
+    lead = [tag("b", verifications.finding)]
+    if verifications.state == "not verified":
+        lead.append(
+            " "
+            + tag("code", "workerplan verify")
+            + " runs a sample of it against the mock, in about a minute."
+        )
+    return [tag("p", *lead), *(block for each in verifications for block in verification_page(each))]

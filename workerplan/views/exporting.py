@@ -8,7 +8,7 @@ import os
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import nbformat
 from jupyter_client import AsyncKernelManager
@@ -20,16 +20,18 @@ from nbconvert.filters import markdown2html_mistune
 
 from workerplan.bundle import notebooks_dir
 from workerplan.errors import InputError, RunError, suggest
-from workerplan.files import PathLike, read_text
+from workerplan.experiments.guard import NO_REAL_RUNS
+from workerplan.files import PathLike, check_output, read_text
 from workerplan.scenario import load
 from workerplan.version import __version__
 from workerplan.views.html import tag
+from workerplan.views.jupyter import PLOTLY
 from workerplan.views.offline import embedded, write_page
 
 MAX_BYTES = 64 * 2**20
-PLOTLY = "application/vnd.plotly.v1+json"
+WIDGET = "application/vnd.jupyter.widget-view+json"
 NO_SIDE_EFFECTS: dict[str, Any] = {"MEASURE": [], "VERIFY": False, "REPORT": None, "SAVE_AS": None}
-PREAMBLE = "from workerplan.views.exporting import prepare_kernel; prepare_kernel()"
+KERNEL_ENVIRONMENT = {NO_REAL_RUNS: "1", "PLOTLY_RENDERER": "plotly_mimetype"}
 
 
 def export_notebook(
@@ -39,28 +41,40 @@ def export_notebook(
     runs: Iterable[PathLike] = (),
     changes: Mapping[str, Any] | None = None,
 ) -> Path:
-    """`notebook` is a bundled one's number or name, or a path. Without a scenario, it keeps its own."""
-    path = find_notebook(notebook)
+    """Run a notebook, named by its number, name or path. Without a scenario, it keeps its own."""
+    path = find_notebook(notebook, scenario)
+    inputs = [path]
     given = {"RUNS": [os.path.abspath(run) for run in runs], "CHANGES": dict(changes or {})}
     if scenario is None:
         parameters = {name: value for name, value in given.items() if value}
     else:
-        load(scenario, changes)
+        inputs += load(scenario, changes).input_files
         parameters = {**given, "SCENARIO": os.path.abspath(scenario), "LOGS": []}
-    done = execute(path, parameters | NO_SIDE_EFFECTS, must_apply=bool(parameters))
+    check_output(output, inputs)
+    if Path(output).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{output}: a notebook is exported as HTML. Name a file that ends in .html.")
+    executed = execute(path, parameters | NO_SIDE_EFFECTS, must_apply=bool(parameters))
+    body = [block for cell in executed.cells for block in _cell(cell)]
     footer = tag("p.soft", f"Exported by workerplan {__version__}.")
-    return write_page(output, path.stem, [*(block for cell in done.cells for block in _cell(cell)), footer])
+    return write_page(output, path.stem, [*body, footer], inputs)
 
 
-def find_notebook(name: int | PathLike) -> Path:
+def find_notebook(name: int | PathLike, scenario: PathLike | None = None) -> Path:
+    """The user's own copy, here or beside the scenario, comes before the bundled one."""
     if isinstance(name, str | os.PathLike) and Path(name).is_file():
         return Path(name)
-    bundled = {path.stem: path for path in sorted(notebooks_dir().glob("*.ipynb"))}
+    folders = [Path("."), Path("notebooks")]
+    if scenario is not None:
+        folders.append(Path(scenario).parent / "notebooks")
+    known: dict[str, Path] = {}
+    for bundled in sorted(notebooks_dir().glob("*.ipynb")):
+        copies = (folder / bundled.name for folder in folders)
+        known[bundled.stem] = next((copy for copy in copies if copy.is_file()), bundled)
     wanted = str(name).lower().strip().removesuffix(".ipynb").replace(" ", "-").replace("_", "-").lstrip("0")
-    for stem, path in bundled.items():
+    for stem, path in known.items():
         if wanted in (stem, *stem.split("-", 1)):
             return path
-    raise InputError(f"There is no notebook '{name}'. {suggest(wanted, bundled)}")
+    raise InputError(f"There is no notebook '{name}'. {suggest(wanted, known)}")
 
 
 def execute(path: Path, parameters: Mapping[str, Any], must_apply: bool = True) -> nbformat.NotebookNode:
@@ -74,12 +88,12 @@ def execute(path: Path, parameters: Mapping[str, Any], must_apply: bool = True) 
     if must_apply and not tagged:
         raise InputError(f"{path}: no cell is tagged 'parameters'. Tag the one that sets SCENARIO.")
     overrides = "\n".join(f"{name} = {value!r}" for name, value in parameters.items())
-    for place, source in ((tagged[0] + 1 if tagged else 0, overrides), (0, PREAMBLE)):
-        notebook.cells.insert(place, nbformat.v4.new_code_cell(source, metadata={"tags": ["parameters"]}))
+    if tagged:
+        notebook.cells.insert(tagged[0] + 1, nbformat.v4.new_code_cell(overrides))
     kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     client = NotebookClient(notebook, kernel, resources={"metadata": {"path": str(path.parent)}})
     try:
-        return client.execute(cleanup_kc=True, stderr=subprocess.DEVNULL)
+        return client.execute(cleanup_kc=True, stderr=subprocess.DEVNULL, env=os.environ | KERNEL_ENVIRONMENT)
     except CellExecutionError as error:
         # A fault in showing a result is named only in the cell's output.
         outputs = (output for cell in notebook.cells for output in cell.get("outputs", ()))
@@ -96,29 +110,20 @@ def execute(path: Path, parameters: Mapping[str, Any], must_apply: bool = True) 
         raise RunError(f"{path.name}: the kernel died.") from None
 
 
-def prepare_kernel() -> None:
-    """Runs first in the kernel, so that even a user's own notebook cannot start a real run."""
-    import plotly.io
-
-    from workerplan.experiments.measuring import Rig
-
-    def refuse(*_: object, **__: object) -> NoReturn:
-        raise InputError("Exporting never starts a real run. Measure first, and pass the runs with --run.")
-
-    Rig.run = refuse  # type: ignore[method-assign]
-    plotly.io.renderers.default = "plotly_mimetype"
-
-
 def _cell(cell: nbformat.NotebookNode) -> Iterator[Markup]:
     """Prose and results. The code is left out: the page is for reading."""
     if cell.cell_type == "markdown":
         yield Markup(markdown2html_mistune(cell.source))
     for output in cell.get("outputs", ()):
         data = output.get("data", {})
+        if WIDGET in data:
+            continue
         if PLOTLY in data:
             yield embedded(data[PLOTLY])
         elif "text/html" in data:
             yield Markup(data["text/html"])
+        elif "text/markdown" in data:
+            yield Markup(markdown2html_mistune(data["text/markdown"]))
         elif "image/png" in data:
             yield tag("img", src=f"data:image/png;base64,{data['image/png']}", alt="A figure")
         elif text := data.get("text/plain") or (output.get("name") == "stdout" and output.text):

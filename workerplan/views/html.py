@@ -3,69 +3,106 @@
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
-import plotly.graph_objects as go
 from markupsafe import Markup, escape
 
-from workerplan import words
+from workerplan.metrics import METRICS
 from workerplan.prediction.intervals import Interval
+from workerplan.views.figures.chart import Chart
 
 TEMPLATES = Path(__file__).parent / "templates"
 NOTHING = Markup("")
-Block: TypeAlias = Markup | go.Figure
+Tone = Literal["good", "bad", "warn", "quiet"]
+Block: TypeAlias = Markup | Chart
 
 
 def tag(name: str, *children: object, **attributes: object) -> Markup:
     """`tag("p.note.small", text)`: the element's name, then its classes."""
     name, *classes = name.split(".")
-    attributes = ({"class": " ".join(classes)} if classes else {}) | attributes
+    if classes:
+        attributes["class"] = " ".join(classes)
     written = "".join(f' {key}="{escape(value)}"' for key, value in attributes.items())
     return Markup(f"<{name}{written}>{NOTHING.join(map(escape, children))}</{name}>")
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], kind: str = "plain") -> Markup:
+def paragraph(*text: object, soft: bool = False) -> Markup:
+    """A paragraph, or nothing if there is no text."""
+    if not any(text):
+        return NOTHING
+    return tag("p.soft" if soft else "p", *text)
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]], kind: str = "plain") -> Markup:
+    """A table that scrolls sideways where it is too wide. `kind` gives its CSS classes."""
     head = tag("thead", tag("tr", *(tag("th", name) for name in header)))
     body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
     return tag("div.scroll", tag(f"table.{kind}", head, body))
 
 
-def badge(text: str, tone: str) -> Markup:
-    """`tone` is `good`, `bad`, `warn` or `quiet`."""
+def badge(text: str, tone: Tone) -> Markup:
+    """A word or two on a coloured ground."""
     return tag(f"span.badge.{tone}", text)
 
 
 def verdict(meets_goal: bool) -> Markup:
-    return badge("✓ meets the goal", "good") if meets_goal else badge("✕ misses the goal", "bad")
+    """The badge for a fleet that meets, or misses, the goal."""
+    if meets_goal:
+        return badge("✓ meets the goal", "good")
+    return badge("✕ misses the goal", "bad")
 
 
 def stacked(main: object, small: object) -> Markup:
-    return tag("span.main", main) + (tag("small", small) if small else NOTHING)
+    """A value with a smaller line beneath."""
+    if not small:
+        return tag("span.main", main)
+    return tag("span.main", main) + tag("small", small)
 
 
 def interval(metric: str, value: Interval | None) -> Markup:
     """The mean, with its 90% interval beneath."""
     if value is None:
         return Markup("–")
-    return stacked(words.metric(metric, value.mean), span(metric, value))
+    return stacked(METRICS[metric].format(value.mean), span(metric, value))
 
 
 def span(metric: str, value: Interval) -> str:
-    """Empty when the two ends read the same."""
-    low, high = (words.metric(metric, end) for end in (value.low, value.high))
-    return "" if low == high else f"{low} to {high}"
+    """An interval's two ends, each with its unit. Empty when they read the same."""
+    low = METRICS[metric].format(value.low)
+    high = METRICS[metric].format(value.high)
+    if low == high:
+        return ""
+    return f"{low} to {high}"
 
 
 def notes(lines: Iterable[str]) -> Markup:
+    """A list in small print."""
     items = [tag("li", line) for line in lines]
-    return tag("ul.notes", *items) if items else NOTHING
+    if not items:
+        return NOTHING
+    return tag("ul.notes", *items)
+
+
+def caption(chart: Chart) -> Markup:
+    """A chart's title and legend."""
+    keys = (
+        tag("span", tag("i", key.glyph, style=f"color: {key.colour}"), " ", name)
+        for name, key in chart.legend.items()
+    )
+    return tag("div.caption", tag("div.title", chart.title), tag("div.legend", *keys))
 
 
 @cache
 def stylesheet() -> Markup:
+    """The styles of every result."""
     return Markup((TEMPLATES / "results.css").read_text(encoding="utf-8"))
 
 
 def standalone(*parts: Markup) -> Markup:
     """With its styles, for a notebook. MathJax is kept off: it would typeset between two prices."""
     return tag("style", stylesheet()) + tag("div.wp.output.tex2jax_ignore.mathjax_ignore", *parts)
+
+
+def as_text(markup: Markup) -> str:
+    """The words of some HTML, for a front end that shows none."""
+    return Markup(str(markup).replace("<", " <")).striptags()

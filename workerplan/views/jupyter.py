@@ -1,7 +1,9 @@
 """Teaches Jupyter to show results. They are registered by name, so nothing is imported until one is shown."""
 
+import json
 from typing import Any
 
+PLOTLY = "application/vnd.plotly.v1+json"
 SHOWN = (
     "scenario.scenario.Scenario",
     "runs.run.Run",
@@ -11,31 +13,51 @@ SHOWN = (
     "planning.plans.Plan",
     "planning.checking.Check",
     "experiments.verifying.Verification",
-    "analysis.base.Result",
+    "analysis.result.Result",
     "analysis.study.Study",
     "views.answers.Answer",
+    "views.pull_request.Summary",
 )
 
 
 def register() -> None:
+    """Have the running IPython show results as pages, and the progress of any long cell."""
     from IPython import get_ipython
 
-    if shell := get_ipython():
-        for path in SHOWN:
-            module, _, name = f"workerplan.{path}".rpartition(".")
-            shell.display_formatter.ipython_display_formatter.for_type_by_name(module, name, show)
+    shell = get_ipython()
+    if shell is None or not hasattr(shell, "kernel"):
+        return
+    for path in SHOWN:
+        module, _, name = f"workerplan.{path}".rpartition(".")
+        shell.display_formatter.ipython_display_formatter.for_type_by_name(module, name, show)
+
+    from workerplan.views.waiting import CellProgress
+
+    CellProgress().attach(shell)
 
 
 def show(result: Any) -> None:
     """Show a result from anywhere in a cell."""
     from IPython.display import display
-    from markupsafe import Markup
 
-    from workerplan.views.html import standalone
+    from workerplan.analysis.result import Result
+    from workerplan.views.figures.chart import Chart
+    from workerplan.views.html import caption
     from workerplan.views.pages import blocks
+    from workerplan.views.tables import assumes
 
-    for block in blocks(result):
-        if not isinstance(block, Markup):
-            display(block)
-        elif text := Markup(str(block).replace("<", " <")).striptags():
-            display({"text/html": str(standalone(block)), "text/plain": text}, raw=True)
+    banner = assumes(result.assumes) if isinstance(result, Result) else ""
+    for block in [banner, *blocks(result)]:
+        if isinstance(block, Chart):
+            config = {"displayModeBar": False, "responsive": True}
+            display(bundle(caption(block)), raw=True)
+            display({PLOTLY: json.loads(block.plot().to_json()) | {"config": config}}, raw=True)
+        elif block:
+            display(bundle(block), raw=True)
+
+
+def bundle(markup: Any) -> dict[str, str]:
+    """Some HTML as a notebook's output, with its words for a front end that shows no HTML."""
+    from workerplan.views.html import as_text, standalone
+
+    return {"text/html": str(standalone(markup)), "text/plain": as_text(markup)}

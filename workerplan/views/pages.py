@@ -1,4 +1,4 @@
-"""How each kind of result looks: a list of blocks, each either HTML or a figure."""
+"""How each kind of result looks: a list of blocks, each either HTML or a chart."""
 
 from collections.abc import Callable
 from functools import singledispatch
@@ -8,94 +8,96 @@ import plotly.graph_objects as go
 from markupsafe import Markup
 
 from workerplan import words
-from workerplan.analysis.base import Result, focus, gauges, sentence
 from workerplan.analysis.costs import CostCurve
 from workerplan.analysis.drilling import Drill, Drills
 from workerplan.analysis.estimating import Estimate
 from workerplan.analysis.evidence import Replay
-from workerplan.analysis.fleets import Alternatives, Grid
+from workerplan.analysis.fleet_map import Grid
 from workerplan.analysis.formulas import Models
+from workerplan.analysis.gauges import gauges
 from workerplan.analysis.influence import Limits, Sensitivity
+from workerplan.analysis.inputs import all_inputs
+from workerplan.analysis.options import Alternatives
 from workerplan.analysis.remedying import Remedies
-from workerplan.analysis.review import Advice, Verifications
+from workerplan.analysis.result import Result
+from workerplan.analysis.review import Advice, Verifications, mends
 from workerplan.analysis.study import Study
+from workerplan.analysis.subject import assumed_changes, cost_words, fleet_words, prediction_of
 from workerplan.analysis.sweeps import Sweep
 from workerplan.analysis.timing import TimeSpent
+from workerplan.analysis.whatifs import WhatIfs
 from workerplan.errors import InputError
 from workerplan.experiments.verifying import Verification
 from workerplan.fitting import Fit
-from workerplan.planning import reasons
+from workerplan.metrics import METRICS, SUMMARY
 from workerplan.planning.checking import Check
-from workerplan.planning.inputs import inputs
 from workerplan.planning.plans import Plan
 from workerplan.prediction.prediction import Prediction, Predictions
 from workerplan.runs import Run
 from workerplan.scenario import Scenario
-from workerplan.views import decision, evidence_pages, parts
+from workerplan.views import decision, evidence_pages, tables
 from workerplan.views.answers import Answer
-from workerplan.views.figures import fleets, whatifs
-from workerplan.views.html import NOTHING, Block, badge, notes, tag, verdict
+from workerplan.views.figures import fleets, sweeps, timelines, whatifs
+from workerplan.views.figures.chart import Chart
+from workerplan.views.html import NOTHING, Block, notes, paragraph, tag, verdict
+from workerplan.views.pull_request import Summary
 from workerplan.views.settings import plan_settings, settings
-
-VERDICT_TONES = {"confirmed": "good", "contradicted": "bad", "not exercised": "warn"}
 
 
 @singledispatch
 def blocks(result: object) -> list[Block]:
-    return [tag("p", result)]
+    """The page for a result."""
+    return [paragraph(result)]
 
 
 def figure(result: object) -> go.Figure:
-    """The result's Plotly figure, to restyle or save."""
+    """The result's first Plotly figure, to restyle or save."""
     for block in blocks(result):
-        if isinstance(block, go.Figure):
-            return block
+        if isinstance(block, Chart):
+            return block.figure()
     raise InputError(f"This {type(result).__name__} has no figure.")
 
 
-def _drawn(draw: Callable[[Any], go.Figure], content: str) -> Callable[[Any], list[Block]]:
-    """A figure, titled by the finding, over its detail. With no `content` to draw, the words stand alone."""
+def _drawn(draw: Callable[[Any], Chart], content: str) -> Callable[[Any], list[Block]]:
+    """A chart, titled by the finding, over its detail. With no `content` to draw, the words stand alone."""
 
     def page(result: Result) -> list[Block]:
         if not len(getattr(result, content)):
-            return [tag("p", result.answer)]
-        return [draw(result), *([tag("p", result.detail)] if result.detail else [])]
+            return [paragraph(result.finding, " ", result.detail)]
+        return [draw(result), paragraph(result.detail)]
 
     return page
 
 
-def _tabled(write: Callable[[Any], Markup], content: str) -> Callable[[Any], list[Block]]:
-    def page(result: Result) -> list[Block]:
-        body = write(result) if getattr(result, content) else NOTHING
-        return [tag("p", tag("b", result.finding), " ", result.detail) + body]
-
-    return page
+def _lead(result: Result) -> Markup:
+    return tag("p", tag("b", result.finding), " ", result.detail)
 
 
-for _kind, _page in {
-    Grid: _drawn(fleets.grid_figure, "cells"),
-    Sweep: _drawn(fleets.sweep_figure, "points"),
-    CostCurve: _drawn(fleets.cost_figure, "points"),
-    Sensitivity: _drawn(whatifs.sensitivity_figure, "swings"),
-    Limits: _drawn(whatifs.limits_figure, "ceilings"),
-    Remedies: _drawn(whatifs.remedies_figure, "ranked"),
-    Drill: _drawn(whatifs.drill_figure, "timeline"),
-    Alternatives: _tabled(parts.alternatives, "options"),
-    Replay: _tabled(parts.replayed, "each"),
-    Drills: _tabled(parts.drills, "each"),
-    Study: evidence_pages.study_page,
-    Estimate: evidence_pages.estimate_page,
-    TimeSpent: evidence_pages.time_page,
-    Fit: evidence_pages.fit_page,
-    Models: evidence_pages.models_page,
-}.items():
-    blocks.register(_kind, _page)
+blocks.register(Grid, _drawn(fleets.grid_figure, "cells"))
+blocks.register(CostCurve, _drawn(fleets.cost_figure, "points"))
+blocks.register(Sweep, _drawn(sweeps.sweep_figure, "points"))
+blocks.register(Sensitivity, _drawn(whatifs.sensitivity_figure, "swings"))
+blocks.register(Limits, _drawn(whatifs.limits_figure, "ceilings"))
+blocks.register(Remedies, _drawn(whatifs.remedies_figure, "ranked"))
+blocks.register(Drill, _drawn(timelines.drill_figure, "timeline"))
+blocks.register(Study, evidence_pages.study_page)
+blocks.register(Estimate, evidence_pages.estimate_page)
+blocks.register(Run, evidence_pages.run_page)
+blocks.register(TimeSpent, evidence_pages.time_page)
+blocks.register(Fit, evidence_pages.fit_page)
+blocks.register(Models, evidence_pages.models_page)
+blocks.register(Replay, evidence_pages.replay_page)
+blocks.register(Verification, evidence_pages.verification_page)
+blocks.register(Verifications, evidence_pages.verifications_page)
 
 
 def plan_body(plan: Plan) -> Markup:
-    more = decision.headline(plan)[1]
-    shown = parts.cards(decision.cards(plan), decision.main_risk(plan))
-    return (tag("p", more) if more else NOTHING) + shown + parts.against_goal(focus(plan))
+    """All of the decision but its headline. The main risk comes first, so that a phone shows it."""
+    body = paragraph(decision.headline(plan)[1])
+    if risk := decision.main_risk(plan):
+        body += tables.cards([risk], "div.card.risk")
+    body += tables.cards(decision.cards(plan))
+    return body + tables.assumes(assumed_changes(plan)) + tables.against_goal(prediction_of(plan))
 
 
 @blocks.register
@@ -103,74 +105,80 @@ def _plan(plan: Plan) -> list[Block]:
     return [tag("p.lead", decision.headline(plan)[0]) + plan_body(plan)]
 
 
-def prediction_body(found: Prediction) -> Markup:
-    price = "" if found.cost_per_month is None else f", for {reasons.cost_words(found)}"
-    title = f"{reasons.fleet_words(found)}{price} "
-    why = f"{sentence(found.why_not)} " if found.misses else ""
+def _prediction_body(prediction: Prediction) -> Markup:
+    title = f"{fleet_words(prediction)}, for {cost_words(prediction)} "
+    bottleneck = decision.bottleneck(prediction)
     return (
-        tag("p.lead", title[0].upper() + title[1:], verdict(found.meets_goal))
-        + parts.against_goal(found)
-        + tag("p", why, reasons.what_binds(found))
+        tag("p.lead", title, verdict(prediction.meets_goal))
+        + tables.against_goal(prediction)
+        + paragraph(words.sentence(prediction.why_not) if prediction.misses else "")
+        + paragraph(tag("b", "Bottleneck: "), f"{bottleneck.value}. {bottleneck.detail}")
     )
 
 
 @blocks.register
-def _prediction(found: Prediction) -> list[Block]:
-    shown = {gauge.metric for gauge in gauges(found)} | {"failed_share"}
+def _prediction(prediction: Prediction) -> list[Block]:
+    shown = {gauge.metric for gauge in gauges(prediction)}
     others = [
-        f"{label}: {words.metric(name, mean)}"
-        for name, label in words.METRIC_LABELS.items()
-        if name not in shown and (mean := found.mean(name)) is not None
+        f"{METRICS[name].label}: {METRICS[name].format(mean)}"
+        for name in SUMMARY
+        if name not in shown and (mean := prediction.mean(name)) is not None
     ]
-    return [prediction_body(found) + tag("small", " · ".join(others)) + notes(found.notes)]
+    return [_prediction_body(prediction) + tag("small", " · ".join(others)) + notes(prediction.notes)]
 
 
 @blocks.register
-def _predictions(found: Predictions) -> list[Block]:
-    return [parts.side_by_side(found) + notes(f"{p.fleet}: {p.why_not}." for p in found if p.misses)]
+def _predictions(predictions: Predictions) -> list[Block]:
+    reasons = (f"{fleet_words(each)}: {each.why_not}." for each in predictions if each.misses)
+    return [tables.side_by_side(predictions) + notes(reasons)]
 
 
 @blocks.register
 def _check(check: Check) -> list[Block]:
-    return [prediction_body(check.prediction) + parts.findings(check.findings)]
+    return [_prediction_body(check.prediction) + tables.findings(check.findings)]
 
 
 @blocks.register
-def _verification(found: Verification) -> list[Block]:
-    title = tag("b", f"A real run of {found.fleet} "), badge(found.verdict, VERDICT_TONES[found.verdict])
-    return [
-        tag("p", *title, " ", found.reason)
-        + parts.comparisons(found.comparisons)
-        + notes(found.run.info.notes)
-    ]
+def _alternatives(compared: Alternatives) -> list[Block]:
+    return [_lead(compared) + tables.alternatives(compared)]
 
 
 @blocks.register
-def _answer(found: Answer) -> list[Block]:
-    return [tag("div.answer", *(tag("p", paragraph) for paragraph in found.paragraphs))]
+def _what_ifs(compared: WhatIfs) -> list[Block]:
+    return [_lead(compared) + (tables.what_ifs(compared) if compared.own else NOTHING)]
 
 
 @blocks.register
-def _verifications(found: Verifications) -> list[Block]:
-    how = tag("code", "workerplan verify") + " runs a sample of it against the mock, in about a minute."
-    lead = tag("p", tag("b", found.finding), " ", how if found.state == "not verified" else "")
-    return [lead, *(block for verification in found for block in blocks(verification))]
+def _drills(drilled: Drills) -> list[Block]:
+    body = _lead(drilled)
+    for system in (drilled, drilled.after):
+        if system and system.each:
+            body += tables.drills(system)
+    return [body]
 
 
 @blocks.register
-def _advice(found: Advice) -> list[Block]:
-    if isinstance(found.subject, Plan):
-        to_paste = plan_settings(found.subject)
+def _advice(advice: Advice) -> list[Block]:
+    subject = advice.subject
+    if isinstance(subject, Plan):
+        to_paste = plan_settings(subject)
     else:
-        to_paste = settings(found.subject.scenario, found.subject.fleet)
-    return [(parts.findings(found.findings) or tag("p", found.finding)) + parts.settings(to_paste)]
+        to_paste = settings(subject.scenario.set(mends(subject)), subject.fleet, today=subject.scenario)
+    return [(tables.findings(advice.findings) or paragraph(advice.finding)) + tables.settings(to_paste)]
 
 
 @blocks.register
-def _run(run: Run) -> list[Block]:
-    return [parts.runs([run]) + notes(run.info.notes)]
+def _answer(answer: Answer) -> list[Block]:
+    return [tag("div.answer", *map(paragraph, answer.paragraphs))]
+
+
+@blocks.register
+def _summary(summary: Summary) -> list[Block]:
+    source = tag("pre.code.copy", str(summary))
+    return [tag("details", tag("summary", "The summary in Markdown, to copy into a pull request"), source)]
 
 
 @blocks.register
 def _scenario(scenario: Scenario) -> list[Block]:
-    return [tag("p.lead", scenario.name) + tag("p", parts.brief(scenario)) + parts.inputs(inputs(scenario))]
+    about = tag("p.lead", scenario.name) + paragraph(decision.brief(scenario))
+    return [about + tables.inputs(all_inputs(scenario))]

@@ -1,45 +1,94 @@
 """A plan in Markdown, short enough for the description of a pull request."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from workerplan.analysis.base import focus, gauges
+from workerplan import words
+from workerplan.analysis.changes import assumption, in_words
+from workerplan.analysis.gauges import gauges, other_misses
+from workerplan.analysis.options import PROPOSED, Alternatives
 from workerplan.analysis.review import standing
+from workerplan.analysis.subject import assumed_changes, cost_words, fleet_words, prediction_of, today
+from workerplan.analysis.sweeps import growth
+from workerplan.analysis.whatifs import WhatIfs
 from workerplan.experiments.verifying import Verification
 from workerplan.planning.plans import Plan
+from workerplan.prediction.prediction import Prediction
 from workerplan.version import __version__
 from workerplan.views import decision
-from workerplan.views.parts import read_gauge
 from workerplan.views.settings import plan_settings
+from workerplan.views.tables import read_gauge
+
+
+class Summary(str):
+    """Markdown text. A notebook shows it folded, ready to copy."""
+
+
+def summary(
+    plan: Plan,
+    verifications: Iterable[Verification] = (),
+    *,
+    options: Alternatives | None = None,
+    what_ifs: WhatIfs | None = None,
+) -> Summary:
+    """The decision, the load, today's fleet, the room for growth, and the settings to paste."""
+    title, more = decision.headline(plan)
+    pick = prediction_of(plan)
+    facts = [*_facts(plan, list(verifications)), *_proposals(options, what_ifs)]
+    sections = [
+        f"### Capacity plan: {_text(plan.scenario.name)}",
+        f"**{_text(title)}** {_text(more)}".strip(),
+        _text(assumption(assumed_changes(plan))),
+        "\n".join(f"- **{_text(label)}:** {_text(text)}" for label, text in facts),
+        "\n".join(_goal_table(pick)),
+        "\n".join(f"- *{each.severity}:* {_text(f'{each.text} {each.advice}')}" for each in plan.findings),
+    ]
+    for setting in plan_settings(plan):
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", setting.text))])
+        sections += [f"{_text(setting.where)}:", f"{fence}{setting.language}\n{setting.text}\n{fence}"]
+    sections.append(f"{decision.SLOT} Made by workerplan {__version__}, with seed {pick.seed}.")
+    return Summary("\n\n".join(filter(None, sections)) + "\n")
+
+
+def _facts(plan: Plan, verifications: list[Verification]) -> Iterator[tuple[str, str]]:
+    yield "Load assumed", words.sentence(decision.load_words(plan.scenario))
+    if current := today(plan):
+        yield "Today", _verdict(current)
+    for card in filter(None, [decision.main_risk(plan), *decision.cards(plan)]):
+        yield card.label, f"{card.value.removesuffix('.')}. {card.detail}"
+    room = growth(plan)
+    yield "Room for growth", f"{room.finding} {room.detail}"
+    yield "Evidence", f"{standing(plan, verifications).answer} {decision.provenance(plan)}"
+
+
+def _proposals(options: Alternatives | None, what_ifs: WhatIfs | None) -> Iterator[tuple[str, str]]:
+    for option in options.options if options else ():
+        if option.role == PROPOSED:
+            yield PROPOSED, _verdict(option.prediction)
+    for each in what_ifs.own if what_ifs else ():
+        yield (
+            each.name,
+            f"With {words.listed(in_words(each.changes)) or 'no change'}: {_verdict(each.prediction)}",
+        )
+
+
+def _verdict(prediction: Prediction) -> str:
+    fleet = f"{fleet_words(prediction)}, for {cost_words(prediction)},"
+    if prediction.misses:
+        return f"{fleet} misses the goal: {prediction.why_not}."
+    return f"{fleet} meets the goal."
+
+
+def _goal_table(prediction: Prediction) -> Iterator[str]:
+    yield f"| {_text(fleet_words(prediction))} | Predicted | 90% interval | Goal |"
+    yield "|---|---|---|---|"
+    for miss in other_misses(prediction):
+        yield f"| {_text(words.capitalised(miss.text))} | | | ✕ |"
+    for gauge in gauges(prediction):
+        yield f"| {_text(gauge.label)} | {' | '.join(read_gauge(gauge))} |"
 
 
 def _text(text: object) -> str:
     """One line in which nothing is markup, maths, a link or a mention."""
     line = re.sub(r"([\\`*_\[\]|~#$])", r"\\\1", " ".join(str(text).split()))
     return line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@&#8203;")
-
-
-def summary(plan: Plan, verifications: Iterable[Verification] = ()) -> str:
-    found, (title, more) = focus(plan), decision.headline(plan)
-    checked = standing(plan, list(verifications))
-    lines = [
-        f"### Capacity plan: {_text(plan.scenario.name)}",
-        "",
-        f"**{_text(title)}** {_text(more)}".strip(),
-        "",
-    ]
-    for card in filter(None, [*decision.cards(plan), decision.main_risk(plan)]):
-        lines.append(
-            f"- **{card.label}:** {_text(card.value.removesuffix('.'))}. {_text(card.detail)}".strip()
-        )
-    lines.append(f"- **Evidence:** {_text(checked.answer)} {decision.provenance(plan)}")
-    lines += ["", f"| {found.fleet} | Predicted | 90% interval | Goal |", "|---|---|---|---|"]
-    for gauge in gauges(found):
-        mean, spread, goal = read_gauge(gauge)
-        lines.append(f"| {_text(gauge.label)} | {mean} | {spread} | {goal} |")
-    if plan.findings:
-        lines += ["", *(f"- *{f.severity}:* {_text(f'{f.text} {f.advice}')}" for f in plan.findings)]
-    for setting in plan_settings(plan):
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", setting.text))])
-        lines += ["", f"{_text(setting.where)}:", "", fence + setting.language, setting.text, fence]
-    return "\n".join([*lines, "", f"workerplan {__version__}, seed {found.seed}.", ""])

@@ -1,24 +1,23 @@
-"""Figures for choosing a fleet: the map, the sweeps, and cost against deadline."""
-
-import math
-from collections.abc import Sequence
-
-import plotly.graph_objects as go
+"""Figures for choosing a fleet: the map, and cost against the goal."""
 
 from workerplan import words
-from workerplan.analysis.base import Gauge, gauge_like, gauges, headline
 from workerplan.analysis.costs import CostCurve
-from workerplan.analysis.fleets import CAUSES, Grid, main_cause
-from workerplan.analysis.sweeps import Sweep
-from workerplan.planning import reasons
-from workerplan.prediction.intervals import Interval
-from workerplan.views.figures.theme import BLUE, INK, ORANGE, PLUM, Chart, Panel, plain, time_unit
+from workerplan.analysis.fleet_map import Grid
+from workerplan.analysis.gauges import CAUSES, gauges, main_cause, main_gauge
+from workerplan.analysis.subject import cost_words, fleet_words
+from workerplan.prediction.prediction import Prediction
+from workerplan.views.figures.chart import Chart
+from workerplan.views.figures.theme import BLUE, GOLD, ORANGE, plain, time_unit
 
+CELL_PX = 40
+DARK_TEXT = "#1b2430"
+MET = ("✓", "#1d5fa8")
+OVER_CAP = ("over cap", "#f3e7b3")
 # A cell's word and colour: greys for too few slots, oranges for too many, purples for a broken rule.
 CELLS = {
-    "slow": ("slow", "#e9ecf0"),
-    "busy": ("busy", "#e9ecf0"),
-    "unstable": ("behind", "#cfd5dd"),
+    "slow": ("slow", "#dfe3e9"),
+    "busy": ("busy", "#dfe3e9"),
+    "unstable": ("behind", "#c3cad4"),
     "throttled": ("throttled", "#fde3c6"),
     "failed": ("fails", "#f5b877"),
     "lost": ("loses", "#ec9a4a"),
@@ -28,133 +27,91 @@ CELLS = {
     "host": ("host cap", "#c2a4d0"),
 }
 HARMS = {"throttled": "throttled_share", "failed": "avoidable_failed_share", "lost": "avoidable_failed_share"}
-AXES = {"slots": "Slots in all", "latency": "Latency (% of present)", "load": "Load (% of present)"}
 
 
-def grid_figure(grid: Grid) -> go.Figure:
-    chart = Chart(grid.finding, 56 * len(grid.instances))
-    panel, gauge = chart.panels[0], headline(grid.base)
-    places, hovers = [], []
-    for fleet, found in grid.cells.items():
-        x, y = grid.concurrencies.index(fleet.concurrency), grid.instances.index(fleet.instances)
-        cause = main_cause(found)
-        word, colour = CELLS[cause] if cause else ("✓", BLUE)
-        harm = next((g for g in gauges(found) if g.metric == HARMS.get(cause or "")), None)
-        shown = gauge_like(gauge, found) if cause in (None, "slow", "busy") else harm
-        figure = shown.reading("≤ ") if shown else ""
-        picked = fleet == grid.base.fleet
-        box = {"x0": x - 0.47, "x1": x + 0.47, "y0": y - 0.46, "y1": y + 0.46, "layer": "below"}
-        panel.shape("rect", **box, fillcolor=colour, line={"color": INK, "width": 3 * picked})
-        word = "★ pick" if picked and not cause else word
-        places.append(
-            (x, y, f"<b>{word}</b><br>{figure}" if figure else f"<b>{word}</b>", INK if cause else "white")
+def grid_figure(grid: Grid) -> Chart:
+    """A column for each count of instances, which fits a phone."""
+    chart = Chart(grid.finding)
+    panel = chart.panel(
+        "Concurrency (jobs at once on each instance)", "Instances", CELL_PX * len(grid.concurrencies)
+    )
+    cells: dict[str, list] = {"x": [], "y": [], "text": [], "hovertext": []}
+    inks = []
+    for size, prediction in grid.cells.items():
+        cause = main_cause(prediction)
+        word, colour = CELLS[cause] if cause else MET
+        meaning = CAUSES[cause] if cause else "meets the goal"
+        if size in grid.over_cap and cause:
+            word += " †"
+            chart.key("† over your cap too", glyph="")
+        elif size in grid.over_cap:
+            word, colour = OVER_CAP
+            meaning = "would meet the goal, but is over your cap"
+        elif size == grid.size and not cause:
+            word = "★ pick"
+        chart.key(meaning, colour)
+        x = grid.instances.index(size.instances)
+        y = grid.concurrencies.index(size.concurrency)
+        outline = {"color": GOLD, "width": 3 if size == grid.size else 0}
+        box = {"x0": x - 0.48, "x1": x + 0.48, "y0": y - 0.46, "y1": y + 0.46}
+        panel.shape("rect", **box, layer="below", fillcolor=colour, line=outline)
+        cells["x"].append(x)
+        cells["y"].append(y)
+        cells["text"].append("<br>".join(filter(None, [f"<b>{word}</b>", _reading(grid.base, prediction)])))
+        cells["hovertext"].append(
+            plain(f"{size}, {cost_words(prediction)}: {prediction.why_not or meaning}", 44)
         )
-        hovers.append(plain(f"{fleet}, {reasons.cost_words(found)}: {found.why_not or 'meets the goal'}", 60))
-        panel.key(CAUSES[cause] if cause else "meets the goal", colour)
-    xs, ys, texts, colours = map(list, zip(*places, strict=True))
-    font = {"color": colours, "size": 12}
-    panel.add(
-        "scatter", x=xs, y=ys, mode="text", text=texts, textfont=font, hovertext=hovers, hoverinfo="text"
-    )
-    for axis, values in ((panel.xaxis, grid.concurrencies), (panel.yaxis, grid.instances)):
-        axis.update(tickvals=list(range(len(values))), ticktext=[f"{v:,}" for v in values], ticks="")
-        axis.update(range=[-0.5, len(values) - 0.5], showgrid=False, showline=False, fixedrange=True)
-    panel.label("Concurrency (jobs at once on each instance)")
-    panel.yaxis["title"] = {"text": "Instances"}
-    return chart.figure()
+        inks.append("white" if colour == MET[1] else DARK_TEXT)
+    panel.add("scatter", "", **cells, mode="text", textfont={"color": inks, "size": 11.5}, hoverinfo="text")
+    for axis, values in ((panel.xaxis, grid.instances), (panel.yaxis, grid.concurrencies)):
+        axis.update(tickvals=list(range(len(values))), ticktext=[f"{value:,}" for value in values], ticks="")
+        axis.update(range=[-0.5, len(values) - 0.5], showgrid=False, showline=False)
+    return chart
 
 
-def unit_of(metric: str, values: Sequence[float | None]) -> tuple[str, float]:
-    return time_unit(values) if metric.endswith("_s") else ("%", 0.01)
+def _reading(base: Prediction, cell: Prediction) -> str:
+    cause = main_cause(cell)
+    shown = [main_gauge(base).of(cell)] if cause is None else []
+    if cause in ("slow", "busy"):
+        shown = [main_gauge(cell)]
+    elif cause in HARMS:
+        shown = [gauge for gauge in gauges(cell) if gauge.metric == HARMS[cause] and not gauge.met]
+    if not shown or shown[0].value is None:
+        return ""
+    if shown[0].in_doubt:
+        return f"≤ {shown[0].format(shown[0].value.high)}"
+    return shown[0].reading()
 
 
-def _banded(
-    panel: Panel,
-    xs: list[float],
-    values: list[Interval | None],
-    size: float,
-    colour: str,
-    name: str = "",
-    **line: str,
-) -> None:
-    mean, low, high = ([v and getattr(v, end) / size for v in values] for end in ("mean", "low", "high"))
-    panel.band(xs, low, high, colour)
-    panel.line(xs, mean, colour, name, **line)
-
-
-def _against_goal(panel: Panel, xs: list[float], read: list[Gauge]) -> str:
-    """A runaway wait would flatten the part that matters, so the axis stops at a few times the goal."""
-    gauge, highs = read[0], [each.value.high for each in read if each.value]
-    top = 1.15 * max(gauge.limit, min(max(highs, default=0), max(4 * gauge.limit, 2 * min(highs, default=0))))
-    unit, size = unit_of(gauge.metric, [top])
-    _banded(panel, xs, [each.value for each in read], size, BLUE)
-    panel.level(gauge.limit / size, f"goal {words.metric(gauge.metric, gauge.limit)}")
-    panel.yaxis["range"] = [0, top / size or 1]
-    return f"{gauge.label} ({unit})"
-
-
-def sweep_figure(sweep: Sweep) -> go.Figure:
-    by_slots, found = sweep.varied == "slots", list(sweep.points.values())
-    scale = 1 if by_slots else 100
-    xs, chart = [scale * x for x in sweep.points], Chart(sweep.finding, 230, columns=3 if by_slots else 2)
-    gauge, first, last = headline(sweep.base), chart.panels[0], chart.panels[-1]
-    first.label(AXES[sweep.varied], _against_goal(first, xs, [gauge_like(gauge, p) for p in found]))
-    if by_slots:
-        _banded(chart.panels[1], xs, [p.metrics["throughput_per_s"] for p in found], 1, BLUE)
-        chart.panels[1].label(AXES["slots"], "Jobs succeeding (per s)")
-    top = 0.0
-    for harm, colour, dash in (
-        ("throttled_share", ORANGE, "solid"),
-        ("avoidable_failed_share", PLUM, "dash"),
-    ):
-        own = next(each for each in gauges(sweep.base) if each.metric == harm)
-        values = [gauge_like(own, p).value for p in found]
-        _banded(last, xs, values, 0.01, colour, f"{own.label} (goal {words.percent(own.limit)})", dash=dash)
-        top = max([top, 2 * own.limit, *(v.high for v in values if v)])
-    last.level(100 * sweep.base.scenario.goal.max_throttled, "")
-    last.yaxis["range"] = [-top * 2, 110 * top or 1]
-    last.label(AXES[sweep.varied], "Throttled and failed (%)")
-    for panel in chart.panels:
-        if sweep.holds:
-            pad = 0.5 if by_slots else 0
-            panel.shade(scale * sweep.holds[0] - pad, scale * sweep.holds[1] + pad, name="Meets the goal")
-        panel.mark(sweep.base.fleet.slots if by_slots else 100, str(sweep.base.fleet) if by_slots else "now")
-        panel.xaxis["range"] = [min(xs), max(xs)]
-    return chart.figure()
-
-
-def cost_figure(curve: CostCurve) -> go.Figure:
-    chart = Chart(curve.finding, 230)
-    panel, (unit, size) = chart.panels[0], time_unit(curve.points)
-    possible = {goal_s / size: found for goal_s, found in curve.points.items() if found}
-    costs = [found.cost for found in possible.values()]
-    panel.add(
-        "scatter",
-        x=list(possible),
-        y=costs,
-        mode="lines+markers+text",
-        line={"color": BLUE, "shape": "hv", "width": 2.2},
-        marker={"size": 9},
-        text=[str(found.fleet) for found in possible.values()],
-        textposition="top right",
-        cliponaxis=False,
-    )
-    if impossible := [goal_s / size for goal_s, found in curve.points.items() if not found]:
-        cross = {
-            "mode": "markers",
-            "marker": {"symbol": "x", "size": 10, "color": ORANGE},
-            "cliponaxis": False,
-        }
-        panel.add("scatter", "No fleet meets it", x=impossible, y=[0] * len(impossible), **cross)
+def cost_figure(curve: CostCurve) -> Chart:
+    """The cost of the cheapest fleet for each goal."""
+    chart = Chart(curve.finding)
+    unit = time_unit(curve.points)
+    possible = {goal_s / unit.size: fleet for goal_s, fleet in curve.points.items() if fleet}
+    is_priced = any(fleet.cost_per_month is not None for fleet in possible.values())
+    title = f"Cost of the cheapest fleet ({'$ a month' if is_priced else 'instances'})"
+    panel = chart.panel(title, f"Goal for the {curve.label} ({unit.name})", 220)
+    costs = [fleet.cost for fleet in possible.values()]
+    names = [plain(fleet_words(fleet)) for fleet in possible.values()]
+    panel.line(list(possible), costs, BLUE, shape="hv")
+    panel.points(list(possible), costs, BLUE, hovertext=names)
+    cheaper = [index for index, cost in enumerate(costs) if cost not in costs[:index]]
+    for index in cheaper:
+        if "," not in names[index]:
+            panel.note(
+                names[index],
+                x=list(possible)[index],
+                y=costs[index],
+                xanchor="left",
+                yanchor="bottom",
+                yshift=4,
+            )
+    impossible = [goal_s / unit.size for goal_s, fleet in curve.points.items() if not fleet]
+    panel.points(impossible, [0] * len(impossible), ORANGE, "No fleet meets it", "x")
     if curve.floor_s:
-        panel.shade(0, curve.floor_s / size, "#fdf0e1", "Forbidden by a limit")
+        panel.shade(0, curve.floor_s / unit.size, "Forbidden by a limit", ORANGE)
     if curve.goal_s:
-        panel.mark(curve.goal_s / size, f"your goal, {words.duration(curve.goal_s)}")
-    priced = any(found.cost_per_month is not None for found in possible.values())
-    panel.label(
-        f"Goal for the {curve.label} ({unit})".replace("Goal for the deadline", "Deadline"),
-        f"Cost of the smallest fleet that meets it ({'$ a month' if priced else 'instances'})",
-    )
-    panel.xaxis["range"] = [0, 1.07 * max(curve.points) / size]
-    panel.yaxis["range"] = [0, math.ceil(1.35 * max(costs, default=1)) or 1]
-    return chart.figure()
+        panel.mark(curve.goal_s / unit.size, f"your goal, {words.duration(curve.goal_s)}")
+    panel.xaxis["range"] = [0, 1.07 * max(curve.points) / unit.size]
+    panel.yaxis["range"] = [0, 1.4 * max(costs, default=1) or 1]
+    return chart

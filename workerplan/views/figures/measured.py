@@ -1,183 +1,169 @@
 """Figures of arithmetic and of evidence: the estimate, where time went, fits against data, and the models."""
 
 import math
+from itertools import cycle
 
 import numpy as np
-import plotly.graph_objects as go
 
 from workerplan import words
 from workerplan.analysis import timing
 from workerplan.analysis.estimating import Estimate
 from workerplan.analysis.evidence import name_of
-from workerplan.analysis.formulas import SIMULATOR, THROUGHPUT, Case, finding_for
+from workerplan.analysis.formulas import SIMULATOR, Case, finding_for
 from workerplan.analysis.shapes import SHARES, Shapes
+from workerplan.metrics import METRICS
+from workerplan.views.figures.chart import Chart
 from workerplan.views.figures.theme import (
     BLUE,
     GOLD,
     GREY,
-    INK,
     ORANGE,
     PLUM,
     SKY,
-    Chart,
+    TEAL,
+    TEXT,
+    Unit,
+    metric_unit,
     plain,
+    rate_unit,
     time_unit,
     tint,
 )
-from workerplan.views.figures.whatifs import bars, name_rows
 
-MOST_PANELS = 6
-PART_COLOURS = {
-    timing.CPU: INK,
-    timing.CONNECTION: PLUM,
-    timing.REST: GREY,
-    timing.REJECTED: ORANGE,
+MOST_PANELS = 4
+PART_COLOURS = {timing.CPU: GOLD, timing.CONNECTION: PLUM, timing.REST: GREY, timing.REJECTED: ORANGE}
+CALL_COLOURS = (BLUE, SKY, TEAL, "#b9d7f0")
+OUTSIDE_A_SLOT = {timing.QUEUE: "In the queue", timing.BACKOFF: "Waiting to be retried"}
+PROGRESS_LINES = {
+    "succeeded": ("Jobs succeeded", BLUE),
+    "failed": ("Jobs failed", PLUM),
+    "throttled": ("Calls throttled", ORANGE),
 }
-CALL_COLOURS = (BLUE, SKY, "#3f8f96", "#b9d7f0")
+FORMULA_MARKERS = (("square", GREY), ("diamond", GOLD), ("triangle-up", PLUM))
 
 
-def estimate_figure(found: Estimate) -> go.Figure:
-    chart, ceiling = Chart(found.finding, 230), found.ceiling
-    panel, slots = chart.panels[0], found.fleet.slots if found.fleet else found.least_slots
-    knee = ceiling.jobs_per_s * found.job_s if ceiling else math.inf
+def estimate_figure(estimate: Estimate) -> Chart:
+    """Throughput rises with the slots, from the floor until a limit stops it."""
+    chart = Chart(estimate.finding)
+    ceiling = estimate.ceiling
+    slots = estimate.fleet.slots if estimate.fleet else estimate.least_slots
+    knee = ceiling.jobs_per_s * estimate.job_s if ceiling else math.inf
     end = max(4.0, 1.3 * max(slots, knee) if knee < 5 * slots else 2.0 * slots)
+    top = 1.25 * max(estimate.needed_per_s, min(end, knee) / estimate.job_s)
+    unit = rate_unit([top], "jobs")
+    panel = chart.panel(f"Throughput ({unit.name})", "Slots in all", 220)
     xs = [0.0, min(knee, end), end]
-    panel.line(xs, [min(x, knee) / found.job_s for x in xs], BLUE, "Slots ÷ time per job, up to the ceiling")
-    panel.level(found.needed_per_s, f"needed: {words.rate(found.needed_per_s)}")
+    throughputs = [min(x, knee) / estimate.job_s / unit.size for x in xs]
+    panel.line(xs, throughputs, BLUE, "Slots ÷ time per job, up to the ceiling")
+    panel.level(estimate.needed_per_s / unit.size, f"needed: {words.rate(estimate.needed_per_s, 'jobs')}")
     if ceiling and knee < end:
-        panel.level(ceiling.jobs_per_s, f"{ceiling.label} allows {words.rate(ceiling.jobs_per_s, 'jobs')}")
-    if found.fleet:
+        panel.level(ceiling.jobs_per_s / unit.size, f"the ceiling: {words.rate(ceiling.jobs_per_s, 'jobs')}")
+    if estimate.fleet:
         panel.shade(
-            found.least_slots, max(found.least_slots, min(knee, end)), name="Between floor and ceiling"
+            estimate.least_slots, max(estimate.least_slots, min(knee, end)), "Between floor and ceiling"
         )
-        panel.mark(slots, str(found.fleet), above=True)
-    panel.label("Slots in all", "Jobs per s")
+        panel.mark(slots, str(estimate.fleet), "left")
     panel.xaxis["range"] = [0, end]
-    panel.yaxis["range"] = [0, 1.2 * max(found.needed_per_s, min(end, knee) / found.job_s)]
-    return chart.figure()
+    panel.yaxis["range"] = [0, top / unit.size]
+    return chart
 
 
-def time_figure(found: timing.TimeSpent) -> go.Figure:
-    chart = Chart(found.finding, 40 * len(found.runs) + 10, columns=3)
-    queue, working, backoff = chart.panels
-    for panel, domain in zip(chart.panels, ([0, 0.2], [0.25, 0.75], [0.8, 1]), strict=True):
-        panel.xaxis["domain"] = domain
-        rows = name_rows(panel, [name_of(run) for run in found.runs], shown=panel is queue)
-    outside = {timing.QUEUE: (queue, "In the queue"), timing.BACKOFF: (backoff, "Waiting to be retried")}
-    for part, (panel, title) in outside.items():
-        waits = [each.get(part, 0.0) for each in found.seconds]
-        unit, size = time_unit(waits)
-        texts = [words.duration(wait) if wait else "–" for wait in waits]
-        bars(panel, rows, [wait / size for wait in waits], texts, marker={"color": "#cfd5dd"})
-        panel.label(f"Mean per job ({unit})", title)
-        panel.xaxis["range"] = [0, 1.6 * max(waits) / size or 1]
-
-    totals = [sum(s for part, s in each.items() if part not in outside) for each in found.seconds]
-    unit, size = time_unit(totals)
-    parts = list(dict.fromkeys(part for each in found.seconds for part in each if part not in outside))
+def time_figure(spent: timing.TimeSpent) -> Chart:
+    """For each run, a job's time in a slot, split into its parts; and its time outside one."""
+    chart = Chart(spent.finding)
+    names = [name_of(run) for run in spent.runs]
+    running = [{part: s for part, s in each.items() if part not in OUTSIDE_A_SLOT} for each in spent.seconds]
+    totals = [sum(parts.values()) for parts in running]
+    unit = time_unit(totals)
+    panel, rows = chart.rows(names, f"Running, mean per job over all its attempts ({unit.name})")
+    parts = list(dict.fromkeys(part for each in running for part in each))
     calls = [part for part in parts if part not in PART_COLOURS]
-    colours = {
-        part: CALL_COLOURS[index % len(CALL_COLOURS)] for index, part in enumerate(calls)
-    } | PART_COLOURS
-    for part in (part for part in colours if part in parts):
-        lengths = [each.get(part, 0.0) / size for each in found.seconds]
-        hover = {"hovertemplate": f"{plain(part)}: %{{x:,.3~r}} {unit}<extra></extra>"}
-        working.add("bar", part, y=rows, x=lengths, orientation="h", marker={"color": colours[part]}, **hover)
+    colours = dict(zip(calls, cycle(CALL_COLOURS))) | PART_COLOURS
+    starts = np.zeros(len(rows))
+    for part in parts:
+        lengths = np.array([each.get(part, 0.0) for each in running]) / unit.size
+        panel.bars(rows, lengths.tolist(), colours[part], words.capitalised(part), base=starts.tolist())
+        starts = starts + lengths
     for row, total in zip(rows, totals, strict=True):
-        working.note(
-            words.duration(total), x=total / size, y=row, xanchor="left", xshift=3, font={"size": 13}
-        )
-    working.label(f"Mean per job ({unit})", "Running, over all its attempts")
-    working.xaxis["range"] = [0, 1.15 * max(totals) / size]
-    return chart.figure(barmode="stack", bargap=0.35)
+        panel.note(words.duration(total), x=total / unit.size, y=row, xanchor="left", xshift=3)
+    panel.xaxis["range"] = [0, 1.25 * max(totals) / unit.size]
+    for part, title in OUTSIDE_A_SLOT.items():
+        waits = [each.get(part, 0.0) for each in spent.seconds]
+        if any(waits):
+            unit = time_unit(waits)
+            panel, rows = chart.rows(names, f"{title}, mean per job ({unit.name})")
+            panel.bars(
+                rows, [wait / unit.size for wait in waits], GREY, text=list(map(words.duration, waits))
+            )
+            panel.xaxis["range"] = [0, 1.25 * max(waits) / unit.size]
+    return chart
 
 
-def progress_figure(found: timing.TimeSpent) -> go.Figure:
-    runs = found.runs[:MOST_PANELS]
+def progress_figure(spent: timing.TimeSpent) -> Chart:
+    """Jobs finished and calls throttled, over each run."""
+    runs = spent.runs[:MOST_PANELS]
     frames = [timing.progress(run) for run in runs]
-    throttled = [name_of(run) for run in runs if (run.metrics()["throttled_share"] or 0) > 0.01]
-    title = f"More than 1% of calls were throttled in {words.listed(throttled)}"
-    calm = "No run had more than 1% of its calls throttled" if any("throttled" in f for f in frames) else ""
-    columns = len(runs) if len(runs) <= 4 else 3
-    rows = math.ceil(len(runs) / columns)
-    chart = Chart(
-        title if throttled else calm or "Jobs finished, with no record of calls",
-        245 * rows - 75,
-        columns,
-        rows,
-        0.05,
-    )
+    title = "Jobs finished, with no record of calls"
+    if throttled := [name_of(run) for run in runs if (run.metrics()["throttled_share"] or 0) > 0.01]:
+        title = f"More than 1% of calls were throttled in {words.listed(throttled)}"
+    elif any("throttled" in frame for frame in frames):
+        title = "No run had more than 1% of its calls throttled"
+    chart = Chart(title)
     top = 1.1 * max(frame.drop(columns="time_s").to_numpy().max() for frame in frames)
-    series = {
-        "succeeded": ("Jobs succeeded", BLUE),
-        "failed": ("Jobs failed", PLUM),
-        "throttled": ("Calls throttled", ORANGE),
-    }
-    for panel, run, frame in zip(chart.panels, runs, frames, strict=False):
-        unit, size = time_unit([frame.time_s.max()])
-        for column, (name, colour) in series.items():
+    clock = time_unit(frame.time_s.max() for frame in frames)
+    for run, frame in zip(runs, frames, strict=True):
+        panel = chart.panel(f"{name_of(run)} (jobs or calls a second)", height=90)
+        for column, (name, colour) in PROGRESS_LINES.items():
             if column in frame and frame[column].any():
-                dash = "dash" if column == "failed" else "solid"
-                panel.line((frame.time_s / size).tolist(), frame[column].tolist(), colour, name, dash=dash)
-        panel.label(f"Time ({unit})", f"{name_of(run)} (per s)")
+                panel.line((frame.time_s / clock.size).tolist(), frame[column].tolist(), colour, name)
         panel.yaxis["range"] = [0, top or 1]
-    return chart.figure()
+    chart.panels[-1].name_x(f"Time ({clock.name})")
+    return chart
 
 
-def shapes_figure(found: Shapes) -> go.Figure:
+def shapes_figure(shapes: Shapes) -> Chart:
     """Cumulative distributions, for the steps that take longest."""
-    longest = found.each[:MOST_PANELS]
-    columns = min(3, len(longest))
-    rows = math.ceil(len(longest) / columns)
-    chart, below = Chart(found.finding, 265 * rows - 75, columns, rows), (100 * SHARES).tolist()
-    for panel, each in zip(chart.panels, longest, strict=False):
-        data = np.quantile(each.data, SHARES)
-        unit, size = ("cost", 1.0) if each.name.endswith("cost") else time_unit([data[-1]])
-        panel.line((data / size).tolist(), below, tint(GREY, 0.6), "Data", width=7)
-        panel.line((each.model.quantile(SHARES) / size).tolist(), below, BLUE, "Model", width=1.8)
-        how = f"{'fitted' if each.fitted else 'stated'} {each.model.shape()[0]}"
-        panel.label(f"{each.samples:,} values ({unit})", f"{each.name}: {how}")
+    chart = Chart(shapes.finding)
+    percentiles = (100 * SHARES).tolist()
+    for shape in shapes.each[:MOST_PANELS]:
+        data = np.quantile(shape.data, SHARES)
+        unit = Unit("tokens", 1) if shape.is_cost else time_unit([data[-1]])
+        how = f"{'fitted' if shape.fitted else 'stated'} {shape.model.shape()[0]}"
+        panel = chart.panel(f"{shape.name}: {how}", f"{shape.samples:,} values ({unit.name})", 110)
+        panel.line((data / unit.size).tolist(), percentiles, tint(GREY, 0.6), "Data", width=7)
+        panel.line((shape.model.quantile(SHARES) / unit.size).tolist(), percentiles, BLUE, "Model", width=1.8)
         panel.yaxis["ticksuffix"] = "%"
-        panel.xaxis["range"] = [0, 1.1 * data[-1] / size or 1]
-    return chart.figure()
+        panel.xaxis["range"] = [0, 1.1 * data[-1] / unit.size or 1]
+    return chart
 
 
-def models_figure(cases: list[Case]) -> go.Figure:
+def models_figure(cases: list[Case]) -> Chart:
     """For cases of one metric. Each run is a column, crossed by a line at what was measured."""
-    chart = Chart(finding_for(cases), 240)
-    panel, places = chart.panels[0], range(len(cases))
-    values = [
-        v for c in cases for v in (c.simulated.high, c.measured or 0, *c.formulas.values()) if v < math.inf
+    chart = Chart(finding_for(cases))
+    metric = cases[0].metric
+    every_value = [
+        value for c in cases for value in (c.simulated.high, c.measured or 0, *c.formulas.values())
     ]
-    unit, size = ("per s", 1.0) if cases[0].metric == THROUGHPUT else time_unit(values)
-    models = [*dict.fromkeys(model for case in cases for model in case.formulas), SIMULATOR]
-    looks = [("square", GREY), ("diamond", GOLD), ("triangle-up", PLUM)]
-    for index, model in enumerate(models):
-        xs = [place + 0.5 * (index / (len(models) - 1) - 0.5) for place in places]
-        symbol, colour = ("circle", BLUE) if model == SIMULATOR else looks[index]
-        ys = [case.formulas.get(model, case.simulated.mean) / size for case in cases]
-        marks = {
-            "mode": "markers",
-            "marker": {"symbol": symbol, "size": 11, "color": colour},
-            "yhoverformat": ",.3~r",
-        }
-        panel.add(
-            "scatter", model, x=xs, y=[y if y < math.inf else None for y in ys], hoverinfo="y+name", **marks
-        )
-    for x, case in zip(xs, cases, strict=True):
-        span = {"y0": case.simulated.low / size, "y1": case.simulated.high / size, "layer": "below"}
-        panel.shape("rect", x0=x - 0.04, x1=x + 0.04, **span, fillcolor=tint(BLUE, 0.2), line={"width": 0})
-    panel.key("Its 90% interval", tint(BLUE, 0.2))
-    for place, case in zip(places, cases, strict=True):
+    top = max(value for value in every_value if value < math.inf)
+    unit = metric_unit(metric, [top])
+    runs = "Simulated run (none of this kind was recorded)" if cases[0].measured is None else "Recorded run"
+    panel = chart.panel(f"{METRICS[metric].label} ({unit.name})", runs, 230)
+    formulas = list(dict.fromkeys(model for case in cases for model in case.formulas))
+    for index, (model, (symbol, colour)) in enumerate(zip(formulas, FORMULA_MARKERS, strict=False)):
+        xs = [place - 0.25 + 0.5 * index / len(formulas) for place in range(len(cases))]
+        answers = [case.formulas.get(model, math.inf) / unit.size for case in cases]
+        panel.points(xs, [answer if answer < math.inf else None for answer in answers], colour, model, symbol)
+    for place, case in enumerate(cases):
+        x = place + 0.25
+        ends = [case.simulated.low / unit.size, case.simulated.high / unit.size]
+        panel.line([x, x], ends, tint(BLUE, 0.3), width=10)
+        panel.points([x], [case.simulated.mean / unit.size], BLUE, f"{SIMULATOR}, with its 90% interval")
         if case.measured is not None:
-            panel.line([place - 0.38, place + 0.38], [case.measured / size] * 2, INK, "Measured", width=1.8)
+            panel.line(
+                [place - 0.38, place + 0.38], [case.measured / unit.size] * 2, TEXT, "Measured", width=1.8
+            )
     margin = max(0, 3 - len(cases)) / 2
-    panel.xaxis.update(tickvals=list(places), ticktext=[plain(case.name) for case in cases])
+    panel.xaxis.update(tickvals=list(range(len(cases))), ticktext=[plain(case.name, 14) for case in cases])
     panel.xaxis["range"] = [-0.5 - margin, len(cases) - 0.5 + margin]
-    panel.yaxis["range"] = [0, 1.12 * max(values) / size or 1]
-    what = "Jobs succeeding" if cases[0].metric == THROUGHPUT else "Mean wait"
-    panel.label(
-        "Simulated run (none of this shape was recorded)" if cases[0].measured is None else "Recorded run",
-        f"{what} ({unit})",
-    )
-    return chart.figure()
+    panel.yaxis["range"] = [0, 1.12 * top / unit.size or 1]
+    return chart

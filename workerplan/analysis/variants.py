@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from workerplan.analysis.base import needed_per_s
 from workerplan.planning.margins import with_latency
 from workerplan.prediction.system import System
 from workerplan.scenario import Limit, Scenario
 from workerplan.scenario.work import MAX_JOBS
 
-Knob = Callable[[float], Scenario]
+Variant = Callable[[float], Scenario]
 MOST_DOWNSTREAMS = 3
 NEAR = 3
 
@@ -59,20 +58,27 @@ def with_limits(scenario: Scenario, factor: float, downstream: str | None = None
     return scenario.but(downstream=changed)
 
 
-def main_downstreams(system: System) -> list[str]:
+def needed_per_s(system: System) -> float:
+    """The pace that the work asks for: the backlog by its deadline, or the rate of arrivals."""
+    deadline_s = system.scenario.goal.drain_within
+    return max(system.work.backlog / deadline_s if deadline_s else 0.0, system.work.arriving_per_s)
+
+
+def main_downstreams(scenario: Scenario) -> list[str]:
     """Those that are called, by the limits that could bind, and then by the time spent in them."""
+    system = System.of(scenario)
     in_flight_s = system.per_job.in_flight_s
     near = [c for c in system.binding() if c.limit or c.jobs_per_s < NEAR * needed_per_s(system)]
     names = [c.resource for c in near] + sorted(in_flight_s, key=lambda name: -in_flight_s[name])
     return [name for name in dict.fromkeys(names) if system.per_job.calls[name]][:MOST_DOWNSTREAMS]
 
 
-def knobs(scenario: Scenario) -> dict[str, Knob]:
+def variants(scenario: Scenario) -> dict[str, Variant]:
     system = System.of(scenario)
-    found: dict[str, Knob] = {"the load": partial(with_load, scenario)}
+    found: dict[str, Variant] = {"the load": partial(with_load, scenario)}
     if system.per_job.cpu_s:
         found["CPU per job"] = partial(with_cpu, scenario)
-    for name in main_downstreams(system):
+    for name in main_downstreams(scenario):
         found[f"{name}'s latency"] = partial(with_latency, scenario, downstream=name)
         if (each := scenario.downstream[name]).limits or each.connections:
             label = f"{name}'s {'limit' if each.limits else 'connections'}"

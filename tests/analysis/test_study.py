@@ -1,0 +1,65 @@
+import shutil
+
+import pytest
+
+import workerplan as wp
+from workerplan.analysis.changes import as_setting, changes_between
+from workerplan.scenario.edits import read_settings
+from workerplan.views.html import as_text
+from workerplan.views.pages import blocks
+
+
+def write_log(path, jobs):
+    rows = (
+        f"{('mail', 'sync')[n % 2]},{1_700_000_000 + 20 * n},{250 * (1 + n % 2)},x\n" for n in range(jobs)
+    )
+    path.write_text("job,kickoff,span_of_it,colour\n" + "".join(rows))
+    return path
+
+
+COLUMNS = {"started_at": "kickoff", "duration_ms": "span_of_it"}
+
+
+def test_importing_again_or_after_the_log_has_grown_leaves_one_run(tmp_path, view_file):
+    study = wp.Study(view_file("shop"))
+    for jobs in (40, 40, 52):
+        study.add_logs(write_log(tmp_path / "jobs.csv", jobs), "1x2", tmp_path / "runs", COLUMNS)
+    assert [len(run.attempts) for run in wp.load_runs(tmp_path / "runs")] == [52]
+    assert len(study.runs) == 1
+
+    study.add_logs(write_log(tmp_path / "jobs.csv", 30), "1x2", tmp_path / "runs", COLUMNS)
+    assert len(wp.load_runs(tmp_path / "runs")) == 2
+
+
+def test_a_log_shows_its_length_its_classes_and_what_was_ignored(tmp_path, view_file):
+    study = wp.Study(view_file("shop"))
+    run = study.add_logs(write_log(tmp_path / "jobs.csv", 52), None, tmp_path / "runs", COLUMNS)
+    assert "colour" in as_text(blocks(run)[0])
+    spent = wp.time_spent(study)
+    assert spent.classes.mean_s.to_dict() == pytest.approx({"sync": 0.5, "mail": 0.25})
+    page = as_text(blocks(spent)[0])
+    assert "17 min" in page and "Drain" not in page
+
+
+def test_a_verification_is_never_fitted_to(tmp_path):
+    scenario = wp.load(wp.example("crm-sync"))
+    for name in ("1x4", "verify-1x4"):
+        shutil.copytree(scenario.fit.runs[0], tmp_path / name)
+    info = tmp_path / "verify-1x4/run.toml"
+    info.write_text('verifies = "0123"\n' + info.read_text())
+    assert [run.path.name for run in wp.Study(scenario, tmp_path).runs] == ["1x4"]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"worker.host": "render", "host.grace": "21s", "goal.max_failed": None},
+        {"name": "5", "downstream.api.limits": ["9/s", {"in_flight": 3}], "retry.resume": True},
+        {"job.charge.steps.0.cpu": {"mean": "9ms", "cv": 2}, "work.arrivals.profile": [1, 2.5]},
+    ],
+)
+def test_the_changes_between_two_scenarios_turn_the_file_into_the_second(view_file, changes):
+    before = wp.load(view_file("shop"))
+    after = before.set(changes)
+    settings = [as_setting(*change) for change in changes_between(before, after).items()]
+    assert wp.load(view_file("shop"), read_settings(settings)).to_dict() == after.to_dict()

@@ -1,0 +1,137 @@
+import json
+import shlex
+
+import pytest
+
+import workerplan as wp
+from workerplan.scenario.edits import read_settings
+from workerplan.views.html import as_text
+
+# Every kind of control, on a load that is quick to simulate.
+EVERYTHING = """
+name = "Every control"
+[work]
+backlog = 200
+arrivals = "5/s"
+batches = [{ jobs = 50, at = "20s" }]
+duration = "1min"
+[worker]
+runtime = "celery"
+instances = 2
+concurrency = 4
+pace = "6/s"
+[downstream.api]
+limits = ["20/s", { in_flight = 6 }, { rate = "900,000/min", counts = "cost" }]
+[downstream.db]
+connections = 12
+pool = 3
+[job."shop.charge"]
+steps = [
+  { cpu = "10ms" },
+  { call = "api", latency = { median = "200ms", p95 = "500ms" }, cost = 300 },
+  { call = "db", latency = "40ms" },
+]
+[goal]
+wait_p95 = "30s"
+"""
+
+
+def as_the_command_line_would(file, board):
+    settings = [word for word in shlex.split(board.options) if word != "--set"]
+    return wp.predict(wp.load(file, read_settings(settings)))
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "scenario.toml").write_text(EVERYTHING)
+    return tmp_path / "scenario.toml"
+
+
+@pytest.fixture
+def board(file):
+    return wp.board(wp.predict(wp.load(file)), file.with_name("board.json"))
+
+
+def test_every_control_settles_on_what_predict_says_with_the_options_that_it_offers(file, board):
+    assert {"api: limit 3 (tokens)", "db: mean latency", "Fleet: pace (job starts)"} <= set(board.rows)
+    for name, row in board.rows.items():
+        board.show("Today")
+        row.slider.value = row.slider.value - 1 if row.slider.value else 3
+        assert board.options, name
+        assert row.box.value == row.control.stops[row.slider.value], name
+        assert board.prediction.to_dict() == as_the_command_line_would(file, board).to_dict(), name
+        assert "provisional" not in board.readout.value
+
+
+def test_a_slower_api_leaves_the_database_alone(view_file):
+    board = wp.board(wp.predict(wp.load(view_file("shop"), {"work.duration": "1min"})))
+    mean_ms = float(board.rows["api: mean latency"].box.value.removesuffix("ms"))
+    board.move("api: mean latency", f"{2 * mean_ms}ms")
+    assert board.changes == {
+        "work.duration": "1min",
+        "job.charge.steps.1.latency": {"median": "600ms", "p95": "1.4s"},
+        "job.report.steps.2.latency": {"median": "600ms", "p95": "1.4s"},
+    }
+
+
+def test_the_first_answer_is_marked_provisional(board):
+    seen = []
+    board.readout.observe(lambda change: seen.append("provisional" in change.new), "value")
+    board.move("Fleet: concurrency", 1)
+    assert not board.prediction.meets_goal
+    assert seen[0] and not seen[-1]
+
+
+def test_a_miss_that_no_goal_measures_is_still_a_marked_row(board):
+    board.move("Fleet: concurrency", 200)
+    assert not board.prediction.meets_goal
+    assert "Out of memory" in as_text(board.readout.value)
+
+
+def test_a_bad_value_is_named_and_changes_nothing(board):
+    board.rows["api: limit 1 (calls)"].box.value = "fast"
+    assert "fast" in board.message.value
+    assert board.rows["api: limit 1 (calls)"].box.value == "20/s"
+    assert board.changes == {}
+
+
+def test_pins_and_the_screen_outlive_the_kernel_and_reach_the_summary(file, board):
+    board.move("api: limit 1 (calls)", "2/s")
+    board.pin("<b>Throttled")
+    board.move("Load: jobs arriving", "7/s")
+    changes = board.changes
+
+    plan = wp.plan(wp.load(file))
+    assert wp.board(plan, file.with_name("board.json")).changes == changes
+    what_ifs = wp.what_ifs(plan, file.with_name("board.json"))
+    assert [each.name for each in what_ifs.each] == ["Today", "The pick", "<b>Throttled", "On screen"]
+    assert "&lt;b&gt;Throttled" in wp.summary(plan, what_ifs=what_ifs)
+    assert "<b>Throttled" not in board.comparison.value
+    saved = wp.load(board.save(file.with_name("saved.toml")))
+    assert wp.predict(saved).to_dict() == board.prediction.to_dict()
+    with pytest.raises(wp.InputError, match="is an input"):
+        board.save(file)
+
+
+def test_a_pin_that_no_longer_fits_is_kept_and_a_foreign_file_is_left_alone(file, board):
+    board.move("api: limit 3 (tokens)", "5000/min")
+    board.pin("Few tokens")
+    fewer_limits = wp.load(file, {"downstream.api.limits": ["20/s"]})
+    reopened = wp.board(wp.predict(fewer_limits), file.with_name("board.json"))
+    assert "no longer fits" in reopened.message.value
+    reopened.pin("Another")
+    assert "Few tokens" in file.with_name("board.json").read_text()
+    reopened.background.wait()
+
+    file.with_name("other.json").write_text(json.dumps({"mine": 1}))
+    with pytest.raises(wp.InputError, match="not a saved what-if board"):
+        wp.board(board.prediction, file.with_name("other.json"))
+
+
+def test_planning_again_finds_a_fleet_for_what_is_on_screen(board):
+    board.move("Fleet: concurrency", 1)
+    board.move("db: mean latency", "200ms")
+    assert not board.prediction.meets_goal
+    board.plan_again()
+    assert board.prediction.meets_goal
+    assert board.rows["db: mean latency"].box.value == "200ms"

@@ -1,0 +1,108 @@
+"""The figure for a sweep: a panel for whatever sets each edge of the range in which the goal is met."""
+
+from collections.abc import Sequence
+
+from workerplan import words
+from workerplan.analysis.gauges import CAUSES, Gauge, gauges, main_cause, main_gauge, other_misses
+from workerplan.analysis.sweeps import Sweep
+from workerplan.metrics import METRICS
+from workerplan.prediction.intervals import Interval
+from workerplan.views.figures.chart import Chart, Panel
+from workerplan.views.figures.theme import BLUE, ORANGE, PLUM, metric_unit, plain
+
+AXES = {"slots": "Slots in all", "latency": "Latency (% of present)", "load": "Load (% of present)"}
+MOST_GAUGES = 3
+PAST_GOAL = 4
+"""A runaway wait would flatten the part that matters, so an axis stops at this many times the goal."""
+
+
+def sweep_figure(sweep: Sweep) -> Chart:
+    """The goal that is nearest, those that break at the edges, and for a cliff the throughput."""
+    chart = Chart(sweep.finding)
+    scale = 1 if sweep.varied == "slots" else 100
+    xs = [scale * value for value in sweep.points]
+    for gauge in _gauges_to_draw(sweep):
+        _gauge_panel(chart, sweep, xs, gauge)
+    if any(miss.cause == "memory" for point in sweep.points.values() for miss in point.misses):
+        _memory_panel(chart, sweep, xs)
+    if sweep.varied == "slots":
+        values = [point.metrics["throughput_per_s"] for point in sweep.points.values()]
+        unit = metric_unit("throughput_per_s", [value.high for value in values if value])
+        _banded(chart.panel(f"Throughput ({unit.name})", height=110), xs, values, unit.size, BLUE)
+    _mark_other_misses(chart.panels[0], sweep, xs)
+    for panel in chart.panels:
+        if sweep.holds:
+            pad = 0.25 if sweep.varied == "slots" else 0
+            panel.shade(scale * sweep.holds[0] - pad, scale * sweep.holds[1] + pad, "Meets the goal")
+        panel.mark(scale * sweep.present)
+        panel.xaxis["range"] = [min(xs), max(xs)]
+    chart.key("This fleet" if sweep.varied == "slots" else "At present", glyph="┊")
+    _label_edges(chart, sweep, scale)
+    chart.panels[-1].name_x(AXES[sweep.varied])
+    return chart
+
+
+def _gauges_to_draw(sweep: Sweep) -> list[Gauge]:
+    edges = [sweep.below, sweep.above] if sweep.holds else list(sweep.points.values())
+    drawn = [main_gauge(sweep.base)]
+    for edge in filter(None, edges):
+        missed = [gauge for gauge in gauges(edge) if not gauge.met]
+        drawn += sorted(missed, key=lambda gauge: -gauge.ratio)[:2]
+    return list({gauge.label: gauge for gauge in drawn}.values())[:MOST_GAUGES]
+
+
+def _gauge_panel(chart: Chart, sweep: Sweep, xs: list[float], gauge: Gauge) -> None:
+    values = [gauge.of(point).value for point in sweep.points.values()]
+    highs = [value.high for value in values if value] or [0.0]
+    top = max(highs)
+    if METRICS[gauge.metric].unit == "seconds":
+        top = min(top, max(PAST_GOAL * gauge.limit, 2 * min(highs)))
+    top = 1.2 * max(top, gauge.limit) or 1
+    unit = metric_unit(gauge.metric, [top])
+    panel = chart.panel(f"{gauge.label} ({unit.name})", height=110 if chart.panels else 170)
+    _banded(panel, xs, values, unit.size, BLUE if METRICS[gauge.metric].kind == "speed" else ORANGE)
+    panel.level(gauge.limit / unit.size, f"goal {gauge.format(gauge.limit)}")
+    panel.yaxis["range"] = [0, top / unit.size]
+
+
+def _memory_panel(chart: Chart, sweep: Sweep, xs: list[float]) -> None:
+    panel = chart.panel("Memory in use (%)", height=110)
+    panel.line(xs, [100 * point.utilisation["memory"] for point in sweep.points.values()], PLUM)
+    most = sweep.base.scenario.goal.max_memory
+    panel.level(100 * most, f"goal {words.percent(most)}")
+
+
+def _banded(
+    panel: Panel, xs: list[float], values: Sequence[Interval | None], size: float, colour: str
+) -> None:
+    lows = [value and value.low / size for value in values]
+    highs = [value and value.high / size for value in values]
+    panel.band(xs, lows, highs, colour)
+    panel.line(xs, [value and value.mean / size for value in values], colour)
+
+
+def _mark_other_misses(panel: Panel, sweep: Sweep, xs: list[float]) -> None:
+    """A fleet that falls behind has no value to draw, so it gets a mark along the top."""
+    top = panel.yaxis["range"][1]
+    for x, point in zip(xs, sweep.points.values(), strict=True):
+        causes = {miss.cause for miss in other_misses(point)}
+        hover = {"hovertext": [plain(point.why_not, 44)], "hoverinfo": "text"}
+        if "unstable" in causes:
+            panel.points(
+                [x], [0.97 * top], ORANGE, "Falls behind: the queue keeps growing", "triangle-up", **hover
+            )
+        elif cause := next((cause for cause in CAUSES if cause in causes), None):
+            panel.points([x], [0.97 * top], PLUM, words.capitalised(CAUSES[cause]), "x", **hover)
+
+
+def _label_edges(chart: Chart, sweep: Sweep, scale: float) -> None:
+    """Each label runs toward the middle of the panel, where there is room for it."""
+    if sweep.holds is None:
+        return
+    middle = (min(sweep.points) + max(sweep.points)) / 2
+    unit = "" if sweep.varied == "slots" else "%"
+    edges = (("under", sweep.holds[0], sweep.below), ("over", sweep.holds[1], sweep.above))
+    for row, (direction, value, beyond) in enumerate(edges, start=1):
+        if beyond and (cause := main_cause(beyond)):
+            text = f"{direction} {words.number(scale * value)}{unit}: {CAUSES[cause]}"
+            chart.panels[0].mark(scale * value, text, "right" if value < middle else "left", row)

@@ -1,0 +1,207 @@
+"""The tables and panels about fleets that notebooks, the board and the report share."""
+
+from collections.abc import Iterable, Sequence
+
+from markupsafe import Markup
+
+from workerplan import words
+from workerplan.analysis.changes import Changes, assumption, in_words
+from workerplan.analysis.drilling import Drills
+from workerplan.analysis.gauges import CAUSES, Gauge, gauges, main_cause, main_gauge, other_misses, through
+from workerplan.analysis.options import Alternatives, Option
+from workerplan.analysis.subject import cost_words, fleet_words
+from workerplan.analysis.variants import main_downstreams
+from workerplan.analysis.whatifs import WhatIfs
+from workerplan.metrics import DISRUPTION, METRICS
+from workerplan.planning.findings import Finding
+from workerplan.planning.inputs import Input
+from workerplan.prediction.prediction import Prediction
+from workerplan.views.decision import Card
+from workerplan.views.html import NOTHING, Tone, badge, interval, span, stacked, table, tag, verdict
+from workerplan.views.settings import Setting, changes_from_today
+
+SOURCE_TONES: dict[str, Tone] = {
+    "observed in production": "good",
+    "measured against the mock": "good",
+    "assumed": "warn",
+}
+SEVERITY_TONES: dict[str, Tone] = {"fault": "bad", "risk": "warn", "note": "quiet"}
+GOAL_AT = 0.7
+"""Where along a meter the goal is marked."""
+MOST_CHANGES = 4
+
+
+def assumes(changes: Changes) -> Markup:
+    """The banner over any result for a changed system."""
+    if not changes:
+        return NOTHING
+    return tag("p.assumes", assumption(changes))
+
+
+def cards(shown: Iterable[Card], kind: str = "div.card") -> Markup:
+    """Cards side by side."""
+    drawn = (
+        tag(kind, tag("div.label", card.label), tag("div.value", card.value), card.detail) for card in shown
+    )
+    return tag("div.cards", *drawn)
+
+
+def read_gauge(gauge: Gauge) -> tuple[str, str, str]:
+    """Its mean, its interval, and its goal with a tick or a cross."""
+    goal = f"{'✓' if gauge.met else '✕'} {gauge.format(gauge.limit)}"
+    if gauge.value is None:
+        return gauge.reading(), "", goal
+    return gauge.format(gauge.value.mean), span(gauge.metric, gauge.value), goal
+
+
+def against_goal(prediction: Prediction) -> Markup:
+    """A row for each part of the goal, and one for each other way in which it is missed."""
+    rows: list[list[object]] = []
+    for miss in other_misses(prediction):
+        rows.append(
+            [words.capitalised(CAUSES[miss.cause]), words.sentence(miss.text), tag("span.missed", "✕"), ""]
+        )
+    for gauge in gauges(prediction):
+        mean, spread, goal = read_gauge(gauge)
+        marked = tag("span.main" if gauge.met else "span.main.missed", goal)
+        rows.append([gauge.label, stacked(tag("b", mean), spread), marked, _meter(gauge)])
+    header = [f"At the worst time{through(prediction)}", "Predicted (90% interval)", "Goal", ""]
+    return table(header, rows, "gauges.tight")
+
+
+def _meter(gauge: Gauge) -> Markup:
+    def width(value: float) -> str:
+        filled = GOAL_AT * value / gauge.limit if gauge.limit else float(value > 0)
+        return f"width: {100 * min(1.0, filled):.1f}%"
+
+    bars = [tag("span", style="width: 100%")]
+    if gauge.value:
+        bars = [tag("span.band", style=width(gauge.value.high)), tag("span", style=width(gauge.value.mean))]
+    goal = tag("span.goal", style=f"left: {100 * GOAL_AT:g}%")
+    return tag("div.meter" if gauge.met else "div.meter.over", *bars, goal)
+
+
+def side_by_side(predictions: Sequence[Prediction]) -> Markup:
+    """A row for each fleet, with the main metrics."""
+    metrics = ["drain_s", "wait_p95_s", "throughput_per_s", "throttled_share", "failed_share"]
+    metrics = [name for name in metrics if any(each.metrics.get(name) for each in predictions)]
+    if "wait_p95_s" in metrics and not any(each.scenario.work.keeps_coming for each in predictions):
+        metrics.remove("wait_p95_s")
+    rows = (
+        [
+            stacked(tag("b", fleet_words(each)), cost_words(each)),
+            *(interval(name, each.metrics.get(name)) for name in metrics),
+            each.bottleneck,
+            verdict(each.meets_goal),
+        ]
+        for each in predictions
+    )
+    return table(["Fleet", *(METRICS[name].label for name in metrics), "Bottleneck", ""], rows)
+
+
+def _system(name: str, prediction: Prediction, phrases: list[str]) -> Markup:
+    if len(phrases) > MOST_CHANGES:
+        phrases[MOST_CHANGES:] = [f"and {len(phrases) - MOST_CHANGES} more"]
+    return tag("b", name) + f": {fleet_words(prediction)}" + tag("small", "; ".join(phrases))
+
+
+def _mark(prediction: Prediction) -> Markup:
+    if cause := main_cause(prediction):
+        return badge(f"✕ {CAUSES[cause]}", "bad")
+    return badge("✓ met", "good")
+
+
+def alternatives(compared: Alternatives) -> Markup:
+    """A row for each option, with why it lost."""
+    pick = compared.options[0]
+    gauge = main_gauge(pick.prediction)
+
+    def settings_of(option: Option) -> list[str]:
+        if option is pick or option.changes != pick.changes:
+            return in_words(option.changes) or ["today’s settings"] * bool(pick.changes)
+        return ["the pick’s settings"] * bool(pick.changes)
+
+    rows = (
+        [
+            _system(option.role, option.prediction, settings_of(option)),
+            tag("span.main", cost_words(option.prediction)),
+            gauge.of(option.prediction).reading(),
+            _mark(option.prediction) + tag("small", option.verdict),
+        ]
+        for option in compared.options
+    )
+    return table(["Option", "Cost", gauge.label, "Goal"], rows)
+
+
+def what_ifs(compared: WhatIfs) -> Markup:
+    """A row for today, the pick, and each what-if from the board."""
+    gauge = main_gauge(compared.each[0].prediction)
+
+    def besides_the_fleet(changes: Changes) -> Changes:
+        return {
+            key: value for key, value in changes.items() if not key.endswith((".instances", ".concurrency"))
+        }
+
+    rows = (
+        [
+            _system(each.name, each.prediction, in_words(besides_the_fleet(each.changes))),
+            tag("span.main", cost_words(each.prediction)),
+            gauge.of(each.prediction).reading(),
+            _mark(each.prediction),
+        ]
+        for each in compared.each
+    )
+    return table(["Side by side", "Cost", gauge.label, "Goal"], rows)
+
+
+def findings(every: Iterable[Finding]) -> Markup:
+    """Each finding, with its advice in bold."""
+    return NOTHING.join(
+        tag(
+            "div.finding",
+            tag("div", badge(finding.severity, SEVERITY_TONES[finding.severity])),
+            tag("div", finding.text, " ", tag("b", finding.advice)),
+        )
+        for finding in every
+    )
+
+
+def settings(every: Sequence[Setting]) -> Markup:
+    """Each block to paste, under where it goes, and then what differs from today."""
+    texts = [(each.where, each.text) for each in every]
+    if changes := changes_from_today(every):
+        texts.append(("Changes from today", changes))
+    return NOTHING.join(tag("div.setting", tag("small", where), tag("pre", text)) for where, text in texts)
+
+
+def source(name: str) -> Markup:
+    """The badge for where an input came from."""
+    return badge(name, SOURCE_TONES.get(name, "quiet"))
+
+
+def inputs(every: Iterable[Input]) -> Markup:
+    """A row for each input, with its source."""
+    rows = ([tag("code", each.key), each.value, source(each.source)] for each in every)
+    return table(["Input", "Value", "Source"], rows, "tight")
+
+
+def drills(drilled: Drills) -> Markup:
+    """What each event does to one system, on average."""
+    columns = drilled.rows()
+    formats = {"jobs_failed": ("Jobs failed or lost", METRICS["jobs_lost"])}
+    formats |= {name: (METRICS[name].label, METRICS[name]) for name in DISRUPTION}
+    for name in main_downstreams(drilled.base.scenario):
+        formats[f"{name}.peak_calls_per_s"] = (f"Peak calls to {name}", METRICS["peak_calls_per_s"])
+        formats[f"{name}.peak_connections"] = (f"Peak connections to {name}", METRICS["peak_connections"])
+    rows = []
+    for key, (label, metric) in formats.items():
+        values = [column.get(key) for column in columns]
+        if metric.unit == "count":
+            values = [value and round(value, 1) for value in values]
+        if any(value is not None for value in values):
+            rows.append([label, *("–" if value is None else metric.format(value) for value in values)])
+    header = [
+        f"{drilled.title}, at peak load",
+        *(words.capitalised(each.name) for each in drilled.each.values()),
+    ]
+    return table(header, rows, "tight")

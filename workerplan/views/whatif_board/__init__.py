@@ -1,0 +1,8 @@
+"""The what-if board: move any input, and see the verdict move with it.
+
+    board = wp.board(plan, "out/board.json")
+    board.move("api: mean latency", "700ms")
+    board.prediction        # what `workerplan predict` says with board.options
+
+`analysis.whatifs` holds the state, `readout` draws it, and `widget` joins the two to ipywidgets.
+"""
