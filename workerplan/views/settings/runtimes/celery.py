@@ -111,7 +111,7 @@ def _config(planned: PlannedFleet) -> Iterator[Part]:
 def _plain_settings(planned: PlannedFleet) -> Iterator[str]:
     runtime = planned.runtime
     if runtime.ack == "late":
-        yield "task_acks_late = True"
+        yield "task_acks_late = True  # an interrupted task runs again, so each must be safe to repeat"
         yield "task_reject_on_worker_lost = True"
     if runtime.prefetch == 0:
         yield "worker_prefetch_multiplier = 1"
@@ -124,6 +124,8 @@ def _plain_settings(planned: PlannedFleet) -> Iterator[str]:
         yield f"task_soft_time_limit = {number(runtime.job_timeout)}"
     if options := _transport_options(planned):
         yield "# These need a Redis broker."
+        if "visibility_timeout" in options:
+            yield "# A task whose countdown or ETA is further off than visibility_timeout runs twice."
         if "unacked_restore_interval" in options:
             yield "# unacked_restore_interval needs Celery 5.7."
         yield f"broker_transport_options = {python_dict(options)}"

@@ -128,6 +128,7 @@ def _lock(planned: PlannedFleet, variable: str, key: str, concurrency: int) -> s
 
 def _workflow_opening(planned: PlannedFleet) -> Iterator[str]:
     """Narrower locks come first, so that a blocked run does not hold one of the fleet's slots."""
+    yield "// These calls are experimental. Release 5.1 of the package workflow does not have them yet."
     if planned.tenant_cap:
         yield _lock(planned, "tenantSlot", "`tenant:${tenant}`", planned.tenant_cap)
     for index, (name, cap) in enumerate(planned.class_caps.items()):
