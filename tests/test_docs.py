@@ -1,33 +1,63 @@
-"""The manual's examples run, its links lead somewhere, and its reference matches the code."""
+"""The manual's examples run, its links lead somewhere, and its reference matches the code.
+
+A command must exit with 0, unless its line ends with `# exits N`. Where an `output` block follows a block of
+commands, each of its lines must be in what they print.
+"""
 
 import re
 import runpy
 import shlex
-import subprocess
 import sys
 import tomllib
 from pathlib import Path
 from typing import get_args
 
 import pytest
+import typer.main
 
 import workerplan as wp
-from workerplan import bundle
+from workerplan import bundle, cli
 from workerplan.scenario.table import Table
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These pages' commands need nothing of the reader's own. Real runs are cut to a few seconds.
-RUNNABLE = {"tutorial.md", "what-if.md", "deploys.md"}
+# Their commands read the reader's own logs or code, so they can only be parsed. The tests of each feature run them.
+NEED_OWN_FILES = {"import.md", "fit.md", "run-folder.md", "own-worker.md"}
+# These take a minute or never end, so only the tutorial's are run, and for a few seconds.
+REAL_RUNS = {"measure", "verify", "demo", "mock"}
+TUTORIAL = ROOT / "docs/tutorial.md"
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+def blocks(page):
+    """The language and the text of each block of code, in order."""
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-def commands(page):
-    lines = [line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("workerplan ")]
+def commands(text):
+    """The arguments of each workerplan command in a block, with the exit code that the manual gives it."""
+    for line in text.replace("\\\n", " ").splitlines():
+        if line.startswith("workerplan "):
+            stated = re.search(r"# exits (\d+)", line)
+            yield shlex.split(line.partition(" && ")[0], comments=True)[1:], int(stated[1]) if stated else 0
+
+
+def parse(arguments):
+    """Fails on an unknown option, a missing argument, or a value of the wrong type."""
+    name, *rest = arguments
+    typer.main.get_command(cli.app).commands[name].make_context(name, rest)
+
+
+def run(arguments, monkeypatch):
+    """Run a command in this process, and give its exit code."""
+    monkeypatch.setattr(sys, "argv", ["workerplan", *arguments])
+    with pytest.raises(SystemExit) as ended:
+        cli.main()
+    return ended.value.code
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_the_scenario_reference_is_current():
@@ -49,23 +79,44 @@ def test_the_scenario_reference_has_every_key():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+def test_links_resolve(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, id=page.name, marks=[pytest.mark.real] * (page == TUTORIAL)) for page in PAGES],
+)
+def test_examples_do_what_the_page_says(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(bundle.init(tmp_path / "project"))
-    for text in blocks(page, "toml"):
-        wp.Scenario.from_dict(tomllib.loads(text))
-        if named := re.match(r"# (\S+\.toml)\n", text):
-            Path(named[1]).write_text(text)
-    for arguments in commands(page):
-        if page.name not in RUNNABLE or arguments[0] == "init":
-            arguments.append("--help")
-        elif arguments[0] in ("measure", "verify"):
-            arguments += ["--seconds", "8"]
-        done = subprocess.run(
-            [sys.executable, "-m", "workerplan", *arguments], capture_output=True, text=True
-        )
-        assert done.returncode in (0, 1) and "Traceback" not in done.stderr, (arguments, done.stderr)
+    monkeypatch.setenv("COLUMNS", "200")
     names = {}
-    for text in blocks(page, "python"):
-        exec(text, names)
+    printed = ""
+    for language, text in blocks(page):
+        if language == "toml":
+            wp.Scenario.from_dict(tomllib.loads(text))
+            if named := re.match(r"# (\S+\.toml)\n", text):
+                Path(named[1]).write_text(text)
+        elif language == "python":
+            exec(text, names)
+        elif language == "output":
+            for line in text.splitlines():
+                assert " ".join(line.split()) in printed
+        for arguments, exit_code in commands(text) if language == "sh" else ():
+            parse(arguments)
+            is_real = arguments[0] in REAL_RUNS
+            if page.name in NEED_OWN_FILES or (is_real and page != TUTORIAL):
+                continue
+            if is_real:
+                arguments += ["--seconds", "8"]
+            assert run(arguments, monkeypatch) == exit_code, (arguments, capsys.readouterr())
+        if language in ("sh", "python"):
+            printed = " ".join(capsys.readouterr().out.split())

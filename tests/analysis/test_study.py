@@ -1,9 +1,11 @@
 import shutil
 
+import pandas as pd
 import pytest
 
 import workerplan as wp
 from workerplan.analysis.changes import as_setting, changes_between
+from workerplan.runs import RunInfo
 from workerplan.scenario.edits import read_settings
 from workerplan.views.html import as_text
 from workerplan.views.pages import blocks
@@ -31,9 +33,29 @@ def test_importing_again_or_after_the_log_has_grown_leaves_one_run(tmp_path, vie
     assert len(wp.load_runs(tmp_path / "runs")) == 2
 
 
+def test_importing_again_removes_no_input_and_nothing_read_only(tmp_path, view_file):
+    study = wp.Study(view_file("shop"))
+    [run] = study.add_logs(write_log(tmp_path / "jobs.csv", 40), None, tmp_path / "runs", COLUMNS)
+    moved = (tmp_path / "jobs.csv").rename(run.path / "jobs.csv")
+    [run] = study.add_logs(moved, None, tmp_path / "runs", COLUMNS)
+    assert moved.exists() and len(study.runs) == len(wp.load_runs(tmp_path / "runs")) == 1
+
+    (run.path / "attempts.csv").chmod(0o444)
+    with pytest.raises(wp.InputError, match="read-only"):
+        study.add_logs(moved, None, tmp_path / "runs", COLUMNS)
+    assert len(wp.load_run(run.path).attempts) == 40
+
+
+def test_metrics_give_the_time_of_each_class():
+    counts = pd.DataFrame({"job": ["mail", "sync", "sync"], "timed": [100, 10, 30], "timed_s": [20, 10, 70]})
+    spent = wp.time_spent([wp.Run(RunInfo(), counts=counts)])
+    assert spent.classes.mean_s.to_dict() == {"sync": 2, "mail": 0.2}
+    assert "80%" in as_text(blocks(spent)[0])
+
+
 def test_a_log_shows_its_length_its_classes_and_what_was_ignored(tmp_path, view_file):
     study = wp.Study(view_file("shop"))
-    run = study.add_logs(write_log(tmp_path / "jobs.csv", 52), None, tmp_path / "runs", COLUMNS)
+    [run] = study.add_logs(write_log(tmp_path / "jobs.csv", 52), None, tmp_path / "runs", COLUMNS)
     assert "colour" in as_text(blocks(run)[0])
     spent = wp.time_spent(study)
     assert spent.classes.mean_s.to_dict() == pytest.approx({"sync": 0.5, "mail": 0.25})

@@ -11,7 +11,7 @@ from workerplan.errors import InputError
 from workerplan.files import PathLike
 from workerplan.fitting import Fit, fit
 from workerplan.runs import Run
-from workerplan.scenario import Fleet, FleetLike, Scenario, load
+from workerplan.scenario import FleetLike, Scenario, load
 
 
 class Study:
@@ -55,12 +55,16 @@ class Study:
         fleet: FleetLike | None,
         output: PathLike,
         columns: Mapping[str, str] | None = None,
-    ) -> Run:
-        """Import logs of one format as one run under `output`. Doing it again adds no second copy."""
-        wrote_them = None if fleet is None else Fleet.of(fleet)
-        run = import_once(as_list(files), output, wrote_them, columns or None)
-        self.add([run])
-        return run
+        **options: Any,
+    ) -> list[Run]:
+        """Import logs, traces or metrics under `output`. Doing it again adds no second copy.
+
+        `options` are the others that `import_run` takes, such as `tenant` and `sampled`.
+        """
+        runs = import_once(as_list(files), output, fleet=fleet, columns=columns, **options)
+        self.own_runs = [run for run in self.own_runs if not run.path or (run.path / "run.toml").exists()]
+        self.add(runs)
+        return runs
 
     @cached_property
     def runs(self) -> list[Run]:

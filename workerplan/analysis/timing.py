@@ -14,17 +14,28 @@ from workerplan.experiments.sampling import sample_of
 from workerplan.models.sim.history import record
 from workerplan.runs import Run
 from workerplan.runs.families import job_numbers
-from workerplan.scenario import Fleet
+from workerplan.scenario import Fleet, Scenario
 
-QUEUE, CPU, REJECTED, BACKOFF = "the queue", "CPU", "rejected calls", "waiting to be retried"
-CONNECTION, REST = "waiting for a connection", "the rest of the job"
-BINS = 30
+QUEUE = "the queue"
+CPU = "CPU"
+REJECTED = "rejected calls"
+BACKOFF = "waiting to be retried"
+CONNECTION = "waiting for a connection"
+REST = "the rest of the job"
+SIMULATED = "Nothing was recorded, so this is a simulated sample: it only repeats what the scenario states."
+NO_CALLS = "No calls were recorded, so the time in a job cannot be split, and a limit cannot be seen."
+NOTABLY_SLOWER = 1.2
+MOST_BINS = 30
+JOBS_PER_BIN = 15
 MOST_NAMED = 3
 
 
 @dataclass(frozen=True, repr=False)
 class TimeSpent(Result):
+    """What the runs show of the jobs' time."""
+
     runs: list[Run]
+    """Those that record single jobs."""
     seconds: list[dict[str, float]]
     """For each run, the mean per job of each part that it recorded."""
     classes: pd.DataFrame
@@ -35,38 +46,61 @@ class TimeSpent(Result):
 
 
 def time_spent(source: Study | list[Run]) -> TimeSpent:
-    """For a study with no runs, a simulated one stands in, and is named as such."""
-    runs, caveat = source.runs if isinstance(source, Study) else source, ""
-    if isinstance(source, Study) and not runs and source.stated.job:
-        sample = sample_of(source.stated, source.stated.fleets["worker"].today or Fleet(1, 4))
-        runs = [record(sample.scenario, sample.fleet)]
-        caveat = (
-            "Nothing was recorded, so this is a simulated sample: it only repeats what the scenario states."
-        )
-    runs = [run for run in runs if (run.attempts.finished_at - run.attempts.started_at).sum() > 0]
+    """Where the time went in each run. For a study with no runs, a simulated one stands in, and is named as such."""
+    every_run = source.runs if isinstance(source, Study) else source
+    details = []
+    if isinstance(source, Study) and not every_run and source.stated.job:
+        every_run = [_simulated(source.stated)]
+        details.append(SIMULATED)
+    runs = [run for run in every_run if (run.attempts.finished_at - run.attempts.started_at).sum() > 0]
     if not runs:
+        return _from_metrics(every_run)
+
+    seconds = [_parts(run) for run in runs]
+    by_time = sorted(zip(runs, seconds, strict=True), key=lambda pair: _once_started_s(pair[1]))
+    if _once_started_s(by_time[-1][1]) > NOTABLY_SLOWER * _once_started_s(by_time[0][1]):
+        details.insert(0, _described(*by_time[-1]))
+    if all(run.calls is None for run in runs):
+        details.append(NO_CALLS)
+    return TimeSpent(_described(*by_time[0]), " ".join(details), runs, seconds, _by_class(runs))
+
+
+def _simulated(scenario: Scenario) -> Run:
+    sample = sample_of(scenario, scenario.fleets["worker"].today or Fleet(1, 4))
+    return record(sample.scenario, sample.fleet)
+
+
+def _once_started_s(parts: dict[str, float]) -> float:
+    return sum(seconds for part, seconds in parts.items() if part != QUEUE)
+
+
+def _described(run: Run, parts: dict[str, float]) -> str:
+    total_s = _once_started_s(parts)
+    took = f"In {name_of(run)}, a job took {words.duration(total_s)} once started"
+    largest = max((part for part in parts if part != QUEUE), key=parts.__getitem__)
+    if largest == REST:
+        return f"{took}."
+    where = largest if largest in (BACKOFF, CONNECTION) else f"in {largest}"
+    return f"{took}, {words.percent(parts[largest] / total_s)} of it {where}."
+
+
+def _from_metrics(runs: list[Run]) -> TimeSpent:
+    """Counters give each class's mean time, and nothing of a single job."""
+    counts = [run.counts for run in runs if run.counts is not None and run.counts.timed_s.sum() > 0]
+    if not counts:
         return TimeSpent(
             "No job has been timed yet.", "Measure a fleet, or import a log.", [], [], pd.DataFrame()
         )
-    seconds = [_parts(run) for run in runs]
-
-    def once_started(index: int) -> float:
-        return sum(value for part, value in seconds[index].items() if part != QUEUE)
-
-    def described(index: int) -> str:
-        part = max((p for p in seconds[index] if p != QUEUE), key=seconds[index].__getitem__)
-        share = f", {words.percent(seconds[index][part] / once_started(index))} of it in {part}"
-        share = "" if part == REST else share.replace(" in waiting", " waiting")
-        took = words.duration(once_started(index))
-        return f"In {name_of(runs[index])}, a job took {took} once started{share}."
-
-    best, worst = (pick(range(len(runs)), key=once_started) for pick in (min, max))
-    details = [described(worst) if once_started(worst) > 1.2 * once_started(best) else "", caveat]
-    if all(run.calls is None for run in runs):
-        details.append(
-            "No calls were recorded, so the time in a job cannot be split, and a limit cannot be seen."
-        )
-    return TimeSpent(described(best), " ".join(filter(None, details)), runs, seconds, _by_class(runs))
+    totals = pd.concat(counts).fillna({"job": "unnamed"}).groupby("job")[["timed", "timed_s"]].sum()
+    columns = {
+        "attempts": totals.timed,
+        "mean_s": totals.timed_s / totals.timed,
+        "p95_s": np.nan,
+        "share": totals.timed_s / totals.timed_s.sum(),
+    }
+    classes = pd.DataFrame(columns)[totals.timed > 0].sort_values("share", ascending=False)
+    finding = f"A job took {words.duration(totals.timed_s.sum() / totals.timed.sum())} on average."
+    return TimeSpent(finding, "Metrics show no single job, so its time cannot be split.", [], [], classes)
 
 
 def _by_class(runs: list[Run]) -> pd.DataFrame:
@@ -91,50 +125,50 @@ def length_s(run: Run) -> float:
 
 
 def _parts(run: Run) -> dict[str, float]:
-    rows = run.attempts.assign(job=job_numbers(run.attempts.job_id)).dropna(
-        subset=["started_at", "finished_at"]
-    )
-    rows = rows.sort_values(["job", "started_at"])
-    jobs, running_s = rows.job.nunique(), float((rows.finished_at - rows.started_at).sum())
-    first = rows.drop_duplicates("job")
+    rows = run.attempts.assign(job=job_numbers(run.attempts.job_id))
+    rows = rows.dropna(subset=["started_at", "finished_at"]).sort_values(["job", "started_at"])
+    running_s = float((rows.finished_at - rows.started_at).sum())
     inside = {CPU: float(rows.cpu_s.sum())}
-    if (calls := run.calls) is not None:
-        waited = calls.waited_s.fillna(0.0)
-        took, rejected = calls.finished_at - calls.started_at - waited, calls.status.isin(["throttled"])
-        by_name = (
-            took[~rejected]
-            .groupby(calls.downstream.fillna("a downstream"))
-            .sum()
-            .sort_values(ascending=False)
-        )
-        inside |= {f"calls to {name}": float(total) for name, total in by_name.iloc[:MOST_NAMED].items()}
-        inside |= {
-            "other calls": by_name.iloc[MOST_NAMED:].sum(),
-            CONNECTION: waited.sum(),
-            REJECTED: took[rejected].sum(),
-        }
+    if run.calls is not None:
+        inside |= _in_calls(run.calls)
     # Calls in parallel, and CPU spent within calls, can add up to more than the attempts took.
     scale = min(1.0, running_s / (sum(inside.values()) or 1.0))
     totals = {part: total * scale for part, total in inside.items()}
     totals[REST] = running_s - sum(totals.values())
     totals[BACKOFF] = (rows.started_at - rows.groupby("job").finished_at.shift()).clip(lower=0).sum()
+    first = rows.drop_duplicates("job")
     means = {QUEUE: (first.started_at - first.enqueued_at).mask(first.attempt.fillna(1) > 1).mean()}
-    means |= {part: total / jobs for part, total in totals.items()}
+    means |= {part: total / len(first) for part, total in totals.items()}
     return {part: float(mean) for part, mean in means.items() if mean > 1e-9}
+
+
+def _in_calls(calls: pd.DataFrame) -> dict[str, float]:
+    waited_s = calls.waited_s.fillna(0.0)
+    took_s = calls.finished_at - calls.started_at - waited_s
+    rejected = calls.status.isin(["throttled"])
+    by_name = took_s[~rejected].groupby(calls.downstream.fillna("a downstream")).sum()
+    by_name = by_name.sort_values(ascending=False)
+    return {
+        **{f"calls to {name}": float(total) for name, total in by_name.iloc[:MOST_NAMED].items()},
+        "other calls": by_name.iloc[MOST_NAMED:].sum(),
+        CONNECTION: waited_s.sum(),
+        REJECTED: took_s[rejected].sum(),
+    }
 
 
 def progress(run: Run) -> pd.DataFrame:
     """Jobs that succeeded and failed, and calls throttled, per second over the run."""
-    rows, start = run.attempts, run.attempts.started_at.min()
-    edges = np.linspace(0, rows.finished_at.max() - start, int(np.clip(len(rows) // 15, 4, BINS)) + 1)
+    rows = run.attempts
+    start = rows.started_at.min()
+    bins = int(np.clip(len(rows) // JOBS_PER_BIN, 4, MOST_BINS))
+    edges = np.linspace(0, rows.finished_at.max() - start, bins + 1)
     events = {
         "succeeded": rows.finished_at[rows.outcome.isin(["ok"]) | rows.outcome.isna()],
         "failed": rows.finished_at[rows.outcome.isin(["failed"])],
-        "throttled": None
-        if run.calls is None
-        else run.calls.finished_at[run.calls.status.isin(["throttled"])],
     }
+    if run.calls is not None:
+        events["throttled"] = run.calls.finished_at[run.calls.status.isin(["throttled"])]
     rates = {
-        k: np.histogram(t.dropna() - start, edges)[0] / edges[1] for k, t in events.items() if t is not None
+        name: np.histogram(times.dropna() - start, edges)[0] / edges[1] for name, times in events.items()
     }
     return pd.DataFrame({"time_s": (edges[1:] + edges[:-1]) / 2} | rates)

@@ -114,14 +114,14 @@ def _run_name(run: Run) -> Markup:
 
 def time_page(spent: TimeSpent) -> list[Block]:
     """The runs, the time that each class takes, and where the time went."""
-    if not spent.runs:
+    if spent.classes.empty:
         return [paragraph(spent.answer)]
     rows = (
         [
             name,
             f"{row.attempts:,.0f}",
             words.duration(row.mean_s),
-            words.duration(row.p95_s),
+            "–" if math.isnan(row.p95_s) else words.duration(row.p95_s),
             words.percent(row.share),
         ]
         for name, row in spent.classes.head(MOST_CLASSES).iterrows()
@@ -131,6 +131,8 @@ def time_page(spent: TimeSpent) -> list[Block]:
         by_class += paragraph(
             f"These are the {MOST_CLASSES} largest of {len(spent.classes)} classes.", soft=True
         )
+    if not spent.runs:
+        return [by_class + paragraph(spent.answer)]
     figures: list[Block] = [
         measured.time_figure(spent),
         paragraph(spent.detail),

@@ -36,8 +36,13 @@ def register() -> None:
     CellProgress().attach(shell)
 
 
-def show(result: Any) -> None:
-    """Show a result from anywhere in a cell."""
+def show(*results: Any) -> None:
+    """Show results from anywhere in a cell."""
+    for result in results:
+        _show(result)
+
+
+def _show(result: Any) -> None:
     from IPython.display import display
 
     from workerplan.analysis.result import Result
