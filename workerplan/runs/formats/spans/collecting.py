@@ -240,7 +240,7 @@ class Collector:
 
     def finish(self) -> Spans:
         """What was collected, as tables."""
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         for values, names in (
             (self._hashes, ("trace", "id", "parent", "link")),
             (self._times, ("started_at", "finished_at")),
