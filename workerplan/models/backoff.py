@@ -1,55 +1,89 @@
-"""The delay before a retry, written once for real workers and the simulator (see `limiters`)."""
+"""The delay before a retry, written once for real workers and the simulator."""
 
 import math
 from dataclasses import dataclass
 
 from workerplan.scenario import Retry
+from workerplan.scenario.units import MAX_SECONDS
 
 FIXED, EXPONENTIAL, POLYNOMIAL = range(3)
-SUBTRACTED, WHOLE_SECONDS, ADDED_SECONDS = range(3)
-LONGEST_S = 400 * 86_400.0
+SUBTRACTED, WHOLE_SECONDS, ADDED_SECONDS, ADDED_FULL = range(4)
+_GROWTH = {"fixed": FIXED, "exponential": EXPONENTIAL, "polynomial": POLYNOMIAL}
+_JITTER = {"whole-seconds": WHOLE_SECONDS, "added-seconds": ADDED_SECONDS, "added-full": ADDED_FULL}
+_SUBTRACTED_SHARE = {"full": 1.0, "half": 0.5, "quarter": 0.25}
+MOST_DOUBLINGS = 50
 
 
 @dataclass(slots=True)
 class Backoff:
-    max_retries: int
-    growth: int
-    base_s: float
-    cap_s: float
-    jitter: int
-    jitter_share: float
-    honours_retry_after: bool
+    """A retry policy as plain numbers."""
+
+    max_retries: int = 0
+    growth: int = FIXED
+    base_s: float = 0.0
+    cap_s: float = 0.0
+    jitter: int = SUBTRACTED
+    jitter_share: float = 0.0
+    honours_retry_after: bool = False
 
 
 def backoff_for(retry: Retry | None) -> Backoff:
+    """The policy of a scenario's retry table. None never retries."""
     if retry is None:
-        return Backoff(0, FIXED, 0.0, 0.0, SUBTRACTED, 0.0, False)
-    growth = {"fixed": FIXED, "exponential": EXPONENTIAL, "polynomial": POLYNOMIAL}[retry.backoff]
-    jitter = {"whole-seconds": WHOLE_SECONDS, "added-seconds": ADDED_SECONDS}.get(retry.jitter, SUBTRACTED)
+        return Backoff()
+    base_s = float(retry.base)
+    if retry.jitter == "whole-seconds":
+        base_s = float(max(1, int(base_s)))  # Celery rounds its factor down to whole seconds, and to at least one
     return Backoff(
         max_retries=retry.max_retries,
-        growth=growth,
-        # Celery rounds its backoff factor down to whole seconds, and to at least one.
-        base_s=float(max(1, int(retry.base))) if jitter == WHOLE_SECONDS else float(retry.base),
-        cap_s=LONGEST_S if retry.cap is None else float(retry.cap),
-        jitter=jitter,
-        jitter_share={"full": 1.0, "half": 0.5, "quarter": 0.25}.get(retry.jitter, 0.0),
+        growth=_GROWTH[retry.backoff],
+        base_s=base_s,
+        cap_s=MAX_SECONDS if retry.cap is None else float(retry.cap),
+        jitter=_JITTER.get(retry.jitter, SUBTRACTED),
+        jitter_share=_SUBTRACTED_SHARE.get(retry.jitter, 0.0),
         honours_retry_after=retry.honour_retry_after,
     )
 
 
-def backoff_s(policy: Backoff, retry: int, chance: float, retry_after_s: float) -> float:
+def backoff_s(policy: Backoff, retry: int, uniform: float, retry_after_s: float) -> float:
     """The delay before retry number `retry` (from 0), given a uniform draw and the server's request, if any."""
     delay_s = policy.base_s
     if policy.growth == EXPONENTIAL:
-        delay_s *= 1 << min(retry, 50)
+        delay_s *= 1 << min(retry, MOST_DOUBLINGS)
     elif policy.growth == POLYNOMIAL:
-        delay_s += float(retry) ** 4
-    delay_s = min(delay_s, policy.cap_s)
-    if policy.jitter == WHOLE_SECONDS:
-        delay_s = float(math.floor(chance * (math.floor(delay_s) + 1)))
+        squared = float(retry) * retry
+        delay_s += squared * squared
+    if policy.jitter == SUBTRACTED:
+        delay_s = min(delay_s, policy.cap_s) * (1 - uniform * policy.jitter_share)
+    elif policy.jitter == WHOLE_SECONDS:
+        delay_s = float(math.floor(uniform * (math.floor(min(delay_s, policy.cap_s)) + 1)))
     elif policy.jitter == ADDED_SECONDS:
-        delay_s += math.floor(chance * 10 * (retry + 1))
+        delay_s = min(delay_s, policy.cap_s) + math.floor(uniform * 10 * (retry + 1))
+    elif delay_s * (1 + uniform) <= policy.cap_s:
+        delay_s *= 1 + uniform
     else:
-        delay_s *= 1 - chance * policy.jitter_share
-    return max(delay_s, retry_after_s) if policy.honours_retry_after else delay_s
+        delay_s = policy.cap_s * (1 + uniform) / 2
+    if policy.honours_retry_after:
+        return max(delay_s, retry_after_s)
+    return delay_s
+
+
+def mean_delays_s(retry: Retry | None) -> list[float]:
+    """The typical delay before each retry, up to the age at which a job is given up."""
+    policy = backoff_for(retry)
+    longest_s = getattr(retry, "give_up_after", None) or math.inf
+    delays_s: list[float] = []
+    total_s = 0.0
+    while len(delays_s) < policy.max_retries and total_s < longest_s:
+        # Two draws, since a draw of whole seconds at one half is not its mean.
+        delays_s.append(sum(backoff_s(policy, len(delays_s), uniform, 0.0) for uniform in (0.25, 0.75)) / 2)
+        total_s += delays_s[-1]
+    return delays_s
+
+
+def longest_delay_s(retry: Retry | None) -> float:
+    """The longest that any one retry can be put off."""
+    policy = backoff_for(retry)
+    if not policy.max_retries:
+        return 0.0
+    return max(backoff_s(policy, policy.max_retries - 1, uniform, 0.0) for uniform in (0.0, 1 - 1e-9))

@@ -1,144 +1,147 @@
-"""What one job asks of each resource, and the ceilings that follow. Arithmetic only: no retries, no waiting."""
+"""What one job asks of each resource. Arithmetic only: no retries, and no waiting."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
-from workerplan.scenario import Fleet, Job, Limit, Scenario, Step
+from workerplan.scenario import Distribution, Job, Limit, Step
 from workerplan.scenario.distributions import Floats
+
+ROUNDS_DRAWN = 16
+"""A step of more rounds of calls than this is scaled up from this many."""
 
 
 @dataclass(frozen=True)
 class Demand:
-    """Means per job. The dicts are keyed by downstream."""
+    """Means for one job. The counters are keyed by downstream, and give 0 for one that it does not call."""
 
     slot_s: float
     cpu_s: float
-    calls: dict[str, float]
-    cost: dict[str, float]
-    in_flight_s: dict[str, float]
-    connection_s: dict[str, float]
+    calls: Counter[str]
+    in_flight_s: Counter[str]
+    connection_s: Counter[str]
+    cost: Counter[tuple[str, str]]
+    """By downstream and name of the cost."""
+    reserved_s: Counter[tuple[str, str]]
+    """What calls hold of a cost until they end, times how long they hold it."""
 
     def spends(self, downstream: str, limit: Limit) -> float:
         """What a job uses of a limit: calls, cost, or seconds in flight."""
-        per_job = self.in_flight_s if limit.rate is None else self.cost if limit.meters else self.calls
-        return per_job[downstream]
-
-
-@dataclass(frozen=True)
-class Ceiling:
-    """The most jobs per second that one resource can sustain."""
-
-    resource: str
-    """`slots`, `cpu`, `pace` or a downstream's name."""
-    kind: Literal["slots", "cpu", "pace", "connections", "limit"]
-    label: str
-    jobs_per_s: float
-    limit: Limit | None = None
-    head_start: float = 0.0
-    """Jobs that a full bucket or a fresh window lets through at once."""
-
-    def earliest_s(self, jobs: float) -> float:
-        """The soonest that this many jobs can be through. Under a window, this is a staircase."""
-        beyond = max(0.0, jobs - self.head_start)
-        if self.limit and self.limit.rate and self.limit.algorithm != "token-bucket":
-            window_s = self.limit.rate.period_s
-            return math.ceil(beyond / (self.jobs_per_s * window_s) - 1e-9) * window_s
-        return beyond / self.jobs_per_s
+        if limit.rate is None:
+            return self.in_flight_s[downstream]
+        if limit.meters:
+            return sum(self.cost[downstream, meter] for meter in limit.meters)
+        return self.calls[downstream]
 
 
 def step_s(step: Step) -> float:
     """The slot time of a step. For calls in parallel this is a floor: the slowest of them takes longer."""
-    rounds = max(min(1.0, step.times), step.times / step.parallel)
-    return step.time.average * rounds if step.time else 0.0
+    if step.time is None:
+        return 0.0
+    return step.time.average * max(min(1.0, step.times), step.times / step.parallel)
 
 
-def demand(scenario: Scenario, job_cost: float = 1.0, shares: dict[str, float] | None = None) -> Demand:
-    """The demand of the scenario's mix of jobs, or of the given shares of its classes."""
-    slot_s, cpu_s = float(scenario.worker.overhead), 0.0
-    calls, cost, in_flight_s, connection_s = (dict.fromkeys(scenario.downstream, 0.0) for _ in range(4))
-    for name, share in (scenario.shares if shares is None else shares).items():
-        held: set[str] = set()
-        for step in scenario.job[name].steps:
-            slot_s += share * step_s(step)
-            cpu_s += share * step.cpu.average if step.cpu else 0.0
-            held = held - {step.release} | ({step.call} if step.hold and step.call is not None else set())
-            for downstream in held:
-                connection_s[downstream] += share * step_s(step)
-            if step.call is not None and step.latency:
-                calls[step.call] += share * step.times
-                cost[step.call] += share * step.times * step.cost_of("cost").average * job_cost
-                in_flight_s[step.call] += share * step.times * step.latency.average
-                connection_s[step.call] += (
-                    0.0 if step.call in held else share * step.times * step.latency.average
-                )
-    return Demand(slot_s, cpu_s, calls, cost, in_flight_s, connection_s)
+def demand_of(job: Job, overhead_s: float, job_cost: float) -> Demand:
+    """The demand of one class. `job_cost` multiplies the cost of its calls."""
+    calls, in_flight_s, connection_s, cost, reserved_s = (_counter() for _ in range(5))
+    held: set[str] = set()
+    for step in job.steps:
+        held.discard(str(step.release))
+        if step.hold:
+            held.add(str(step.call))
+        connection_s.update(dict.fromkeys(held, step_s(step)))
+        if step.call is None or step.latency is None:
+            continue
+        open_s = step.times * step.latency.average
+        calls[step.call] += step.times
+        in_flight_s[step.call] += open_s
+        if step.call not in held:
+            connection_s[step.call] += open_s
+        for meter in {"cost", *step.costs}:
+            cost[step.call, meter] += step.times * step.cost_of(meter).average * job_cost
+        for meter, amount in step.reserves.items():
+            reserved_s[step.call, meter] += open_s * amount.average
+    return Demand(
+        slot_s=overhead_s + sum(map(step_s, job.steps)),
+        cpu_s=sum(step.cpu.average for step in job.steps if step.cpu),
+        calls=calls,
+        in_flight_s=in_flight_s,
+        connection_s=connection_s,
+        cost=cost,
+        reserved_s=reserved_s,
+    )
 
 
-def ceilings(scenario: Scenario, per_job: Demand, fleet: Fleet | None = None) -> list[Ceiling]:
-    """Every ceiling, lowest first. Without a fleet, only those that no fleet can raise."""
-    found = []
-    for name, downstream in scenario.downstream.items():
-        for limit in downstream.limits:
-            if spends := per_job.spends(name, limit):
-                capacity = limit.capacity(per_job.cost[name] / per_job.calls[name])
-                rate, at_once = (limit.per_s, capacity * (1 - limit.spent)) if limit.rate else (capacity, 0.0)
-                found.append(
-                    Ceiling(
-                        name, "limit", f"{name}'s limit of {limit}", rate / spends, limit, at_once / spends
-                    )
-                )
-        in_pools = downstream.pool * fleet.instances if downstream.pool and fleet else math.inf
-        connections = min(downstream.usable_connections or math.inf, in_pools)
-        if connections < math.inf and per_job.connection_s[name]:
-            label = f"{name}'s {connections:,} connections"
-            found.append(Ceiling(name, "connections", label, connections / per_job.connection_s[name]))
-    if fleet and per_job.slot_s:
-        found.append(
-            Ceiling("slots", "slots", f"the fleet's {fleet.slots:,} slots", fleet.slots / per_job.slot_s)
-        )
-    if fleet and per_job.cpu_s and not scenario.runtime.pushed:
-        cores = fleet.instances * scenario.cores
-        found.append(Ceiling("cpu", "cpu", f"the fleet's CPU ({cores:g} vCPU usable)", cores / per_job.cpu_s))
-    if fleet:
-        found += _pace_ceilings(scenario, fleet)
-    return sorted(found, key=lambda ceiling: ceiling.jobs_per_s)
+def _counter() -> Counter:
+    return Counter()
 
 
-def _pace_ceilings(scenario: Scenario, fleet: Fleet) -> list[Ceiling]:
-    found, shares = [], scenario.shares
-    for group in pace_groups(scenario):
-        pace, share = scenario.pace_of(group[0]), sum(shares[name] for name in group)
-        if pace and share:
-            per_s = pace.rate.per_s * (fleet.instances if pace.per == "instance" else 1)
-            found.append(Ceiling("pace", "pace", f"pacing at {pace.rate} per {pace.per}", per_s / share))
-    return found
+def mixed(demands: Iterable[Demand], shares: Floats) -> Demand:
+    """The demand of the mean job, where classes come in these proportions."""
+    parts = list(zip(demands, (shares / max(shares.sum(), 1e-300)).tolist(), strict=True))
+
+    def total(field: str) -> Counter:
+        counter = _counter()
+        for demand, share in parts:
+            counter.update({key: share * value for key, value in getattr(demand, field).items()})
+        return counter
+
+    return Demand(
+        slot_s=sum(share * demand.slot_s for demand, share in parts),
+        cpu_s=sum(share * demand.cpu_s for demand, share in parts),
+        calls=total("calls"),
+        in_flight_s=total("in_flight_s"),
+        connection_s=total("connection_s"),
+        cost=total("cost"),
+        reserved_s=total("reserved_s"),
+    )
 
 
-def pace_groups(scenario: Scenario) -> list[list[str]]:
-    """The classes behind each pacer: one for each class with its own, and one for the rest."""
-    own = [[name] for name, job in scenario.job.items() if job.pace]
-    rest = [name for name, job in scenario.job.items() if not job.pace]
-    return [*own, rest] if rest and scenario.worker.pace else own
-
-
-def durations(scenario: Scenario, size: int = 4000) -> Floats:
-    """A sample of how long jobs take with nothing in their way, each class in proportion to its share."""
+def durations_of(job: Job, size: int) -> Floats:
+    """A sample of how long jobs of one class take with nothing in their way. It is the same each time."""
     rng = np.random.default_rng(0)
-    samples = [
-        _durations(job, rng, math.ceil(size * scenario.shares[name])) for name, job in scenario.job.items()
-    ]
-    return np.concatenate(samples)
-
-
-def _durations(job: Job, rng: np.random.Generator, size: int) -> Floats:
+    evenly = (np.arange(size) + 0.5) / size
     total = np.zeros(size)
     for step in job.steps:
-        if step.time and step.times:
-            rounds = math.ceil(step.times / step.parallel)
-            drawn = min(rounds, 16)
-            draws = rng.random((drawn, min(step.parallel, math.ceil(step.times)), size)).max(axis=1)
-            total += step.time.quantile(draws).sum(axis=0) * rounds / drawn
+        if not (step.time and step.times):
+            continue
+        times = step.time.quantile(evenly)
+        rounds = np.ceil(rng.permutation(step.count.quantile(evenly)) / step.parallel)
+        drawn = min(math.ceil(step.times / step.parallel), ROUNDS_DRAWN)
+        lanes = min(step.parallel, math.ceil(step.times))
+        places = rng.permuted(np.tile(np.arange(size), (drawn, lanes, 1)), axis=2)
+        total += times[places.max(axis=1)].mean(axis=0) * rounds
     return total
+
+
+def _tail(distribution: Distribution) -> tuple[Floats, Floats]:
+    """Values of a distribution, ever further out, and the share of draws that each stands for."""
+    above = np.geomspace(1.0, 1e-12, 481)
+    return distribution.quantile(1 - np.sqrt(above[1:] * above[:-1])), -np.diff(above)
+
+
+def overrun(job: Job, durations: Floats, allowed_s: float) -> tuple[float, float]:
+    """The share of a class's jobs that run longer than `allowed_s`, and the mean time by which jobs do.
+
+    `durations` is a sample of them. What is too rare for a sample comes from one step that is very slow.
+    """
+    share = excess_s = 0.0
+    for step in job.steps:
+        if step.time:
+            values, shares = _tail(step.time)
+            beyond = values - step.time.average + float(durations.mean()) - allowed_s
+            is_rare = np.cumsum(shares[::-1])[::-1] * step.times < 1 / len(durations)
+            counted = (beyond > 0) & is_rare
+            share += step.times * float(shares @ counted)
+            excess_s += step.times * float(shares @ (beyond * counted))
+    sampled = np.maximum(0.0, durations - allowed_s)
+    return min(1.0, share + float((sampled > 0).mean())), excess_s + float(sampled.mean())
+
+
+def share_above(distribution: Distribution, value: float) -> float:
+    """The share of draws that exceed a value, down to one in a million million."""
+    values, shares = _tail(distribution)
+    return float(shares @ (values > value))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from workerplan.models.workload import Workload, workload
 from workerplan.scenario import FleetSpec, Rate, Scenario
 
 
@@ -23,7 +24,7 @@ class Pacer:
         return self.rate.per_s * (instances if self.per == "instance" else 1)
 
 
-def pacers(scenario: Scenario, fleet: FleetSpec) -> list[Pacer]:
+def pacers(scenario: Scenario, fleet: FleetSpec, work: Workload | None = None) -> list[Pacer]:
     """One for each class with a pace of its own. The rest share one, unless the runtime paces each class apart."""
     default_per = fleet.runtime.pace_per
     own = [
@@ -39,7 +40,7 @@ def pacers(scenario: Scenario, fleet: FleetSpec) -> list[Pacer]:
     key = fleet.key("worker.pace.rate")
     if len(rest) == 1 or not fleet.runtime.pace_by_class:
         return [*own, Pacer(rest, pace.rate, per, key)]
-    jobs = scenario.shares
+    jobs = dict(zip(scenario.job, (work or workload(scenario)).mix.tolist(), strict=True))
     total = sum(jobs[name] for name in rest)
     parts = {name: jobs[name] / total for name in rest if jobs[name]}
     return own + [Pacer((name,), pace.rate.times(part), per, key, part) for name, part in parts.items()]

@@ -1,4 +1,15 @@
-"""Search and explain."""
+"""Choosing a deployment, and explaining the choice.
+
+    result = plan(scenario)
+    print(result.reason)
+    for advice in result.advice:
+        print(advice.text, advice.changes, advice.cost)
+
+Arithmetic and queueing formulas propose where to start (`needs`). `fleet_search` sizes one fleet by simulation,
+`search` sizes several together, and `policies` tunes their autoscalers. `margins` finds how far the pick can be
+pushed, and `findings` the settings that will hurt. `proposals` lists changes that might help, and `advice` keeps
+those that simulation confirms. `reasons` puts all of it into words.
+"""
 
 import lazy_loader
 

@@ -1,9 +1,10 @@
-"""Whether today's fleet meets the goal: for a user's CI."""
+"""Whether today's deployment meets the goal: for a user's CI."""
 
+from concurrent.futures import Executor
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-from workerplan.planning import reasons
+from workerplan.planning import wording
 from workerplan.planning.findings import Finding, find
 from workerplan.planning.planner import plannable
 from workerplan.prediction.predicting import predict
@@ -16,40 +17,47 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Check:
+    """A prediction, and the settings that will hurt."""
+
     prediction: Prediction
     findings: list[Finding]
 
     @property
     def meets_goal(self) -> bool:
+        """The prediction's verdict."""
         return self.prediction.meets_goal
 
     @property
     def reason(self) -> str:
-        found = self.prediction
-        verdict = (
-            f"misses the goal: {found.why_not}."
-            if found.misses
-            else f"meets the goal. {reasons.what_it_achieves(found)}"
-        )
-        return f"{found.fleet} {verdict} {reasons.what_binds(found)}"
+        """The verdict in words, with the bottleneck."""
+        prediction = self.prediction
+        parts = [wording.verdict(prediction), wording.excused_failures(prediction)]
+        if prediction.meets_goal:
+            parts.append(wording.what_it_achieves(prediction))
+        return " ".join(filter(None, [*parts, wording.bottleneck(prediction)]))
 
     def __repr__(self) -> str:
         return self.reason
 
     def frame(self) -> "pd.DataFrame":
+        """A row per metric: mean, low and high."""
         return self.prediction.frame()
 
     def to_dict(self) -> dict[str, Any]:
-        return self.prediction.to_dict() | {
-            "reason": self.reason,
-            "findings": [asdict(f) for f in self.findings],
-        }
+        """Plain values, ready for JSON."""
+        findings = [asdict(finding) for finding in self.findings]
+        return self.prediction.to_dict() | {"reason": self.reason, "findings": findings}
 
 
 def check(
-    scenario: Scenario, fleet: FleetLike | None = None, *, seed: int = 0, replications: int | None = None
+    scenario: Scenario,
+    fleet: FleetLike | None = None,
+    *,
+    seed: int = 0,
+    replications: int | None = None,
+    executor: Executor | None = None,
 ) -> Check:
-    """Hold today's fleet, or the one given, against the goal."""
+    """Hold today's deployment, or the one given, against the goal."""
     plannable(scenario)
-    prediction = predict(scenario, fleet, seed=seed, replications=replications)
+    prediction = predict(scenario, fleet, seed=seed, replications=replications, executor=executor)
     return Check(prediction, find(prediction))

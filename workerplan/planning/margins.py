@@ -1,69 +1,116 @@
-"""How far an input can move before a fleet stops meeting the goal."""
+"""How far an input can move before a deployment stops meeting the goal, and which limit growth breaks first."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from workerplan.errors import InputError
+from workerplan.planning.bisection import first_true
+from workerplan.planning.needs import likely_share
+from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.goals import targets
+from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.system import System
-from workerplan.prediction.trial import Method, Trial
-from workerplan.scenario import Fleet, Scenario
+from workerplan.prediction.preparing import prepare
+from workerplan.scenario import Deployment, Scenario
+from workerplan.scenario.variants import with_latency, with_load
 
-LADDER = (1.01, 1.02, 1.03, 1.05, 1.07, 1.1, 1.15, 1.2, 1.3, 1.4, 1.5, 1.75, 2.0, 3.0, 4.0)
+RESOLUTION = 1.03
+"""An edge is found to within this ratio."""
+MOST_LATENCY = 4.0
+MOST_GROWTH = 10.0
 
 
 @dataclass(frozen=True)
 class Edge:
+    """How far an input can be multiplied."""
+
     factor: float
-    """The furthest factor tried at which the goal still holds."""
+    """The furthest factor at which the goal was found to hold."""
     beyond: str | None
-    """What goes wrong at the next one. None if the goal held at every factor tried."""
+    """What goes wrong just past it. None if the search ended first, so that the real edge is further out."""
 
 
 @dataclass(frozen=True)
 class LatencyRange:
-    """The factors on every call's latency between which the fleet meets the goal."""
+    """The factors on every call's latency between which the deployment meets the goal."""
 
     faster: Edge
     slower: Edge
 
 
-def with_latency(scenario: Scenario, factor: float, downstream: str | None = None) -> Scenario:
-    """The scenario with the latency of calls, to one downstream or to all, multiplied."""
-    jobs = {
-        name: job.but(
-            steps=tuple(
-                step.but(latency=step.latency.times(factor))
-                if step.latency and downstream in (None, step.call)
-                else step
-                for step in job.steps
-            )
-        )
-        for name, job in scenario.job.items()
-    }
-    return scenario.but(job=jobs)
+@dataclass(frozen=True)
+class NextLimit:
+    """A resource, and the multiple of today's load that would fill it at the worst time."""
+
+    key: str
+    label: str
+    resource: str
+    fleet: str | None
+    """The fleet that it belongs to. None for what more instances cannot raise."""
+    growth: float
 
 
-def edge(vary: Callable[[float], Scenario], fleet: Fleet, factors: Sequence[float], method: Method) -> Edge:
-    """Bisect `factors`, which lead away from 1, for the last at which the fleet meets the goal."""
-    tried: dict[float, Prediction] = {}
+def edge(
+    vary: Callable[[float], Scenario],
+    deployment: Deployment,
+    options: SimulationOptions,
+    furthest: float,
+    guess: float | None = None,
+) -> Edge:
+    """Bisect the factors from 1 to `furthest`, which may be below 1, for the last at which the goal holds."""
+    steps = math.ceil(abs(math.log(furthest)) / math.log(RESOLUTION))
+    reasons: dict[int, str] = {}
 
-    def fails(factor: float) -> bool:
-        tried[factor] = Trial(
-            System.of(vary(factor)), fleet, method.at("quick" if method.effort == "quick" else "firm")
-        ).run()
-        return not tried[factor].meets_goal
+    def fails(step: int) -> bool:
+        try:
+            evaluation = Evaluation(prepare(vary(furthest ** (step / steps))), deployment, options)
+            misses = evaluation.objections(options.at_most("firm"), with_margin=False)
+            reasons[step] = "; ".join(miss.text for miss in misses[:1])
+        except InputError:
+            reasons[step] = "the scenario would be past what the host or the simulator allows"
+        return bool(reasons[step])
 
-    first = bisect_left(factors, True, key=fails)
-    return Edge(
-        factors[first - 1] if first else 1.0, tried[factors[first]].why_not if first < len(factors) else None
-    )
+    start = round(steps * math.log(guess or furthest) / math.log(furthest))
+    stride = 2 if 0 <= start < steps else steps // 2
+    first = first_true(1, steps, start, fails, stride)
+    return Edge(round(furthest ** ((first - 1) / steps), 3), reasons.get(first))
 
 
-def latency_range(scenario: Scenario, fleet: Fleet, method: Method) -> LatencyRange | None:
+def latency_range(pick: Prediction, options: SimulationOptions) -> LatencyRange | None:
+    """Slower calls fill the slots. Faster ones let the same slots make more calls a second."""
+    scenario = pick.scenario
     if not any(scenario.calls()):
         return None
-    faster, slower = ([1 / factor for factor in LADDER], LADDER)
+
+    def vary(factor: float) -> Scenario:
+        return with_latency(scenario, factor)
+
+    slots = [limit.growth for limit in next_limits(pick) if limit.resource == "slots"]
     return LatencyRange(
-        *(edge(lambda f: with_latency(scenario, f), fleet, side, method) for side in (faster, slower))
+        faster=edge(vary, pick.deployment, options, 1 / MOST_LATENCY),
+        slower=edge(vary, pick.deployment, options, MOST_LATENCY, min(slots, default=None)),
     )
+
+
+def room_for_growth(pick: Prediction, options: SimulationOptions) -> Edge:
+    """How many times today's load the deployment can take."""
+    guess = min((limit.growth for limit in next_limits(pick)), default=None)
+    return edge(lambda factor: with_load(pick.scenario, factor), pick.deployment, options, MOST_GROWTH, guess)
+
+
+def next_limits(prediction: Prediction) -> list[NextLimit]:
+    """Every resource that the jobs use, in the order in which growth would fill them."""
+    prepared = prepare(prediction.scenario)
+    goals = targets(prediction.scenario)
+    # A fleet runs flat out through a burst, so there its use says nothing of how much room the deadline leaves.
+    measured = {} if prepared.work.bursts else {use.ceiling.key: use.share for use in prediction.uses}
+    limits = []
+    for ceiling in prepared.ceilings(prediction.deployment):
+        share = likely_share(prepared, goals, ceiling)
+        is_elastic = ceiling.fleet is not None and prepared.fleets[ceiling.fleet].worker.autoscale
+        if not is_elastic and ceiling.kind != "contention":
+            share = max(share, measured.get(ceiling.key, 0.0))
+        if share > 0:
+            limits.append(NextLimit(ceiling.key, ceiling.label, ceiling.resource, ceiling.fleet, 1 / share))
+    return sorted(limits, key=lambda limit: limit.growth)

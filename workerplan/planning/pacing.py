@@ -1,56 +1,74 @@
 """The pace to set: the job starts that the downstream limits allow, split among those who pace."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from workerplan.models.demand import Ceiling, pace_groups
-from workerplan.models.lifecycle import most_fetching, timetable
-from workerplan.prediction import goals
-from workerplan.prediction.system import System
-from workerplan.scenario import Fleet, Rate, Scenario
+from workerplan.models.ceilings import Ceiling
+from workerplan.models.prepared import PreparedScenario
+from workerplan.planning.rounding import round_down
+from workerplan.prediction.overlap import peak_fetching
+from workerplan.scenario import Deployment, FleetSpec, Rate
 
-
-def paced_limit(system: System, classes: list[str]) -> Ceiling | None:
-    """The lowest rate limit that these classes call."""
-    called = {step.call for name, step in system.scenario.calls() if name in classes}
-    return next((c for c in system.binding() if c.limit and c.limit.rate and c.resource in called), None)
+WINDOW_PART_OF_BURST = 0.25
+"""Two windows' starts can come together, and a job's calls bunch, so a window gets this part of the burst."""
 
 
-def peak_fetching(scenario: Scenario, fleet: Fleet) -> int:
-    """The most instances that start jobs at once, a rollout included."""
-    return max(most_fetching(timetable(case, fleet)) for case in goals.lifecycles(scenario))
+class PaceGroup(NamedTuple):
+    """The classes that one key of the scenario paces."""
+
+    key: str
+    fleet: FleetSpec
+    classes: tuple[str, ...]
+    per: str
 
 
-def safe_pace(
-    system: System, classes: list[str], per: str, pacers: int, headroom: float = 1.0
-) -> Rate | None:
-    """The rate to set for these classes, if they call anything that has a rate limit."""
-    ceiling = paced_limit(system, classes)
-    share = sum(system.shares[name] for name in classes)
-    if ceiling is None or not share:
+def pace_groups(prepared: PreparedScenario) -> list[PaceGroup]:
+    """One for each pace that the scenario states."""
+    groups: dict[str, PaceGroup] = {}
+    for name, pacers in prepared.pacers.items():
+        for pacer in pacers:
+            earlier = groups[pacer.key].classes if pacer.key in groups else ()
+            groups[pacer.key] = PaceGroup(pacer.key, prepared.fleets[name], earlier + pacer.classes, pacer.per)
+    return list(groups.values())
+
+
+def paced_limits(prepared: PreparedScenario, classes: Sequence[str]) -> list[Ceiling]:
+    """The rate limits that these classes call, lowest first."""
+    own = prepared.mask(classes)
+    limits = [each for each in prepared.reachable() if each.kind == "limit" and each.limit and each.limit.rate]
+    return [ceiling for ceiling in limits if ceiling.per_job @ own]
+
+
+def safe_pace(prepared: PreparedScenario, group: PaceGroup, pacers: int, headroom: float = 1.0) -> Rate | None:
+    """The rate to set for a group, if it calls anything that has a rate limit. `pacers` instances pace at once.
+
+    Where other classes call the same limit, each has its usual part of it.
+    """
+    limits = paced_limits(prepared, group.classes)
+    share = float(prepared.work.mix @ prepared.mask(group.classes))
+    if not (limits and share):
         return None
-    per_s = ceiling.jobs_per_s * share * headroom / (pacers if per == "instance" else 1)
-    if system.scenario.runtime.pace_window:
-        # A window lets all its starts through at once, so it must be short enough for the burst allowed.
-        at_once = min(c.head_start for c in system.binding() if c.limit and c.limit.rate) * share / 4
+    sharing = pacers if group.per == "instance" else 1
+    per_s = limits[0].jobs_per_s * share * headroom / sharing
+    if group.fleet.runtime.pace_window:
+        at_once = min(ceiling.head_start for ceiling in limits) * share * WINDOW_PART_OF_BURST / sharing
         count = max(1, math.floor(min(at_once, per_s)))
         return Rate(count, math.ceil(count / per_s * 1000 - 1e-9) / 1000)
     period_s = next((period for period in (1.0, 60.0) if per_s * period >= 1), 3600.0)
-    step = 10.0 ** (math.floor(math.log10(per_s * period_s)) - 2)
-    return Rate(float(f"{math.floor(per_s * period_s / step + 1e-9) * step:.3g}"), period_s)
+    return Rate(round_down(per_s * period_s), period_s)
 
 
-def pace_changes(system: System, fleet: Fleet, headroom: float = 1.0) -> dict[str, Any]:
-    """The value for each of the scenario's pacers that guards a rate limit."""
-    scenario, changes = system.scenario, {}
-    for classes in pace_groups(scenario):
-        pace = scenario.pace_of(classes[0])
-        if pace and (
-            rate := safe_pace(system, classes, str(pace.per), peak_fetching(scenario, fleet), headroom)
-        ):
-            changes[pace_key(scenario, classes[0])] = str(rate)
+def pace_changes(prepared: PreparedScenario, deployment: Deployment, headroom: float = 1.0) -> dict[str, Any]:
+    """The value for each of the scenario's paces that guards a rate limit, with every scaler at its maximum."""
+    changes: dict[str, Any] = {}
+    at_most = prepared.at_most(deployment)
+    for group in pace_groups(prepared):
+        pacers = peak_fetching(prepared.scenario, group.fleet, at_most[group.fleet.name].instances)
+        rate = safe_pace(prepared, group, pacers, headroom)
+        if rate is None:
+            continue
+        changes[group.key] = str(rate)
+        if group.fleet.table and group.per != group.fleet.runtime.pace_per:
+            changes[group.key.removesuffix("rate") + "per"] = group.per
     return changes
-
-
-def pace_key(scenario: Scenario, job: str) -> str:
-    return f"job.{job}.pace.rate" if scenario.job[job].pace else "worker.pace.rate"

@@ -1,23 +1,24 @@
-"""From a scenario to a plan: search; and if a setting stands in the way, change it and search again."""
+"""From a scenario to a plan: search, measure the margins, and try what else would help."""
 
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any
 
-from workerplan.planning import reasons
-from workerplan.planning.findings import Finding, find
-from workerplan.planning.margins import latency_range
+from workerplan.errors import InputError
+from workerplan.models.prepared import PreparedScenario
+from workerplan.planning.advice import WAYS_OUT, confirmed
+from workerplan.planning.findings import find, mend, merged_changes
+from workerplan.planning.margins import latency_range, next_limits, room_for_growth
 from workerplan.planning.plans import Plan
-from workerplan.planning.relax import forbidding, relaxations
-from workerplan.planning.rows import Choice
+from workerplan.planning.proposals import Situation, proposals
 from workerplan.planning.search import Search
-from workerplan.prediction import goals
-from workerplan.prediction.prediction import TOO_FEW, Prediction, Predictions
-from workerplan.prediction.system import System
-from workerplan.prediction.trial import Effort, Method, Trial
+from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.goals import has_time_goal
+from workerplan.prediction.misses import TOO_FEW
+from workerplan.prediction.options import Effort, SimulationOptions
+from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.preparing import prepare
+from workerplan.prediction.safe_max import highest_safe_max
 from workerplan.scenario import Scenario
-
-PACE_HEADROOMS = (1.0, 0.9, 0.75, 0.5)
 
 
 def plan(
@@ -28,135 +29,103 @@ def plan(
     effort: Effort = "full",
     executor: Executor | None = None,
 ) -> Plan:
-    """The cheapest fleet that meets the goal, and why; or why there is none."""
-    method, system = Method(seed, replications, effort, executor), plannable(scenario)
-    found = _plan_as_stated(system, method)
-    if not forbidding(system) and (found.choice is None or found.closest.drills):
-        found = _with_better_settings(found, method)
-    if found.pick is None:
-        search = Search(system, method)
-        ways_out = relaxations(system, found.closest, method)
-        answer = reasons.why_none(system, found.closest, search.sizes, ways_out)
-        found = replace(found, sentences={"answer": answer}, ways_out=ways_out)
-    return found
+    """The cheapest deployment that meets the goal, and why; or why there is none, and what would help."""
+    options = SimulationOptions(seed, replications, effort, executor)
+    stated = _as_stated(plannable(scenario), options)
+    situation = Situation(stated.search, stated.recommended, _failing(stated))
+    advice = confirmed(scenario, proposals(situation), options, stated.recommended)
+    result = replace(stated, advice=advice)
+    if not advice or advice[0].kind in WAYS_OUT:
+        return result
+    changed = _as_stated(prepare(scenario.set(advice[0].proposed)), options, with_margins=stated.choice is None)
+    if changed.recommended is None:
+        return result
+    findings = stated.findings
+    if stated.choice is None:
+        mended = [finding for finding in stated.findings if set(finding.changes) & set(advice[0].proposed)]
+        findings = [*mended, *(each for each in changed.findings if each.key not in {old.key for old in mended})]
+    return replace(result, after_changes=changed, findings=findings)
 
 
-def cheapest(scenario: Scenario, method: Method) -> Prediction | None:
-    """A cheapest fleet that meets the goal, without margins or reasons: for sweeps."""
-    system = plannable(scenario)
-    return None if forbidding(system) else Search(system, method).any_good()
+def cheapest(scenario: Scenario, options: SimulationOptions) -> Prediction | None:
+    """A cheapest deployment that meets the goal, without margins or reasons: for sweeps."""
+    choice = Search(plannable(scenario), options).cheapest(with_ranges=False)
+    return choice.prediction if choice else None
 
 
-def plannable(scenario: Scenario) -> System:
-    system = System.of(scenario)
-    if not system.sustained and not goals.has_time_goal(scenario):
+def plannable(scenario: Scenario) -> PreparedScenario:
+    """The prepared scenario, unless a plan for it would mean nothing."""
+    prepared = prepare(scenario)
+    if not scenario.work.recurs and not has_time_goal(scenario):
         raise scenario.error("goal", 'a backlog needs a deadline. Set one, as in drain_within = "30min"')
     for name, downstream in scenario.downstream.items():
-        if (downstream.limits or downstream.connections or downstream.pool) and not system.per_job.calls[
-            name
-        ]:
+        if (downstream.limits or downstream.connections or downstream.pool) and not prepared.per_job.calls[name]:
             raise scenario.error(
                 f"downstream.{name}",
                 "it has limits but no job calls it, so a plan would ignore them. Logs without calls cannot show "
                 f'them: add a step such as {{ call = "{name}", latency = "100ms" }} before fitting, or remove it',
             )
-    return system
+    return prepared
 
 
-def _search(system: System, method: Method) -> tuple[Search, Choice | None]:
-    for headroom in PACE_HEADROOMS:
-        search = Search(system, method, headroom)
-        choice = None if forbidding(system) else search.cheapest()
-        # A slower pace can only help a fleet that was fast enough.
-        fast_enough = any(
-            p.misses and all(m.cause not in TOO_FEW for m in p.misses) for p in search.considered.values()
-        )
-        if choice or not (search.sizes[0].paced and fast_enough):
-            return search, choice
-    return search, None
-
-
-def _plan_as_stated(system: System, method: Method) -> Plan:
-    search, choice = _search(system, method)
+def _as_stated(prepared: PreparedScenario, options: SimulationOptions, with_margins: bool = True) -> Plan:
+    search = Search(prepared, options)
+    choice = search.cheapest()
     if choice is None:
         closest = search.closest()
-        return Plan(
-            system.scenario, None, None, closest, {}, Predictions(search.considered.values()), find(closest)
-        )
+        return Plan(prepared.scenario, None, closest, search, find(closest), next_limits=next_limits(closest))
     pick = choice.prediction
-    rows = next(rows for rows in search.sizes if rows.scenario.size == pick.scenario.size)
-    margin = latency_range(pick.scenario, pick.fleet, method)
-    sentences = {
-        "answer": reasons.what_to_set(pick),
-        "result": reasons.what_it_achieves(pick),
-        "binds": reasons.what_binds(pick),
-        "range": reasons.safe_range(choice, rows),
-    } | ({"latency": reasons.latency_words(margin)} if margin else {})
-    second = choice if pick.instances > 1 else search.cheapest(min_instances=2)
-    if second is None and not system.scenario.runtime.pushed:
-        sentences["redundant"] = "No fleet of two or more instances meets the goal."
-    elif second and second is not choice:
-        price = "" if pick.cost_per_month is None else f", for {reasons.cost_words(second.prediction)}"
-        sentences["redundant"] = (
-            f"With two or more instances, run {reasons.fleet_words(second.prediction)}{price}."
-        )
-    considered = Predictions(search.considered.values())
-    return Plan(
-        system.scenario,
-        choice,
-        second.prediction if second else None,
-        pick,
-        sentences,
-        considered,
-        find(pick),
-        margin,
+    chosen = prepare(pick.scenario)
+    scaled = [name for name, fleet in prepared.fleets.items() if fleet.worker.autoscale]
+    result = Plan(
+        scenario=prepared.scenario,
+        choice=choice,
+        closest=pick,
+        search=search,
+        findings=find(pick),
+        next_limits=next_limits(pick),
+        safe_max={name: highest_safe_max(chosen, pick.deployment, name) for name in scaled},
+    )
+    if not with_margins:
+        return result
+    redundant: Prediction | None = pick
+    if scaled or len(pick.fleets) > 1 or not all(fleet.has_instances for fleet in prepared.fleets.values()):
+        redundant = None
+    elif pick.instances == 1:
+        redundant = search.redundant()
+    return replace(
+        result,
+        redundant=redundant,
+        latency_range=latency_range(pick, options),
+        growth=room_for_growth(pick, options),
+        advised=_advised(pick, options),
     )
 
 
-def _with_better_settings(stated: Plan, method: Method) -> Plan:
-    """Try the findings' advice. Keep the part of it that makes the goal possible, or the fleet cheaper."""
-    scenario, price = stated.scenario, stated.recommended.cost if stated.recommended else float("inf")
-    cheaper = [
-        p for p in stated.considered if p.cost < price and p.misses and all(miss.drill for miss in p.misses)
-    ]
-    if stated.choice and not cheaper:
-        return stated
-    starting_point = min(cheaper, key=lambda p: p.cost, default=stated.closest)
-    advice = [finding for finding in find(starting_point) if finding.changes]
-    # Some advice only becomes due once other advice is taken: late acknowledgement needs a shorter timeout.
-    taken = Trial(
-        System.of(starting_point.scenario.set(_merged(advice))), starting_point.fleet, method.at("quick")
-    ).run()
-    later = [finding for finding in find(taken) if finding.changes and finding.key == "visibility"]
-    advice = [finding for finding in advice if not (later and finding.key == "visibility")] + later
-
-    def cost_with(findings: list[Finding]) -> float:
-        found = cheapest(scenario.set(_merged(findings)), method.at("quick")) if findings else None
-        return found.cost if found else float("inf")
-
-    if (best := cost_with(advice)) >= price:
-        return stated
-    for finding in reversed(advice.copy()):
-        if cost_with(fewer := [other for other in advice if other is not finding]) <= best:
-            advice = fewer
-    changed = _plan_as_stated(System.of(scenario.set(_merged(advice))), method)
-    if changed.recommended is None or changed.recommended.cost >= price:
-        return stated
-    changes = _merged(advice)
-    # The search settles the pace, so the advice must not name another.
-    if "worker.pace.rate" in changes and (pace := changed.recommended.scenario.worker.pace):
-        changes["worker.pace.rate"] = str(pace.rate)
-    steps = " ".join(f"{f.text} {'Pace job starts.' if f.key == 'unpaced' else f.advice}" for f in advice)
-    remedy = f"{steps} Then: {changed.sentences['answer']}"
-    if stated.choice:
-        sentences = stated.sentences | {"cheaper": f"A change of settings would be cheaper. {remedy}"}
-        findings = stated.findings
-    else:
-        lead = f"No fleet meets the goal until a setting is changed. {remedy}"
-        sentences = changed.sentences | {"answer": lead}
-        findings = [*advice, *(f for f in changed.findings if f.key not in {a.key for a in advice})]
-    return replace(stated, sentences=sentences, changes=changes, after_changes=changed, findings=findings)
+def _failing(stated: Plan) -> Prediction:
+    """The deployment whose misses say what might help: with a pick, the cheapest that was fast enough."""
+    if stated.recommended is None:
+        return stated.closest
+    price = stated.fixed.cost if stated.fixed else stated.recommended.cost
+    harmful = []
+    for evaluation in stated.search.evaluations:
+        misses = [miss for case in evaluation.cases.values() for miss in case.verdict.misses]
+        if misses and all(miss.drill or miss.cause not in TOO_FEW for miss in misses):
+            harmful.append(evaluation.so_far())
+    return min((each for each in harmful if each.cost < price), key=lambda each: each.cost, default=stated.closest)
 
 
-def _merged(findings: list[Finding]) -> dict[str, Any]:
-    return {key: value for finding in findings for key, value in finding.changes.items()}
+def _advised(pick: Prediction, options: SimulationOptions) -> Prediction | None:
+    """Settings that a finding calls a fault must not be pasted, and their mends must be simulated first."""
+    findings = mend(pick)
+    faults = [finding for finding in findings if finding.severity == "fault"]
+    for chosen in (findings, faults)[: 1 + (len(faults) < len(findings))]:
+        if not chosen:
+            continue
+        try:
+            evaluation = Evaluation(prepare(pick.scenario.set(merged_changes(chosen))), pick.deployment, options)
+        except InputError:
+            continue
+        if not evaluation.objections(options.effort, with_margin=False):
+            return evaluation.prediction(options.at_most("search"))
+    return None

@@ -1,14 +1,17 @@
-"""A plan: the fleet to run, and why."""
+"""A plan: the deployment to run, and why."""
 
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from workerplan.planning import reasons
+from workerplan.planning.advice import WAYS_OUT, Advice
 from workerplan.planning.findings import Finding
 from workerplan.planning.inputs import Input, inputs
-from workerplan.planning.margins import LatencyRange
-from workerplan.planning.relax import Relaxation
-from workerplan.planning.rows import Choice
+from workerplan.planning.margins import Edge, LatencyRange, NextLimit
+from workerplan.planning.search import Choice, Search
 from workerplan.prediction.prediction import Prediction, Predictions
+from workerplan.prediction.safe_max import SafeMax
 from workerplan.scenario import Scenario
 
 if TYPE_CHECKING:
@@ -17,73 +20,129 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
+    """What a search found. Its sentences are made from its fields."""
+
     scenario: Scenario
     choice: Choice | None
-    """The cheapest fleet that meets the goal as the scenario stands, with its safe range."""
-    redundant: Prediction | None
-    """The cheapest with two or more instances."""
+    """The cheapest deployment that meets the goal as the scenario stands, with its safe ranges."""
     closest: Prediction
-    """The chosen fleet, or else the one that came nearest."""
-    sentences: dict[str, str]
-    """The reason, by topic: `answer`, and where they apply `result`, `binds`, `range`, `latency`, `redundant`
-    and `cheaper`."""
-    considered: Predictions
-    """Every fleet that was simulated. Each records why it lost."""
+    """The chosen deployment, or else the one that came nearest."""
+    search: Search
     findings: list[Finding]
+    redundant: Prediction | None = None
+    """The cheapest with two or more instances, for a scenario of one fleet."""
     latency_range: LatencyRange | None = None
-    changes: dict[str, Any] = field(default_factory=dict)
-    """Settings whose change makes the goal possible, or the fleet cheaper."""
+    growth: Edge | None = None
+    """How many times today's load the choice can take."""
+    next_limits: list[NextLimit] = field(default_factory=list)
+    """The resources in the order in which growth fills them."""
+    safe_max: dict[str, SafeMax | None] = field(default_factory=dict)
+    """For each fleet with a scaler, its highest safe maximum. None if no count would break anything."""
+    advice: list[Advice] = field(default_factory=list)
+    """Changes that make the goal possible or the deployment cheaper. Settings come first, and each part by cost."""
     after_changes: "Plan | None" = None
-    ways_out: list[Relaxation] = field(default_factory=list)
-    """What a limit or the goal would have to be, if no fleet works."""
+    """The plan once the first advice on settings is taken."""
+    advised: Prediction | None = None
+    """The pick again with the settings that its findings ask for, where there are any and it still meets the goal."""
 
     @property
     def recommended(self) -> Prediction | None:
-        """Its `scenario` has the size and the pace that the plan chose."""
+        """Its `scenario` has the size, the pace and the scaler that the plan chose."""
         return self.choice.prediction if self.choice else None
 
     @property
     def pick(self) -> Prediction | None:
-        """The recommended fleet or, where a setting is at fault, the one that works once that is changed."""
+        """The recommended deployment or, where a setting is at fault, the one that works once that is changed."""
         return self.recommended or (self.after_changes.recommended if self.after_changes else None)
 
     @property
+    def to_paste(self) -> Prediction | None:
+        """The prediction whose scenario the pasted settings describe."""
+        if self.choice is None and self.after_changes:
+            return self.after_changes.to_paste
+        return self.advised or self.recommended
+
+    @property
+    def fixed(self) -> Prediction | None:
+        """Where the scenario has a scaler, the cheapest deployment without one."""
+        return self.choice.fixed if self.choice else None
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The settings behind `after_changes`, with the size, pace and scaler that it chose."""
+        if self.after_changes is None or self.after_changes.recommended is None:
+            return {}
+        earlier = self.scenario.changes
+        later = self.after_changes.recommended.changes
+        return {key: value for key, value in later.items() if key not in earlier or earlier[key] != value}
+
+    @property
+    def ways_out(self) -> list[Advice]:
+        """What a limit, the goal or the search's bounds would have to be, if no deployment works."""
+        return [advice for advice in self.advice if advice.kind in WAYS_OUT]
+
+    @cached_property
+    def considered(self) -> Predictions:
+        """Every deployment that was simulated. Each records why it lost."""
+        return Predictions(evaluation.so_far() for evaluation in self.search.evaluations if evaluation.cases)
+
+    @cached_property
+    def sentences(self) -> dict[str, str]:
+        """The reason, by topic. `answer` comes first."""
+        return reasons.sentences(self)
+
+    @property
     def reason(self) -> str:
+        """All the sentences."""
         return " ".join(self.sentences.values())
 
     @property
     def inputs(self) -> list[Input]:
+        """What the answer rests on, and where each figure came from."""
         return inputs(self.closest.scenario)
 
     def __repr__(self) -> str:
         return self.reason
 
     def frame(self) -> "pd.DataFrame":
+        """A row for each deployment that was simulated."""
         return self.considered.frame()
 
     def to_dict(self) -> dict[str, Any]:
-        def optional(value: Any) -> Any:
-            return value.to_dict() if value else None
-
+        """Plain values, ready for JSON."""
+        choice = self.choice
         return {
-            "recommended": optional(self.recommended),
+            "recommended": _plain(self.recommended),
             "reason": self.reason,
-            "safe_slots": list(self.choice.safe_slots) if self.choice else None,
+            "safe_slots": list(choice.safe_slots) if choice and choice.safe_slots else None,
+            "safe_ranges": {name: asdict(safe) for name, safe in choice.ranges.items()} if choice else {},
             "latency_range": asdict(self.latency_range) if self.latency_range else None,
-            "redundant": optional(self.redundant),
-            "closest": None if self.choice else self.closest.to_dict(),
+            "growth": asdict(self.growth) if self.growth else None,
+            "next_limits": [asdict(limit) for limit in self.next_limits],
+            "fixed": _plain(self.fixed),
+            "safe_max": {name: asdict(safe) if safe else None for name, safe in self.safe_max.items()},
+            "redundant": _plain(self.redundant),
+            "closest": None if choice else self.closest.to_dict(),
             "changes": self.changes,
-            "after_changes": optional(self.after_changes),
-            "ways_out": [asdict(way) | {"fleet": way.fleet and str(way.fleet)} for way in self.ways_out],
+            "after_changes": _plain(self.after_changes),
+            "advice": [advice.to_dict() for advice in self.advice],
+            "ways_out": [advice.to_dict() for advice in self.ways_out],
             "findings": [asdict(finding) for finding in self.findings],
             "inputs": [asdict(each) for each in self.inputs],
-            "considered": [
-                {
-                    "fleet": str(p.fleet),
-                    "size": p.scenario.size.name,
-                    "cost": p.cost,
-                    "why_not": p.why_not or None,
-                }
-                for p in self.considered
-            ],
+            "considered": [_summary(prediction) for prediction in self.considered],
         }
+
+
+def _plain(result: "Prediction | Plan | None") -> dict[str, Any] | None:
+    return result.to_dict() if result else None
+
+
+def _summary(prediction: Prediction) -> dict[str, Any]:
+    sizes = dict.fromkeys(fleet.spec.size.name for fleet in prediction.fleets.values())
+    return {
+        "fleet": str(prediction.fleet),
+        "size": "; ".join(sizes),
+        "cost": prediction.cost,
+        "changes": prediction.changes,
+        "why_not": prediction.why_not or None,
+    }

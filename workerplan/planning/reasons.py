@@ -1,139 +1,199 @@
 """A plan in plain words."""
 
-import math
+from typing import TYPE_CHECKING
 
 from workerplan import words
-from workerplan.planning.margins import LatencyRange
-from workerplan.planning.relax import Relaxation, forbidding
-from workerplan.planning.rows import Choice, Rows
-from workerplan.prediction import goals
-from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.system import System
+from workerplan.planning import wording
+from workerplan.planning.advice import WAYS_OUT, Advice
+from workerplan.planning.fleet_search import SafeRange
+from workerplan.planning.margins import MOST_GROWTH, Edge, LatencyRange, NextLimit
+from workerplan.planning.search import Search
+from workerplan.prediction.prediction import FleetFigures, Prediction
+
+if TYPE_CHECKING:
+    from workerplan.planning.plans import Plan
+
+LIMITS_NAMED = 4
 
 
-def fleet_words(found: Prediction) -> str:
-    scenario, fleet = found.scenario, found.fleet
-    if scenario.runtime.pushed:
-        return f"a cap of {fleet.slots:,} on total concurrency"
-    size = f" ({scenario.size.name})" if scenario.worker.size else ""
-    return f"{words.count(fleet.instances, 'instance')}{size} × concurrency {fleet.concurrency:,}"
+def sentences(plan: "Plan") -> dict[str, str]:
+    """The reason, by topic. Topics with nothing to say are left out."""
+    if plan.choice:
+        by_topic = _of_choice(plan) | {"cheaper": _cheaper(plan.advice)}
+    elif plan.after_changes:
+        by_topic = plan.after_changes.sentences | _after_changes(plan, plan.after_changes)
+    else:
+        by_topic = {
+            "answer": _why_none(plan.search, plan.closest),
+            "advice": _options("To make it possible", plan.advice),
+            "horizon": plan.closest.horizon.sentence,
+        }
+    return {topic: text for topic, text in by_topic.items() if text}
 
 
-def cost_words(found: Prediction) -> str:
-    price = found.cost_per_month
-    return words.count(found.instances, "instance") if price is None else f"${words.number(price)} a month"
-
-
-def what_to_set(found: Prediction) -> str:
-    scenario = found.scenario
-    paces = {
-        f"{'job starts' if not job.pace else name} at {pace.rate} per {pace.per}"
-        for name, job in scenario.job.items()
-        if (pace := scenario.pace_of(name))
+def _of_choice(plan: "Plan") -> dict[str, str]:
+    assert plan.choice
+    pick = plan.choice.prediction
+    ranges = [_safe_range(safe, pick.fleets[name]) for name, safe in plan.choice.ranges.items()]
+    return {
+        "answer": f"{wording.what_to_set(pick)} {wording.excused_failures(pick)}".strip(),
+        "result": wording.what_it_achieves(pick),
+        "fixed": _beside_fixed(pick, plan.fixed),
+        "safe_max": _safe_max(plan),
+        "binds": wording.bottleneck(pick),
+        "sharing": wording.sharing(pick),
+        "range": " ".join(ranges),
+        "latency": _latency(plan.latency_range),
+        "growth": _growth(plan.growth, plan.next_limits),
+        "redundant": _redundant(plan, pick),
+        "horizon": pick.horizon.sentence,
     }
-    text = f"{'Set' if scenario.runtime.pushed else 'Run'} {fleet_words(found)}"
-    text += f", and pace {words.listed(sorted(paces))}" if paces else ""
-    return f"{text}{'' if found.cost_per_month is None else f', for {cost_words(found)}'}."
 
 
-def what_it_achieves(found: Prediction) -> str:
-    clauses = []
-    for target in goals.targets(found.scenario):
-        value = (found.metrics if target.job is None else found.classes[target.job])[target.metric]
-        if target.cause == "slow" and value:
-            whose = "" if target.job is None else f" for {target.job}"
-            clauses.append(
-                f"{words.METRIC_LABELS[target.metric]}{whose}: {words.duration(value.mean)} "
-                f"({words.duration(value.low)} to {words.duration(value.high)}), against a goal of "
-                f"{words.duration(target.limit)}."
-            )
-    clauses = clauses or [
-        f"The queue is stable, with slots {words.percent(found.utilisation['slots'])} busy."
-    ]
-    if found.drills:
-        clauses.append(
-            f"It holds through {words.listed(words.one(name) for name in found.drills)} at peak load."
-        )
-    return " ".join(clauses)
+def _after_changes(plan: "Plan", changed: "Plan") -> dict[str, str]:
+    first = plan.advice[0]
+    lead = f"No fleet meets the goal until a setting is changed. {first.why} {words.sentence(first.text)}"
+    return {
+        "answer": f"{lead} Then: {changed.sentences['answer']}",
+        "advice": _options("Instead", plan.advice[1:]),
+    }
 
 
-def what_binds(found: Prediction) -> str:
-    system = System.of(found.scenario)
-    ceilings = [c for c in system.binding(found.fleet) if c.kind != "slots"]
-    own = next((c for c in ceilings if c.resource == found.bottleneck), None)
-    doing = found.mean("throughput_per_s") or 0.0
-
-    def use(jobs_per_s: float) -> str:
-        return f"allows {words.rate(jobs_per_s, 'jobs')}, and the fleet does {words.rate(doing, like=jobs_per_s)}"
-
-    if own:
-        return f"What binds is {own.label}: it {use(own.jobs_per_s)}."
-    first = {"arrivals": "Nothing is saturated: the fleet keeps up with arrivals."}.get(
-        found.bottleneck, "What binds is the slots themselves."
-    )
-    if ceilings and ceilings[0].kind == "pace" and doing > 0.9 * ceilings[0].jobs_per_s:
-        return f"What binds is {ceilings[0].label}: it {use(ceilings[0].jobs_per_s)}."
-    return first + (f" Next is {ceilings[0].label}: it {use(ceilings[0].jobs_per_s)}." if ceilings else "")
+def _option(advice: Advice) -> str:
+    return f"{advice.text} (then run {wording.with_cost(advice.prediction)})"
 
 
-def safe_range(choice: Choice, rows: Rows) -> str:
-    (least, most), instances = choice.safe_slots, choice.prediction.instances
-    span = f"{least:,}" if least == most else f"{least:,} to {most:,}"
-    text = f"The safe range is {span} slots in all" + (
-        f" on {instances:,} instances." if instances > 1 else "."
-    )
-    floor = math.ceil(rows.jobs_per_s * rows.system.per_job.slot_s - 1e-9)
-    if floor > 1:
-        text += f" Rate × duration asks for at least {floor:,}."
-    if choice.below and choice.below.misses:
-        text += f" With {choice.below.fleet.slots:,}, {choice.below.why_not}."
-    if choice.top == "fails" and choice.above:
-        return f"{text} With {choice.above.fleet.slots:,}, {choice.above.why_not}."
-    if choice.top == "wasted":
-        shared = next(
-            c
-            for c in System.of(choice.prediction.scenario).binding(choice.prediction.fleet)
-            if c.kind != "slots"
-        )
-        return f"{text} More would do no better: they would only wait for {shared.label}."
-    return f"{text} The search went no higher, and found no ceiling."
+def _options(opening: str, advice: list[Advice]) -> str:
+    if not advice:
+        return ""
+    reasons = dict.fromkeys(each.why for each in advice if each.why and each.kind in WAYS_OUT)
+    options = [f"{opening}, {_option(advice[0])}.", *(f"Or {_option(each)}." for each in advice[1:])]
+    return " ".join([*reasons, *options])
 
 
-def latency_words(margin: LatencyRange) -> str:
-    faster, slower = margin.faster, margin.slower
+def _cheaper(advice: list[Advice]) -> str:
+    if not advice:
+        return ""
+    return f"{advice[0].why} {_options('To need less', advice)}"
+
+
+def _safe_range(safe: SafeRange, fleet: FleetFigures) -> str:
+    least, most = safe.slots
+    span = words.count(least, "slot") if least == most else f"{least:,} to {most:,} slots"
+    whose = f" of {fleet.spec.name}" if fleet.spec.table else ""
+    where = f" on {safe.instances:,} instances" if safe.instances > 1 else ""
+    parts = [f"The safe range{whose} is {span} in all{where}."]
+    if safe.floor_slots > 1:
+        parts.append(f"Rate × duration asks for at least {safe.floor_slots:,}.")
+    for concurrency, why_not in filter(None, (safe.below, safe.above)):
+        parts.append(f"With {concurrency * safe.instances:,}, {why_not}.")
+    if safe.top == "wasted":
+        parts.append(f"More would only wait for {safe.waits_for}.")
+    elif safe.top == "memory":
+        is_stated = "runtime.memory_per_slot" in fleet.spec.stated
+        per_slot = words.memory(fleet.spec.runtime.memory_per_slot)
+        parts.append(f"More would not fit in memory, at {'' if is_stated else 'an assumed '}{per_slot} a slot.")
+    elif safe.top == "open":
+        parts.append("The upper end is only where the search stopped.")
+    return " ".join(parts)
+
+
+def _latency(margin: LatencyRange | None) -> str:
+    if margin is None:
+        return ""
+    faster = margin.faster
+    slower = margin.slower
     low = f"{words.percent(1 - faster.factor)} faster" if faster.factor < 1 else "their present speed"
     high = f"{words.percent(slower.factor - 1)} slower" if slower.factor > 1 else "no slower than now"
-    text = (
-        f"It holds with calls from {low}{'' if faster.beyond else ' (the most tried)'} to "
-        f"{high}{'' if slower.beyond else ' (the most tried)'}."
-    )
-    return text + (f" Any faster, and {faster.beyond}." if faster.beyond else "")
+    tried = " (the most tried)"
+    text = f"It holds with calls from {low}{'' if faster.beyond else tried} to {high}{'' if slower.beyond else tried}."
+    if faster.beyond:
+        text += f" Faster calls let the same slots make more of them, and then {faster.beyond}."
+    return text
 
 
-def why_none(system: System, closest: Prediction, rows: list[Rows], ways_out: list[Relaxation]) -> str:
-    text = "No fleet can meet the goal"
-    if over := forbidding(system):
-        ceiling, work = over[0], system.work
-        text += (
-            f": {ceiling.label} {'forbids' if ceiling.limit else 'forbid'} it. That allows "
-            f"{words.rate(ceiling.jobs_per_s, 'jobs')}, "
-        )
-        if system.sustained and work.arriving_per_s > ceiling.jobs_per_s:
-            text += f"and they arrive at {words.rate(work.arriving_per_s)}, so the queue is unstable."
+def _growth(growth: Edge | None, limits: list[NextLimit]) -> str:
+    parts = []
+    if growth and growth.beyond is None:
+        parts.append(f"It can take {words.times(growth.factor)} today's load, which is the most tried.")
+    elif growth and growth.factor > 1:
+        parts.append(f"It can take {words.times(growth.factor)} today's load. Past that, {growth.beyond}.")
+    elif growth:
+        parts.append(f"It has no room for growth: with 3% more load, {growth.beyond}.")
+    near = [limit for limit in limits if limit.growth < 10 * MOST_GROWTH]
+    # What more instances cannot raise matters most, so it is never crowded out by the fleets' own limits.
+    named = [limit for limit in near if limit.fleet][:LIMITS_NAMED // 2]
+    named += [limit for limit in near if not limit.fleet][:LIMITS_NAMED]
+    if len(named) > 1:
+        order = [f"{limit.label} at {words.number(limit.growth, 2)}×" for limit in near if limit in named]
+        parts.append(f"As the load grows, it fills {', then '.join(order)}.")
+    return " ".join(parts)
+
+
+def _beside_fixed(pick: Prediction, fixed: Prediction | None) -> str:
+    if fixed is None:
+        return ""
+    unscaled = [name for name, fleet in pick.fleets.items() if fleet.autoscale is None]
+    if len(unscaled) == len(pick.fleets):
+        return "No setting of the scaler is both large enough and safe, so the count is fixed."
+    text = f"The best fixed fleet is {wording.with_cost(fixed)}."
+    saving = 1 - pick.cost / fixed.cost if fixed.cost else 0.0
+    if saving < 0.01:
+        return f"{text} Scaling saves nothing on this load."
+    amount = words.count(fixed.cost - pick.cost, "instance") + " on average"
+    if fixed.cost_per_month is not None:
+        amount = f"{words.money(fixed.cost - pick.cost)} a month"
+    return f"{text} Scaling saves {amount}, or {words.percent(saving)}."
+
+
+def _safe_max(plan: "Plan") -> str:
+    parts = []
+    for name, safe in plan.safe_max.items():
+        whose = f" of {name}" if plan.scenario.fleet_tables else ""
+        if safe is None:
+            parts.append(f"No max{whose} would break a limit or a pool.")
+        elif safe.instances == 0:
+            parts.append(f"No max{whose} is safe: with a full queue, even one instance would break {safe.label}.")
         else:
-            text += (
-                f"so {work.backlog:,} jobs take at least {words.duration(ceiling.earliest_s(work.backlog))}."
+            parts.append(
+                f"The highest safe max{whose} is {safe.instances:,}: with more, a full queue would break {safe.label}."
             )
-    else:
-        most, widest = max(r.max_instances for r in rows), max(r.max_concurrency for r in rows)
-        slots = system.scenario.search.max_slots
-        grid = f"{words.count(most, 'instance')} of concurrency {widest:,}"
-        text += f" within {words.count(slots, 'slot') if slots < most * widest else grid}. "
-        text += (
-            f"The closest is {closest.fleet}, where {closest.why_not or 'the goal is not met reliably'}. "
-            f"{what_binds(closest)}"
-        )
-    options = [
-        f"{way.text}{f' (then {way.fleet} works)' if way.fleet else ' at the least'}" for way in ways_out
-    ]
-    return text + (f" To make it possible, {', or '.join(options)}." if options else "")
+    return " ".join(parts)
+
+
+def _redundant(plan: "Plan", pick: Prediction) -> str:
+    has_instances = all(fleet.spec.has_instances for fleet in pick.fleets.values())
+    if pick.instances > 1 or plan.fixed or plan.growth is None or not has_instances:
+        return ""
+    if plan.redundant is None:
+        return "No fleet of two or more instances meets the goal."
+    return f"With two or more instances, run {wording.with_cost(plan.redundant)}."
+
+
+def _why_none(search: Search, closest: Prediction) -> str:
+    if search.forbidding:
+        return f"No fleet can meet the goal: {_forbidden(search)}"
+    sizes = [option for options in search.sizes.values() for option in options]
+    most = max(option.max_instances for option in sizes)
+    widest = max(option.max_concurrency for option in sizes)
+    slots = search.prepared.scenario.search.max_slots
+    bounds = f"{words.count(most, 'instance')} of concurrency {widest:,}"
+    if slots < most * widest and "max_slots" in search.prepared.scenario.search.model_fields_set:
+        bounds = words.count(slots, "slot")
+    return (
+        f"No fleet can meet the goal within {bounds}. The closest is {closest.fleet}, where "
+        f"{closest.why_not or 'the goal is not met reliably'}. {wording.bottleneck(closest)}"
+    )
+
+
+def _forbidden(search: Search) -> str:
+    ceiling = search.forbidding[0]
+    work = search.prepared.work
+    users = ceiling.per_job > 0
+    allowed_per_s = ceiling.jobs_per_s * float(ceiling.mix @ users)
+    text = f"{ceiling.label} allows only {words.rate(allowed_per_s, 'jobs')}"
+    if search.prepared.scenario.work.recurs and ceiling.load(work.rates) > 1:
+        arriving = words.rate(float(work.rates @ users), like=allowed_per_s)
+        return f"{text}, and they arrive at {arriving}, so the queue is unstable."
+    hardest = max(work.bursts, key=lambda burst: ceiling.earliest_s(burst.jobs))
+    return f"{text}, so {float(hardest.jobs @ users):,.0f} jobs take at least {words.duration(ceiling.earliest_s(hardest.jobs))}."

@@ -1,101 +1,229 @@
-"""The search for the cheapest fleet that meets the goal: sizes and instance counts, in order of cost."""
+"""The cheapest deployment that meets the goal: each fleet in turn until they agree, and then their autoscalers."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import groupby
+from dataclasses import dataclass, field
+from itertools import permutations
 
-from workerplan.planning.pacing import pace_changes
-from workerplan.planning.rows import Choice, Rows, tightest
-from workerplan.prediction.prediction import TOO_FEW, Prediction
-from workerplan.prediction.system import System
-from workerplan.prediction.trial import Effort, Method, Trial
-from workerplan.scenario import Fleet, Scenario
-from workerplan.scenario.deployment import MAX_SLOTS
+from workerplan.models.prepared import PreparedScenario
+from workerplan.planning.candidates import Candidates, Setup, Setups
+from workerplan.planning.fleet_search import FleetSearch, SafeRange
+from workerplan.planning.needs import forbidding
+from workerplan.planning.pacing import pace_groups, paced_limits
+from workerplan.planning.policies import PolicySearch
+from workerplan.planning.sizes import size_options
+from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.goals import classes_behind
+from workerplan.prediction.misses import TOO_FEW
+from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.prediction import Prediction
+
+MOST_SWEEPS = 3
+MOST_RESTARTS = 4
+"""A pick that fails its confirmation is remembered as failing, and the search starts again."""
+PACE_HEADROOMS = (1.0, 0.9, 0.75, 0.5)
+"""A pace at the limit itself is tried first. Slower ones leave room for bursts of calls."""
 
 
-def sized(scenario: Scenario) -> list[Scenario]:
-    """The scenario at each instance size that the plan may choose."""
-    stated = {"size", "cpus", "memory", "cost_per_month"} & scenario.worker.model_fields_set
-    if stated or not scenario.host.sizes or scenario.runtime.pushed:
-        return [scenario]
-    return [scenario.but(worker=scenario.worker.but(size=size.name)) for size in scenario.host.sizes]
+@dataclass(frozen=True)
+class Choice:
+    """A deployment that has been confirmed, and the safe range of each of its fleets."""
+
+    prediction: Prediction
+    ranges: dict[str, SafeRange] = field(default_factory=dict)
+    """An autoscaled fleet has none."""
+    fixed: Prediction | None = None
+    """Where the scenario has a scaler, the cheapest deployment without one."""
+
+    @property
+    def safe_slots(self) -> tuple[int, int] | None:
+        """The safe range in slots, if there is one fleet at a fixed count."""
+        if len(self.prediction.deployment) > 1 or not self.ranges:
+            return None
+        return next(iter(self.ranges.values())).slots
 
 
 class Search:
-    def __init__(self, system: System, method: Method, headroom: float = 1.0) -> None:
-        self.method, self.headroom = method, headroom
-        self.trials: dict[tuple[str, Fleet], Trial] = {}
-        self.considered: dict[tuple[str, Fleet], Prediction] = {}
-        self._efforts: dict[tuple[str, Fleet], set[str]] = {}
-        self.sizes: list[Rows] = []
-        every = [Rows(replace(system, scenario=scenario), self.judge) for scenario in sized(system.scenario)]
-        for rows in sorted(every, key=lambda rows: rows.cost(1)):
-            if not any(cheaper.covers(rows) for cheaper in self.sizes):
-                self.sizes.append(rows)
+    """One scenario's search. Every deployment that it has simulated is in `evaluations`."""
 
-    def judge(self, system: System, fleet: Fleet, effort: Effort | None = None) -> Prediction:
-        """A fleet's prediction, at the pace that suits it. Replications are kept, and added to on need."""
-        effort = effort or ("quick" if self.method.effort == "quick" else "search")
-        key = (system.scenario.size.name, fleet)
-        if key not in self.trials:
-            if changes := pace_changes(system, fleet, self.headroom):
-                system = replace(system, scenario=system.scenario.set(changes))
-            self.trials[key] = Trial(system, fleet, self.method)
-        if effort not in self._efforts.setdefault(key, set()):
-            self._efforts[key].add(effort)
-            self.considered[key] = self.trials[key].run(effort)
-        return self.considered[key]
+    def __init__(self, prepared: PreparedScenario, options: SimulationOptions) -> None:
+        self.prepared = prepared
+        self.options = options
+        self.candidates = Candidates(prepared, options)
+        self.forbidding = forbidding(prepared, self.candidates.targets)
+        self.sizes = {name: size_options(self.candidates, name) for name in prepared.fleets}
+        self._earlier: list[Evaluation] = []
+        self._chosen: Setups | None = None
 
-    def _by_cost(self, min_instances: int) -> Iterator[list[tuple[Rows, int]]]:
-        options = [(rows, count) for rows in self.sizes for count in rows.instance_counts(min_instances)]
-        options.sort(key=lambda option: option[0].cost(option[1]))
-        for _, equals in groupby(options, key=lambda option: option[0].cost(option[1])):
-            yield [(rows, instances) for rows, instances in equals if not self._ruled_out(rows)]
+    @property
+    def evaluations(self) -> list[Evaluation]:
+        """In the order in which they were first tried."""
+        return [*self._earlier, *self.candidates.evaluations.values()]
 
-    def _ruled_out(self, rows: Rows) -> bool:
-        """Once one size has proved hopeless, the largest is tried next, and answers for those in between."""
-        largest = self.sizes[-1]
-        return any(size.hopeless for size in self.sizes) and largest.covers(rows) and largest.has_nothing
+    def first_guess(self) -> dict[str, Setup]:
+        """What arithmetic proposes for each fleet, on its cheapest size that is allowed enough instances."""
+        guesses = {}
+        for name, sizes in self.sizes.items():
+            fitting = [each for each in sizes if each.max_concurrency and each.likely_instances <= each.max_instances]
+            option = min(fitting or sizes[-1:], key=lambda each: each.cost(each.likely_instances))
+            guesses[name] = option.first_guess()
+        return guesses
 
-    def any_good(self) -> Prediction | None:
-        """A cheapest fleet that meets the goal, without its margins."""
-        for equals in self._by_cost(1):
-            for rows, instances in equals:
-                if least := rows.first_good(instances):
-                    return rows.at(instances, least)
+    def cheapest(self, with_ranges: bool = True, under: float | None = None) -> Choice | None:
+        """The pick. Without ranges it is found sooner, and is nearer to an edge. It must cost at most `under`."""
+        if self.forbidding:
+            return None
+        for headroom in PACE_HEADROOMS:
+            if headroom != self.candidates.pace_headroom:
+                self._earlier = self.evaluations
+                self.candidates = Candidates(self.prepared, self.options, headroom)
+            choice = self._confirmed(1, with_ranges, under)
+            if choice or not self._slower_pace_may_help():
+                return choice
         return None
 
-    def cheapest(self, min_instances: int = 1) -> Choice | None:
-        for equals in self._by_cost(min_instances):
-            choices = [choice for rows, count in equals if (choice := rows.choose(count, self.method.effort))]
-            if choices:
-                return max(
-                    choices, key=lambda choice: (choice.most / choice.least, -tightest(choice.prediction))
-                )
+    def redundant(self) -> Prediction | None:
+        """After `cheapest`, the cheapest deployment with two or more instances in every fleet."""
+        choice = self._confirmed(2, with_ranges=False, under=None)
+        return choice.prediction if choice else None
+
+    def _slower_pace_may_help(self) -> bool:
+        if not any(paced_limits(self.prepared, group.classes) for group in pace_groups(self.prepared)):
+            return False
+        for evaluation in self.candidates.evaluations.values():
+            misses = [miss for case in evaluation.cases.values() for miss in case.verdict.misses + case.verdict.doubts]
+            if any(miss.resource for miss in misses) and all(miss.cause not in TOO_FEW for miss in misses):
+                return True
+        return False
+
+    def _of_fleet(self, name: str, setups: Setups, alone: bool = False) -> FleetSearch:
+        search = FleetSearch(self.candidates, name, self.sizes[name], setups, alone)
+        if self._chosen:
+            search.slots_guess = self._chosen[name].instances * self._chosen[name].concurrency
+        return search
+
+    def _passes(self, setups: Setups) -> bool:
+        return not self.candidates.evaluation(setups).objections(self.options.at_most("search"))
+
+    def _confirmed(self, min_instances: int, with_ranges: bool, under: float | None) -> Choice | None:
+        scaled = [name for name, fleet in self.prepared.fleets.items() if fleet.worker.autoscale]
+        for _ in range(MOST_RESTARTS):
+            setups = self._fixed(min_instances, None if scaled else under)
+            if setups is None:
+                return None
+            ranges = self._centre(setups) if with_ranges else {}
+            fixed = self._confirm(setups)
+            if fixed is None:
+                continue
+            self._chosen = self._chosen or dict(setups)
+            if not scaled:
+                return Choice(fixed, ranges)
+            for name in scaled:
+                policy = PolicySearch(self._of_fleet(name, setups), setups[name], ranges.get(name)).cheapest()
+                setups[name] = policy or setups[name]
+            if prediction := self._confirm(setups):
+                return Choice(prediction, {name: safe for name, safe in ranges.items() if not setups[name].policy}, fixed)
         return None
+
+    def _confirm(self, setups: Setups) -> Prediction | None:
+        evaluation = self.candidates.evaluation(setups)
+        if evaluation.objections(self.options.effort):
+            return None
+        prediction = evaluation.prediction()
+        return None if evaluation.objections(self.options.effort) else prediction
+
+    def _centre(self, setups: dict[str, Setup]) -> dict[str, SafeRange]:
+        """Move each fleet to the middle of its safe range."""
+        ranges = {}
+        for name in setups:
+            search = self._of_fleet(name, dict(setups))
+            ranges[name] = search.safe_range(setups[name])
+            setups[name] = search.middle_of(ranges[name], setups[name])
+        return ranges
+
+    def _fixed(self, min_instances: int, under: float | None) -> dict[str, Setup] | None:
+        setups = self.first_guess()
+        if len(setups) == 1:
+            (name,) = setups
+            is_priced = bool(self.sizes[name][0].spec.size.cost_per_month)
+            per_unit = 1.0 if is_priced else self.sizes[name][0].spec.size.cpus
+            bound = None if under is None else (not is_priced, under * per_unit + 1e-3)
+            setup = self._of_fleet(name, setups).cheapest(min_instances, bound)
+            return {name: setup} if setup else None
+        for sweep in range(MOST_SWEEPS):
+            before = dict(setups)
+            for name in setups:
+                search = self._of_fleet(name, dict(setups), alone=True)
+                setup = search.cheapest(min_instances if self.prepared.fleets[name].has_instances else 1)
+                # If a first sweep did not settle it, each fleet takes as little as it can of what they share.
+                if setup:
+                    setups[name] = search.least_concurrency(setup) if sweep else setup
+            if self._passes(setups):
+                return self._traded(setups, min_instances)
+            if sweep and setups == before:
+                break
+        return None
+
+    def _coupled(self) -> list[tuple[str, str]]:
+        """The pairs of fleets whose jobs count toward one goal on time, so that one can make up for the other."""
+        pairs: dict[tuple[str, str], None] = {}
+        for target in self.candidates.targets:
+            if target.is_time:
+                classes = classes_behind(self.prepared.scenario, target)
+                fleets = dict.fromkeys(self.prepared.fleet_names[job] for job in classes)
+                pairs |= dict.fromkeys(permutations(fleets, 2))
+        return list(pairs)
+
+    def _traded(self, setups: dict[str, Setup], min_instances: int) -> dict[str, Setup]:
+        """Try each fleet on less while another does all that it can, for free or on one cheaper instance more."""
+        for _ in range(MOST_SWEEPS):
+            before = dict(setups)
+            for giver, taker in self._coupled():
+                for extra in (0, 1):
+                    setups = self._trade(setups, giver, taker, extra, min_instances) or setups
+            if setups == before:
+                break
+        return setups
+
+    def _trade(
+        self, setups: dict[str, Setup], giver: str, taker: str, extra: int, min_instances: int
+    ) -> dict[str, Setup] | None:
+        giving = self._of_fleet(giver, setups).size_of(setups[giver])
+        taking = self._of_fleet(taker, setups).size_of(setups[taker])
+        is_unpriced, cost = giving.cost(setups[giver].instances)
+        under = (is_unpriced, cost - taking.cost(extra)[1])
+        if all(max(min_instances, each.least_instances) > each.most_cheaper_than(under) for each in self.sizes[giver]):
+            return None
+        larger = Setup(taking.size, setups[taker].instances + extra, setups[taker].concurrency)
+        if larger.instances > taking.max_instances or not self._passes({**setups, taker: larger}):
+            return None
+        search = self._of_fleet(taker, setups)
+        trial = {**setups, taker: Setup(larger.size, larger.instances, search.safe_range(larger).most)}
+        cheaper = self._of_fleet(giver, trial).cheapest(min_instances, under)
+        return {**trial, giver: cheaper} if cheaper else None
 
     def closest(self) -> Prediction:
-        """The fleet that came nearest to the goal. Losing jobs counts as furthest."""
-        if not self.considered:
-            rows = self.sizes[-1]
-            fastest = min([rows.jobs_per_s, *(0.9 * c.jobs_per_s for c in rows.system.binding())])
-            slots = max(1, math.floor(fastest * rows.system.per_job.slot_s))
-            cores = math.ceil(fastest * rows.system.per_job.cpu_s / rows.scenario.cores)
-            instances = max(
-                1, min(rows.max_instances, max(cores, math.ceil(slots / max(1, rows.max_concurrency))))
-            )
-            rows.at(instances, max(1, min(rows.max_concurrency, slots // instances, MAX_SLOTS // instances)))
+        """The deployment that came nearest to the goal. Harm counts as further than being slow."""
+        simulated = [evaluation for evaluation in self.evaluations if evaluation.cases]
+        if not simulated:
+            return self.candidates.evaluation(self._within_limits()).prediction(self.options.at_most("firm"))
 
-        def distance(found: Prediction) -> tuple[float, ...]:
-            causes = [miss.cause for miss in found.misses if miss.drill is None]
+        def distance(evaluation: Evaluation) -> tuple[float, ...]:
+            prediction = evaluation.so_far()
+            causes = [miss.cause for miss in prediction.misses if miss.drill is None]
             harms = any(cause not in TOO_FEW for cause in causes)
-            return (
-                bool(causes),
-                harms,
-                not found.stable,
-                round(min(found.strain, 1e3), 2) if causes else 0,
-                found.cost,
-            )
+            strain = round(min(prediction.strain, 1e3), 2) if causes else 0
+            return bool(causes), harms, len(set(causes)), not prediction.stable, strain, prediction.cost
 
-        return min(self.considered.values(), key=distance)
+        return min(simulated, key=distance).prediction(self.options.at_most("firm"))
+
+    def _within_limits(self) -> dict[str, Setup]:
+        """The first guess, slowed to stay under whatever forbids the goal."""
+        setups = self.first_guess()
+        for name, setup in setups.items():
+            mix = self.prepared.work.mix * self.prepared.fleet_mask(name)
+            load = max((ceiling.load(mix) for ceiling in self.forbidding), default=0.0)
+            slots = setup.instances * setup.concurrency
+            if load:
+                slots = max(1, min(slots, int(0.9 * float(self.prepared.slot_s @ mix) / load)))
+            instances = min(setup.instances, -(-slots // setup.concurrency))
+            setups[name] = Setup(setup.size, instances, max(1, slots // instances))
+        return setups

@@ -1,128 +1,90 @@
-"""The goal as a list of targets, and the rules that a fleet can break without being simulated."""
+"""A scenario's goal as a list of targets: one limit on one metric each."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from workerplan import words
-from workerplan.models.lifecycle import most_alive, timetable
-from workerplan.prediction.intervals import Interval
-from workerplan.prediction.prediction import Cause, Miss
-from workerplan.scenario import Event, Fleet, JobGoal, Scenario
+from workerplan.metrics import METRICS
+from workerplan.scenario import FleetSpec, JobGoal, Scenario
 
 DEFAULT_MAX_BUSY = 0.8
-_METRIC_OF = {"drain_within": "drain_s", "wait_p95": "wait_p95_s", "wait_mean": "wait_mean_s"}
-_CLAUSES = {
-    "drain_s": "draining takes {}",
-    "wait_p95_s": "the p95 wait is {}",
-    "wait_mean_s": "the mean wait is {}",
-    "throttled_share": "{} of calls are throttled",
-    "avoidable_failed_share": "{} of jobs fail or are lost",
-}
+TIME_METRICS = ("drain_s", "wait_p95_s", "wait_mean_s", "finish_p95_s")
+FAMILY_METRICS = ("drain_s", "finish_p95_s")
+"""These include the jobs that a job enqueues."""
+FAILURES = "avoidable_failed_share"
 
 
 @dataclass(frozen=True)
 class Target:
+    """The most that a metric may be: over all jobs, for one class, or for one fleet's slots."""
+
     metric: str
     limit: float
-    cause: Cause
     job: str | None = None
+    fleet: str | None = None
 
     @property
     def key(self) -> str:
-        """Its key in a goal table, for a target on time."""
-        return next(key for key, metric in _METRIC_OF.items() if metric == self.metric)
+        """The scenario's key that sets the limit."""
+        table = "goal" if self.job is None else f"job.{self.job}.goal"
+        return f"{table}.{METRICS[self.metric].goal_key}"
 
-    def describe(self, value: Interval) -> str:
-        typical, high = words.metric(self.metric, value.mean), words.metric(self.metric, value.high)
-        goal = words.metric(self.metric, self.limit)
-        shown = typical if value.mean > self.limit else high
-        shown = f"just over {shown}" if shown == goal else shown
-        clause = _CLAUSES[self.metric].format(shown if value.mean > self.limit else f"up to {shown}")
-        whose = "" if self.job is None else f"for {self.job}, "
-        return f"{whose}{clause} (goal: {goal})"
+    @property
+    def is_time(self) -> bool:
+        """Whether it limits a wait, a drain or the time to finish."""
+        return self.metric in TIME_METRICS
+
+    @property
+    def allows_no_failure(self) -> bool:
+        """Whether one failed job misses it."""
+        return self.metric == FAILURES and self.limit == 0
 
 
 def targets(scenario: Scenario) -> list[Target]:
+    """Every target, with the defaults filled in."""
     goal = scenario.goal
-    found = [*_own_targets(goal.but(max_failed=goal.max_failed or 0.0), None)]
-    found.append(Target("throttled_share", goal.max_throttled, "throttled"))
+    listed = list(_stated(goal.but(max_failed=goal.max_failed or 0.0), None))
+    listed.append(Target("throttled_share", goal.max_throttled))
     for name, job in scenario.job.items():
-        found += _own_targets(job.goal or JobGoal(), name)
-    return found
+        listed += _stated(job.goal or JobGoal(), name)
+    on_time = [target for target in listed if target.is_time]
+    for fleet in scenario.fleets.values():
+        most = goal.max_busy
+        is_timed = any(set(classes_behind(scenario, target)) & set(fleet.jobs) for target in on_time)
+        if most is None and scenario.work.recurs and not is_timed:
+            most = DEFAULT_MAX_BUSY
+        if most is not None:
+            listed.append(Target("busy_share", most, fleet=fleet.name))
+    return listed
 
 
-def _own_targets(goal: JobGoal, job: str | None) -> Iterator[Target]:
-    for key, metric in _METRIC_OF.items():
-        if (limit := getattr(goal, key)) is not None:
-            yield Target(metric, limit, "slow", job)
-    if goal.max_failed is not None:
-        yield Target("avoidable_failed_share", goal.max_failed, "failed", job)
+def _stated(goal: JobGoal, job: str | None) -> Iterator[Target]:
+    for metric in (*TIME_METRICS, FAILURES):
+        limit = getattr(goal, str(METRICS[metric].goal_key))
+        if limit is not None:
+            yield Target(metric, float(limit), job)
+
+
+def classes_behind(scenario: Scenario, target: Target) -> list[str]:
+    """The classes whose jobs make up a target's figure."""
+    if target.job is None:
+        return list(scenario.job)
+    classes = [target.job]
+    if target.metric in FAMILY_METRICS:
+        for parent in classes:
+            children = [step.enqueue for step in scenario.job[parent].steps]
+            classes += [child for child in dict.fromkeys(children) if child and child not in classes]
+    return classes
 
 
 def has_time_goal(scenario: Scenario) -> bool:
-    return any(target.cause == "slow" for target in targets(scenario))
+    """Whether anything limits a wait, a drain or the time to finish."""
+    return any(target.is_time for target in targets(scenario))
 
 
-def max_busy(scenario: Scenario) -> float | None:
-    if scenario.goal.max_busy is None and scenario.work.keeps_coming and not has_time_goal(scenario):
-        return DEFAULT_MAX_BUSY
-    return scenario.goal.max_busy
-
-
-def survives_rollout(scenario: Scenario) -> bool:
-    stated = scenario.goal.survive_rollout
-    has_host = scenario.worker.host is not None or scenario.host_overrides is not None
-    return not scenario.runtime.pushed and (has_host if stated is None else stated)
-
-
-def with_rollout(scenario: Scenario, at: float = 0.0) -> Scenario:
-    return scenario.but(event=(*scenario.event, Event.model_construct(kind="rollout", at=at)))
-
-
-def lifecycles(scenario: Scenario) -> list[Scenario]:
-    """The scenario with its own events, and with just a rollout if it must survive one."""
-    rollout = [with_rollout(scenario.but(event=()), 1.0)] if survives_rollout(scenario) else []
-    return [scenario, *rollout]
-
-
-def memory_used(scenario: Scenario, concurrency: int) -> float:
-    """The share of an instance's memory that its processes fill."""
-    runtime = scenario.runtime
-    used = runtime.memory_per_instance + runtime.memory_per_slot * concurrency
-    return 0.0 if runtime.pushed else used / max(scenario.size.memory, 1.0)
-
-
-def peak_instances(scenario: Scenario, fleet: Fleet, job_s: float) -> int:
-    """The most instances alive at once, through the scenario's events and any rollout that it must survive."""
-    drain_s = 0.0 if scenario.runtime.on_stop == "exit" else job_s
-    return max(most_alive(timetable(case, fleet), drain_s) for case in lifecycles(scenario))
-
-
-def max_instances(scenario: Scenario) -> float:
-    """The host's cap on instances of the scenario's size."""
-    host, size = scenario.host, scenario.size
-    caps = (host.max_instances or math.inf, (host.max_cpus or math.inf) / size.cpus)
-    return min(*caps, (host.max_memory or math.inf) / max(size.memory, 1.0))
-
-
-def broken_rules(scenario: Scenario, fleet: Fleet, job_s: float) -> list[Miss]:
-    misses = []
-    if (used := memory_used(scenario, fleet.concurrency)) > scenario.goal.max_memory:
-        text = f"{fleet.concurrency} slots fill {words.percent(used)} of an instance's memory"
-        misses.append(Miss("memory", f"{text} (goal: {words.percent(scenario.goal.max_memory)})"))
-    if fleet.instances > (cap := max_instances(scenario)):
-        misses.append(Miss("host", f"the host allows {words.count(int(cap), 'instance')} of this size"))
-    for name, downstream in scenario.downstream.items():
-        if downstream.pool and (usable := downstream.usable_connections) and any(scenario.calls(name)):
-            each = min(downstream.pool, fleet.concurrency * max(s.parallel for _, s in scenario.calls(name)))
-            peak = each * peak_instances(scenario, fleet, job_s)
-            if peak > usable:
-                when = "" if each * fleet.instances > usable else " during a deploy"
-                misses.append(
-                    Miss(
-                        "connections",
-                        f"pools open {peak:,} connections to {name}{when} (allowed: {usable:,})",
-                    )
-                )
-    return misses
+def survives_rollout(scenario: Scenario, fleet: FleetSpec) -> bool:
+    """Whether the goal must hold while this fleet is replaced."""
+    if not fleet.has_instances:
+        return False
+    if scenario.goal.survive_rollout is not None:
+        return scenario.goal.survive_rollout
+    return fleet.worker.host is not None or "host" in fleet.stated

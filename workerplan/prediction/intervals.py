@@ -5,13 +5,19 @@ added to it in quadrature; docs/accuracy.md gives the real runs that set its siz
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from workerplan.metrics import METRICS
+from workerplan.scenario.distributions import Floats
+
 Z95 = 1.6448536269514722
 ENOUGH_FOR_QUANTILES = 40
+"""With this many replications, two lie beyond each end of the interval."""
+QUANTILE_NOISE = 1.4
+"""A sample's 95th percentile varies this much more than one worked out from its mean and deviation."""
 
 TIME_ALLOWANCE = 0.02
 STORM_ALLOWANCE = 0.08
@@ -22,11 +28,14 @@ SHARE_ALLOWANCE = 0.06
 
 @dataclass(frozen=True)
 class Interval:
+    """A figure's mean, and the range in which nine real runs of ten should fall."""
+
     mean: float
     low: float
     high: float
 
     def holds(self, value: float) -> bool:
+        """Whether a value is within the range."""
         return self.low - 1e-9 <= value <= self.high + 1e-9
 
 
@@ -42,50 +51,81 @@ class ModelError:
     arriving: bool
 
     def of(self, metric: str, mean: float) -> float:
-        """In the metric's own unit."""
-        if metric.endswith("_share"):
-            return min(SHARE_ALLOWANCE, mean / 2, 1 - mean)
+        """The allowance, in the metric's own unit."""
+        allowance = METRICS[metric].allowance
+        if allowance == "none":
+            return 0.0
+        if allowance == "share":
+            return max(0.0, min(SHARE_ALLOWANCE, mean / 2, 1 - mean))
+        if allowance == "wait" and self.arriving:
+            return mean * WAIT_ALLOWANCE
         storm = min(1.0, self.throttled_share / STORM_FROM_SHARE)
         relative = TIME_ALLOWANCE + STORM_ALLOWANCE * storm
-        if metric.startswith("wait_") and self.arriving:
-            return mean * WAIT_ALLOWANCE
-        if metric == "attempts_per_job":
+        if allowance == "attempts":
             return min(mean * relative, abs(mean - 1) / 2)
-        if metric == "throughput_per_s" and self.failed_share < 1:
+        if allowance == "throughput" and self.failed_share < 1:
             succeeding = self.of("failed_share", self.failed_share) / (1 - self.failed_share)
             return mean * math.hypot(relative, storm * succeeding)
-        return mean * relative if metric.endswith("_s") else 0.0
+        return mean * relative
 
 
-def summarise(replications: Sequence[Mapping[str, float]], error: ModelError | None) -> Intervals:
-    """An interval for each figure, with or without the allowance for model error."""
-    intervals: Intervals = {}
-    for name in dict.fromkeys(name for figures in replications for name in figures):
-        values = np.array([figures.get(name, 0.0) for figures in replications], dtype=float)
-        values = values[np.isfinite(values)]
-        if not len(values):
-            intervals[name] = None
-            continue
-        mean = float(values.mean())
-        low, high = _spread(values, skewed=name.startswith("wait_"))
-        extra = error.of(name, mean) if error else 0.0
-        high = mean + math.hypot(high - mean, extra) if high >= mean else high
-        low = max(0.0, mean - math.hypot(max(0.0, mean - low), extra))
-        intervals[name] = Interval(mean, low, min(high, 1.0) if name.endswith("_share") else high)
-    return intervals
+def interval_of(metric: str, values: Floats, error: ModelError | None) -> Interval | None:
+    """The interval of one figure, from its value in each replication. None if it never has one."""
+    numbers = sorted(value for value in values.tolist() if math.isfinite(value))
+    if not numbers:
+        return None
+    mean = min(max(math.fsum(numbers) / len(numbers), numbers[0]), numbers[-1])
+    low, high = _spread(numbers, mean)
+    extra = error.of(metric, mean) if error else 0.0
+    low = max(0.0, mean - math.hypot(max(0.0, mean - low), extra))
+    high = mean + math.hypot(max(0.0, high - mean), extra)
+    if METRICS[metric].unit == "share":
+        high = max(mean, min(high, 1.0))
+    return Interval(mean, low, high)
 
 
-def _spread(values: np.ndarray, skewed: bool) -> tuple[float, float]:
-    """Many replications give their own quantiles. Few give Student's interval, on a log scale for waits."""
+def summarise(figures: Mapping[str, Floats], error: ModelError | None) -> Intervals:
+    """An interval for each figure."""
+    return {metric: interval_of(metric, values, error) for metric, values in figures.items()}
+
+
+def clearance(values: Floats, limit: float, allowance: float, is_noisy: bool) -> float:
+    """By how many standard errors the high end of the interval is under a limit. Negative if it is over.
+
+    Skipping steady stretches makes replications differ more than real runs do. So where `is_noisy`, the spread
+    counts against a pass, but is no evidence of a miss.
+    """
     count = len(values)
-    if count >= ENOUGH_FOR_QUANTILES or count == 1 or (values == 0).any():
-        low, high = np.quantile(values, [0.05, 0.95], method="weibull")
+    mean = float(values.mean())
+    deviation = float(values.std(ddof=1)) if count > 1 else 0.0
+    reach = Z95 * deviation
+    noise = Z95 / math.sqrt(2 * max(1, count - 1))
+    if count >= ENOUGH_FOR_QUANTILES:
+        reach = max(0.0, float(np.quantile(values, 0.95, method="weibull")) - mean)
+        noise *= QUANTILE_NOISE
+    room = limit - mean - math.hypot(reach, allowance)
+    if room < 0 and is_noisy:
+        reach = 0.0
+        room = min(-1e-300, limit - mean - allowance)
+    weight = reach / max(math.hypot(reach, allowance), 1e-300)
+    standard_error = deviation * math.sqrt(1 / count + (weight * noise) ** 2)
+    if standard_error <= 1e-12 * abs(room) or standard_error == 0:
+        return math.inf if room >= 0 else -math.inf
+    return room / standard_error
+
+
+def _spread(ordered: list[float], mean: float) -> tuple[float, float]:
+    """Many replications give their own quantiles. Few give Student's interval."""
+    count = len(ordered)
+    if ordered[0] == ordered[-1]:
+        return mean, mean
+    if count >= ENOUGH_FOR_QUANTILES:
+        low, high = np.interp([0.05 * (count + 1), 0.95 * (count + 1)], range(1, count + 1), ordered)
         return float(low), float(high)
-    scaled = np.log(values) if skewed else values
-    half = _student_95(count - 1) * scaled.std(ddof=1) * math.sqrt(1 + 1 / count)
-    ends = scaled.mean() + np.array([-half, half])
-    low, high = np.exp(ends) if skewed else ends
-    return float(low), float(high)
+    variance = math.fsum((value - mean) ** 2 for value in ordered) / (count - 1)
+    half = _student_95(count - 1) * math.sqrt(variance * (1 + 1 / count))
+    # A figure that is skewed, as waits are, would get a low end far below any run.
+    return max(mean - half, ordered[0] * mean / (mean + half)), mean + half
 
 
 def _student_95(freedom: int) -> float:

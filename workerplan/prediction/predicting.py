@@ -1,28 +1,18 @@
-"""What a given fleet would do."""
+"""What a given deployment would do."""
 
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING
 
+from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction, Predictions
-from workerplan.prediction.system import System
-from workerplan.prediction.trial import Effort, Method, Trial
-from workerplan.scenario import Fleet, FleetLike, Scenario
+from workerplan.prediction.preparing import prepare, require_max
+from workerplan.scenario import FleetLike, Scenario
 from workerplan.seeds import checked_seed
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-def chosen_fleet(scenario: Scenario, fleet: FleetLike | None) -> Fleet:
-    """The fleet that was asked about, or else today's."""
-    if fleet is not None:
-        return Fleet.of(fleet)
-    if scenario.today is None:
-        raise scenario.error(
-            "worker", "today's fleet is not stated. Set worker.instances and worker.concurrency"
-        )
-    return scenario.today["worker"]
 
 
 def predict(
@@ -35,9 +25,9 @@ def predict(
     executor: Executor | None = None,
     allowance: bool = True,
 ) -> Prediction:
-    """Simulate a fleet, or today's. With `replications`, exactly that many are run, each of the whole work."""
-    method = Method(seed, replications, effort, executor, allowance, extrapolates=replications is None)
-    return Trial(System.of(scenario), chosen_fleet(scenario, fleet), method).run()
+    """Simulate a fleet, or today's. With `replications`, exactly that many are run, and every job in each."""
+    options = SimulationOptions(seed, replications, effort, executor, allowance)
+    return Evaluation(prepare(scenario), scenario.deployment(fleet), options).prediction()
 
 
 def compare(
@@ -50,11 +40,10 @@ def compare(
     executor: Executor | None = None,
 ) -> Predictions:
     """`predict` for each of several fleets."""
-    chosen = [Fleet.of(fleet) for fleet in fleets]
-    return Predictions(
-        predict(scenario, fleet, seed=seed, replications=replications, effort=effort, executor=executor)
-        for fleet in chosen
-    )
+    options = SimulationOptions(seed, replications, effort, executor)
+    deployments = [scenario.deployment(fleet) for fleet in fleets]
+    prepared = prepare(scenario)
+    return Predictions(Evaluation(prepared, deployment, options).prediction() for deployment in deployments)
 
 
 def timeline(
@@ -65,8 +54,8 @@ def timeline(
     points: int = 300,
     until_s: float | None = None,
 ) -> "pd.DataFrame":
-    """Backlog, the age of the oldest waiting job, calls and connections over one simulated run."""
+    """Backlog, the age of the oldest waiting job, instances, calls and connections over one simulated run."""
     from workerplan.models.sim import history
 
-    System.of(scenario)
-    return history.timeline(scenario, chosen_fleet(scenario, fleet), checked_seed(seed), points, until_s)
+    require_max(prepare(scenario))
+    return history.timeline(scenario, scenario.deployment(fleet), checked_seed(seed), points, until_s)

@@ -1,7 +1,7 @@
 """One fleet as everything after the scenario sees it: its own keys over the shared ones, over the presets."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workerplan.scenario.deployment import MAX_INSTANCES, Fleet
 from workerplan.scenario.hosts import Host, Size, shape_name
@@ -32,6 +32,10 @@ class FleetSpec:
         if self.table is None:
             return shared_key
         return f"{self.table}.{shared_key.removeprefix('worker.')}"
+
+    def without_scaler(self) -> "FleetSpec":
+        """The same fleet at a fixed count."""
+        return replace(self, worker=self.worker.but(autoscale=None))
 
     @property
     def today(self) -> Fleet | None:

@@ -1,6 +1,7 @@
 """The one description of a system, which drives both the real run and the simulation."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -31,6 +32,13 @@ FleetName = Annotated[str, Field(pattern=r"^[^=,;]+$")]
 T = TypeVar("T", bound=Table)
 
 FORMAT = 1
+
+
+@dataclass(frozen=True)
+class _Edits:
+    """How a scenario came about, which has no part in whether it equals another."""
+
+    changes: dict[str, Any] = field(compare=False)
 
 
 class Scenario(Table):
@@ -73,6 +81,7 @@ class Scenario(Table):
 
     _origin: str = PrivateAttr("scenario")
     _file: Path | None = PrivateAttr(None)
+    _edits: "_Edits" = PrivateAttr(default_factory=lambda: _Edits({}))
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], origin: str = "scenario", file: Path | None = None) -> Self:
@@ -101,7 +110,14 @@ class Scenario(Table):
         data = self.to_dict()
         for key, value in changes.items():
             assign(data, key, value, self._origin)
-        return self.from_dict(data, self._origin, self._file)
+        changed = self.from_dict(data, self._origin, self._file)
+        changed._edits = _Edits({**self.changes, **changes})
+        return changed
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """What `set` has changed since the scenario was loaded."""
+        return dict(self._edits.changes)
 
     def only(self, name: str) -> "Scenario":
         """One class or one fleet, with its part of the load, as on workers of its own.
@@ -240,38 +256,6 @@ class Scenario(Table):
         for name, step in self.enqueues():
             matrix[index[name], index[str(step.enqueue)]] += step.times
         return matrix
-
-    # To be removed: what follows reads the scenario as one fleet.
-
-    @property
-    def runtime(self) -> Runtime:
-        return self._resolve(ONLY_FLEET).runtime
-
-    @property
-    def host(self) -> Host:
-        return self._resolve(ONLY_FLEET).host
-
-    @property
-    def retry(self) -> QueueRetry:
-        return self._resolve(ONLY_FLEET).retry
-
-    @property
-    def size(self) -> Size:
-        return self._resolve(ONLY_FLEET).size
-
-    @property
-    def cores(self) -> float:
-        return min(self.size.cpus, 1.0) if self.runtime.one_core else self.size.cpus
-
-    def on_cores(self, cores: float) -> "Scenario":
-        worker = self.worker.but(size=None, cpus=cores, memory=self.size.memory)
-        if not self.host.sizes:
-            return self.but(worker=worker)
-        return self.but(worker=worker, host_overrides=(self.host_overrides or Host()).but(sizes=()))
-
-    def pace_of(self, job: str) -> Pace | None:
-        pace = self.job[job].pace or self.worker.pace
-        return pace and pace.but(per=pace.per or self.runtime.pace_per)
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:

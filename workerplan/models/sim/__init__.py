@@ -1,7 +1,11 @@
 """The discrete-event simulator.
 
-`layout` turns a scenario and a fleet into the records of `engine.state`; a `world` is one replication's copy
-of them; `running` drives the compiled `engine` over it; `outcome` and `history` read the result.
+`horizon` says how long to simulate. `layout` turns a scenario and a deployment into the records of `engine.state`,
+and a `world` is one replication's copy of them. `running` drives the compiled `engine` over it. `reading` turns
+the records into `outcomes`, and `history` into a timeline or a run.
+
+    outcomes = simulate(scenario, "2x8", seed=0, replications=range(20))
+    print(outcomes.metrics["drain_s"].mean())
 """
 
 import lazy_loader

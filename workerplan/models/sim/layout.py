@@ -1,239 +1,176 @@
-"""From a scenario and a fleet to the engine's records. Built once, and copied for each replication."""
+"""From a scenario and a deployment to the engine's records. Built once, and copied for each replication."""
 
 import math
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from workerplan.models.backoff import backoff_for
-from workerplan.models.lifecycle import timetable
-from workerplan.models.limiters import limiters_of, pacer_for
+from workerplan.models.lifecycle import records_needed
+from workerplan.models.prepared import PreparedScenario
+from workerplan.models.sim.downstream_layout import lay_out_downstreams
 from workerplan.models.sim.engine import state
+from workerplan.models.sim.fleet_layout import lay_out_fleets
+from workerplan.models.sim.horizon import Horizon, horizon_for
+from workerplan.models.sim.job_layout import lay_out_jobs
+from workerplan.models.sim.records import EMPTY_FIFO, Array, Link, starts_of, table
 from workerplan.models.sim.tables import Quantiles
-from workerplan.models.workload import Workload
-from workerplan.scenario import Fleet, Scenario
+from workerplan.scenario import Deployment
 
-MAX_LANES = 3_000_000
-EMPTY_LINE = {"head": -1, "tail": -1}
-NEW_CURSOR = {"number": -1, "stream_at": -1.0}
-Array = np.ndarray
-
-
-def table(dtype: np.dtype, length: int, **columns: Any) -> Array:
-    """Rows of `dtype`, zero but for the given columns. A nested record is given as a dict."""
-    rows = np.zeros(length, dtype)
-    _fill(rows, columns)
-    return rows
-
-
-def _fill(rows: Array, columns: dict[str, Any]) -> None:
-    for name, value in columns.items():
-        if isinstance(value, dict):
-            _fill(rows[name], value)
-        else:
-            rows[name] = value
-
-
-def _stack(dtype: np.dtype, rows: list[dict[str, Any]]) -> Array:
-    result = np.zeros(len(rows), dtype)
-    for index, row in enumerate(rows):
-        _fill(result[index : index + 1], row)
-    return result
-
-
-def _or_forever(seconds: float | None) -> float:
-    return math.inf if seconds is None else seconds
+MAX_LIVE_JOBS = 16_000_000
+SAMPLE_JOBS_PER_SLOT = 20
+"""A sample turns every slot over this many times."""
+TALLIES = {
+    "account": state.ACCOUNT_TALLY,
+    "fleet": state.FLEET_TALLY,
+    "call": state.CALL_TALLY,
+    "pool": state.POOL_TALLY,
+}
 
 
 class Layout:
-    def __init__(self, scenario: Scenario, fleet: Fleet, work: Workload) -> None:
-        self.scenario, self.fleet, self.work = scenario, fleet, work
-        self.lives = timetable(scenario, fleet)
-        self._quantiles = Quantiles()
-        self.steps = [step for job in scenario.job.values() for step in job.steps]
-        self.lanes_per_slot = max(step.parallel for step in self.steps)
-        self.steps_per_job = 4 + max(
-            sum(1 + step.times for step in job.steps) for job in scenario.job.values()
+    """`sample_jobs` is the size of the samples from which steady stretches are skipped. None simulates every job."""
+
+    def __init__(
+        self,
+        prepared: PreparedScenario,
+        deployment: Deployment,
+        sample_jobs: float | None = None,
+        horizon: Horizon | None = None,
+    ) -> None:
+        scenario = prepared.scenario
+        self.prepared = prepared
+        self.deployment = deployment
+        self.sample_jobs = sample_jobs
+        self.horizon = horizon or horizon_for(prepared, deployment)
+        self.tenant_shares = scenario.tenants.weights() if scenario.tenants else np.ones(1)
+        self.tenants = len(self.tenant_shares)
+        self.accounts = len(scenario.job) + 2 * (scenario.tenants is not None)
+        self.records = [
+            records_needed(scenario, spec, deployment[name].instances) for name, spec in prepared.fleets.items()
+        ]
+        self.is_external = self._external_classes()
+        self.groups = self._groups()
+        self.times_finishes = any(scenario.enqueues()) or any(
+            goal and goal.finish_p95 for goal in (scenario.goal, *(job.goal for job in scenario.job.values()))
         )
-        if len(self.lives) * fleet.concurrency * self.lanes_per_slot > MAX_LANES:
-            raise scenario.error("worker", f"{fleet} is past the limit of {MAX_LANES:,} calls open at once")
-        self.tables = self._jobs() | self._downstreams() | self._workers()
-        self.world = table(state.WORLD, 1, **self._rules(), **self._cpu_rules(), **self._work())
-        self.quantiles = self._quantiles.values()
+        self.wait_bins = self.horizon.bins if scenario.work.keeps_coming else 1
+        self.quantiles = Quantiles()
+        self.world: dict[str, Any] = {"first_tenant_cap": -1}
+        self.tables: dict[str, Array] = {}
+        """What each replication starts from."""
+        self.constants: dict[str, Array] = {}
+        """What no replication changes."""
+        self.scratch: dict[str, tuple[np.dtype, int]] = {}
+        """The type and length of each table that needs no first values. Pages that are not touched cost nothing."""
+        self.links: list[Link] = []
+        lay_out_fleets(self, lay_out_jobs(self))
+        lay_out_downstreams(self)
+        self._lay_out_work()
+        self._lay_out_results()
+        self.constants["quantiles"] = self.quantiles.values()
+        self.tables["world"] = table(state.WORLD, 1, **self.world, **self._clock())
 
-    def _draw(self, distribution: Any, otherwise: float = 0.0) -> dict[str, float]:
-        return dict(zip(("table", "scale"), self._quantiles.add(distribution, otherwise), strict=True))
+    def _external_classes(self) -> list[bool]:
+        """Whether jobs of each class come from outside, and not only from other jobs."""
+        batched = {batch.job for batch in self.prepared.work.batches}
+        return [bool(job.share) or name in batched for name, job in self.prepared.scenario.job.items()]
 
-    def _jobs(self) -> dict[str, Array]:
-        scenario, names = self.scenario, [None, *self.scenario.downstream]
-        steps = [
-            {
-                "action": state.CPU
-                if s.cpu
-                else state.WAIT
-                if s.wait
-                else state.CALL
-                if s.latency
-                else state.RELEASE,
-                "downstream": names.index(s.release if s.call is None else s.call) - 1,
-                "time": self._draw(s.time),
-                "cost": self._draw(s.cost, 1.0),
-                "times": s.times,
-                "parallel": s.parallel,
-                "hold": s.hold,
-            }
-            for s in self.steps
-        ]
-        # Classes of one priority share a queue, unless they have a weight.
-        queue_of = [
-            (-job.priority, job.weight or 1.0, name if job.weight else "")
-            for name, job in scenario.job.items()
-        ]
-        queues = sorted(set(queue_of))
-        gates: list[Array] = []
-        kinds, first_step = [], 0
-        gate_of: dict[str | None, int] = {}
-        for (name, job), queue in zip(scenario.job.items(), queue_of, strict=True):
-            pace, owner = scenario.pace_of(name), name if job.pace else None
-            if pace and owner not in gate_of:
-                gate_of[owner] = sum(map(len, gates))
-                limiter = asdict(pacer_for(pace, scenario.runtime.pace_window))
-                count = len(self.lives) if pace.per == "instance" else 1
-                gates.append(table(state.GATE_ROW, count, limiter=limiter, waiting=EMPTY_LINE))
-            kinds.append(
-                {
-                    "first_step": first_step,
-                    "end_step": (first_step := first_step + len(job.steps)),
-                    "queue": queues.index(queue),
-                    "gate": gate_of[owner] if pace else -1,
-                    "gate_per_instance": bool(pace and pace.per == "instance"),
-                    "always_fails": job.always_fails,
-                }
-            )
-        lines = {"front": EMPTY_LINE, "back": EMPTY_LINE, "fresh": NEW_CURSOR}
-        return {
-            "steps": _stack(state.STEP, steps),
-            "kinds": _stack(state.KIND, kinds),
-            "gates": np.concatenate([table(state.GATE_ROW, 0), *gates], dtype=state.GATE_ROW),
-            "queues": _stack(state.QUEUE, [{"priority": -q[0], "weight": q[1], **lines} for q in queues]),
+    def _groups(self) -> list[int]:
+        """Times are binned for each class with a goal of its own, for other outside jobs, and for other children."""
+        jobs = self.prepared.scenario.job.items()
+        keys = [(name * bool(job.goal), outside) for (name, job), outside in zip(jobs, self.is_external, strict=True)]
+        distinct = {key: index for index, key in enumerate(dict.fromkeys(keys))}
+        return [distinct[key] for key in keys]
+
+    def _lay_out_work(self) -> None:
+        work = self.prepared.work
+        horizon = self.horizon
+        batches = work.batch_rows(-horizon.warm_up_s, horizon.arrivals_until)
+        self.constants |= {
+            "batches": batches,
+            "trace": work.trace,
+            "tenant_edges": np.append(0.0, np.cumsum(self.tenant_shares)),
+            "breakpoints": horizon.sampling.breakpoints,
         }
-
-    def _downstreams(self) -> dict[str, Array]:
-        pool_sizes: list[int] = []
-        rows, job_cost = [], float(self.work.batches["cost"].max())
-        self.limiters, self.outages = [], []
-        for name, downstream in self.scenario.downstream.items():
-            usable = downstream.usable_connections
-            rows.append(
-                {
-                    "retry": asdict(backoff_for(downstream.retry)),
-                    "reject_latency_s": downstream.reject_latency,
-                    "sends_retry_after": downstream.sends_retry_after,
-                    "timeout_s": _or_forever(downstream.timeout),
-                    "error_rate": downstream.error_rate,
-                    "contention": downstream.contention,
-                    "coherency": downstream.coherency,
-                    "pool": len(pool_sizes) if downstream.pool or usable else -1,
-                    "pool_per_instance": bool(downstream.pool),
-                    "max_open": usable or 2**62,
-                }
-            )
-            pool_sizes += (
-                [downstream.pool] * len(self.lives) if downstream.pool else [usable] if usable else []
-            )
-            limiters = limiters_of(self.scenario, name, job_cost)
-            self.limiters.append(_stack(state.LIMITER, [asdict(limiter) for limiter in limiters]))
-            periods = [{"starts_at": out.at, "ends_at": out.at + out.lasts} for out in downstream.outages]
-            self.outages.append(_stack(state.OUTAGE, periods))
-        pools = table(state.POOL, len(pool_sizes), size=pool_sizes, waiters=EMPTY_LINE)
-        return {"downstreams": _stack(state.DOWNSTREAM, rows), "pools": pools}
-
-    def _workers(self) -> dict[str, Array]:
-        count, concurrency = len(self.lives), self.fleet.concurrency
-        first_slots, slots = np.arange(count) * concurrency, np.arange(count * concurrency)
-        instances = table(
-            state.INSTANCE,
-            count,
-            idle_slots={"head": first_slots, "tail": first_slots + concurrency - 1},
-            ready=EMPTY_LINE,
-            share_alarm_at=math.inf,
-            successor=-1,
-            after=[-1 if life.after is None else life.after for life in self.lives],
-            **{
-                key: [getattr(life, key) for life in self.lives]
-                for key in ("starts_at", "stops_at", "killed_at", "gap_s")
-            },
-        )
-        followers = np.flatnonzero(instances["after"] >= 0)
-        instances["successor"][instances["after"][followers]] = followers
-        next_idle = np.where((slots + 1) % concurrency, slots + 1, -1)
-        return {
-            "instances": instances,
-            "slots": table(state.SLOT, len(slots), instance=slots // concurrency, next=next_idle, job=-1),
-            "lanes": table(
-                state.LANE, len(slots) * self.lanes_per_slot, slot=slots.repeat(self.lanes_per_slot)
-            ),
-        }
-
-    def _rules(self) -> dict[str, Any]:
-        runtime, retry = self.scenario.runtime, self.scenario.retry
-        return {
-            "concurrency": self.fleet.concurrency,
-            "lanes_per_slot": self.lanes_per_slot,
-            "room": self.fleet.concurrency * max(1, runtime.prefetch),
-            "prefetches": runtime.prefetch > 0,
-            "acks_early": runtime.ack == "early",
-            "visibility_s": runtime.visibility_timeout,
-            "renews": runtime.renews,
-            # A sweep reads every message, so even a queue that needs none is swept at intervals.
-            "sweep_every_s": runtime.sweep_every or runtime.visibility_timeout / 60,
-            "max_redeliveries": 255 if runtime.max_redeliveries is None else runtime.max_redeliveries,
-            "retry": asdict(backoff_for(retry)),
-            "resumes": retry.resume,
-            "give_up_after_s": _or_forever(retry.give_up_after),
-            "retries_wait_in_worker": runtime.retries_wait_in == "worker",
-            "poll_every_s": runtime.poll_every,
-            "fresh_first": runtime.fresh_first,
-            "drains_on_stop": runtime.on_stop == "drain",
-            "stop_timeout_s": _or_forever(runtime.stop_timeout),
-            "requeues_on_stop": runtime.requeues_on_stop,
-            "overhead_s": self.scenario.worker.overhead,
-            "pickup_s": self.scenario.worker.pickup,
-            "may_have_work": True,
-            "free_job": -1,
-            **dict.fromkeys(("runnable", "hungry", "due"), EMPTY_LINE),
-            **dict.fromkeys(("arrival_alarm_at", "sweep_alarm_at", "emptied_at"), math.inf),
-        }
-
-    def _cpu_rules(self) -> dict[str, Any]:
-        scenario, runtime, cores = self.scenario, self.scenario.runtime, self.scenario.cores
-        demands = [
-            (scenario.shares[name] * step.cpu.average, step.cpu.average)
-            for name, job in scenario.job.items()
-            for step in job.steps
-            if step.cpu
-        ]
-        contended = bool(demands) and self.fleet.concurrency > cores and not runtime.pushed
-        slice_s = _or_forever(runtime.cpu_slice)
-        in_long_steps = sum(work for work, length_s in demands if length_s > slice_s)
-        return {
-            "cpu_cores": cores,
-            "cpu_speed": cores / math.ceil(cores),
-            "cpu_contended": contended,
-            "cpu_shared": in_long_steps > sum(work for work, _ in demands) / 2,
-            "cpu_slice_s": slice_s,
-            "switch_loss": runtime.switch_loss,
-            "waits_for_core": runtime.one_core and contended,
-        }
-
-    def _work(self) -> dict[str, Any]:
-        work = self.work
-        return {
+        self.tables |= {"profile": work.profile, "class_edges": np.zeros(len(work.shares) + 1)}
+        self.world |= {
             "period_s": work.period_s,
-            "duration_s": work.duration_s,
-            "gaps": self._draw(work.gaps),
-            "census": NEW_CURSOR,
-            "drains_below": work.backlog or (2**62 if self.scenario.work.batches else 0),
-            "waits_from": work.backlog if work.arriving else 0,
+            "gaps": self.quantiles.draw(work.gaps),
+            "first_stream_number": batches["jobs"].sum(),
+            "times_backlog": not self.prepared.scenario.work.keeps_coming,
+            "has_tenants": self.prepared.scenario.tenants is not None,
+            "largest_tenant": self.tenant_shares.argmax(),
+            "times_finishes": self.times_finishes,
+        }
+        jobs = work.one_off_jobs.sum() + work.rates.sum() * (horizon.warm_up_s + horizon.arrivals_until)
+        largest_family = max((step.count.quantile(1.0) for _, step in self.prepared.scenario.enqueues()), default=0)
+        live = int(min(MAX_LIVE_JOBS, 10 * jobs + largest_family + 20_000))
+        timers = len(self.tables["lanes"]) + len(self.tables["gates"]) + len(self.tables["instances"])
+        self.scratch |= {"jobs": (state.JOB, live), "events": (state.ENTRY, live + 8 * timers)}
+        self.links.append(Link("world", ("events", "entries"), "events", 0, self.scratch["events"][1]))
+
+    def _lay_out_results(self) -> None:
+        scenario = self.prepared.scenario
+        fleets = len(self.prepared.fleets)
+        downstreams = len(scenario.downstream)
+        self.tally_rows = {
+            "account": self.accounts,
+            "fleet": fleets,
+            "call": (fleets + 1) * downstreams,
+            "pool": downstreams,
+        }
+        sizes = [rows * len(TALLIES[name]) for name, rows in self.tally_rows.items()]
+        self.tally_starts = dict(zip(TALLIES, starts_of(sizes).tolist(), strict=True))
+        self.tally_count = sum(sizes)
+        for name, rows in self.tally_rows.items():
+            self.links.append(Link("world", (f"{name}_tallies",), "tallies", self.tally_starts[name], rows))
+        for name in ("account", "call"):
+            link = Link("world", (f"sample_{name}s",), "sample_tallies", self.tally_starts[name], self.tally_rows[name])
+            self.links.append(link)
+        self.measures = 1 + self.times_finishes
+        cells = self.measures * state.HISTOGRAM_CELLS
+        self.group_count = max(self.groups) + 1
+        self.world |= {"groups": self.group_count, "wait_bins": self.wait_bins}
+        self.tables |= {
+            "tallies": np.zeros(self.tally_count),
+            "sample_tallies": np.zeros(self.tally_count),
+            "snapshots": np.zeros((self.horizon.bins + 4) * self.tally_count),
+            "accounts": table(state.ACCOUNT, self.accounts),
+            "cohorts": table(state.COHORT, self.accounts * self.horizon.bins),
+            "histograms": np.zeros(self.accounts * cells),
+            "sample_histograms": np.zeros(self.accounts * cells),
+            "windows": np.zeros(self.group_count * self.wait_bins * cells),
+        }
+
+    def tally_index(self, kind: str, row: int, field: str) -> int:
+        """Where one tally is among all of them."""
+        names = TALLIES[kind].names or ()
+        return self.tally_starts[kind] + row * len(names) + names.index(field)
+
+    def _clock(self) -> dict[str, Any]:
+        horizon = self.horizon
+        sampling = horizon.sampling
+        sample_jobs = math.inf
+        if self.sample_jobs is not None and sampling.may_skip:
+            slots = self.prepared.at_most(self.deployment).slots
+            sample_jobs = max(self.sample_jobs * sampling.job_factor, SAMPLE_JOBS_PER_SLOT * slots)
+        return {
+            "offset_s": -horizon.warm_up_s,
+            "end_s": horizon.end_s,
+            "measured_until": horizon.end_s if horizon.endless else math.inf,
+            "cools_at": horizon.end_s if horizon.endless else math.inf,
+            "arrivals_until": horizon.arrivals_until,
+            "bins": horizon.bins,
+            "bin_s": horizon.bin_s,
+            "bins_per_s": 1 / horizon.bin_s,
+            "sample_jobs": sample_jobs,
+            "settle_s": sampling.settle_s,
+            "sample_s": sampling.sample_s,
+            "rhythm_s": sampling.rhythm_s,
+            "routine_s": sampling.routine_s,
+            "variability": sampling.variability,
+            "checks_at": math.inf,
+            "runnable": EMPTY_FIFO,
+            "fetchers": EMPTY_FIFO,
+            "free_job": -1,
         }

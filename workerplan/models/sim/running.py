@@ -12,14 +12,22 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
+from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.engine import loop, state
 from workerplan.models.sim.layout import Layout
-from workerplan.models.sim.outcome import Outcome, read_outcome
+from workerplan.models.sim.outcomes import Outcomes
+from workerplan.models.sim.reading import Reader
 from workerplan.models.sim.world import World
-from workerplan.models.workload import Workload, workload
-from workerplan.scenario import Fleet, Scenario
+from workerplan.scenario import FleetLike, Scenario
 
 STEPS_BETWEEN_CHECKS = 500_000
+STEPS_ALLOWED = 5_000_000
+STEPS_ALLOWED_PER_STEP = 100
+"""A run that takes this many times the steps that its jobs explain is retrying without end."""
+BYTES_READ_AT_ONCE = 16 * 2**20
+WORTH_A_THREAD = 20_000
+"""Steps. Setting up a world holds the GIL, so threads only pay once the engine has this much to do."""
+MOST_TASKS = 32
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 log = logging.getLogger("workerplan")
@@ -28,7 +36,7 @@ log = logging.getLogger("workerplan")
 class _SayCompiling(event.Listener):
     def on_start(self, started: Any) -> None:
         if started.data["dispatcher"] is loop.run:
-            log.warning("Compiling the simulator. This happens once, and takes about 15 seconds.")
+            log.warning("Compiling the simulator. This happens once, and takes about a minute.")
 
     def on_end(self, ended: Any) -> None:
         pass
@@ -38,59 +46,89 @@ class _SayCompiling(event.Listener):
 def engine() -> Any:
     """The compiled loop, from the cache if it is there."""
     with event.install_listener("numba:compile", _SayCompiling()):
-        loop.run(np.zeros(1, state.WORLD), 0.0, 0)
+        loop.run(np.zeros(1, state.WORLD), 0)
     return loop.run
 
 
-def advance(world: World, until: float = math.inf, cancelled: threading.Event | None = None) -> int:
-    """Run to `until`, or to the end. A run is stuck once it takes far more steps than its jobs can explain."""
-    run, w = engine(), world.record[0]
-    while True:
-        before = int(w["handled"])
-        status = run(world.record, float(until), STEPS_BETWEEN_CHECKS)
-        if status != loop.PAUSED or w["handled"] - before < STEPS_BETWEEN_CHECKS:
-            return status
-        allowed = 5_000_000 + 100 * world.layout.steps_per_job * (w["settled"] + w["live"])
-        if w["handled"] > allowed or (cancelled and cancelled.is_set()):
-            return int(loop.STUCK)
+def _steps_per_job(layout: Layout) -> float:
+    jobs = layout.prepared.scenario.job.values()
+    return 4 + max(sum(1 + step.times for step in job.steps) for job in jobs)
+
+
+def _timer_steps(layout: Layout) -> float:
+    """A scaler acts even while no job does."""
+    horizon = layout.horizon
+    scalers = [fleet.worker.autoscale for fleet in layout.prepared.fleets.values() if fleet.worker.autoscale]
+    span_s = horizon.warm_up_s + horizon.arrivals_until + horizon.bins * horizon.bin_s
+    return sum(4 * span_s / autoscale.rule.every_s for autoscale in scalers)
+
+
+def run_to_end(world: World, cancelled: threading.Event | None = None) -> bool:
+    """Run a replication, and close its books. Returns whether it ended by itself."""
+    run = engine()
+    record = world.record[0]
+    while (status := run(world.record, STEPS_BETWEEN_CHECKS)) == loop.PAUSED:
+        explained = _steps_per_job(world.layout) * record["created"]
+        if record["handled"] > STEPS_ALLOWED + _timer_steps(world.layout) + STEPS_ALLOWED_PER_STEP * explained:
+            break
+        if cancelled and cancelled.is_set():
+            break
+    run(world.record, -1)
+    return bool(status == loop.FINISHED)
 
 
 def _replicate(
-    layout: Layout, seed: int, replications: Sequence[int], cancelled: threading.Event | None = None
-) -> list[Outcome]:
-    outcomes = []
-    for replication in replications:
-        if cancelled and cancelled.is_set():
-            break
-        world = World(layout, seed, replication)
-        outcomes.append(read_outcome(world, advance(world, cancelled=cancelled) == loop.FINISHED))
-    return outcomes
+    reader: Reader, seed: int, replications: Sequence[int], cancelled: threading.Event | None = None
+) -> list[Outcomes]:
+    world = World(reader.layout)
+    size = max(1, BYTES_READ_AT_ONCE // len(world.results))
+    parts = []
+    for start in range(0, len(replications), size):
+        numbers = replications[start : start + size]
+        results = np.empty((len(numbers), len(world.results)), np.uint8)
+        finished = np.zeros(len(numbers), bool)
+        for row, number in enumerate(numbers):
+            if cancelled and cancelled.is_set():
+                return []
+            world.reset(seed, number)
+            finished[row] = run_to_end(world, cancelled)
+            results[row] = world.results
+        parts.append(reader.read(world.tables_of(results), finished))
+    return parts
+
+
+def _split(replications: Sequence[int], count: int) -> list[Sequence[int]]:
+    size = math.ceil(len(replications) / count)
+    return [replications[start : start + size] for start in range(0, len(replications), size)]
+
+
+def replicate(reader: Reader, seed: int, replications: Sequence[int], executor: Executor | None = None) -> Outcomes:
+    """Run the replications of these numbers. Each depends only on the seed and its number, wherever it runs."""
+    layout = reader.layout
+    if executor is not None:
+        futures = [executor.submit(_replicate, reader, seed, part) for part in _split(replications, MOST_TASKS)]
+        return Outcomes.joined([part for future in futures for part in future.result()])
+    engine()
+    steps = layout.scratch["jobs"][1] / 10 * _steps_per_job(layout) * len(replications)
+    if min(CORES, len(replications)) == 1 or steps < 4 * WORTH_A_THREAD:
+        return Outcomes.joined(_replicate(reader, seed, replications))
+    cancelled = threading.Event()
+    with ThreadPoolExecutor(CORES) as pool:
+        try:
+            done = list(pool.map(lambda part: _replicate(reader, seed, part, cancelled), _split(replications, CORES)))
+        finally:
+            cancelled.set()
+    return Outcomes.joined([part for parts in done for part in parts])
 
 
 def simulate(
     scenario: Scenario,
-    fleet: Fleet,
+    fleet: FleetLike,
     seed: int = 0,
     replications: Sequence[int] = (0,),
     executor: Executor | None = None,
-    work: Workload | None = None,
-) -> list[Outcome]:
-    """One outcome per replication number. Each depends only on the seed and its number, wherever it runs."""
-    layout = Layout(scenario, fleet, work or workload(scenario))
-    engine()
-    if executor is not None:
-        size = math.ceil(len(replications) / 32)
-        parts = [replications[start : start + size] for start in range(0, len(replications), size)]
-        futures = [executor.submit(_replicate, layout, seed, part) for part in parts]
-        return [outcome for future in futures for outcome in future.result()]
-    # Setting up a replication holds the GIL, so threads only pay once the engine has enough to do.
-    threads = min(CORES, len(replications)) if layout.work.jobs * layout.steps_per_job > 10_000 else 1
-    if threads <= 1:
-        return _replicate(layout, seed, replications)
-    cancelled = threading.Event()
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            done = list(pool.map(lambda number: _replicate(layout, seed, [number], cancelled), replications))
-        finally:
-            cancelled.set()
-    return [outcome for part in done for outcome in part]
+    sample_jobs: float | None = None,
+) -> Outcomes:
+    """Simulate a deployment. Without `sample_jobs`, every job is simulated and nothing is skipped."""
+    layout = Layout(PreparedScenario(scenario), scenario.deployment(fleet), sample_jobs)
+    return replicate(Reader(layout), seed, replications, executor)

@@ -1,10 +1,10 @@
-"""Distributions as the tables of quantiles that the engine draws from (see `engine.chance`)."""
+"""Distributions as the tables of quantiles that the engine draws from (see `engine.rng`)."""
 
 from functools import lru_cache
 
 import numpy as np
 
-from workerplan.models.sim.engine.chance import BINS, BODY_BINS, LEVELS
+from workerplan.models.sim.engine.rng import BINS, BODY_BINS, LEVELS
 from workerplan.scenario import Distribution
 from workerplan.scenario.distributions import Floats
 
@@ -15,16 +15,17 @@ class Quantiles:
     def __init__(self) -> None:
         self._starts: dict[Distribution, int] = {}
 
-    def add(self, distribution: Distribution | None, otherwise: float = 0.0) -> tuple[int, float]:
-        """Where the distribution's table starts (-1 for a constant), and its mean."""
+    def draw(self, distribution: Distribution | None, otherwise: float = 0.0) -> dict[str, float]:
+        """The engine's record of a distribution: where its table starts (-1 for a constant), and its mean."""
         if distribution is None:
-            return -1, otherwise
+            return {"table": -1, "scale": otherwise}
         if distribution.scv == 0:
-            return -1, distribution.average
+            return {"table": -1, "scale": distribution.average}
         start = self._starts.setdefault(distribution, len(self._starts) * LEVELS * (BINS + 1))
-        return start, distribution.average
+        return {"table": start, "scale": distribution.average}
 
     def values(self) -> Floats:
+        """All the tables."""
         return np.concatenate([np.empty(0), *map(_table, self._starts)])
 
 

@@ -1,6 +1,19 @@
 """The compiled core of the simulator: a few small functions per mechanism, over the records in `state`.
 
-From the bottom up: `memory`, `state`, `chance`, `events`, `lines`, `arrivals`, `ledger`, `broker`, `fetching`,
-`cpu`, `pools`, `calls`, `slots`, `instances`, `loop`. A module calls only those before it. Where that would
-make a cycle, a function puts a slot on `world.runnable` and the loop carries on with it.
+Every function takes the `world`, which is one replication's whole state. A job goes through the modules in this
+order, and each module calls only those that are listed before it:
+
+| Modules | Job |
+|---|---|
+| `memory`, `state` | the records, and how compiled code reaches them |
+| `rng`, `events`, `fifo` | random draws, the event heap, and linked queues |
+| `arrivals` | each queue's next fresh job |
+| `tallies`, `messages` | what is measured; a job's record, its copies and its family |
+| `broker`, `caps`, `fetching` | from a queue to a slot |
+| `cpu`, `pools`, `calls`, `slots` | running a job's steps |
+| `instances`, `autoscaling` | starting and stopping workers |
+| `snapshots`, `steadiness`, `fast_forward`, `sampling`, `agenda` | bins of time, and skipping steady stretches |
+| `loop` | the event loop |
+
+Where a call would make a cycle, a function puts a slot on `world.runnable`, and the loop carries on with it.
 """

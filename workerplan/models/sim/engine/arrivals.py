@@ -1,56 +1,179 @@
-"""Fresh jobs, produced one at a time by a cursor over the batches and the stream (see `models.workload`)."""
+"""Each queue's next fresh job, from the batches and the stream (see `models.workload`)."""
 
 import math
 
-from workerplan.models.sim.engine.chance import draw, locate, uniform
-from workerplan.models.sim.engine.memory import FIRST, Record, compiled
+import numpy as np
+
+from workerplan.models.sim.engine.memory import FIRST, Record, compiled, compiled_apart
+from workerplan.models.sim.engine.rng import GOLDEN, draw, locate, scrambled, shuffled, uniform
 from workerplan.models.sim.engine.state import INF
 
 
 @compiled
-def _draw_stream(w: Record, cursor: Record) -> None:
-    parts = len(w.profile) - 1
-    per_period = w.profile[parts].value
-    cursor.stream_at = INF
-    if per_period > 0:
-        cursor.clock += draw(w, cursor.random, w.gaps)
-        periods = math.floor(cursor.clock / per_period)
-        rest = min(max(0.0, cursor.clock - periods * per_period), per_period * (1 - 1e-15))
-        part = locate(w.profile, rest)
-        start, end = w.profile[part].value, w.profile[part + 1].value
-        at = (periods + (part + (rest - start) / (end - start)) / parts) * w.period_s
-        if at <= w.duration_s:
-            cursor.stream_at = at
+def time_at_clock(world: Record, clock: float) -> float:
+    """The time of the scenario by which the stream is expected to have brought `clock` jobs."""
+    parts = len(world.profile) - 1
+    per_period = world.profile[parts].value
+    if parts == 1:
+        return clock * world.period_s / per_period
+    periods = math.floor(clock / per_period)
+    rest = min(max(0.0, clock - periods * per_period), per_period * (1 - 1e-15))
+    part = locate(world.profile, rest)
+    start = world.profile[part].value
+    end = world.profile[part + 1].value
+    return (periods + (part + (rest - start) / (end - start)) / parts) * world.period_s
+
+
+@compiled_apart
+def clock_at_time(world: Record, at: float) -> float:
+    """The inverse of `time_at_clock`."""
+    parts = len(world.profile) - 1
+    place = min(at, world.arrivals_until) / world.period_s * parts
+    periods = math.floor(place / parts)
+    part = min(parts - 1, int(place - periods * parts))
+    start = world.profile[part].value
+    end = world.profile[part + 1].value
+    return periods * world.profile[parts].value + start + (end - start) * (place - periods * parts - part)
+
+
+@compiled_apart
+def _read_trace(world: Record, cursor: Record) -> None:
+    cursor.clock += 1
+    periods = math.floor(cursor.clock / len(world.trace))
+    row = world.trace[int(cursor.clock) - periods * len(world.trace)]
+    cursor.at = periods * world.period_s + row.at
+    cursor.cost = row.cost
 
 
 @compiled
-def _next_job(w: Record, cursor: Record) -> None:
-    if cursor.stream_at < 0:
-        _draw_stream(w, cursor)
-    while cursor.batch < len(w.batches) and cursor.taken == w.batches[cursor.batch].jobs:
-        cursor.batch += 1
-        cursor.taken = 0
-    cursor.number += 1
-    cursor.kind = -1
-    if cursor.batch < len(w.batches) and w.batches[cursor.batch].at <= cursor.stream_at:
-        batch = w.batches[cursor.batch]
-        cursor.taken += 1
-        cursor.at, cursor.cost, cursor.kind = batch.at, batch.cost, batch.kind
-        if batch.kind < 0 and batch.jobs > 1:
-            cursor.kind = w.mix[cursor.mixed].count
-            cursor.mixed = cursor.mixed + 1 if cursor.mixed + 1 < len(w.mix) else 0
-    else:
-        cursor.at, cursor.cost = cursor.stream_at, 1.0
-        if cursor.at < INF:
-            cursor.stream_at = -1.0
-    if cursor.kind < 0:
-        cursor.kind = locate(w.shares, uniform(cursor.random)) if len(w.kinds) > 1 else FIRST
-
-
-@compiled
-def move_on(w: Record, cursor: Record, queue: int) -> None:
-    """Move to the next job that belongs to `queue`, or to any queue if that is NONE. At the end, `at` is INF."""
+def advance_stream(world: Record, cursor: Record, queue_id: int) -> None:
+    """Move to the stream's next job that belongs to the queue. At the end, `at` is INF."""
     while True:
-        _next_job(w, cursor)
-        if queue < 0 or cursor.at == INF or w.kinds[cursor.kind].queue == queue:
+        if len(world.trace) > 0:
+            _read_trace(world, cursor)
+        else:
+            cursor.clock += draw(world, cursor.rng, world.gaps)
+            cursor.at = time_at_clock(world, cursor.clock)
+        if cursor.at >= world.arrivals_until:
+            cursor.at = INF
             return
+        if len(world.classes) > 1:
+            cursor.job_class = locate(world.class_edges, uniform(cursor.rng))
+        if world.has_tenants:
+            cursor.tenant = locate(world.tenant_edges, uniform(cursor.rng))
+        if world.classes[cursor.job_class].queue == queue_id:
+            return
+
+
+@compiled
+def _key(world: Record, batch_id: int, purpose: int) -> np.uint64:
+    return scrambled(world.arrival_seed + np.uint64(2 * batch_id + purpose + 1) * GOLDEN)
+
+
+@compiled
+def share_of_batch(world: Record, batch: Record, queue_id: int) -> float:
+    """The part of a batch that belongs to a queue."""
+    if batch.job_class < 0:
+        return world.queues[queue_id].share
+    return 1.0 * (world.classes[batch.job_class].queue == queue_id)
+
+
+@compiled
+def seek_batch_job(world: Record, queue: Record, queue_id: int) -> None:
+    """From `batch_place` on, find the next job of any batch that belongs to the queue."""
+    while queue.batch < len(world.batches):
+        batch = world.batches[queue.batch]
+        if queue.batch_place >= batch.jobs or share_of_batch(world, batch, queue_id) == 0:
+            queue.batch += 1
+            queue.batch_place = 0
+            continue
+        queue.batch_class = max(FIRST, batch.job_class)
+        if batch.job_class < 0 and len(world.classes) > 1:
+            place = shuffled(queue.batch_place, batch.jobs, _key(world, queue.batch, FIRST))
+            queue.batch_class = locate(world.class_edges, place)
+        if world.classes[queue.batch_class].queue == queue_id:
+            return
+        queue.batch_place += 1
+
+
+@compiled
+def batch_tenant(world: Record, queue: Record) -> int:
+    """The tenant of the queue's next batch job."""
+    batch = world.batches[queue.batch]
+    if batch.tenant >= 0 or not world.has_tenants:
+        return max(FIRST, batch.tenant)
+    return locate(world.tenant_edges, shuffled(queue.batch_place, batch.jobs, _key(world, queue.batch, FIRST + 1)))
+
+
+@compiled
+def choose_source(world: Record, queue: Record) -> None:
+    """Set `fresh_at` to the sooner of the queue's next batch job and its next stream job."""
+    batch_at = INF
+    if queue.batch < len(world.batches) and world.batches[queue.batch].at < world.arrivals_until:
+        batch_at = world.batches[queue.batch].at
+    queue.from_batch = batch_at <= queue.stream.at
+    queue.fresh_at = min(batch_at, queue.stream.at) - world.offset_s
+
+
+@compiled
+def advance_queue(world: Record, queue: Record, queue_id: int) -> None:
+    """The queue's fresh job has been taken. Move on to its next."""
+    if queue.from_batch:
+        queue.batch_place += 1
+        queue.batch_jobs_waiting -= 1
+        seek_batch_job(world, queue, queue_id)
+    else:
+        queue.stream.seen += 1
+        advance_stream(world, queue.stream, queue_id)
+    choose_source(world, queue)
+    queue.fresh_taken += 1
+    queue.caught_up |= queue.fresh_at > world.now
+
+
+@compiled_apart
+def _open_stream(world: Record, cursor: Record, queue_id: int) -> None:
+    cursor.rng.state = world.arrival_seed
+    cursor.cost = 1.0
+    cursor.at = INF
+    if len(world.trace) > 0:
+        cursor.clock = math.floor(world.offset_s / world.period_s) * len(world.trace) - 1
+    elif world.profile[len(world.profile) - 1].value > 0:
+        cursor.clock = clock_at_time(world, world.offset_s)
+    else:
+        return
+    if world.queues[queue_id].share > 0:
+        advance_stream(world, cursor, queue_id)
+        while cursor.at < world.offset_s:
+            advance_stream(world, cursor, queue_id)
+
+
+@compiled_apart
+def open_queue(world: Record, queue_id: int) -> None:
+    """Find the queue's first job."""
+    queue = world.queues[queue_id]
+    _open_stream(world, queue.stream, queue_id)
+    _open_stream(world, queue.census, queue_id)
+    seek_batch_job(world, queue, queue_id)
+    choose_source(world, queue)
+
+
+@compiled_apart
+def queue_length(world: Record, queue_id: int) -> float:
+    """The jobs that wait in the broker. Only a scaler or a timeline asks, so only they pay for the count."""
+    queue = world.queues[queue_id]
+    now = world.now + world.offset_s
+    while queue.census.at <= now:
+        queue.census.seen += 1
+        advance_stream(world, queue.census, queue_id)
+    while queue.census_batch < len(world.batches) and world.batches[queue.census_batch].at <= now:
+        batch = world.batches[queue.census_batch]
+        queue.batch_jobs_waiting += batch.jobs * share_of_batch(world, batch, queue_id)
+        queue.census_batch += 1
+    # A mixed batch's share, and a skip, leave fractions of a job. An empty queue sets the counts right.
+    if queue.batch >= queue.census_batch:
+        queue.batch_jobs_waiting = 0.0
+    if queue.stream.at > now:
+        queue.census.seen = queue.stream.seen
+    if queue.fresh_at > world.now:
+        return queue.stored + 0.0
+    return queue.stored + max(1.0, queue.batch_jobs_waiting + queue.census.seen - queue.stream.seen)

@@ -2,168 +2,286 @@
 
 import math
 
+import numpy as np
+
 from workerplan.models.backoff import backoff_s
-from workerplan.models.sim.engine.arrivals import move_on
-from workerplan.models.sim.engine.chance import uniform
+from workerplan.models.limiters import delay
+from workerplan.models.sim.engine.arrivals import advance_queue, batch_tenant
 from workerplan.models.sim.engine.events import schedule
-from workerplan.models.sim.engine.ledger import copy_of, new_message, retire
-from workerplan.models.sim.engine.lines import join, leave
-from workerplan.models.sim.engine.memory import FIRST, NONE, Record, compiled
-from workerplan.models.sim.engine.state import ARRIVAL, ERROR, FETCHING, INF, LOST, POLL, RETRY_DUE, SWEEP
+from workerplan.models.sim.engine.fifo import append, popleft
+from workerplan.models.sim.engine.memory import NONE, Record, compiled, compiled_apart
+from workerplan.models.sim.engine.messages import copy_of, new_message, retire
+from workerplan.models.sim.engine.rng import as_uniform, scrambled, uniform
+from workerplan.models.sim.engine.state import ARRIVAL, BACKGROUND, ERROR, FETCHING, INF, LOST, POLL, RETRY_DUE, SWEEP
+
+MOST_REDELIVERIES = 254
 
 
 @compiled
-def _has_work(w: Record, queue: Record) -> bool:
-    return queue.fresh.at <= w.now or queue.back.head != NONE or queue.front.head != NONE
+def offer_work(world: Record, fleet_id: int) -> None:
+    """Have the loop fetch for this fleet, if one of its instances has room."""
+    fleet = world.fleets[fleet_id]
+    fleet.may_have_work = True
+    fleet.refused = 0
+    if fleet.hungry.head != NONE and not fleet.listed:
+        fleet.listed = True
+        append(world.fleets, world.fetchers, fleet_id)
 
 
 @compiled
-def _choose_queue(w: Record) -> int:
-    """Among the queues with work, one of the highest priority, by weight. They are sorted by priority."""
-    chosen, total = NONE, 0.0
-    for q in range(len(w.queues)):
-        queue = w.queues[q]
-        if chosen != NONE and queue.priority < w.queues[chosen].priority:
+def gate_of(first_gate: int, per_instance: bool, fleet: Record, instance_id: int) -> int:
+    """The gate that an instance's jobs go through: its own, or the fleet's."""
+    return first_gate + per_instance * (instance_id - fleet.first_instance)
+
+
+@compiled
+def _has_work(world: Record, queue: Record) -> bool:
+    return queue.fresh_at <= world.now or queue.stored > 0
+
+
+@compiled_apart
+def _paced_for_s(world: Record, fleet: Record, queue: Record, instance_id: int) -> float:
+    """Without prefetch, a paced job stays in the broker until it may start, and so is in no other job's way."""
+    gate = world.gates[gate_of(queue.gate, queue.gate_per_instance, fleet, instance_id)]
+    return delay(gate.limiter, world.now, 1.0)
+
+
+@compiled
+def _joined_at(world: Record, queue: Record) -> float:
+    if queue.front.head != NONE:
+        return -INF
+    if queue.back.head != NONE:
+        return min(queue.fresh_at, world.jobs[queue.back.head].at)
+    return queue.fresh_at
+
+
+@compiled_apart
+def _is_older(world: Record, queue: Record, other: Record) -> bool:
+    if _joined_at(world, queue) == _joined_at(world, other):
+        return queue.batch_place < other.batch_place
+    return _joined_at(world, queue) < _joined_at(world, other)
+
+
+@compiled
+def choose_queue(world: Record, fleet: Record, instance_id: int) -> int:
+    """Among the queues with a job to give, one of the highest priority, by weight. They are sorted by priority."""
+    chosen = NONE
+    last_weighed = NONE
+    total = 0.0
+    for queue_id in range(fleet.first_queue, fleet.end_queue):
+        queue = world.queues[queue_id]
+        if chosen != NONE and queue.priority < world.queues[chosen].priority:
             break
-        if _has_work(w, queue):
+        if not _has_work(world, queue):
+            continue
+        if queue.gate != NONE and _paced_for_s(world, fleet, queue, instance_id) > 0:
+            continue
+        if queue.pooled_with != last_weighed:
+            last_weighed = queue.pooled_with
             total += queue.weight
-            if chosen == NONE or uniform(w.random) * total < queue.weight:
-                chosen = q
+            if chosen == NONE or uniform(world.rng) * total < queue.weight:
+                chosen = queue_id
+        elif world.queues[chosen].pooled_with == last_weighed and _is_older(world, queue, world.queues[chosen]):
+            chosen = queue_id
     return chosen
 
 
 @compiled
-def _note_empty(w: Record) -> None:
-    w.may_have_work = False
-    if w.emptied_at == INF:
-        w.emptied_at = w.now
-        for k in range(len(w.kinds)):
-            w.attempts_when_emptied += w.kinds[k].attempts
-        for i in range(len(w.instances)):
-            w.attempts_when_emptied -= w.instances[i].running / 2
-    if w.catching_up:
-        w.catching_up, w.recovered_at = False, w.now
+def await_work(world: Record, fleet_id: int, instance_id: int) -> bool:
+    """No queue had a job for this instance. Set an alarm for the next. Returns whether another might get one."""
+    fleet = world.fleets[fleet_id]
     soonest = INF
-    for q in range(len(w.queues)):
-        soonest = min(soonest, w.queues[q].fresh.at)
-    if soonest < w.arrival_alarm_at:
-        w.arrival_alarm_at = soonest
-        schedule(w, soonest, ARRIVAL, FIRST)
+    is_empty = True
+    paced_alone = False
+    for queue_id in range(fleet.first_queue, fleet.end_queue):
+        queue = world.queues[queue_id]
+        if _has_work(world, queue):
+            is_empty = False
+            paced_alone |= queue.gate_per_instance
+            soonest = min(soonest, world.now + _paced_for_s(world, fleet, queue, instance_id))
+        else:
+            soonest = min(soonest, queue.fresh_at)
+    fleet.has_emptied |= is_empty
+    if fleet.catching_up and is_empty:
+        fleet.catching_up = False
+        world.recovered_at = world.now + world.offset_s
+    if soonest < fleet.arrival_alarm_at:
+        fleet.arrival_alarm_at = soonest
+        schedule(world, soonest, ARRIVAL, fleet_id)
+    fleet.refused += 1
+    return paced_alone and fleet.refused < fleet.fetching
 
 
 @compiled
-def take(w: Record) -> int:
-    """The next job, or NONE. Fresh jobs and retries are in one line, in the order in which they joined it."""
-    q = _choose_queue(w)
-    if q == NONE:
-        _note_empty(w)
-        return NONE
-    queue = w.queues[q]
-    fresh = queue.fresh
-    if queue.front.head != NONE:
-        return leave(w.jobs, queue.front)
-    if queue.back.head != NONE and fresh.at > (w.now if w.fresh_first else w.jobs[queue.back.head].at):
-        return leave(w.jobs, queue.back)
-    j = new_message(w, fresh.at, fresh.number, fresh.kind, fresh.cost)
-    always_fails = w.kinds[fresh.kind].always_fails
-    w.jobs[j].doomed = always_fails > 0 and uniform(w.random) < always_fails
-    move_on(w, fresh, q)
-    return j
-
-
-@compiled
-def _to_back(w: Record, j: int) -> None:
-    w.jobs[j].at = w.now
-    join(w.jobs, w.queues[w.kinds[w.jobs[j].kind].queue].back, j)
-    w.may_have_work = True
-
-
-@compiled
-def will_retry(w: Record, job: Record) -> bool:
-    return job.retries < w.retry.max_retries and w.now - job.enqueued_at < w.give_up_after_s
-
-
-@compiled
-def retry(w: Record, j: int, retry_after_s: float) -> None:
-    job = w.jobs[j]
-    job.due_at = w.now + backoff_s(w.retry, job.retries + 0, uniform(w.random), retry_after_s)
-    job.retries += 1
-    if w.retries_wait_in_worker:
-        _to_back(w, j)
+def _take_fresh(world: Record, queue: Record, queue_id: int) -> int:
+    if queue.from_batch:
+        batch = world.batches[queue.batch]
+        number = batch.first_number + queue.batch_place
+        job_id = new_message(world, queue.fresh_at, number, queue.batch_class, batch_tenant(world, queue))
+        job = world.jobs[job_id]
+        job.drains = 0 <= batch.at < world.measured_until
+        job.timed = world.times_backlog or not batch.is_backlog
+        job.one_off = batch.every_s > world.routine_s
     else:
-        schedule(w, job.due_at, RETRY_DUE, j)
+        stream = queue.stream
+        number = world.first_stream_number + int(stream.seen) * len(world.queues) + queue_id
+        job_id = new_message(world, queue.fresh_at, number, stream.job_class, stream.tenant)
+        world.jobs[job_id].cost = stream.cost
+    advance_queue(world, queue, queue_id)
+    return job_id
 
 
 @compiled
-def _arm_poll(w: Record) -> None:
-    """Each instance polls on its own random timer, slower in a larger fleet. Only the next poll matters."""
-    mean_s = w.poll_every_s * max(1, w.fetching)
-    soonest = w.now + 2 * mean_s
-    for i in range(len(w.instances)):
-        instance = w.instances[i]
+def take(world: Record, fleet: Record, queue_id: int) -> int:
+    """The queue's next job. Fresh jobs and retries wait together, in the order in which they joined."""
+    queue = world.queues[queue_id]
+    if queue.stored > 0:
+        if queue.front.head != NONE:
+            queue.stored -= 1
+            return popleft(world.jobs, queue.front)
+        yields_until = world.now if fleet.fresh_first else world.jobs[queue.back.head].at
+        if queue.fresh_at > yields_until:
+            queue.stored -= 1
+            return popleft(world.jobs, queue.back)
+    return _take_fresh(world, queue, queue_id)
+
+
+@compiled
+def put_back(world: Record, job_id: int) -> None:
+    """Put a job at the back of its queue."""
+    job = world.jobs[job_id]
+    job_class = world.classes[job.job_class]
+    queue = world.queues[job_class.queue]
+    job.at = world.now
+    queue.stored += 1
+    append(world.jobs, queue.back, job_id)
+    offer_work(world, job_class.fleet)
+
+
+@compiled_apart
+def put_front(world: Record, job_id: int) -> None:
+    """Put a job ahead of all that wait in the ordinary way."""
+    job_class = world.classes[world.jobs[job_id].job_class]
+    queue = world.queues[job_class.queue]
+    queue.stored += 1
+    append(world.jobs, queue.front, job_id)
+    offer_work(world, job_class.fleet)
+
+
+@compiled
+def will_retry(world: Record, fleet: Record, job: Record) -> bool:
+    """Whether a failed job has a retry left, and is young enough for it."""
+    return job.retries < fleet.retry.max_retries and world.now - job.enqueued_at < fleet.give_up_after_s
+
+
+@compiled
+def retry(world: Record, fleet: Record, job_id: int, outcome: int, retry_after_s: float) -> None:
+    """Send a failed job round again, after its delay."""
+    job = world.jobs[job_id]
+    delay_s = backoff_s(fleet.retry, job.retries + 0, uniform(world.rng), retry_after_s)
+    if outcome == BACKGROUND and not job.drains and delay_s > fleet.longest_background_delay_s:
+        # Retries that come days later are a steady load like any other. They come sooner here, so that the
+        # warm-up brings them all. The job ages by the time left out.
+        if fleet.give_up_after_s < INF:
+            job.enqueued_at -= delay_s - fleet.longest_background_delay_s
+        delay_s = fleet.longest_background_delay_s
+    job.due_at = world.now + delay_s
+    job.retries += 1
+    if fleet.retries_wait_in_worker:
+        put_back(world, job_id)
+    else:
+        schedule(world, job.due_at, RETRY_DUE, job_id)
+
+
+@compiled_apart
+def _arm_poll(world: Record, fleet_id: int) -> None:
+    """Each instance polls on its own timer, slower in a larger fleet. Only the next poll matters."""
+    fleet = world.fleets[fleet_id]
+    mean_s = fleet.poll_every_s * max(1, fleet.fetching)
+    jitter = 1.0 if fleet.fetching >= fleet.poll_full_jitter_from else fleet.poll_jitter
+    soonest = world.now + 2 * mean_s
+    for instance_id in range(fleet.first_instance, fleet.end_instance):
+        instance = world.instances[instance_id]
         if instance.phase == FETCHING:
-            instance.polls_at = max(instance.polls_at, w.now - 10 * mean_s)
-            while instance.polls_at <= w.now:
-                chance = uniform(w.random)
-                instance.polls_at += mean_s * (0.5 + chance if w.fetching < 10 else 2 * chance)
+            long_ago = math.floor(max(0.0, world.now - instance.polls_at) / mean_s) - 10
+            instance.polls_at += max(0, long_ago) * mean_s
+            while instance.polls_at <= world.now:
+                instance.polls_at += mean_s * (1 + jitter * (2 * uniform(world.rng) - 1))
             soonest = min(soonest, instance.polls_at)
-    schedule(w, soonest, POLL, FIRST)
+    schedule(world, soonest, POLL, fleet_id)
 
 
 @compiled
-def on_retry_due(w: Record, j: int) -> None:
-    if w.poll_every_s == 0:
-        _to_back(w, j)
+def on_retry_due(world: Record, job_id: int) -> None:
+    """A retry's delay is over. It joins its queue now, or at the next poll."""
+    fleet_id = world.classes[world.jobs[job_id].job_class].fleet
+    fleet = world.fleets[fleet_id]
+    if fleet.poll_every_s == 0:
+        put_back(world, job_id)
         return
-    if w.due.head == NONE:
-        _arm_poll(w)
-    join(w.jobs, w.due, j)
+    if fleet.due.head == NONE:
+        _arm_poll(world, fleet_id)
+    append(world.jobs, fleet.due, job_id)
+
+
+@compiled_apart
+def on_poll(world: Record, fleet: Record) -> None:
+    """Move every due retry to its queue."""
+    while fleet.due.head != NONE:
+        put_back(world, popleft(world.jobs, fleet.due))
 
 
 @compiled
-def on_poll(w: Record) -> None:
-    while w.due.head != NONE:
-        _to_back(w, leave(w.jobs, w.due))
-
-
-@compiled
-def arm_sweep(w: Record, expires_at: float) -> None:
+def arm_sweep(world: Record, fleet_id: int, expires_at: float) -> None:
     """See that a sweep follows `expires_at`. Sweeps fall on a regular grid."""
-    if expires_at + w.sweep_every_s < w.sweep_alarm_at:
-        at = (math.ceil(expires_at / w.sweep_every_s - w.sweep_phase) + w.sweep_phase) * w.sweep_every_s
-        w.sweep_alarm_at = max(at, expires_at)
-        schedule(w, w.sweep_alarm_at, SWEEP, FIRST)
+    fleet = world.fleets[fleet_id]
+    if expires_at + fleet.sweep_every_s < fleet.sweep_alarm_at:
+        phase = as_uniform(scrambled(world.seed + np.uint64(fleet_id)))
+        at = (math.ceil(expires_at / fleet.sweep_every_s - phase) + phase) * fleet.sweep_every_s
+        fleet.sweep_alarm_at = max(at, expires_at)
+        schedule(world, fleet.sweep_alarm_at, SWEEP, fleet_id)
 
 
-@compiled
-def redeliver(w: Record, j: int) -> None:
+@compiled_apart
+def redeliver(world: Record, job_id: int) -> None:
     """Put a copy of a fetched job at the front of its queue."""
-    job = w.jobs[j]
+    job = world.jobs[job_id]
     job.hidden = False
-    w.run_again += job.running or not job.orphan
-    join(w.jobs, w.queues[w.kinds[job.kind].queue].front, copy_of(w, j))
-    w.may_have_work = True
+    world.run_again += job.running or not job.orphan
+    put_front(world, copy_of(world, job_id))
 
 
-@compiled
-def sweep(w: Record) -> None:
+@compiled_apart
+def _recover(world: Record, fleet: Record, job_id: int) -> None:
+    job = world.jobs[job_id]
+    root = world.jobs[job.root]
+    given_up = job.redeliveries >= fleet.max_redeliveries
+    if fleet.recovery_spends_retry:
+        given_up |= not will_retry(world, fleet, job)
+        job.retries += not given_up
+    job.redeliveries = min(job.redeliveries + 1, MOST_REDELIVERIES)
+    if root.settled or given_up:
+        job.hidden = False
+        root.faulted = True
+    else:
+        redeliver(world, job_id)
+    if job.orphan:
+        retire(world, job_id, ERROR if given_up else LOST)
+
+
+@compiled_apart
+def sweep(world: Record, fleet_id: int) -> None:
     """Redeliver every job that has been hidden too long, whether its worker is dead or only slow."""
+    fleet = world.fleets[fleet_id]
     soonest = INF
-    for j in range(w.jobs_used):
-        job = w.jobs[j]
-        if job.hidden and job.at > w.now:
+    for job_id in range(world.jobs_used):
+        job = world.jobs[job_id]
+        if not job.hidden or world.classes[job.job_class].fleet != fleet_id:
+            continue
+        if job.at > world.now:
             soonest = min(soonest, job.at)
-        elif job.hidden:
-            root = w.jobs[job.root]
-            given_up = job.redeliveries >= w.max_redeliveries
-            job.redeliveries = min(job.redeliveries + 1, 254)
-            if root.settled or given_up:
-                job.hidden = False
-                root.faulted = True
-            else:
-                redeliver(w, j)
-            if job.orphan:
-                retire(w, j, ERROR if given_up else LOST)
-    if w.sweep_alarm_at <= w.now:
-        w.sweep_alarm_at = INF
-    arm_sweep(w, soonest)
+        else:
+            _recover(world, fleet, job_id)
+    if fleet.sweep_alarm_at <= world.now:
+        fleet.sweep_alarm_at = INF
+    arm_sweep(world, fleet_id, soonest)

@@ -9,43 +9,52 @@ from workerplan.models.sim.engine.memory import FIRST, Record, compiled
 from workerplan.models.sim.engine.state import INF
 
 KIND_BITS = 5
+KIND_MASK = (1 << KIND_BITS) - 1
 PADDING = 4
 
 
 @compiled
 def _sink(heap: Record, key: float, tag: int) -> None:
-    entries, size = heap.entries, heap.size
-    place, first = 0, 1
+    entries = heap.entries
+    size = heap.size
+    place = 0
+    first = 1  # the first of its four children
     while first < size:
-        a, b, c, d = (
-            entries[first].key,
-            entries[first + 1].key,
-            entries[first + 2].key,
-            entries[first + 3].key,
-        )
-        left, right = min(a, b), min(c, d)
+        a = entries[first].key
+        b = entries[first + 1].key
+        c = entries[first + 2].key
+        d = entries[first + 3].key
+        left = min(a, b)
+        right = min(c, d)
         if min(left, right) >= key:
             break
         child = first + (2 + (d < c) if right < left else 0 + (b < a))
-        entries[place].key, entries[place].tag = min(left, right), entries[child].tag
-        place, first = child, 4 * child + 1
-    entries[place].key, entries[place].tag = key, tag
+        entries[place].key = min(left, right)
+        entries[place].tag = entries[child].tag
+        place = child
+        first = 4 * child + 1
+    entries[place].key = key
+    entries[place].tag = tag
     heap.hollow = False
 
 
 @compiled
 def push(heap: Record, key: float, tag: int) -> None:
+    """Add an entry."""
     if heap.hollow:
         _sink(heap, key, tag)
         return
-    entries, place = heap.entries, heap.size
+    entries = heap.entries
+    place = heap.size
     heap.size += 1
     entries[place + 1].key = entries[place + 2].key = entries[place + 3].key = INF
     while place > 0 and entries[(place - 1) >> 2].key > key:
         parent = (place - 1) >> 2
-        entries[place].key, entries[place].tag = entries[parent].key, entries[parent].tag
+        entries[place].key = entries[parent].key
+        entries[place].tag = entries[parent].tag
         place = parent
-    entries[place].key, entries[place].tag = key, tag
+    entries[place].key = key
+    entries[place].tag = tag
 
 
 @compiled
@@ -54,25 +63,29 @@ def has_any(heap: Record) -> bool:
     if heap.hollow:
         heap.size -= 1
         last = heap.entries[heap.size]
-        key, last.key = last.key, INF
+        key = last.key
+        last.key = INF
         _sink(heap, key, last.tag)
     return heap.size > 0
 
 
 @compiled
 def least(heap: Record) -> float:
+    """The smallest key."""
     return heap.entries[FIRST].key
 
 
 @compiled
 def pop(heap: Record) -> int:
+    """Remove the entry with the smallest key, and return its tag."""
     heap.hollow = True
     return heap.entries[FIRST].tag
 
 
 @compiled
-def schedule(w: Record, at: float, kind: int, who: int) -> None:
-    if w.events.size + PADDING < len(w.events.entries):
-        push(w.events, at, who << KIND_BITS | kind)
+def schedule(world: Record, at: float, kind: int, who: int) -> None:
+    """Have the loop handle an event of this kind at `at`. `who` is the index of what it concerns."""
+    if world.events.size + PADDING < len(world.events.entries):
+        push(world.events, at, who << KIND_BITS | kind)
     else:
-        w.halted = True
+        world.halted = True

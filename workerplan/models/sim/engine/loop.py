@@ -7,138 +7,148 @@ from typing import Any
 
 from numba import njit
 
-from workerplan.models import backoff, limiters, workload
-from workerplan.models.sim.engine import broker, calls, cpu, fetching, instances
-from workerplan.models.sim.engine import state as kinds
-from workerplan.models.sim.engine.arrivals import move_on
-from workerplan.models.sim.engine.events import KIND_BITS, has_any, least, pop, schedule
-from workerplan.models.sim.engine.lines import join, leave
-from workerplan.models.sim.engine.memory import CHECKS_BOUNDS, FIRST, NONE, Record, compiled, constants
+from workerplan.models import backoff, contention, lifecycle, limiters, scaling, workload
+from workerplan.models.sim.engine import agenda, autoscaling, broker, calls, cpu, fetching, instances, state
+from workerplan.models.sim.engine.arrivals import open_queue
+from workerplan.models.sim.engine.events import KIND_BITS, KIND_MASK, has_any, least, pop, schedule
+from workerplan.models.sim.engine.fifo import popleft
+from workerplan.models.sim.engine.memory import (
+    CHECKS_BOUNDS,
+    FIRST,
+    NONE,
+    Record,
+    compiled,
+    compiled_apart,
+    constants,
+)
+from workerplan.models.sim.engine.sampling import settle
 from workerplan.models.sim.engine.slots import carry_on
-from workerplan.models.sim.engine.state import GONE, INF
+from workerplan.models.sim.engine.state import INF
 
 PAUSED, FINISHED, STUCK = constants(3)
+SHARED_MODULES = (backoff, contention, lifecycle, limiters, scaling, workload)
 
-for _shared in (
-    limiters.advance, limiters.delay, limiters.spend, limiters.admit, limiters.retry_after_s, backoff.backoff_s,
-):  # fmt: skip
-    compiled(_shared)
+for _function in (*limiters.COMPILED_INLINE, backoff.backoff_s, contention.slowdown):
+    compiled(_function)
+for _function in (*limiters.COMPILED_APART, *lifecycle.COMPILED_APART, *scaling.COMPILED_APART):
+    compiled_apart(_function)
+
+
+@compiled_apart
+def _set_off(world: Record) -> None:
+    for queue_id in range(len(world.queues)):
+        open_queue(world, queue_id)
+    for fleet_id in range(len(world.fleets)):
+        fleet = world.fleets[fleet_id]
+        instances.follow_roster(world, fleet_id)
+        for instance_id in range(fleet.first_instance, fleet.end_instance):
+            instances.on_life_alarm(world, instance_id)
+        if fleet.autoscales:
+            autoscaling.start_scaler(world, fleet_id)
+    settle(world)
+    agenda.on_tick(world)
+
+
+@compiled_apart
+def _handle_rare(world: Record, kind: int, who: int) -> None:
+    if kind == state.CPU_SHARE:
+        cpu.on_share_alarm(world, who)
+    elif kind == state.RETRY_DUE:
+        broker.on_retry_due(world, who)
+    elif kind == state.HELD_DUE:
+        fetching.on_held_due(world, who)
+    elif kind == state.GATE:
+        world.gates[who].armed = False
+        fetching.open_gate(world, who)
+    elif kind == state.ABANDONED:
+        calls.on_abandoned(world, who)
+    elif kind == state.POOL_ALARM:
+        calls.on_pool_alarm(world, who)
+    elif kind == state.POLL:
+        broker.on_poll(world, world.fleets[who])
+    elif kind == state.SWEEP:
+        broker.sweep(world, who)
+    elif kind == state.LIFE:
+        instances.on_life_alarm(world, who)
+    elif kind == state.SCALE:
+        autoscaling.on_scale(world, who)
+    elif kind == state.TICK:
+        agenda.on_tick(world)
 
 
 @compiled
-def _set_off(w: Record) -> None:
-    for q in range(len(w.queues)):
-        move_on(w, w.queues[q].fresh, q)
-    move_on(w, w.census, NONE)
-    for i in range(len(w.instances)):
-        instance = w.instances[i]
-        if instance.after == NONE and instance.starts_at == 0:
-            instances.start(w, i)
-        elif instance.after == NONE:
-            schedule(w, instance.starts_at, kinds.START, i)
-        if instance.stops_at < instance.killed_at:
-            schedule(w, instance.stops_at, kinds.STOP, i)
-        if instance.killed_at < INF:
-            schedule(w, instance.killed_at, kinds.KILL, i)
-
-
-@compiled
-def _handle_rare(w: Record, kind: int, who: int) -> None:
-    if kind == kinds.CPU_SHARE:
-        cpu.on_share_alarm(w, who)
-    elif kind == kinds.RETRY_DUE:
-        broker.on_retry_due(w, who)
-    elif kind == kinds.HELD_DUE:
-        if not w.jobs[who].orphan:
-            fetching.accept(w, who)
-    elif kind == kinds.GATE:
-        w.gates[who].armed = False
-        fetching.open_gate(w, who)
-    elif kind == kinds.ABANDONED:
-        w.downstreams[who].in_flight -= 1
-    elif kind == kinds.POLL:
-        broker.on_poll(w)
-    elif kind == kinds.SWEEP:
-        broker.sweep(w)
-    elif kind == kinds.START:
-        instances.start(w, who)
-    elif kind == kinds.STOP:
-        instances.stop(w, who)
+def _next_event(world: Record) -> tuple[int, int]:
+    """Handle the soonest event. Returns a slot to carry on with and a lane to connect; either may be NONE."""
+    world.now = least(world.events)
+    tag = pop(world.events)
+    kind = tag & KIND_MASK
+    who = tag >> KIND_BITS
+    if kind <= state.PROCEED:
+        if (kind == state.PROCEED or calls.on_reply(world, who)) and calls.proceed(world, who):
+            return NONE, who
+    elif kind == state.CALL_AGAIN:
+        return NONE, who
+    elif kind == state.WAKE:
+        return who, NONE
+    elif kind == state.WAITED:
+        turn_at = cpu.next_turn_at(world, world.slots[who])
+        if turn_at <= world.now:
+            return who, NONE
+        schedule(world, turn_at, state.WAKE, who)
+    elif kind == state.ARRIVAL:
+        world.fleets[who].arrival_alarm_at = INF
+        broker.offer_work(world, who)
     else:
-        instances.leave_fleet(w, who, kind == kinds.STOP_TIMEOUT)
+        _handle_rare(world, kind, who)
+    return NONE, NONE
 
 
 @compiled
-def _handle(w: Record, kind: int, who: int) -> None:
-    calls_now = False
-    if kind == kinds.REPLY or kind == kinds.PROCEED:
-        calls_now = (kind == kinds.PROCEED or calls.on_reply(w, who)) and calls.proceed(w, who)
-    elif kind == kinds.WAKE:
-        join(w.slots, w.runnable, who)
-    elif kind == kinds.WAITED:
-        cpu.on_waited(w, who)
-    elif kind == kinds.ARRIVAL:
-        w.arrival_alarm_at, w.may_have_work = INF, True
-    elif kind == kinds.CALL_AGAIN:
-        calls_now = w.instances[w.slots[w.lanes[who].slot].instance].phase != GONE
-    else:
-        _handle_rare(w, kind, who)
-    if calls_now:
-        calls.connect(w, who)
-
-
-@compiled
-def _all_done(w: Record) -> bool:
-    done = w.live == 0
-    for q in range(len(w.queues) if done else 0):
-        done &= w.queues[q].fresh.at == INF
+def _all_done(world: Record) -> bool:
+    done = world.live == 0 and world.reached_end
+    for queue_id in range(len(world.queues) * done):
+        done &= world.queues[queue_id].fresh_at == INF
     return done
 
 
-@compiled
-def _count_arrivals(w: Record, until: float) -> None:
-    """Bring the census up to a pause, for a timeline. A run to the end has no use for it."""
-    while w.census.at <= until < INF:
-        move_on(w, w.census, NONE)
-
-
-def _entry_point(sources: str) -> Callable[[Any, float, int], int]:
+def _entry_point(sources: str) -> Callable[[Any, int], int]:
     """Numba's cache watches only this file, but its key holds the closure. So that holds all the sources."""
 
     @njit(cache=True, nogil=True, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)  # type: ignore[call-overload]
-    def run(world: Any, until: float, budget: int) -> Any:
-        """Run until the work is done, the clock reaches `until`, or `budget` more steps have been taken."""
+    def run(worlds: Any, budget: int) -> Any:
+        """Run until the work is done, or `budget` more steps have been taken. With -1, close the books."""
         _ = sources
-        w = world[FIRST]
-        if w.handled == 0 and budget > 0:
-            _set_off(w)
+        world = worlds[FIRST]
+        if budget < 0:
+            agenda.finish(world)
+        elif world.handled == 0 and budget > 0:
+            _set_off(world)
         for _step in range(budget):
-            w.handled += 1
-            if w.halted:
+            world.handled += 1
+            slot_id = lane_id = NONE
+            if world.runnable.head != NONE:
+                slot_id = popleft(world.slots, world.runnable)
+            elif world.halted:
                 return STUCK
-            if w.runnable.head != NONE:
-                carry_on(w, leave(w.slots, w.runnable))
-            elif w.may_have_work and w.hungry.head != NONE:
-                fetching.fetch(w)
-            elif _all_done(w):
-                _count_arrivals(w, until)
+            elif world.fetchers.head != NONE:
+                fetching.fetch(world)
+            elif _all_done(world):
                 return FINISHED
-            elif not has_any(w.events):
-                return STUCK
-            elif least(w.events) > until:
-                _count_arrivals(w, until)
-                break
+            elif has_any(world.events):
+                slot_id, lane_id = _next_event(world)
             else:
-                w.now = least(w.events)
-                tag = pop(w.events)
-                _handle(w, tag & (1 << KIND_BITS) - 1, tag >> KIND_BITS)
+                return STUCK
+            if slot_id != NONE:
+                lane_id = carry_on(world, slot_id)
+            if lane_id != NONE:
+                calls.connect(world, lane_id)
         return PAUSED
 
     return run
 
 
 def _digest() -> str:
-    shared = [Path(str(module.__file__)) for module in (backoff, limiters, workload)]
+    shared = [Path(str(module.__file__)) for module in SHARED_MODULES]
     text = b"".join(path.read_bytes() for path in [*sorted(Path(__file__).parent.glob("*.py")), *shared])
     return f"{hashlib.sha256(text).hexdigest()}{CHECKS_BOUNDS}"
 

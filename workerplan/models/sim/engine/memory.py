@@ -2,7 +2,7 @@
 
 Passing arrays between Numba functions costs reference counting, and seven words for each array. So the whole
 state hangs off one record, passed as a single pointer, and a table inside it is just an address and a length.
-This module teaches Numba to index such a table, so that the engine can say `world.jobs[j].retries`.
+This module teaches Numba to index such a table, so that the engine can say `world.jobs[job_id].retries`.
 
 Indexes are not checked unless NUMBA_BOUNDSCHECK=1 is set. Whoever fills in an address keeps the array alive.
 """
@@ -20,22 +20,31 @@ Record = Any
 """A pointer to one of the records in `state`."""
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Constants are NumPy integers: Numba compiles a function again for each Python integer that is passed to it.
+# Constants are NumPy's: Numba compiles a function again for each Python integer or boolean that is passed to it.
 FIRST: Any = np.int64(0)
 NONE: Any = np.int64(-1)
+YES: Any = np.bool_(True)
+NO: Any = np.bool_(False)
 CHECKS_BOUNDS = bool(config.BOUNDSCHECK)  # type: ignore[attr-defined]
 
 _ROW_OF: dict[types.Type, types.Type] = {}
 
 
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
 def compiled(function: Function) -> Function:
     """Make a function callable from compiled code. It can allocate nothing, and so counts no references."""
-    return register_jitable(_nrt=False, error_model="numpy", no_cfunc_wrapper=True, forceinline=True)(
-        function
-    )
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+def compiled_apart(function: Function) -> Function:
+    """Like `compiled`, for what runs rarely. Not copying it into each caller keeps compiling quick."""
+    return register_jitable(**_OPTIONS)(function)
 
 
 def constants(count: int) -> Any:
+    """The numbers from 0, to be unpacked into the names of an enumeration."""
     return tuple(np.arange(count))
 
 

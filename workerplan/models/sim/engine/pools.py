@@ -1,24 +1,39 @@
-"""Connections: one pool for the fleet, or one per instance under the server's cap."""
+"""Connections: one pool for all fleets, or one per instance under the server's cap."""
 
-from workerplan.models.sim.engine.lines import join, leave
-from workerplan.models.sim.engine.memory import NONE, Record, compiled, constants
-from workerplan.models.sim.engine.state import GONE
+from workerplan.models.sim.engine.events import schedule
+from workerplan.models.sim.engine.fifo import append
+from workerplan.models.sim.engine.memory import Record, compiled, constants
+from workerplan.models.sim.engine.state import CONNECTION, INF, POOL_ALARM
 
 GRANTED, QUEUED, REFUSED = constants(3)
 
 
 @compiled
-def pool_for(downstream: Record, i: int) -> int:
-    return downstream.pool + (i if downstream.pool_per_instance else 0)
+def pool_for(downstream: Record, instance_id: int) -> int:
+    """The pool from which an instance takes its connections."""
+    return downstream.pool + instance_id * downstream.pool_per_instance
 
 
 @compiled
-def acquire(w: Record, downstream: Record, p: int, lane: int) -> int:
-    pool = w.pools[p]
+def patience_s(downstream: Record) -> float:
+    """How long a call waits for a connection."""
+    if downstream.queue_counts:
+        return min(downstream.pool_timeout_s, downstream.timeout_s)
+    return downstream.pool_timeout_s
+
+
+@compiled
+def acquire(world: Record, downstream: Record, pool_id: int, lane_id: int) -> int:
+    """Give the lane a connection, or a place in the queue for one."""
+    pool = world.pools[pool_id]
     if pool.idle > 0:
         pool.idle -= 1
     elif pool.opened == pool.size:
-        join(w.lanes, pool.waiters, lane)
+        append(world.lanes, pool.waiters, lane_id)
+        world.lanes[lane_id].awaits = CONNECTION
+        if patience_s(downstream) < INF and not pool.armed:
+            pool.armed = True
+            schedule(world, world.now + patience_s(downstream), POOL_ALARM, pool_id)
         return QUEUED
     elif downstream.open >= downstream.max_open:
         return REFUSED
@@ -27,19 +42,13 @@ def acquire(w: Record, downstream: Record, p: int, lane: int) -> int:
         downstream.open += 1
         downstream.peak_open = max(downstream.peak_open, downstream.open)
     downstream.in_use += 1
-    downstream.in_use_s -= w.now
+    world.pool_tallies[pool.downstream].in_use_s -= world.now
     return GRANTED
 
 
 @compiled
-def release(w: Record, downstream: Record, p: int) -> int:
-    """Give a connection back. Returns the waiting lane that now has it, or NONE."""
-    pool = w.pools[p]
-    while pool.waiters.head != NONE:
-        lane = leave(w.lanes, pool.waiters)
-        if w.instances[w.slots[w.lanes[lane].slot].instance].phase != GONE:
-            return lane
+def put_idle(world: Record, pool: Record) -> None:
+    """A connection that nobody waits for goes back."""
     pool.idle += 1
-    downstream.in_use -= 1
-    downstream.in_use_s += w.now
-    return NONE
+    world.downstreams[pool.downstream].in_use -= 1
+    world.pool_tallies[pool.downstream].in_use_s += world.now

@@ -1,95 +1,118 @@
 """A slot runs its job's steps in turn, and then ends the attempt."""
 
-from workerplan.models.sim.engine.broker import retry, will_retry
-from workerplan.models.sim.engine.calls import connect, let_go
-from workerplan.models.sim.engine.chance import draw, uniform
+from workerplan.models.sim.engine.broker import put_back, retry, will_retry
+from workerplan.models.sim.engine.calls import begin_call, connect_rarely, release_held
+from workerplan.models.sim.engine.caps import release_permit
 from workerplan.models.sim.engine.cpu import compute
 from workerplan.models.sim.engine.events import schedule
 from workerplan.models.sim.engine.fetching import serve
-from workerplan.models.sim.engine.ledger import log_attempt, retire
-from workerplan.models.sim.engine.lines import join
-from workerplan.models.sim.engine.memory import NONE, Record, compiled
-from workerplan.models.sim.engine.state import (
-    BAD_LUCK,
-    CALL,
-    CPU,
-    DRAINING,
-    OK,
-    STOP_TIMEOUT,
-    WAIT,
-    WAITED,
-    WAKE,
-)
+from workerplan.models.sim.engine.fifo import append
+from workerplan.models.sim.engine.memory import NONE, Record, compiled, compiled_apart
+from workerplan.models.sim.engine.messages import child_of, retire
+from workerplan.models.sim.engine.rng import draw, draw_count
+from workerplan.models.sim.engine.state import BACKGROUND, CALL, CPU, DRAINING, ENQUEUE, ERROR, LIFE, OK, WAIT, WAITED
+from workerplan.models.sim.engine.tallies import note_attempt
+from workerplan.scenario.jobs import MAX_CALLS
 
 
 @compiled
-def _start_calls(w: Record, s: int, step: Record) -> bool:
-    """Open as many lanes as the step runs in parallel. Returns whether it makes any call at all."""
-    slot = w.slots[s]
+def _start_calls(world: Record, slot: Record, step: Record) -> int:
+    """Open as many lanes as the step runs in parallel. Returns the last, for the loop to connect, or NONE."""
     if slot.calls_to_succeed == 0:
-        whole = int(step.times)
-        slot.calls_to_succeed = whole + (step.times > whole and uniform(w.random) < step.times - whole)
-    lanes = slot.calls_open = min(slot.calls_to_succeed, step.parallel)
+        slot.calls_to_succeed = min(MAX_CALLS, draw_count(world, step.count))
+    lanes = min(slot.calls_to_succeed, step.parallel)
+    slot.calls_open = lanes
     slot.calls_to_start = slot.calls_to_succeed - lanes
+    lane_id = NONE
     for index in range(lanes):
-        c = s * w.lanes_per_slot + index
-        w.lanes[c].step, w.lanes[c].tries, w.lanes[c].place = (
-            slot.step - 1,
-            0,
-            slot.calls_to_succeed - 1 - index,
-        )
-        connect(w, c)
-    return lanes > 0
+        if lane_id != NONE:
+            connect_rarely(world, lane_id)
+        lane_id = slot.first_lane + index
+        world.lanes[lane_id].step = slot.step - 1
+        begin_call(world.lanes[lane_id], slot.calls_to_succeed - 1 - index)
+    return lane_id
+
+
+@compiled_apart
+def _enqueue_children(world: Record, slot: Record, step: Record) -> None:
+    parent_id = world.jobs[slot.job].root + 0
+    for _ in range(draw_count(world, step.count)):
+        if not world.halted:
+            put_back(world, child_of(world, parent_id, step.target))
 
 
 @compiled
-def _end_attempt(w: Record, s: int) -> None:
-    slot = w.slots[s]
-    j, instance = slot.job, w.instances[slot.instance]
-    job = w.jobs[j]
-    root = w.jobs[job.root]
-    outcome = BAD_LUCK if slot.outcome == OK and root.doomed else slot.outcome
-    again = outcome != OK and will_retry(w, job)
-    root.faulted |= outcome != OK and outcome != BAD_LUCK
-    w.calls_repeated += slot.calls_made if root.settled or (again and not w.resumes) else 0
-    log_attempt(w, slot, outcome, not again)
-    job.owner, job.hidden, job.running = NONE, False, False
-    if again:
-        if w.resumes:
-            job.resume_step = slot.step - 1 - w.kinds[job.kind].first_step
-            job.resume_calls = slot.calls_to_succeed
-        retry(w, j, slot.retry_after_s)
-    else:
-        retire(w, j, outcome)
+def vacate(world: Record, fleet: Record, slot: Record) -> None:
+    """The slot's job no longer runs."""
+    instance = world.instances[slot.instance]
     slot.job = NONE
-    join(w.slots, instance.idle_slots, s)
     instance.running -= 1
-    instance.held -= not (w.acks_early and w.prefetches)
-    if instance.phase == DRAINING and instance.running == 0:
-        schedule(w, w.now, STOP_TIMEOUT, slot.instance)
-    serve(w, slot.instance)
+    fleet.running -= 1
+    world.fleet_tallies[instance.fleet].busy_s += world.now
 
 
 @compiled
-def carry_on(w: Record, s: int) -> None:
-    """Run the slot's steps until one has to wait, or the attempt ends."""
-    slot = w.slots[s]
-    while slot.job != NONE:
-        if slot.outcome != OK or slot.step == slot.end_step:
-            if slot.holds:
-                let_go(w, slot, slot.holds)
-            _end_attempt(w, s)
-            return
-        step = w.steps[slot.step]
+def _end_attempt(world: Record, slot_id: int) -> None:
+    slot = world.slots[slot_id]
+    instance = world.instances[slot.instance]
+    fleet = world.fleets[instance.fleet]
+    job_id = slot.job
+    job = world.jobs[job_id]
+    root = world.jobs[job.root]
+    if slot.holds:
+        release_held(world, slot, slot.holds)
+    if job.has_permit:
+        release_permit(world, job)
+    outcome = slot.outcome
+    if outcome == OK and root.doomed:
+        outcome = BACKGROUND
+    again = outcome != OK and will_retry(world, fleet, job)
+    root.faulted |= outcome == ERROR
+    world.calls_repeated += slot.calls_admitted * root.settled
+    note_attempt(world, fleet, slot, outcome, not again, outcome == ERROR)
+    job.owner = NONE
+    job.hidden = job.running = False
+    if again and fleet.resumes:
+        job.resume_step = slot.step - 1 - world.classes[job.job_class].first_step
+        job.resume_calls = slot.calls_to_succeed
+    if again:
+        retry(world, fleet, job_id, outcome, slot.retry_after_s)
+    else:
+        retire(world, job_id, outcome)
+    vacate(world, fleet, slot)
+    append(world.slots, instance.idle_slots, slot_id)
+    instance.held -= not (fleet.acks_early and fleet.prefetches)
+    if instance.phase == DRAINING and instance.running == 0:
+        instance.exits_at = instance.life_alarm_at = world.now
+        schedule(world, world.now, LIFE, slot.instance)
+    serve(world, slot.instance)
+
+
+@compiled
+def carry_on(world: Record, slot_id: int) -> int:
+    """Run the slot's steps until one has to wait, or the attempt ends. Returns a lane to connect, or NONE."""
+    slot = world.slots[slot_id]
+    if world.now > slot.deadline:
+        slot.outcome = ERROR
+    while slot.outcome == OK and slot.step < slot.end_step:
+        step = world.steps[slot.step]
         slot.step += 1
         if step.action == CALL:
-            if _start_calls(w, s, step):
-                return
+            lane_id = _start_calls(world, slot, step)
+            if lane_id != NONE:
+                return lane_id
         elif step.action == CPU:
-            compute(w, s, draw(w, w.random, step.time))
-            return
+            compute(world, slot_id, draw(world, world.rng, step.time))
+            return NONE
         elif step.action == WAIT:
-            schedule(w, w.now + draw(w, w.random, step.time), WAITED if w.waits_for_core else WAKE, s)
-            return
+            ends_at = world.now + draw(world, world.rng, step.time)
+            if ends_at > slot.deadline:
+                slot.outcome = ERROR
+            schedule(world, min(ends_at, slot.deadline), WAITED, slot_id)
+            return NONE
+        elif step.action == ENQUEUE:
+            _enqueue_children(world, slot, step)
         else:
-            let_go(w, slot, 1 << step.downstream)
+            release_held(world, slot, 1 << step.target)
+    _end_attempt(world, slot_id)
+    return NONE

@@ -1,270 +1,502 @@
-"""Everything that the simulator knows, as named records. Times are seconds from time zero."""
+"""Everything that the simulator knows, as named records.
+
+Times are seconds on the engine's own clock, which starts at 0 and never jumps. The scenario's time is that plus
+`world.offset_s`: below zero during the warm-up, and ahead once steady stretches have been skipped. A field that
+holds a time of the scenario says so.
+"""
 
 from dataclasses import fields
+from typing import Any
 
 import numpy as np
 
 from workerplan.models.backoff import Backoff
-from workerplan.models.limiters import Limiter
+from workerplan.models.lifecycle import Change, HostRules, Life
+from workerplan.models.limiters import Limiter, LogEntry
+from workerplan.models.scaling import Reading, Scaler
 from workerplan.models.sim.engine.memory import constants, record, rows
-from workerplan.models.workload import BATCH
+from workerplan.models.workload import BATCH, TRACE_ROW
 
-F, I, B = "f8", "i8", "?"  # noqa: E741
+INF = np.inf
+FLOAT, INT, BOOL = "f8", "i8", "?"
 
 # What a step does.
-CPU, WAIT, CALL, RELEASE = constants(4)
-# How a call or an attempt ended. An ERROR is the fleet's doing, or an outage; no fleet could prevent BAD_LUCK.
-OK, THROTTLED, ERROR, BAD_LUCK, LOST = constants(5)
-# An instance's phase.
-UNBORN, FETCHING, DRAINING, GONE = constants(4)
-# Events.
+CPU, WAIT, CALL, RELEASE, ENQUEUE = constants(5)
+# How a call or an attempt ended. BACKGROUND is a failure by `error_rate` or `always_fails`.
+OK, THROTTLED, ERROR, BACKGROUND, LOST = constants(5)
+# An instance's phase. Its record is FREE before it is planned, and again once it has exited.
+FREE, PLANNED, BOOTING, FETCHING, DRAINING = constants(5)
+# What a lane is waiting for.
+NOTHING, CONNECTION, ANSWER = constants(3)
+# Events. Those up to WAITED concern a lane or a slot.
 (
-    REPLY, WAKE, WAITED, ARRIVAL, PROCEED, CALL_AGAIN, ABANDONED, CPU_SHARE, GATE, RETRY_DUE, HELD_DUE, POLL, SWEEP,
-    START, STOP, STOP_TIMEOUT, KILL,
-) = constants(17)  # fmt: skip
+    REPLY, PROCEED, CALL_AGAIN, WAKE, WAITED, RETRY_DUE, HELD_DUE, ABANDONED, ARRIVAL, CPU_SHARE, GATE, POOL_ALARM,
+    POLL, SWEEP, LIFE, SCALE, TICK, CANCELLED,
+) = constants(18)  # fmt: skip
+# The two times that are tallied in histograms.
+WAITS, FINISHES = constants(2)
+# How far a sample of a steady stretch has come.
+SETTLING, FIRST_HALF, SECOND_HALF = constants(3)
+# The rows of `world.snapshots` that come after the bins' own.
+AT_END, AT_FINISH, AT_SAMPLE_START = constants(3)
 
-LIMITER = record(**{field.name: field.type for field in fields(Limiter)})
-BACKOFF = record(**{field.name: field.type for field in fields(Backoff)})
+# A histogram has sixteen bins to each doubling, from an eighth of a millisecond to a year. The first bin holds
+# what is shorter. After the last come two more cells: the sum of the times, and their count.
+BINS_PER_DOUBLING = 16
+SHORTEST_S = 2.0**-13
+HISTOGRAM_BINS = 1 + 38 * BINS_PER_DOUBLING
+SUM_CELL = HISTOGRAM_BINS
+COUNT_CELL = HISTOGRAM_BINS + 1
+HISTOGRAM_CELLS = HISTOGRAM_BINS + 2
+PEAK_WINDOW_S = 5.0
 
-VALUE = record(value=F)
-TALLY = record(count=I)
-RANDOM = record(state="u8")
-DRAW = record(table=I, scale=F)  # a distribution: where its quantiles start (NONE if constant), and its mean
-ENTRY = record(key=F, tag=I)
-HEAP = record(entries=rows(ENTRY), size=I, hollow=B)
-LINE = record(head=I, tail=I)  # first in, first out, linked through the rows' `next`
+
+def _like(dataclass: Any, **others: Any) -> np.dtype:
+    """A record with the fields of a dataclass, so that one function can work on either."""
+    return record(**{field.name: field.type for field in fields(dataclass)} | others)
+
+
+VALUE = record(value=FLOAT)
+RNG = record(state="u8")
+DRAW = record(table=INT, scale=FLOAT)  # a distribution: where its quantiles start (NONE if constant), and its mean
+ENTRY = record(key=FLOAT, tag=INT)
+HEAP = record(entries=rows(ENTRY), size=INT, hollow=BOOL)
+FIFO = record(head=INT, tail=INT)
+
+BACKOFF = _like(Backoff)
+LOG_ENTRY = _like(LogEntry)
+LIMITER = _like(
+    Limiter,
+    log=rows(LOG_ENTRY),
+    spent_at_zero=FLOAT,
+    outlasts_sample=BOOL,  # so that a skip has to carry its count forward
+    peak_kept=FLOAT,  # `peak_asked` from before this sample, and as projected over skipped time
+    refused_early=BOOL,  # in the first half of this sample
+)
+LIMITS = record(limiters=rows(LIMITER), shared=INT, per_tenant=INT)
+HOST_RULES = _like(HostRules)
+LIFE_ROW = _like(Life)
+ROSTER = record(lives=rows(LIFE_ROW), launched=INT, host=HOST_RULES)
+CHANGE = _like(Change, host=HOST_RULES, fleet=INT)  # `at` is a time of the scenario
+READING = _like(Reading)
+SCALER = _like(Scaler, history=rows(READING))
 
 # A message. A redelivered job has several; `root` is the first, and keeps the job's own account.
 JOB = record(
-    enqueued_at=F,
-    at=F,  # in a queue, when it joined; in a worker, when it stops being hidden
-    due_at=F,  # when its retry may start, or when it was interrupted
+    enqueued_at=FLOAT,
+    at=FLOAT,  # in a queue, when it joined; in a worker, when it stops being hidden
+    due_at=FLOAT,  # when its retry may start, or when it was interrupted
     cost="f4",
+    lineage_s="f4",  # from the enqueue of its first ancestor to its own
     number="i4",
     next="i4",
     root="i4",
     owner="i4",  # the instance that has it
-    kind="u2",
+    parent="i4",
+    pending="i4",  # itself until it is settled, and each child until that child's family has ended
+    tenant="i4",
+    job_class="u2",
     retries="u2",
     resume_calls="u2",
     copies="u2",
+    start_bin="i2",  # when it first started; NONE if that is not measured
     resume_step="u1",
     redeliveries="u1",
-    hidden=B,  # fetched and not acknowledged
-    running=B,
-    orphan=B,  # its instance is gone; a line or a timer may still point at it, so it is never reused
-    interrupted=B,
-    started=B,
-    settled=B,
-    doomed=B,
-    faulted=B,  # an attempt failed for a reason that another fleet could have avoided
+    hidden=BOOL,  # fetched and not acknowledged
+    running=BOOL,
+    orphan=BOOL,  # its instance is gone
+    interrupted=BOOL,
+    started=BOOL,
+    settled=BOOL,
+    doomed=BOOL,
+    faulted=BOOL,  # an attempt failed for a reason other than BACKGROUND
+    has_permit=BOOL,  # it counts against the caps on running jobs
+    drains=BOOL,  # it counts toward the drain time
+    timed=BOOL,  # its wait is measured
+    one_off=BOOL,  # it comes from a batch that is not part of the steady load
 )
-STEP = record(action=I, time=DRAW, cost=DRAW, times=F, parallel=I, downstream=I, hold=B)
-KIND = record(
-    first_step=I,
-    end_step=I,
-    queue=I,
-    gate=I,
-    gate_per_instance=B,
-    always_fails=F,
-    # Results.
-    succeeded=I,
-    failed=I,
-    lost=I,
-    unavoidable=I,
-    attempts=I,
-    busy_s=F,
-    drain_s=F,
-    wait_total_s=F,
-    wait_longest_s=F,
-    waits=rows(TALLY),
+STEP = record(
+    action=INT,
+    time=DRAW,
+    count=DRAW,
+    parallel=INT,
+    target=INT,  # a downstream, or the class to enqueue
+    tally=INT,  # its row of `call_tallies`
+    first_cost=INT,  # its row of `costs`: one for each meter, then a reservation for each
+    reserves=BOOL,
+    hold=BOOL,
 )
+JOB_CLASS = record(
+    first_step=INT,
+    end_step=INT,
+    fleet=INT,
+    queue=INT,
+    gate=INT,
+    gate_per_instance=BOOL,
+    cap=INT,
+    always_fails=FLOAT,
+    group=INT,  # its histograms in `windows`
+)
+CAP = record(most=INT, running=INT, parked=FIFO)
+GATE_ROW = record(limiter=LIMITER, waiting=FIFO, armed=BOOL)
 SLOT = record(
-    next=I,
-    instance=I,
-    job=I,
-    started_at=F,
-    step=I,  # the next to run
-    end_step=I,
-    calls_to_start=I,
-    calls_to_succeed=I,
-    calls_open=I,
-    calls_made=I,  # admitted in this attempt: what a second run would repeat
-    holds=I,  # a bit per downstream whose connection it keeps
-    outcome=I,
-    retry_after_s=F,
-    cost=F,
-    cpu_s=F,
+    next=INT,
+    instance=INT,
+    first_lane=INT,
+    job=INT,
+    started_at=FLOAT,
+    deadline=FLOAT,
+    step=INT,  # the next to run
+    end_step=INT,
+    calls_to_start=INT,
+    calls_to_succeed=INT,
+    calls_open=INT,
+    calls_admitted=INT,  # in this attempt: what a second run would repeat
+    calls_sent=INT,
+    calls_throttled=INT,
+    holds=INT,  # a bit per downstream whose connection it keeps
+    outcome=INT,
+    retry_after_s=FLOAT,
+    tenant=INT,
+    cpu_s=FLOAT,
 )
 LANE = record(
-    next=I,
-    slot=I,
-    step=I,
-    place=I,  # which of the step's calls this is, counting down
-    tries=I,
-    status=I,
-    retry_after_s=F,
-    began_at=F,
-    pool=I,
-    admitted=B,
+    next=INT,
+    slot=INT,
+    step=INT,
+    place=INT,  # which of the step's calls this is, counting down
+    tries=INT,
+    status=INT,
+    awaits=INT,
+    retry_after_s=FLOAT,
+    began_at=FLOAT,
+    admitted_at=FLOAT,
+    pool=INT,
+    in_flight=BOOL,
+    faulted=BOOL,
 )
 INSTANCE = record(
-    next=I,
-    phase=I,
-    hungry=B,
-    held=I,  # jobs that count against its prefetch
-    running=I,
-    idle_slots=LINE,
-    ready=LINE,
+    next=INT,
+    fleet=INT,
+    first_slot=INT,
+    phase=INT,
+    hungry=BOOL,
+    held=INT,  # jobs that count against its prefetch
+    running=INT,
+    idle_slots=FIFO,
+    ready=FIFO,
     cores=HEAP,  # taking turns: when each core is next free. Sharing: the work at which each step ends
-    work_done_s=F,  # by each sharer, since time zero
-    work_clock=F,
-    busy_until=F,  # sharing: when the steps that have begun would all be done
-    share_alarm_at=F,
-    polls_at=F,
-    starts_at=F,
-    stops_at=F,
-    killed_at=F,
-    after=I,
-    successor=I,
-    gap_s=F,
+    work_done_s=FLOAT,  # by each sharer, since it started
+    work_clock=FLOAT,
+    busy_until=FLOAT,  # sharing: when the steps that have begun would all be done
+    share_alarm_at=FLOAT,
+    polls_at=FLOAT,
+    exits_at=FLOAT,  # when it stops draining by itself
+    life_alarm_at=FLOAT,
 )
-POOL = record(size=I, opened=I, idle=I, waiters=LINE)
-OUTAGE = record(starts_at=F, ends_at=F)
+POOL = record(size=INT, opened=INT, idle=INT, waiters=FIFO, downstream=INT, armed=BOOL, abandoned=INT, abandoned_step=INT)
+OUTAGE = record(starts_at=FLOAT, ends_at=FLOAT)  # times of the scenario
 DOWNSTREAM = record(
-    limiters=rows(LIMITER),
+    limits=LIMITS,
     outages=rows(OUTAGE),
     retry=BACKOFF,
-    reject_latency_s=F,
-    sends_retry_after=B,
-    timeout_s=F,
-    error_rate=F,
-    contention=F,
-    coherency=F,
-    pool=I,
-    pool_per_instance=B,
-    max_open=I,
-    in_flight=I,
-    open=I,
-    in_use=I,
-    window_ends_at=F,
-    window_calls=I,
-    # Results.
-    calls=I,
-    throttled=I,
-    admitted=I,
-    admitted_cost=F,
-    in_flight_s=F,
-    in_use_s=F,
-    peak_open=I,
-    peak_in_flight=I,
-    peak_window_calls=I,
+    meters=INT,
+    caps_in_flight=BOOL,
+    reject_latency_s=FLOAT,
+    sends_retry_after=BOOL,
+    timeout_s=FLOAT,
+    queue_counts=BOOL,  # the wait for a connection counts toward the timeout
+    pool_timeout_s=FLOAT,
+    error_rate=FLOAT,
+    contention=FLOAT,
+    coherency=FLOAT,
+    pool=INT,
+    pool_per_instance=BOOL,
+    max_open=INT,
+    in_flight=INT,
+    open=INT,
+    in_use=INT,
+    window_ends_at=FLOAT,
+    window_calls=INT,
+    peak_open=INT,
+    peak_in_flight=INT,
+    peak_window_calls=INT,
+    first_limit=INT,  # its row of `limit_peaks`
 )
-GATE_ROW = record(limiter=LIMITER, waiting=LINE, armed=B)
-# Fresh jobs are never stored. Each queue replays the one sequence of arrivals, and looks only at its own next.
-CURSOR = record(
-    random=RANDOM, batch=I, taken=I, mixed=I, clock=F, stream_at=F, at=F, kind=I, cost=F, number=I
-)
-QUEUE = record(priority=I, weight=F, fresh=CURSOR, front=LINE, back=LINE)
 
-ATTEMPT_ROW = record(
-    number=I, kind=I, instance=I, enqueued_at=F, started_at=F, finished_at=F, outcome=I, final=B, cpu_s=F
+# Fresh jobs are never stored. Each queue replays the one stream of arrivals, and stops only at its own jobs.
+STREAM_CURSOR = record(
+    rng=RNG,
+    clock=FLOAT,  # expected jobs since time zero, or the trace's row
+    at=FLOAT,  # a time of the scenario
+    job_class=INT,
+    tenant=INT,
+    cost=FLOAT,
+    seen=FLOAT,  # the queue's own jobs before this one
 )
-CALL_ROW = record(number=I, downstream=I, started_at=F, sent_at=F, finished_at=F, status=I, cost=F)
+QUEUE = record(
+    priority=INT,
+    weight=FLOAT,
+    pooled_with=INT,  # the first of the queues that are one in the broker, and are apart only for their pacing
+    gate=INT,  # that must be open before a fetch
+    gate_per_instance=BOOL,
+    share=FLOAT,  # of the stream and of mixed batches
+    fresh_at=FLOAT,  # when its next fresh job arrives
+    from_batch=BOOL,
+    stream=STREAM_CURSOR,
+    batch=INT,
+    batch_place=INT,
+    batch_class=INT,
+    front=FIFO,
+    back=FIFO,
+    stored=INT,
+    census=STREAM_CURSOR,  # stays at the present, to count the jobs that wait
+    census_batch=INT,
+    batch_jobs_waiting=FLOAT,
+    # For a sample of a steady stretch.
+    fresh_taken=FLOAT,
+    caught_up=BOOL,
+    sampled_batch=INT,
+    sampled_stored=INT,
+    sampled_tail=INT,
+    sampled_age_s=FLOAT,  # of its oldest fresh job
+    # For a skip.
+    skips_backlog=BOOL,
+    piece_age_s=FLOAT,
+    skipped_from=FLOAT,
+    owed=FLOAT,
+)
+FLEET = record(
+    next=INT,
+    first_queue=INT,
+    end_queue=INT,
+    first_instance=INT,
+    end_instance=INT,
+    hungry=FIFO,
+    may_have_work=BOOL,
+    listed=BOOL,  # in `world.fetchers`
+    refused=INT,  # instances in a row whose own pace kept them from fetching
+    arrival_alarm_at=FLOAT,
+    due=FIFO,
+    # The runtime.
+    concurrency=INT,
+    lanes_per_slot=INT,
+    room=INT,
+    prefetches=BOOL,
+    acks_early=BOOL,
+    visibility_s=FLOAT,
+    renews=BOOL,
+    sweep_every_s=FLOAT,
+    sweep_alarm_at=FLOAT,
+    max_redeliveries=INT,
+    recovery_spends_retry=BOOL,
+    retry=BACKOFF,
+    longest_background_delay_s=FLOAT,
+    resumes=BOOL,
+    give_up_after_s=FLOAT,
+    expires_after_s=FLOAT,
+    job_timeout_s=FLOAT,
+    retries_wait_in_worker=BOOL,
+    poll_every_s=FLOAT,
+    poll_jitter=FLOAT,
+    poll_full_jitter_from=INT,
+    first_poll_after=FLOAT,
+    fresh_first=BOOL,
+    drains_on_stop=BOOL,
+    stop_timeout_s=FLOAT,
+    requeues_on_stop=BOOL,
+    overhead_s=FLOAT,
+    pickup_s=FLOAT,
+    cpus=FLOAT,
+    cpu_cores=FLOAT,
+    cpu_speed=FLOAT,
+    cpu_contended=BOOL,
+    cpu_shared=BOOL,
+    cpu_slice_s=FLOAT,
+    switch_loss=FLOAT,
+    waits_for_core=BOOL,  # even to act on a reply
+    # Its instances.
+    roster=ROSTER,
+    running=INT,
+    fetching=INT,
+    replicas=INT,
+    paid_for=INT,
+    peak_replicas=INT,
+    autoscales=BOOL,
+    scaler=SCALER,
+    scaler_counts_running=BOOL,
+    cpu_since_reading_s=FLOAT,
+    last_scaled=INT,  # 1 for up, -1 for down
+    parked=INT,
+    # Whether it is keeping up.
+    has_emptied=BOOL,
+    disrupted=BOOL,
+    catching_up=BOOL,
+    last_start_at=FLOAT,
+    behind_since=FLOAT,
+    longest_behind_s=FLOAT,
+)
+
+# Tallies only ever grow, and lie side by side, so that all of them can be copied or extrapolated at once.
+# An account is a class of job, or one of two groups of tenants: the largest, and the rest.
+ACCOUNT_TALLY = record(
+    started=FLOAT,
+    succeeded=FLOAT,
+    attempts=FLOAT,
+    busy_s=FLOAT,
+    calls=FLOAT,
+    throttled=FLOAT,
+    failed=FLOAT,
+    avoidable=FLOAT,
+    first_faults=FLOAT,  # first attempts that failed, other than by BACKGROUND
+    retries=FLOAT,
+    retry_faults=FLOAT,
+)
+FLEET_TALLY = record(busy_s=FLOAT, fetching_s=FLOAT, replica_s=FLOAT, paid_s=FLOAT, cpu_s=FLOAT, reversals=FLOAT)
+# A row for each fleet and downstream, and then one for the largest tenant and each downstream.
+CALL_TALLY = record(
+    calls=FLOAT,
+    throttled=FLOAT,
+    admitted=FLOAT,
+    in_flight_s=FLOAT,
+    spent_0=FLOAT,
+    spent_1=FLOAT,
+    spent_2=FLOAT,
+    spent_3=FLOAT,
+    first_faults=FLOAT,
+    retries=FLOAT,
+    retry_faults=FLOAT,
+)
+POOL_TALLY = record(in_use_s=FLOAT)
+ACCOUNT = record(drain_s=FLOAT, longest_wait_s=FLOAT, longest_finish_s=FLOAT, lost=FLOAT)
+COHORT = record(jobs=FLOAT, failed=FLOAT, avoidable=FLOAT)  # of an account's jobs that first started in one bin
+FLEET_GAUGE = record(waiting=FLOAT, oldest_s=FLOAT, running=FLOAT, alive=FLOAT, fetching=FLOAT, replicas=FLOAT)
+ATTEMPT_ROW = record(
+    number=INT,
+    parent=INT,
+    job_class=INT,
+    tenant=INT,
+    instance=INT,
+    serial=INT,
+    enqueued_at=FLOAT,
+    started_at=FLOAT,
+    finished_at=FLOAT,
+    outcome=INT,
+    final=BOOL,
+    cpu_s=FLOAT,
+)
+CALL_ROW = record(
+    number=INT, downstream=INT, started_at=FLOAT, sent_at=FLOAT, finished_at=FLOAT, status=INT, cost=FLOAT
+)
 
 WORLD = record(
-    now=F,
-    random=RANDOM,
-    call_random=RANDOM,
-    cost_seed="u8",
+    now=FLOAT,
+    offset_s=FLOAT,
+    rng=RNG,
     events=HEAP,
-    runnable=LINE,
-    hungry=LINE,
-    may_have_work=B,
-    halted=B,
+    runnable=FIFO,
+    fetchers=FIFO,  # fleets that have both room and, perhaps, work
+    halted=BOOL,
+    seed="u8",
+    arrival_seed="u8",
     # Tables.
     jobs=rows(JOB),
     steps=rows(STEP),
-    kinds=rows(KIND),
+    classes=rows(JOB_CLASS),
     slots=rows(SLOT),
     lanes=rows(LANE),
     instances=rows(INSTANCE),
+    fleets=rows(FLEET),
     pools=rows(POOL),
     downstreams=rows(DOWNSTREAM),
     gates=rows(GATE_ROW),
+    caps=rows(CAP),
     queues=rows(QUEUE),
     quantiles=rows(VALUE),
-    # The work.
+    costs=rows(DRAW),
+    # The work. Its times are the scenario's.
     batches=rows(BATCH),
-    mix=rows(TALLY),
-    shares=rows(VALUE),
+    class_edges=rows(VALUE),
+    tenant_edges=rows(VALUE),
     profile=rows(VALUE),
-    period_s=F,
-    duration_s=F,
+    trace=rows(TRACE_ROW),
+    period_s=FLOAT,
     gaps=DRAW,
-    census=CURSOR,
-    drains_below=I,  # job numbers below this count toward the drain time
-    waits_from=I,  # and from this, toward the waits
-    # The runtime.
-    concurrency=I,
-    lanes_per_slot=I,
-    room=I,
-    prefetches=B,
-    acks_early=B,
-    visibility_s=F,
-    renews=B,
-    sweep_every_s=F,
-    sweep_phase=F,
-    max_redeliveries=I,
-    retry=BACKOFF,
-    resumes=B,
-    give_up_after_s=F,
-    retries_wait_in_worker=B,
-    poll_every_s=F,
-    fresh_first=B,
-    drains_on_stop=B,
-    stop_timeout_s=F,
-    requeues_on_stop=B,
-    overhead_s=F,
-    pickup_s=F,
-    cpu_cores=F,
-    cpu_speed=F,
-    cpu_contended=B,
-    cpu_shared=B,
-    cpu_slice_s=F,
-    switch_loss=F,
-    waits_for_core=B,  # even to act on a reply
-    # The broker.
-    jobs_used=I,
-    free_job=I,
-    live=I,
-    due=LINE,
-    arrival_alarm_at=F,
-    sweep_alarm_at=F,
-    fetching=I,
+    first_stream_number=INT,
+    arrivals_until=FLOAT,
+    times_backlog=BOOL,
+    has_tenants=BOOL,
+    largest_tenant=INT,
+    first_tenant_cap=INT,
+    times_finishes=BOOL,
+    changes=rows(CHANGE),
+    next_change=INT,
+    # The messages.
+    jobs_used=INT,
+    free_job=INT,
+    live=INT,
+    created=INT,
+    children=INT,
+    # The horizon. Its times are the scenario's.
+    end_s=FLOAT,
+    measured_until=FLOAT,
+    bins=INT,
+    bin_s=FLOAT,
+    bins_per_s=FLOAT,
+    edges_passed=INT,
+    reached_end=BOOL,
+    cools_at=FLOAT,
+    cut_short=BOOL,
+    is_measuring=BOOL,
+    # Skipping steady stretches.
+    breakpoints=rows(VALUE),  # times of the scenario
+    next_breakpoint=INT,
+    sample_jobs=FLOAT,  # infinite if nothing is skipped
+    settle_s=FLOAT,
+    sample_s=FLOAT,
+    rhythm_s=FLOAT,
+    routine_s=FLOAT,  # batches that come this often are part of the steady load
+    variability=FLOAT,
+    sample_phase=INT,
+    patience=FLOAT,  # how many times longer than the least this sample is
+    phase_began_at=FLOAT,
+    phase_first_job=FLOAT,
+    sample_began_at=FLOAT,
+    first_half_jobs=FLOAT,
+    sampled_live=INT,
+    checks_at=FLOAT,
+    skipped_s=FLOAT,
+    skipped_ends_at=FLOAT,  # a time of the scenario: when the longest skipped job would have ended
     # Results.
-    handled=I,
-    settled=I,
-    ended_at=F,
-    emptied_at=F,
-    attempts_when_emptied=F,  # those still running count as half
-    cpu_s=F,
-    interrupted=I,
-    run_again=I,
-    calls_repeated=I,
-    reruns=I,
-    rerun_delay_s=F,
-    catching_up=B,
-    recovered_at=F,
+    tallies=rows(VALUE),  # the next four tables, as plain numbers
+    account_tallies=rows(ACCOUNT_TALLY),
+    fleet_tallies=rows(FLEET_TALLY),
+    call_tallies=rows(CALL_TALLY),
+    pool_tallies=rows(POOL_TALLY),
+    snapshots=rows(VALUE),
+    sample_tallies=rows(VALUE),  # the next two tables, and the others, as they grew during a sample
+    sample_accounts=rows(ACCOUNT_TALLY),
+    sample_calls=rows(CALL_TALLY),
+    accounts=rows(ACCOUNT),
+    cohorts=rows(COHORT),
+    histograms=rows(VALUE),
+    sample_histograms=rows(VALUE),
+    windows=rows(VALUE),
+    groups=INT,
+    wait_bins=INT,
+    limit_peaks=rows(VALUE),
+    fleet_gauges=rows(FLEET_GAUGE),
+    connection_gauges=rows(VALUE),
+    handled=INT,
+    ended_at=FLOAT,  # a time of the scenario
+    interrupted=INT,
+    run_again=INT,
+    calls_repeated=INT,
+    reruns=INT,
+    rerun_delay_s=FLOAT,
+    recovered_at=FLOAT,  # a time of the scenario
     attempt_log=rows(ATTEMPT_ROW),
-    attempts_logged=I,
+    attempts_logged=INT,
     call_log=rows(CALL_ROW),
-    calls_logged=I,
+    calls_logged=INT,
 )
-
-# Waits are tallied in bins that widen by a constant ratio, from a tenth of a millisecond to years.
-SHORTEST_WAIT_S = 1e-4
-WAIT_BINS_PER_E = 40
-WAIT_BINS = 28 * WAIT_BINS_PER_E
-PEAK_WINDOW_S = 5.0
-INF = np.inf

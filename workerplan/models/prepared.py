@@ -1,0 +1,154 @@
+"""A scenario with the arithmetic that all its deployments share, worked out once."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from workerplan.models.ceilings import Ceiling, fleet_ceilings, shared_ceilings
+from workerplan.models.demand import Demand, demand_of, durations_of, mixed
+from workerplan.models.pacing import Pacer, pacers
+from workerplan.models.workload import Workload, workload
+from workerplan.scenario import Deployment, Fleet, Scenario
+from workerplan.scenario.distributions import Floats
+
+DURATIONS_DRAWN = 2000
+_SAME_JOBS = (
+    "work",
+    "shares",
+    "demands",
+    "per_job",
+    "slot_s",
+    "cpu_s",
+    "class_durations",
+    "largest_tenant_share",
+    "shared_ceilings",
+)
+
+
+class PreparedScenario:
+    """Arrays by class are in the order of the scenario's classes."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self.fleets = scenario.fleets
+
+    def with_settings(self, scenario: Scenario) -> "PreparedScenario":
+        """For a scenario with the same work, jobs and downstreams. Sizes, paces, scalers and events may differ."""
+        other = PreparedScenario(scenario)
+        vars(other).update({name: getattr(self, name) for name in _SAME_JOBS})
+        return other
+
+    @cached_property
+    def work(self) -> Workload:
+        """When jobs arrive."""
+        return workload(self.scenario)
+
+    @cached_property
+    def shares(self) -> dict[str, float]:
+        """Each class's part of all jobs, batches and children included."""
+        return dict(zip(self.scenario.job, self.work.mix.tolist(), strict=True))
+
+    @cached_property
+    def fleet_names(self) -> dict[str, str]:
+        """The fleet of each class."""
+        return {job: name for name, fleet in self.fleets.items() for job in fleet.jobs}
+
+    @cached_property
+    def demands(self) -> list[Demand]:
+        """What one job of each class asks for."""
+        return [
+            demand_of(job, self.fleets[self.fleet_names[name]].worker.overhead, self.work.job_cost)
+            for name, job in self.scenario.job.items()
+        ]
+
+    @cached_property
+    def per_job(self) -> Demand:
+        """What the mean job asks for."""
+        return mixed(self.demands, self.work.mix)
+
+    def per_job_of(self, fleet: str) -> Demand:
+        """What the mean job of one fleet asks for."""
+        return mixed(self.demands, self.work.mix * self.fleet_mask(fleet))
+
+    @cached_property
+    def slot_s(self) -> Floats:
+        """The slot time of a job of each class."""
+        return np.array([demand.slot_s for demand in self.demands], dtype=float)
+
+    @cached_property
+    def cpu_s(self) -> Floats:
+        """The CPU time of a job of each class."""
+        return np.array([demand.cpu_s for demand in self.demands], dtype=float)
+
+    @cached_property
+    def class_durations(self) -> Floats:
+        """For each class (rows), a sample of how long its jobs take with nothing in their way."""
+        return np.array([durations_of(job, DURATIONS_DRAWN) for job in self.scenario.job.values()])
+
+    def durations(self, fleet: str | None = None) -> Floats:
+        """The same for the mix of one fleet or of all, each class in proportion to its share."""
+        mix = self.work.mix if fleet is None else self.work.mix * self.fleet_mask(fleet)
+        sizes = np.ceil(DURATIONS_DRAWN * mix / max(mix.sum(), 1e-300)).astype(int)
+        samples = [row[:size] for row, size in zip(self.class_durations, sizes, strict=True)]
+        return np.concatenate(samples) if sizes.any() else np.zeros(1)
+
+    @cached_property
+    def pacers(self) -> dict[str, list[Pacer]]:
+        """Each fleet's pacers."""
+        return {name: pacers(self.scenario, fleet, self.work) for name, fleet in self.fleets.items()}
+
+    @cached_property
+    def largest_tenant_share(self) -> float:
+        """The largest tenant's part of all jobs."""
+        return float(self.scenario.tenants.weights().max()) if self.scenario.tenants else 1.0
+
+    def longest_call_s(self, downstream: str) -> float:
+        """The mean time of the slowest step's calls to a downstream."""
+        steps = self.scenario.calls(downstream)
+        return max((step.latency.average for _, step in steps if step.latency), default=0.0)
+
+    def mask(self, classes: Iterable[str]) -> Floats:
+        """One for each of these classes, and zero for the others."""
+        wanted = set(classes)
+        return np.array([name in wanted for name in self.scenario.job], dtype=float)
+
+    def fleet_mask(self, fleet: str) -> Floats:
+        """One for each class that a fleet runs."""
+        return self.mask(self.fleets[fleet].jobs)
+
+    def fleets_using(self, ceiling: Ceiling) -> tuple[str, ...]:
+        """The fleets whose jobs use a ceiling."""
+        return tuple(name for name in self.fleets if ceiling.per_job @ self.fleet_mask(name))
+
+    def at_most(self, deployment: Deployment) -> Deployment:
+        """The deployment with each autoscaled fleet at its maximum."""
+        fleets = dict(deployment)
+        for name, fleet in self.fleets.items():
+            if fleet.worker.autoscale and fleet.worker.autoscale.max:
+                fleets[name] = Fleet(fleet.worker.autoscale.max, deployment[name].concurrency)
+        return Deployment(fleets)
+
+    @cached_property
+    def shared_ceilings(self) -> list[Ceiling]:
+        """The ceilings that no fleet can raise."""
+        return shared_ceilings(self)
+
+    def ceilings(self, deployment: Deployment | None = None) -> list[Ceiling]:
+        """Every ceiling, lowest first. Without a deployment, only those that no fleet can raise."""
+        by_key = {ceiling.key: ceiling for ceiling in self.shared_ceilings}
+        if deployment is not None:
+            by_key |= {ceiling.key: ceiling for ceiling in fleet_ceilings(self, self.at_most(deployment))}
+        return sorted(by_key.values(), key=lambda ceiling: ceiling.jobs_per_s)
+
+    def reachable(self, deployment: Deployment | None = None) -> list[Ceiling]:
+        """The ceilings, less any quota so large that this work cannot use it up."""
+        return [ceiling for ceiling in self.ceilings(deployment) if ceiling.head_start < self.work.jobs]
+
+    def overloaded(self, deployment: Deployment | None = None) -> Ceiling | None:
+        """The ceiling that recurring work outruns by most, if it outruns any."""
+        loads = {ceiling: ceiling.load(self.work.rates) for ceiling in self.reachable(deployment)}
+        worst = max(loads, key=loads.__getitem__, default=None)
+        if worst is None or loads[worst] < 1 - 1e-9 or not self.scenario.work.recurs:
+            return None
+        return worst

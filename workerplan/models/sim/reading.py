@@ -1,0 +1,265 @@
+"""From the engine's tables to `Outcomes`, for many replications at once."""
+
+import numpy as np
+
+from workerplan.models.limiters import limiter_order
+from workerplan.models.sim.engine import state
+from workerplan.models.sim.layout import TALLIES, Layout
+from workerplan.models.sim.outcomes import Figures, Outcomes
+from workerplan.models.sim.records import Array
+from workerplan.models.sim.usage import usage_weights
+from workerplan.models.sim.windows import Windows, windows_of
+
+_PLACES = np.arange(state.HISTOGRAM_BINS)
+_DOUBLINGS, _PARTS = np.divmod(_PLACES, state.BINS_PER_DOUBLING)
+BIN_EDGES_S = np.append(0.0, state.SHORTEST_S * 2.0**_DOUBLINGS * (1 + _PARTS / state.BINS_PER_DOUBLING))
+TIMED_GOALS = {"wait_p95": "wait_p95_s", "wait_mean": "wait_mean_s", "finish_p95": "finish_p95_s"}
+Tables = dict[str, Array]
+
+
+def ratio(part: Array, whole: Array, otherwise: float = np.nan) -> Array:
+    """One over the other, or `otherwise` where there is no whole."""
+    part, whole = np.broadcast_arrays(part, whole)
+    return np.divide(part, whole, out=np.full(part.shape, otherwise), where=whole > 1e-9)
+
+
+def p95_of(histograms: Array) -> Array:
+    """The 95th percentile of each histogram along the last axis."""
+    counts = histograms[..., : state.HISTOGRAM_BINS]
+    below = np.cumsum(counts, axis=-1)
+    wanted = 0.95 * below[..., -1:]
+    place = np.minimum((below < wanted).sum(axis=-1, keepdims=True), state.HISTOGRAM_BINS - 1)
+    within = 1 - ratio(np.take_along_axis(below, place, -1) - wanted, np.take_along_axis(counts, place, -1))
+    seconds = BIN_EDGES_S[place] + (BIN_EDGES_S[place + 1] - BIN_EDGES_S[place]) * within * (place > 0)
+    return seconds[..., 0]
+
+
+def mean_of(histograms: Array) -> Array:
+    """The mean of each histogram along the last axis."""
+    return ratio(histograms[..., state.SUM_CELL], histograms[..., state.COUNT_CELL])
+
+
+class Reader:
+    """Knows which accounts make up each figure of one layout, and the windows in which its goals are judged."""
+
+    def __init__(self, layout: Layout) -> None:
+        prepared = layout.prepared
+        scenario = prepared.scenario
+        self.layout = layout
+        self.ceilings = prepared.ceilings(layout.deployment)
+        self._total_names, self._weights = usage_weights(layout, self.ceilings)
+        classes = len(scenario.job)
+        # Figures are for the whole, then for each fleet, and then for each account.
+        self._sums = np.zeros((1 + len(prepared.fleets), layout.accounts))
+        self._sums[0, :classes] = 1
+        self._sums[1:, :classes] = [prepared.fleet_mask(name) for name in prepared.fleets]
+        self._outside = np.append(layout.is_external, np.ones(layout.accounts - classes))
+        self._goals = {None: scenario.goal} | {name: job.goal for name, job in scenario.job.items() if job.goal}
+        self.time_windows = {job: self._windows_by_arrival(job) for job in self._goals}
+
+    @property
+    def wraps(self) -> bool:
+        """Whether the end of the horizon is followed by what its start is like."""
+        return self.layout.horizon.endless and not self.layout.prepared.work.one_off_jobs.any()
+
+    def _classes(self, job: str | None) -> Array:
+        return self.layout.prepared.mask(self.layout.prepared.scenario.job if job is None else [job])
+
+    def _windows_by_arrival(self, job: str | None) -> Windows:
+        horizon = self.layout.horizon
+        jobs = np.ones(1)
+        if self.layout.wait_bins > 1:
+            jobs = self.layout.prepared.work.arriving(horizon.edges) @ self._classes(job)
+        return windows_of(jobs, horizon.window_bins, horizon.window_jobs, self.wraps)
+
+    def read(self, tables: Tables, finished: Array) -> Outcomes:
+        """The outcomes of the replications whose tables these are."""
+        layout = self.layout
+        horizon = layout.horizon
+        scenario = layout.prepared.scenario
+        world = tables["world"][:, 0]
+        snapshots = tables["snapshots"].reshape(len(world), horizon.bins + 4, -1)
+        last = horizon.bins + 1 + (state.AT_END if horizon.endless else state.AT_FINISH)
+        reached = np.where(world["reached_end"], last, horizon.bins + 1 + state.AT_FINISH)
+        at_end = snapshots[np.arange(len(world)), reached]
+        ended_s = np.maximum(np.maximum(world["ended_at"], world["skipped_ends_at"]), horizon.end_s)
+        ended_s = np.where(finished, ended_s, world["now"] + world["offset_s"])
+        if horizon.endless:
+            ended_s = np.minimum(ended_s, horizon.end_s)
+        totals = self._split(at_end - snapshots[:, 0] * horizon.endless)
+        complete = finished & ~world["cut_short"]
+        cohorts = tables["cohorts"].reshape(len(world), layout.accounts, horizon.bins)
+        by_row = self._job_figures(tables, totals["account"], cohorts, ended_s, complete)
+        rows = [{name: values[:, row] for name, values in by_row.items()} for row in range(by_row["jobs"].shape[1])]
+        fleet_count = len(layout.prepared.fleets)
+        calls = totals["call"].reshape(len(world), fleet_count + 1, -1)[:, :fleet_count]
+        arriving = self._split(snapshots[:, horizon.bins + 1 + state.AT_END] - snapshots[:, 0])["fleet"]
+        of_fleets = self._fleet_figures(totals["fleet"], arriving, tables["fleets"]["peak_replicas"], ended_s)
+        accounts = rows[1 + fleet_count :]
+        return Outcomes(
+            metrics=rows[0]
+            | {name: values.sum(axis=1) for name, values in of_fleets.items()}
+            | self._disruption(world, tables["accounts"]),
+            classes=dict(zip(scenario.job, accounts, strict=False)),
+            fleets={
+                name: rows[1 + index] | {key: values[:, index] for key, values in of_fleets.items()}
+                for index, name in enumerate(layout.prepared.fleets)
+            },
+            tenants=dict(zip(("largest", "rest"), accounts[len(scenario.job) :], strict=False)),
+            downstreams={
+                name: _call_figures(calls[:, :, index], ended_s) | _peaks(tables["downstreams"][:, index])
+                for index, name in enumerate(scenario.downstream)
+            },
+            calls_by_fleet={
+                name: {
+                    fleet: _call_figures(calls[:, place : place + 1, index], ended_s)
+                    for place, fleet in enumerate(layout.prepared.fleets)
+                }
+                for index, name in enumerate(scenario.downstream)
+            },
+            times=self._times(tables["windows"], complete),
+            running_totals=self._running_totals(snapshots, at_end, cohorts),
+            faults={
+                "first_faults": totals["account"]["first_faults"][:, : len(scenario.job)],
+                "retries": totals["account"]["retries"][:, : len(scenario.job)],
+                "retry_faults": totals["account"]["retry_faults"][:, : len(scenario.job)],
+                "call_first_faults": calls["first_faults"],
+                "call_retries": calls["retries"],
+                "call_retry_faults": calls["retry_faults"],
+            },
+            limit_peaks={
+                key: tables["limit_peaks"][:, place]
+                for place, key in enumerate(
+                    f"{name}.limits.{index}" for name in scenario.downstream for index in limiter_order(scenario, name)
+                )
+            },
+            finished=finished,
+            cut_short=world["cut_short"].copy(),
+            ended_s=ended_s,
+            skipped_s=world["skipped_s"].copy(),
+            steps=world["handled"].copy(),
+        )
+
+    def _split(self, tallies: Array) -> Tables:
+        tables = {}
+        for kind, dtype in TALLIES.items():
+            start = self.layout.tally_starts[kind]
+            rows = self.layout.tally_rows[kind]
+            part = np.ascontiguousarray(tallies[:, start : start + rows * len(dtype)])
+            tables[kind] = part.view(dtype) if rows else np.zeros((len(tallies), 0), dtype)
+        return tables
+
+    def _summed(self, by_account: Array, weights: Array | float = 1.0) -> Array:
+        """Put the whole and each fleet before the accounts, along the second axis."""
+        sums = self._sums * weights
+        if by_account.ndim == 2:
+            return np.concatenate([by_account @ sums.T, by_account], axis=1)
+        return np.concatenate([sums @ by_account, by_account], axis=1)
+
+    def _largest(self, by_account: Array) -> Array:
+        return np.concatenate([(by_account[:, None, :] * self._sums).max(axis=2), by_account], axis=1)
+
+    def _job_figures(self, tables: Tables, tally: Array, cohorts: Array, ended_s: Array, complete: Array) -> Figures:
+        layout = self.layout
+        accounts = tables["accounts"]
+        histograms = tables["histograms"].reshape(len(ended_s), layout.measures, layout.accounts, -1)
+        waits = self._summed(histograms[:, state.WAITS])
+        jobs = self._summed(cohorts["jobs"].sum(axis=2))
+        failed = self._summed(cohorts["failed"].sum(axis=2))
+        busy_s = self._summed(tally["busy_s"])
+        # Under endless load, the attempts that end in the horizon are not those of the jobs that start in it.
+        first_attempts = self._summed(tally["attempts"] - tally["retries"]) if layout.horizon.endless else jobs
+        drain_s = self._largest(accounts["drain_s"])
+        longest_wait_s = self._largest(accounts["longest_wait_s"])
+        times = {
+            "drain_s": np.where(drain_s > 0, drain_s, np.nan),
+            "wait_mean_s": mean_of(waits),
+            "wait_p95_s": np.minimum(p95_of(waits), longest_wait_s),
+            "wait_max_s": np.where(waits[..., state.COUNT_CELL] > 0, longest_wait_s, np.nan),
+        }
+        if layout.times_finishes:
+            whole_only = np.ones_like(self._sums)
+            whole_only[0] = self._outside
+            finishes = self._summed(histograms[:, state.FINISHES], whole_only)
+            times["finish_p95_s"] = np.minimum(p95_of(finishes), self._largest(accounts["longest_finish_s"]))
+        return {name: np.where(complete[:, None], values, np.nan) for name, values in times.items()} | {
+            "throughput_per_s": ratio(jobs - failed, ended_s[:, None]),
+            "throttled_share": ratio(self._summed(tally["throttled"]), self._summed(tally["calls"]), 0.0),
+            "failed_share": ratio(failed, jobs),
+            "avoidable_failed_share": ratio(self._summed(cohorts["avoidable"].sum(axis=2)), jobs),
+            "attempts_per_job": ratio(self._summed(tally["attempts"]), first_attempts),
+            "slot_s_per_job": ratio(busy_s, first_attempts),
+            "slot_time_share": ratio(busy_s, busy_s[:, :1]),
+            "jobs": jobs,
+        }
+
+    def _fleet_figures(self, whole: Array, arriving: Array, peaks: Array, ended_s: Array) -> Figures:
+        """The mean count is taken while work arrives. For a backlog alone, that is until it is done."""
+        end_s = self.layout.horizon.end_s
+        run_s = np.maximum(ended_s, 1e-8)[:, None]
+        has_arrivals = self.layout.prepared.scenario.work.recurs
+        return {
+            "instances_mean": arriving["replica_s"] / end_s if has_arrivals else whole["replica_s"] / run_s,
+            "instances_peak": peaks.astype(float),
+            "instances_billed": whole["paid_s"] / run_s,
+            "scalings_per_h": whole["reversals"] / run_s * 3600,
+        }
+
+    def _disruption(self, world: Array, accounts: Array) -> Figures:
+        scenario = self.layout.prepared.scenario
+        first_event_s = min((event.at for event in scenario.event), default=np.nan)
+        return {
+            "jobs_interrupted": world["interrupted"].astype(float),
+            "jobs_lost": accounts["lost"][:, : len(scenario.job)].sum(axis=1),
+            "jobs_run_twice": world["run_again"].astype(float),
+            "calls_repeated": world["calls_repeated"].astype(float),
+            "rerun_delay_s": ratio(world["rerun_delay_s"], world["reruns"]),
+            "recovery_s": np.maximum(0.0, world["recovered_at"] - first_event_s),
+        }
+
+    def _times(self, windows: Array, complete: Array) -> dict[tuple[str, str | None], Array]:
+        layout = self.layout
+        histograms = windows.reshape(len(complete), layout.measures, layout.group_count, layout.wait_bins, -1)
+        times = {}
+        for job, goal in self._goals.items():
+            for key, metric in TIMED_GOALS.items():
+                if getattr(goal, key) is None:
+                    continue
+                measure = state.FINISHES if key == "finish_p95" else state.WAITS
+                classes = self._classes(job)
+                if measure == state.FINISHES and job is None:
+                    classes = np.array(layout.is_external)
+                groups = sorted({group for group, wanted in zip(layout.groups, classes, strict=True) if wanted})
+                running = np.zeros((len(complete), layout.wait_bins + 1, state.HISTOGRAM_CELLS))
+                for group in groups:
+                    running[:, 1:] += histograms[:, measure, group]
+                np.cumsum(running, axis=1, out=running)
+                in_windows = self.time_windows[job].totals(running, axis=1)
+                values = mean_of(in_windows) if key == "wait_mean" else p95_of(in_windows)
+                times[metric, job] = np.where(complete[:, None], values, np.nan)
+        return times
+
+    def _running_totals(self, snapshots: Array, at_end: Array, cohorts: Array) -> dict[tuple[str, str | None], Array]:
+        edges = snapshots[:, : self.layout.horizon.bins + 1].copy()
+        edges[:, -1] = at_end
+        weighted = edges @ self._weights
+        totals = {name: weighted[:, :, column] for column, name in enumerate(self._total_names)}
+        for job in self._goals:
+            classes = self._classes(job)
+            for field in ("jobs", "avoidable"):
+                in_bins = classes @ cohorts[field][:, : len(classes)]
+                totals[field, job] = np.cumsum(np.concatenate([in_bins[:, :1] * 0, in_bins], axis=1), axis=1)
+        return totals
+
+
+def _call_figures(calls: Array, ended_s: Array) -> Figures:
+    sent = calls["calls"].sum(axis=1)
+    return {"calls_per_s": ratio(sent, ended_s), "throttled_share": ratio(calls["throttled"].sum(axis=1), sent, 0.0)}
+
+
+def _peaks(downstream: Array) -> Figures:
+    connections = np.where(downstream["pool"] >= 0, downstream["peak_open"], downstream["peak_in_flight"])
+    return {
+        "peak_calls_per_s": downstream["peak_window_calls"] / state.PEAK_WINDOW_S,
+        "peak_connections": connections.astype(float),
+    }

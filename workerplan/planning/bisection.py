@@ -1,0 +1,42 @@
+"""Searching a range with few probes, since each is a simulation: stride out from a guess, and then bisect."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+TOO_LOW, GOOD, TOO_HIGH = -1, 0, 1
+
+
+class Bracket(NamedTuple):
+    """Where a search ended. `below` and `above` are one past the range if nothing in it was too low or too high."""
+
+    good: int | None
+    below: int
+    above: int
+
+
+def locate(low: int, high: int, guess: int, compare: Callable[[int], int], stride: int = 1) -> Bracket:
+    """Find a number from `low` to `high` that is GOOD, where lower ones are TOO_LOW and higher ones TOO_HIGH."""
+    below = low - 1
+    above = high + 1
+    probe = min(max(guess, low), high)
+    while above - below > 1:
+        side = compare(probe)
+        if side == GOOD:
+            return Bracket(probe, below, above)
+        if side == TOO_LOW:
+            below = probe
+        else:
+            above = probe
+        if below < low:
+            probe = max(low, above - stride)
+        elif above > high:
+            probe = min(high, below + stride)
+        else:
+            probe = (below + above) // 2
+        stride *= 2
+    return Bracket(None, below, above)
+
+
+def first_true(low: int, high: int, guess: int, test: Callable[[int], bool], stride: int = 1) -> int:
+    """The first number that passes a test which all later ones pass too. One past `high` if none does."""
+    return locate(low, high, guess, lambda probe: TOO_HIGH if test(probe) else TOO_LOW, stride).above

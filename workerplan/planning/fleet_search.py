@@ -1,0 +1,234 @@
+"""Sizing one fleet by simulation, while any others stay as they are.
+
+On a given number of instances, low concurrencies are too few, and high ones do harm. The safe range lies between
+them, if there is room for one. Instances are added until there is.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from workerplan.planning.bisection import GOOD, TOO_HIGH, TOO_LOW, Bracket, first_true, locate
+from workerplan.planning.candidates import Candidates, Setup, Setups
+from workerplan.planning.sizes import Cost, SizeOption, stride_at
+from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.misses import TOO_FEW, Miss
+from workerplan.prediction.options import Effort
+from workerplan.prediction.worst import uses
+
+HEADROOM = 1.5
+"""A pick has at most this many times the least concurrency that works. More would only cost memory."""
+COMFORTABLE_MEMORY = 0.8
+WASTED_FROM = 2.0
+"""With this many times the slots that another resource can keep busy, more would only wait for it."""
+NEXT_COUNTS = 3
+"""Each count allows different totals of slots, so a narrow range that one count steps over may suit the next."""
+
+
+@dataclass(frozen=True)
+class SafeRange:
+    """The concurrencies at which one fleet meets the goal, on its chosen instances."""
+
+    instances: int
+    least: int
+    most: int
+    top: Literal["fails", "wasted", "memory", "open"]
+    """What lies past `most`: the goal is missed, slots would only wait, memory is full, or the search ended."""
+    floor_slots: int
+    """What rate × duration asks for."""
+    below: tuple[int, str] | None = None
+    """The next lower concurrency that was tried, and why it will not do."""
+    above: tuple[int, str] | None = None
+    waits_for: str | None = None
+    """Where more slots would be wasted, what they would wait for."""
+
+    @property
+    def slots(self) -> tuple[int, int]:
+        """The same range, as slots over all instances."""
+        return self.least * self.instances, self.most * self.instances
+
+
+class FleetSearch:
+    """With `alone`, a miss that this fleet has no bearing on is left for the other fleets to mend."""
+
+    def __init__(
+        self, candidates: Candidates, name: str, sizes: list[SizeOption], setups: Setups, alone: bool = False
+    ) -> None:
+        self.candidates = candidates
+        self.name = name
+        self.sizes = sizes
+        self.setups = setups
+        self.scope = name if alone else None
+        self.slots_guess: int | None = None
+        self._rows: dict[tuple[str | None, int], Bracket] = {}
+
+    def evaluation(self, setup: Setup) -> Evaluation:
+        """The evaluation of the deployment with this setup for the fleet."""
+        return self.candidates.evaluation({**self.setups, self.name: setup})
+
+    def objections(self, setup: Setup, effort: Effort = "search") -> list[Miss]:
+        """Why a setup will not do."""
+        return self.evaluation(setup).objections(self.candidates.options.at_most(effort), fleet=self.scope)
+
+    def size_of(self, setup: Setup) -> SizeOption:
+        """The option that a setup uses."""
+        return next(option for option in self.sizes if option.size == setup.size)
+
+    def cheapest(self, min_instances: int = 1, under: Cost | None = None) -> Setup | None:
+        """A setup that meets the goal on the cheapest instances, if any costs less than `under`."""
+        best = None
+        failed = 0
+        for option in sorted(self.sizes, key=lambda each: each.cost(max(min_instances, each.likely_instances))):
+            low = max(min_instances, option.least_instances)
+            high = option.most_cheaper_than(under)
+            # Where one size has nothing to offer, the largest answers for those in between.
+            if low > high or (failed and best is None and not self._works_on_largest(min_instances, under)):
+                continue
+            setup = self._fewest_instances(option, low, high)
+            if setup:
+                best = setup
+                under = option.cost(setup.instances)
+            failed += setup is None and high == option.max_instances
+        return best
+
+    def _works_on_largest(self, min_instances: int, under: Cost | None) -> bool:
+        largest = self.sizes[-1]
+        low = max(min_instances, largest.least_instances)
+        high = largest.most_cheaper_than(under)
+        return low > high or self._fewest_instances(largest, low, high) is not None
+
+    def _fewest_instances(self, option: SizeOption, low: int, high: int) -> Setup | None:
+        def is_enough(count: int) -> bool:
+            row = self._row(option, count)
+            return row.good is not None or row.above < len(option.concurrencies(count))
+
+        def works(count: int) -> bool:
+            return self._row(option, count).good is not None
+
+        first = first_true(low, high, option.likely_instances, is_enough, max(1, option.likely_instances // 20))
+        # With enough instances and still no safe range, more may help: they overlap less in a deploy, and share less.
+        counts = [*range(first, first + NEXT_COUNTS + 1), 2 * first + NEXT_COUNTS, 4 * first + NEXT_COUNTS, high]
+        last_failed = first - 1
+        for count in sorted({count for count in counts if first <= count <= high}):
+            if works(count):
+                fewest = first_true(last_failed + 1, count, (last_failed + count + 1) // 2, works)
+                good = self._row(option, fewest).good
+                assert good is not None
+                return Setup(option.size, fewest, option.concurrencies(fewest)[good])
+            last_failed = count
+        return None
+
+    def _row(self, option: SizeOption, instances: int) -> Bracket:
+        """Look for a concurrency that works on this many instances. The result is in places of `concurrencies`."""
+        if (option.size, instances) in self._rows:
+            return self._rows[option.size, instances]
+        values = option.concurrencies(instances)
+        # A guess at the very edge would be a close call, and those are what take long.
+        guess = math.ceil((self.slots_guess or (1 + 1 / 16) * option.likely_slots) / instances)
+
+        def compare(place: int) -> int:
+            return self._side(Setup(option.size, instances, values[place]))
+
+        row = locate(0, len(values) - 1, bisect_left(values, guess), compare, stride_at(guess))
+        if values:
+            self.slots_guess = instances * values[min(row.above, len(values) - 1) if row.good is None else row.good]
+        self._rows[option.size, instances] = row
+        return row
+
+    def _side(self, setup: Setup) -> int:
+        objections = self.objections(setup)
+        if not objections:
+            return GOOD
+        if any(miss.cause not in TOO_FEW for miss in objections) or self._is_past_the_peak(setup):
+            return TOO_HIGH
+        return TOO_LOW
+
+    def _is_past_the_peak(self, setup: Setup) -> bool:
+        """Whether a downstream that slows under load has so many calls that fewer would be faster."""
+        evaluation = self.evaluation(setup)
+        downstreams = evaluation.prepared.scenario.downstream
+        if None not in evaluation.cases or not any(each.coherency for each in downstreams.values()):
+            return False
+        case = evaluation.case()
+        return any(
+            use.share > 1 and downstreams[use.ceiling.resource].coherency > 0
+            for use in uses(case.reader, case.outcomes)
+            if use.ceiling.kind == "contention"
+        )
+
+    def least_concurrency(self, good: Setup) -> Setup:
+        """The setup at the lowest concurrency that clearly works."""
+        option = self.size_of(good)
+        values = [value for value in option.concurrencies(good.instances) if value < good.concurrency]
+
+        def works(place: int) -> bool:
+            return not self.objections(replace(good, concurrency=values[place]), "firm")
+
+        guess = bisect_left(values, option.likely_slots / good.instances)
+        place = first_true(0, len(values) - 1, guess, works, stride_at(good.concurrency // 2))
+        return replace(good, concurrency=values[place]) if place < len(values) else good
+
+    def safe_range(self, good: Setup) -> SafeRange:
+        """The range around a setup that works. Each end is a concurrency that was simulated, and passed."""
+        option = self.size_of(good)
+        every = option.concurrencies(good.instances)
+        least = self.least_concurrency(good).concurrency
+        useful, waits_for = self._useful_concurrency(good)
+        top = max(useful, math.ceil(HEADROOM * least), good.concurrency)
+        values = [value for value in every if good.concurrency < value <= top]
+
+        def fails(place: int) -> bool:
+            return bool(self.objections(replace(good, concurrency=values[place]), "firm"))
+
+        guess = bisect_right(values, self._harmless_concurrency(good))
+        place = first_true(0, len(values) - 1, guess, fails, stride_at(good.concurrency))
+        most = values[place - 1] if place else good.concurrency
+        lower = [value for value in every if value < least]
+        safe = SafeRange(good.instances, least, most, "open", option.least_slots)
+        if lower:
+            safe = replace(safe, below=self._why_not(good, lower[-1]))
+        if place < len(values):
+            return replace(safe, top="fails", above=self._why_not(good, values[place]))
+        if top < every[-1]:
+            return replace(safe, top="wasted", waits_for=waits_for)
+        return replace(safe, top="memory") if most == option.memory_allows else safe
+
+    def _why_not(self, good: Setup, concurrency: int) -> tuple[int, str] | None:
+        setup = replace(good, concurrency=concurrency)
+        objections = self.objections(setup, "firm")
+        if not objections:
+            return None
+        if self.evaluation(setup).objections(self.candidates.options.at_most("firm"), with_margin=False):
+            return concurrency, objections[0].text
+        return concurrency, "it is too close to call"
+
+    def _concurrencies_that_fill(self, setup: Setup, harmful: bool) -> list[tuple[float, str]]:
+        """For each limit that rejects, or else each other resource, the concurrency that would keep it full."""
+        evaluation = self.evaluation(setup)
+        prepared = evaluation.prepared
+        mix = prepared.work.mix * prepared.fleet_mask(self.name)
+        return [
+            (float(prepared.slot_s @ mix) / load / setup.instances, ceiling.label)
+            for ceiling in prepared.reachable(evaluation.deployment)
+            if ceiling.kind != "slots" and (load := ceiling.load(mix))
+            if harmful == bool(ceiling.limit and ceiling.limit.excess == "reject")
+        ]
+
+    def _useful_concurrency(self, setup: Setup) -> tuple[float, str | None]:
+        filling, label = min(self._concurrencies_that_fill(setup, harmful=False), default=(math.inf, None))
+        return WASTED_FROM * filling, label
+
+    def _harmless_concurrency(self, setup: Setup) -> float:
+        """Where the upper end probably is. A fleet that is never behind can go past it."""
+        prepared = self.candidates.prepared
+        if not prepared.work.bursts:
+            return math.inf
+        return min(self._concurrencies_that_fill(setup, harmful=True), default=(math.inf, None))[0]
+
+    def middle_of(self, safe: SafeRange, good: Setup) -> Setup:
+        """The setup with the same margin on both sides, as a ratio, and with memory to spare if the range allows."""
+        middle = min(round(math.sqrt(safe.least * safe.most)), math.ceil(HEADROOM * safe.least))
+        comfortable = self.size_of(good).spec.concurrency_that_fits(COMFORTABLE_MEMORY)
+        chosen = replace(good, concurrency=max(safe.least, min(middle, comfortable)))
+        return good if self.objections(chosen) else chosen

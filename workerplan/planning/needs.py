@@ -1,0 +1,112 @@
+"""What arithmetic and queueing formulas say that the goal needs.
+
+`least_share` is a floor that no deployment can beat, so it rules candidates out. The others are estimates, and
+only say where the search starts.
+"""
+
+import math
+
+import numpy as np
+
+from workerplan.models.ceilings import Ceiling
+from workerplan.models.prepared import PreparedScenario
+from workerplan.models.queueing.stations import ggc
+from workerplan.models.workload import HOUR_S, Burst
+from workerplan.planning.bisection import first_true
+from workerplan.prediction.goals import FAMILY_METRICS, Target, classes_behind
+from workerplan.scenario.deployment import MAX_SLOTS
+
+AIMED_LOAD = 0.95
+"""An estimate leaves this much for the allowance on times and for chance."""
+
+
+def _available(ceiling: Ceiling, within_s: float) -> float:
+    """What a ceiling lets through in a time. The last window of a limit opens, and is of use, only before the end."""
+    if ceiling.limit and ceiling.limit.is_window:
+        within_s = (math.ceil(within_s / ceiling.period_s) - 1) * ceiling.period_s
+    return max(1e-300, ceiling.at_once + ceiling.per_s * within_s)
+
+
+def least_share(prepared: PreparedScenario, targets: list[Target], ceiling: Ceiling) -> float:
+    """The share of a ceiling that the goal needs at the very least. Above 1, that ceiling forbids the goal."""
+    work = prepared.work
+    shares = [ceiling.load(work.rates) * prepared.scenario.work.recurs]
+    for target in targets:
+        for burst in work.bursts * (target.metric == "drain_s"):
+            jobs = burst.jobs
+            if target.job is not None:
+                place = work.class_names.index(target.job)
+                jobs = work.descendants[place] * jobs[place] / work.descendants[place, place]
+            available = _available(ceiling, target.limit)
+            if burst.at > 0 and ceiling.period_s:  # a later batch may straddle two windows, or find a full bucket
+                available += ceiling.per_s * ceiling.period_s
+            shares.append(float(ceiling.per_job @ jobs) / available)
+    return max(shares)
+
+
+def forbidding(prepared: PreparedScenario, targets: list[Target]) -> list[Ceiling]:
+    """The ceilings that put the goal out of any fleet's reach, worst first."""
+    shares = {ceiling: least_share(prepared, targets, ceiling) for ceiling in prepared.reachable()}
+    return sorted((ceiling for ceiling, share in shares.items() if share > 1), key=lambda ceiling: -shares[ceiling])
+
+
+def _window_s(prepared: PreparedScenario) -> float:
+    return prepared.scenario.goal.window or HOUR_S
+
+
+def _allowed_s(prepared: PreparedScenario, targets: list[Target], burst: Burst, ceiling: Ceiling) -> float:
+    """How long a burst may take: its deadline, or the wait allowed to the jobs that it holds up."""
+    scenario = prepared.scenario
+    users = {name for name, used in zip(scenario.job, ceiling.per_job, strict=True) if used}
+    own = {name for name, jobs in zip(scenario.job, burst.jobs, strict=True) if jobs} & users
+    rank = max((scenario.job[name].priority for name in own), default=0)
+    held_up = {name for name in users if scenario.job[name].priority <= rank}
+    if ceiling.fleet is None or any(scenario.job[name].max_running for name in own):
+        held_up = own
+    limits = [burst.every_s]
+    for target in targets:
+        affected = own if target.metric in FAMILY_METRICS else held_up
+        if target.is_time and affected & set(classes_behind(scenario, target)):
+            limits.append(target.limit)
+    allowed_s = min(limits)
+    return max(allowed_s, 1e-3) if allowed_s < math.inf else _window_s(prepared)
+
+
+def likely_share(prepared: PreparedScenario, targets: list[Target], ceiling: Ceiling) -> float:
+    """The share of a ceiling that the goal needs at the worst time: the peak, with the hardest burst on top."""
+    work = prepared.work
+    if ceiling.period_s > _window_s(prepared) and work.endless:
+        once = float(ceiling.per_job @ work.one_off_jobs) / _available(ceiling, ceiling.period_s)
+        return ceiling.load(work.rates) + once
+    bursts = [0.0]
+    for burst in work.bursts:
+        allowed_s = _allowed_s(prepared, targets, burst, ceiling)
+        during = work.stream_by(np.array([burst.at, burst.at + allowed_s]))
+        stream = ceiling.load(float(during[1] - during[0]) / allowed_s * work.family(None))
+        bursts.append(stream + float(ceiling.per_job @ burst.jobs) / _available(ceiling, allowed_s))
+    return max(ceiling.load(work.peak_rates(_window_s(prepared))), ceiling.load(work.rates), *bursts)
+
+
+def likely_slots(prepared: PreparedScenario, targets: list[Target], one_slot: Ceiling) -> int:
+    """The slots that one fleet probably needs: for its bursts by the fluid model, and for its stream by G/G/c."""
+    fleet = str(one_slot.fleet)
+    busiest = min([AIMED_LOAD, *(each.limit for each in targets if each.fleet == fleet and each.limit)])
+    fluid = likely_share(prepared, targets, one_slot) / busiest
+    # No burst needs more than a slot for each of its jobs.
+    rates = prepared.work.peak_rates(_window_s(prepared)) * prepared.fleet_mask(fleet)
+    load = one_slot.load(rates)
+    jobs_at_once = max((float(burst.jobs @ prepared.fleet_mask(fleet)) for burst in prepared.work.bursts), default=0)
+    slots = min(MAX_SLOTS, max(1, math.ceil(min(fluid, load / busiest + jobs_at_once))))
+    own = set(prepared.fleets[fleet].jobs)
+    waits = [t.limit for t in targets if t.metric.startswith("wait") and own & set(classes_behind(prepared.scenario, t))]
+    if not (waits and 0 < load < MAX_SLOTS / 2):
+        return slots
+    durations = prepared.durations(fleet)
+    job_scv = float(durations.var() / max(durations.mean() ** 2, 1e-300))
+    per_s = float(rates.sum())
+
+    def is_enough(count: int) -> bool:
+        queue = ggc(per_s, load / per_s, count, prepared.work.gaps.scv, job_scv)
+        return queue.stable and queue.wait_quantile_s(0.95) <= min(waits)
+
+    return first_true(slots, MAX_SLOTS - 1, slots, is_enough)

@@ -1,0 +1,132 @@
+"""Where no deployment works: what a limit, the goal or the search's bounds would have to be."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from workerplan import words
+from workerplan.metrics import METRICS
+from workerplan.models.ceilings import Ceiling
+from workerplan.models.limiters import largest_cost
+from workerplan.planning.advice import Proposal
+from workerplan.planning.needs import least_share, likely_share
+from workerplan.planning.proposals.situation import Ladder, Situation
+from workerplan.planning.rounding import round_duration, round_up
+from workerplan.scenario import Rate
+
+MARGINS = (1.1, 1.2, 1.4, 2.0, 4.0, 10.0)
+
+
+def oversized_calls(situation: Situation) -> Iterator[Ladder]:
+    """A call that costs more than a limit can ever hold is rejected for good."""
+    scenario = situation.scenario
+    changes: dict[str, Any] = {}
+    texts = []
+    reasons = []
+    for ceiling in situation.prepared.shared_ceilings:
+        limit = ceiling.limit
+        if ceiling.kind != "limit" or not (limit and limit.rate and limit.meters):
+            continue
+        cost = largest_cost(scenario, ceiling.resource, limit) * situation.prepared.work.most_job_cost
+        if cost <= limit.capacity(cost) or not situation.has_seen("failed", "throttled", "stuck"):
+            continue
+        needed = round_up(1.1 * cost / (1 - limit.used_by_others))
+        if limit.burst:
+            changes[f"{ceiling.setting}.burst"] = needed
+        else:
+            changes[f"{ceiling.setting}.rate"] = str(Rate(needed, limit.rate.period_s))
+        texts.append(f"raise {ceiling.resource}'s limit until it holds {needed:,.0f} {limit.unit}")
+        reasons.append(
+            f"One call can cost {words.number(cost)} {limit.unit}, and {ceiling.label} never admits more than "
+            f"{words.number(limit.capacity(cost))}. Smaller calls would do as well as a higher limit."
+        )
+    if changes:
+        yield [Proposal("limit", words.listed(texts), changes, " ".join(reasons))]
+
+
+def higher_limits(situation: Situation) -> Iterator[Ladder]:
+    """Raise what forbids the goal, or else what the closest deployment ran into."""
+    prepared = situation.prepared
+    failing = situation.failing
+    at_fault = [ceiling for ceiling in situation.forbidding if ceiling.setting]
+    if not situation.forbidding:
+        blamed = {failing.bottleneck, *(miss.resource for miss in failing.misses)}
+        near = [each for each in prepared.reachable() if each.setting and each.resource in blamed]
+        shares = {ceiling: likely_share(prepared, situation.targets, ceiling) for ceiling in near}
+        at_fault = [each for each in near if shares[each] >= min(1.0, max(shares.values()))]
+    ladder = []
+    for margin in MARGINS if at_fault else ():
+        raised = [_raised(situation, ceiling, margin) for ceiling in at_fault]
+        changes = {key: value for _, each in raised for key, value in each.items()}
+        ladder.append(Proposal("limit", words.listed(dict.fromkeys(text for text, _ in raised)), changes))
+    yield ladder
+
+
+def _raised(situation: Situation, ceiling: Ceiling, margin: float) -> tuple[str, dict[str, Any]]:
+    prepared = situation.prepared
+    factor = margin * max(1.0, least_share(prepared, situation.targets, ceiling))
+    if ceiling.period_s > situation.failing.horizon.window_s:
+        factor = max(factor, margin * likely_share(prepared, situation.targets, ceiling))
+    name = ceiling.resource
+    key = str(ceiling.setting)
+    limit = ceiling.limit
+    if ceiling.kind == "cap":
+        count = math.ceil(ceiling.per_s * factor)
+        return f"raise {ceiling.label} to {count:,}", {key: count}
+    if limit is None:
+        count = math.ceil(ceiling.per_s * factor) + situation.scenario.downstream[name].reserved
+        return f"raise {name}'s connections to {count:,}", {key: count}
+    if limit.rate is None:
+        count = math.ceil((limit.in_flight or 0) * factor)
+        return f"raise {name}'s limit to {count:,} in flight", {f"{key}.in_flight": count}
+    rate = Rate(round_up(limit.rate.count * factor, 3), limit.rate.period_s)
+    changes: dict[str, Any] = {f"{key}.rate": str(rate)}
+    text = f"raise {name}'s limit to {limit.but(rate=rate)}"
+    if limit.burst and (ceiling.kind == "reservations" or not situation.forbidding):
+        changes[f"{key}.burst"] = round_up(limit.burst * factor, 3)
+        text += f" with a burst of {changes[f'{key}.burst']:,.0f}"
+    return text, changes
+
+
+def later_goals(situation: Situation) -> Iterator[Ladder]:
+    """Allow more time for what the closest deployment could not do in time."""
+    prepared = situation.prepared
+    if prepared.overloaded():
+        return
+    reached_s = {}
+    for row in situation.failing.goals:
+        floors = [c.earliest_s(burst.jobs) for c in situation.forbidding for burst in prepared.work.bursts]
+        if row.metric == "drain_s" and row.job is None and floors:
+            reached_s[row.target] = max(row.limit, *floors)
+        elif row.target.is_time and not row.met:
+            reached_s[row.target] = max(row.limit, row.value.high if row.value else 0.0)
+    if not reached_s and situation.has_seen("slow") and situation.has_seen("throttled", "failed"):
+        reached_s = {target: target.limit for target in situation.targets if target.is_time}
+    ladder = []
+    for margin in MARGINS if reached_s else ():
+        limits = {target: round_duration(seconds * margin) for target, seconds in reached_s.items()}
+        parts = [
+            f"{'the deadline' if target.metric == 'drain_s' else METRICS[target.metric].goal_key}"
+            f"{f' of {target.job}' if target.job else ''} to {limit}"
+            for target, limit in limits.items()
+        ]
+        ladder.append(Proposal("goal", f"relax {words.listed(parts)}", {t.key: limit for t, limit in limits.items()}))
+    yield ladder
+
+
+def wider_bounds(situation: Situation) -> Iterator[Ladder]:
+    """The search's own bounds, where the scenario states them, may be all that is in the way."""
+    search = situation.scenario.search
+    stated = sorted(search.model_fields_set - {"min_instances"})
+    if stated and not situation.forbidding and not any(miss.cause == "lost" for miss in situation.failing.misses):
+        keys = [f"search.{key}" for key in stated]
+        yield [Proposal("bounds", f"remove {words.listed(keys)}", dict.fromkeys(keys))]
+    caps = {
+        fleet.key(f"host.{key}"): getattr(fleet.host, key) * 10
+        for fleet in situation.prepared.fleets.values()
+        for key in ("max_instances", "max_cpus", "max_memory")
+        if getattr(fleet.host, key)
+        and all(size.likely_instances >= size.spec.max_instances for size in situation.search.sizes[fleet.name])
+    }
+    if caps and not situation.forbidding:
+        yield [Proposal("bounds", "have the host raise its cap on instances", caps)]

@@ -1,0 +1,48 @@
+"""What a source of proposals looks at."""
+
+from dataclasses import dataclass
+
+from workerplan.models.ceilings import Ceiling
+from workerplan.models.prepared import PreparedScenario
+from workerplan.planning.advice import Proposal
+from workerplan.planning.search import Search
+from workerplan.prediction.goals import Target
+from workerplan.prediction.prediction import Prediction
+from workerplan.scenario import Scenario
+
+Ladder = list[Proposal]
+
+
+@dataclass(frozen=True)
+class Situation:
+    """A finished search."""
+
+    search: Search
+    pick: Prediction | None
+    failing: Prediction
+    """Without a pick, the closest deployment. With one, a cheaper one that only does harm, or else the pick."""
+
+    @property
+    def prepared(self) -> PreparedScenario:
+        """The scenario's arithmetic."""
+        return self.search.prepared
+
+    @property
+    def scenario(self) -> Scenario:
+        """The scenario as it was given."""
+        return self.search.prepared.scenario
+
+    @property
+    def targets(self) -> list[Target]:
+        """Its goal."""
+        return self.search.candidates.targets
+
+    @property
+    def forbidding(self) -> list[Ceiling]:
+        """The ceilings that no deployment can get past."""
+        return self.search.forbidding
+
+    def has_seen(self, *causes: str) -> bool:
+        """Whether any deployment that was simulated missed the goal for one of these reasons."""
+        verdicts = [case.verdict for evaluation in self.search.evaluations for case in evaluation.cases.values()]
+        return any(miss.cause in causes for verdict in verdicts for miss in verdict.misses)

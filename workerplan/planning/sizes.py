@@ -1,0 +1,130 @@
+"""The instance sizes that one fleet may use, and the counts and concurrencies that arithmetic leaves open on each."""
+
+import math
+from bisect import bisect_left
+from functools import cached_property
+
+from workerplan.models.ceilings import Ceiling, fleet_ceilings
+from workerplan.planning.candidates import Candidates, Setup
+from workerplan.planning.needs import AIMED_LOAD, least_share, likely_share, likely_slots
+from workerplan.scenario import Deployment, Fleet
+
+DEFAULT_MAX_INSTANCES = 50
+ROOM_FOR_INSTANCES = 3
+"""Where the load plainly needs more than the default, the search goes up to this many times the estimate."""
+RESOLUTION = 0.02
+"""Concurrencies closer than the model's allowance on times cannot be told apart, so only some are tried."""
+STRIDE = 0.1
+
+Cost = tuple[bool, float]
+"""Whether the size has no price, and then the price or the cores. Unpriced sizes sort last."""
+
+
+class SizeOption:
+    """One fleet on one size."""
+
+    def __init__(self, candidates: Candidates, name: str, size: str | None) -> None:
+        self.name = name
+        self.size = size
+        self.targets = candidates.targets
+        ones = {each: Setup(size if each == name else None, 1, 1) for each in candidates.prepared.fleets}
+        self.prepared = candidates.prepared_for(ones)
+        self.spec = self.prepared.fleets[name]
+        ceilings = fleet_ceilings(self.prepared, Deployment(dict.fromkeys(ones, Fleet(1, 1))))
+        self._of_one: dict[str, Ceiling] = {ceiling.kind: ceiling for ceiling in ceilings if ceiling.fleet == name}
+        scenario = self.prepared.scenario
+        self.memory_allows = self.spec.concurrency_that_fits(scenario.goal.max_memory)
+        searched = scenario.search.max_concurrency or self.spec.runtime.max_concurrency
+        self.max_concurrency = int(min(searched, self.memory_allows, self.spec.runtime.concurrency_cap or math.inf))
+
+    def _least(self, kind: str) -> float:
+        return least_share(self.prepared, self.targets, self._of_one[kind]) if kind in self._of_one else 0.0
+
+    @cached_property
+    def least_slots(self) -> int:
+        """Rate × duration: with fewer, the goal cannot be met."""
+        return max(1, math.ceil(self._least("slots") - 1e-9))
+
+    @cached_property
+    def likely_slots(self) -> int:
+        """The estimate from which the search starts."""
+        if "slots" not in self._of_one:
+            return 1
+        return likely_slots(self.prepared, self.targets, self._of_one["slots"])
+
+    @cached_property
+    def least_instances(self) -> int:
+        """With fewer, there are too few cores, or too few slots fit."""
+        if not self.spec.has_instances:
+            return 1
+        needed = max(self._least("cpu"), self.least_slots / max(1, self.max_concurrency))
+        return max(self.prepared.scenario.search.min_instances, math.ceil(needed - 1e-9))
+
+    @cached_property
+    def likely_instances(self) -> int:
+        """The estimate from which the search starts."""
+        needed = self.likely_slots / max(1, self.max_concurrency)
+        if "cpu" in self._of_one:
+            needed = max(needed, likely_share(self.prepared, self.targets, self._of_one["cpu"]) / AIMED_LOAD)
+        return max(self.least_instances, math.ceil(needed))
+
+    @cached_property
+    def max_instances(self) -> int:
+        """The most that the search tries."""
+        search = self.prepared.scenario.search
+        wanted = search.max_instances or max(DEFAULT_MAX_INSTANCES, ROOM_FOR_INSTANCES * self.likely_instances)
+        return min(wanted, self.spec.max_instances, search.max_slots)
+
+    def cost(self, instances: int) -> Cost:
+        """What this many instances cost, for sorting."""
+        size = self.spec.size
+        return not size.cost_per_month, round((size.cost_per_month or size.cpus) * instances, 6)
+
+    def most_cheaper_than(self, cost: Cost | None) -> int:
+        """The most instances that cost less than this."""
+        if cost is None:
+            return self.max_instances
+        return bisect_left(range(1, self.max_instances + 1), cost, key=self.cost)
+
+    def covers(self, other: "SizeOption") -> bool:
+        """Whether this size can do all that another can."""
+        has_the_cores = self.spec.cores >= other.spec.cores or "cpu" not in self._of_one
+        has_the_room = self.max_concurrency >= other.max_concurrency
+        return has_the_cores and has_the_room and self.spec.max_instances >= other.spec.max_instances
+
+    def concurrencies(self, instances: int) -> list[int]:
+        """Those to try on this many instances, in order."""
+        most = min(self.max_concurrency, self.prepared.scenario.search.max_slots // instances)
+        values = []
+        value = math.ceil(self.least_slots / instances)
+        while value < most:
+            values.append(value)
+            value += max(1, int(value * RESOLUTION))
+        if values or value == most:
+            values.append(most)
+        return values
+
+    def first_guess(self) -> Setup:
+        """The setup that arithmetic proposes."""
+        instances = max(1, min(self.likely_instances, self.max_instances))
+        most = min(self.max_concurrency, self.prepared.scenario.search.max_slots // instances)
+        return Setup(self.size, instances, max(1, min(most, math.ceil(self.likely_slots / instances))))
+
+
+def stride_at(concurrency: int) -> int:
+    """The places in `concurrencies` that make a first step away from this one."""
+    return max(1, round(min(concurrency, 1 / RESOLUTION) * STRIDE))
+
+
+def size_options(candidates: Candidates, name: str) -> list[SizeOption]:
+    """The sizes worth trying for a fleet, by price. One that a cheaper size covers is left out."""
+    spec = candidates.prepared.fleets[name]
+    is_stated = {"size", "cpus", "memory", "cost_per_month"} & spec.worker.model_fields_set
+    if is_stated or not spec.host.sizes or not spec.has_instances:
+        return [SizeOption(candidates, name, None)]
+    kept: list[SizeOption] = []
+    every = [SizeOption(candidates, name, size.name) for size in spec.host.sizes]
+    for option in sorted(every, key=lambda option: option.cost(1)):
+        if not any(cheaper.covers(option) for cheaper in kept):
+            kept.append(option)
+    return kept

@@ -1,0 +1,147 @@
+"""One prediction in plain words."""
+
+from workerplan import words
+from workerplan.metrics import METRICS
+from workerplan.planning.pacing import pace_groups
+from workerplan.prediction.misses import GoalRow
+from workerplan.prediction.prediction import FleetFigures, Prediction
+from workerplan.prediction.preparing import prepare
+
+
+
+def _one_fleet(fleet: FleetFigures) -> str:
+    if not fleet.spec.has_instances:
+        return f"a cap of {fleet.fleet.slots:,} on total concurrency"
+    size = f" ({fleet.spec.size.name})" if fleet.spec.worker.size else ""
+    autoscale = fleet.autoscale
+    if autoscale is None:
+        return f"{words.count(fleet.instances, 'instance')}{size} × concurrency {fleet.concurrency:,}"
+    target = f"{words.count(autoscale.aim, 'queued job')} per instance"
+    if autoscale.watches == "cpu":
+        target = f"{words.percent(autoscale.aim)} CPU"
+    return (
+        f"{autoscale.min:,} to {autoscale.max:,} instances{size} × concurrency {fleet.concurrency:,}, "
+        f"scaled to a target of {target}"
+    )
+
+
+def fleet_words(prediction: Prediction) -> str:
+    """The deployment, as in "2 instances × concurrency 8"."""
+    if len(prediction.fleets) == 1:
+        return _one_fleet(*prediction.fleets.values())
+    return "; ".join(f"{name} at {_one_fleet(fleet)}" for name, fleet in prediction.fleets.items())
+
+
+def cost_words(prediction: Prediction) -> str:
+    """The price a month, or the instance count where there is none."""
+    if prediction.cost_per_month is not None:
+        return f"{words.money(prediction.cost_per_month)} a month"
+    on_average = " on average" if prediction.cost != prediction.instances else ""
+    return words.count(prediction.cost, "instance") + on_average
+
+
+def with_cost(prediction: Prediction) -> str:
+    """The deployment and its pace, with its cost where that says more than the count does."""
+    text = fleet_words(prediction)
+    prepared = prepare(prediction.scenario)
+    paces = []
+    for group in pace_groups(prepared):
+        own = prediction.scenario.job[group.classes[0]].pace
+        pace = own or group.fleet.worker.pace
+        assert pace
+        what = group.classes[0] if own else f"{group.fleet.name + ' ' if group.fleet.table else ''}job starts"
+        paces.append(f"{what} at {pace.rate} per {group.per}")
+    if paces:
+        text += f", and pace {words.listed(paces)}"
+    if prediction.cost_per_month is not None or prediction.cost != prediction.instances:
+        text += f", for {cost_words(prediction)}"
+    return text
+
+
+def what_to_set(prediction: Prediction) -> str:
+    """The answer."""
+    has_instances = any(fleet.spec.has_instances for fleet in prediction.fleets.values())
+    return f"{'Run' if has_instances else 'Set'} {with_cost(prediction)}."
+
+
+def verdict(prediction: Prediction) -> str:
+    """Whether it meets the goal, and if not, why."""
+    close = ", but it is too close to call" if prediction.too_close else ""
+    if prediction.meets_goal:
+        return f"{prediction.fleet} meets the goal{close}."
+    return f"{prediction.fleet} misses the goal{close}: {prediction.why_not}."
+
+
+def excused_failures(prediction: Prediction) -> str:
+    """A warning, where jobs fail that no fleet could save and the goal leaves out. Otherwise empty."""
+    share = prediction.excused_failed_share
+    if not share:
+        return ""
+    allowed = words.percent(prediction.scenario.goal.max_failed or 0.0)
+    return (
+        f"On any fleet, {words.percent(share)} of jobs fail from always_fails or an error_rate, which is more than "
+        f"the {allowed} of max_failed. The goal leaves those out."
+    )
+
+
+def _achieved(row: GoalRow, names_fleet: bool) -> str:
+    assert row.value
+    metric = METRICS[row.metric]
+    whose = f" for {row.job}" if row.job else ""
+    if row.target.fleet and names_fleet:
+        whose = f" in {row.target.fleet}"
+    when = " at the worst time" if row.window else ""
+    value = metric.format(row.value.mean)
+    ends = [metric.format(row.value.low), metric.format(row.value.high)]
+    if ends[0] != ends[1]:
+        value += f" ({ends[0]} to {ends[1]})"
+    return f"{metric.label}{whose}{when}: {value}, against a goal of {metric.format(row.limit)}."
+
+
+def what_it_achieves(prediction: Prediction) -> str:
+    """Each goal on time or busy slots, and the drills that it holds through."""
+    names_fleet = len(prediction.fleets) > 1
+    rows = [row for row in prediction.goals if row.value and METRICS[row.metric].kind == "speed"]
+    parts = [_achieved(row, names_fleet) for row in rows]
+    drills = dict.fromkeys(name for name in ("rollout", "instance loss") if name in prediction.drills)
+    if drills:
+        parts.append(f"That holds through {words.listed(map(words.one, drills))} at peak load.")
+    return " ".join(parts)
+
+
+def bottleneck(prediction: Prediction) -> str:
+    """What holds the jobs back at the worst time, and what comes next."""
+    ceiling = prediction.bottleneck_ceiling
+    others = [use for use in prediction.uses if ceiling is None or use.ceiling.key != ceiling.key]
+    if ceiling is None:
+        if not others:
+            return "Nothing is near full."
+        fullest = others[0]
+        return f"There is no bottleneck: the fullest is {fullest.ceiling.label}, at {words.percent(fullest.share)} at the worst time."
+    text = f"The bottleneck is {ceiling.label}, which can serve {words.rate(_jobs_per_s(prediction), 'jobs')}."
+    others = [use for use in others if use.ceiling.kind != "slots" and use.share > 0]
+    if others:
+        text += f" Next is {others[0].ceiling.label}, at {words.percent(others[0].share)}."
+    return text
+
+
+def _jobs_per_s(prediction: Prediction) -> float:
+    """Of the jobs that use the bottleneck."""
+    ceiling = prediction.bottleneck_ceiling
+    assert ceiling
+    return ceiling.jobs_per_s * float(ceiling.mix @ (ceiling.per_job > 0))
+
+
+def sharing(prediction: Prediction) -> str:
+    """How several fleets share each downstream that has a limit or a cap on connections."""
+    parts = []
+    for name, downstream in prediction.scenario.downstream.items():
+        calls = {}
+        for fleet, figures in prediction.fleets.items():
+            if rate := figures.downstreams[name]["calls_per_s"]:
+                calls[fleet] = rate.mean
+        total = sum(calls.values())
+        shares = [f"{fleet} {words.percent(rate / total)}" for fleet, rate in calls.items() if rate]
+        if len(shares) > 1 and (downstream.limits or downstream.connections):
+            parts.append(f"The calls to {name} come from {words.listed(shares)}.")
+    return " ".join(parts)

@@ -1,0 +1,80 @@
+"""One deployment, judged by its rules, as it is, and through each drill."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from workerplan.models.prepared import PreparedScenario
+from workerplan.prediction.describing import describe
+from workerplan.prediction.drills import drills
+from workerplan.prediction.goals import targets
+from workerplan.prediction.misses import Miss
+from workerplan.prediction.options import Effort, SimulationOptions
+from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.preparing import require_max
+from workerplan.prediction.replicating import Case
+from workerplan.prediction.rules import broken_rules
+from workerplan.scenario import Deployment, Scenario
+
+
+class Evaluation:
+    """Nothing is simulated until it is needed, and replications are kept, so asking again costs only the rest."""
+
+    def __init__(self, prepared: PreparedScenario, deployment: Deployment, options: SimulationOptions) -> None:
+        require_max(prepared)
+        self.prepared = prepared
+        self.deployment = deployment
+        self.options = options
+        self.targets = targets(prepared.scenario)
+        self.broken_rules = broken_rules(prepared, deployment)
+        self.cases: dict[str | None, Case] = {}
+
+    @cached_property
+    def drills(self) -> dict[str, Scenario]:
+        """The scenario with each disturbance that its goal must survive."""
+        return drills(self.prepared, self.deployment)
+
+    def case(self, drill: str | None = None) -> Case:
+        """The replications of the scenario as it is, or of one drill."""
+        if drill not in self.cases:
+            prepared = self.prepared if drill is None else self.prepared.with_settings(self.drills[drill])
+            self.cases[drill] = Case(prepared, self.deployment, self.targets, self.options, drill)
+        return self.cases[drill]
+
+    def objections(self, effort: Effort, with_margin: bool = True, fleet: str | None = None) -> list[Miss]:
+        """The first reasons found why this deployment will not do. It stops simulating as soon as it has one.
+
+        `with_margin` also objects to what is met too narrowly for a pick. With `fleet`, only what bears on that
+        fleet counts.
+        """
+        for misses in self._misses_in_turn(effort, with_margin, fleet):
+            relevant = [miss for miss in misses if fleet is None or fleet in miss.fleets]
+            if relevant:
+                return relevant
+        return []
+
+    def _misses_in_turn(self, effort: Effort, with_margin: bool, fleet: str | None) -> Iterator[list[Miss]]:
+        yield self.broken_rules
+        names = [None, *self.drills]
+        # A first look at every case is cheap, and a clear miss in one spares a close call in another.
+        for name in names:
+            case = self.case(name)
+            if case.verdict.is_clear(len(case.outcomes)):
+                yield case.verdict.misses
+        for name in names:
+            case = self.case(name)
+            case.advance(effort, fleet=fleet)
+            yield case.verdict.misses
+            if with_margin:
+                yield case.verdict.doubts
+
+    def prediction(self, effort: Effort | None = None) -> Prediction:
+        """The whole prediction, with every drill."""
+        effort = effort or self.options.effort
+        for name in [None, *self.drills]:
+            self.case(name).advance(effort, for_intervals=effort == "full")
+        return self.so_far()
+
+    def so_far(self) -> Prediction:
+        """The prediction from what has been simulated. Drills that were not needed are left out."""
+        self.case()
+        return describe(self.cases, self.broken_rules)

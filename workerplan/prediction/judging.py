@@ -1,0 +1,260 @@
+"""From one set of replications to a verdict, and how sure that verdict is."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from workerplan.models.sim.outcomes import Outcomes
+from workerplan.models.sim.reading import Reader
+from workerplan.prediction import risks
+from workerplan.prediction.goals import FAILURES, Target, classes_behind
+from workerplan.prediction.intervals import ModelError, clearance, interval_of
+from workerplan.prediction.misses import Cause, GoalRow, Miss, during, goal_clause
+from workerplan.prediction.worst import worst_for
+
+ONE_RUN_IN_TWENTY = 0.05
+TOO_CLOSE = 2.0
+"""Within this many standard errors of a limit, another seed could well give the other verdict."""
+SAFE = 3.0
+"""A pick must be this many standard errors inside every limit, so that it passes at any seed."""
+NO_SPARE_SLOTS = 0.995
+"""Slots that a resource holds up are always busy, so their measured load is 1 less noise, never more."""
+SAFE_LOAD = 0.98
+"""A pick leaves the model's allowance on times between its load and what its slots and cores can serve."""
+FEW_RUNS = 6
+"""With fewer runs than this, identical values may be luck: a rare long wait or burst has had no chance to show."""
+NEARLY_FULL = 0.7
+BLAMED_FROM = 0.5
+"""A fleet shares the blame for a figure over all jobs if its own is at least this part of the worst fleet's."""
+
+
+@dataclass
+class Verdict:
+    """How one case does: the scenario as it is, or one drill."""
+
+    rows: list[GoalRow] = field(default_factory=list)
+    misses: list[Miss] = field(default_factory=list)
+    scores: list[tuple[float, tuple[str, ...]]] = field(default_factory=list)
+    """For each thing that could miss: by how many standard errors it passes, and the fleets that bear on it."""
+    doubts: list[Miss] = field(default_factory=list)
+    """What is met, but without the margin that a pick needs."""
+    wants_more_runs: bool = False
+    stable: bool = True
+
+    @property
+    def score(self) -> float:
+        """The least of the scores."""
+        return min((score for score, _ in self.scores), default=math.inf)
+
+    def is_clear(self, replications: int, fleet: str | None = None) -> bool:
+        """Whether more replications would leave it as it is. Few runs give a poor standard error, and need more."""
+        needed = SAFE + 2 * SAFE / replications
+        scores = [score for score, fleets in self.scores if fleet is None or fleet in fleets]
+        least = min(scores, default=math.inf)
+        return least < -needed or (least > needed and not self.wants_more_runs)
+
+
+class Judge:
+    """Holds one case's outcomes against the targets."""
+
+    def __init__(
+        self, reader: Reader, outcomes: Outcomes, drill: str | None, allowance: bool, can_go_on: bool
+    ) -> None:
+        self.reader = reader
+        self.prepared = reader.layout.prepared
+        self.outcomes = outcomes
+        self.drill = drill
+        self.error = model_error(reader, outcomes) if allowance else None
+        self.is_noisy = can_go_on and bool(outcomes.skipped_s.any())
+        self.verdict = Verdict()
+
+    def judge(self, targets: list[Target]) -> Verdict:
+        """The verdict on these targets, and on whether the queue is stable."""
+        for miss in self._instability():
+            self.verdict.stable = False
+            self._add(miss, -math.inf)
+        for target in targets:
+            self._judge_target(target)
+        return self.verdict
+
+    def _add(self, miss: Miss, score: float) -> None:
+        """Record something that would be this miss if its score were negative."""
+        self.verdict.scores.append((score, miss.fleets))
+        if score < 0:
+            self.verdict.misses.append(miss)
+        elif score < SAFE:
+            self.verdict.doubts.append(miss)
+
+    def _instability(self) -> Iterator[Miss]:
+        prepared = self.prepared
+        outcomes = self.outcomes
+        everyone = tuple(prepared.fleets)
+        if not outcomes.finished.all():
+            text = "the run never ends: jobs deadlock on held connections, retry without end, or pile up"
+            yield Miss("stuck", during(self.drill) + text, self.drill, fleets=everyone)
+            return
+        if not prepared.scenario.work.recurs or self.drill or prepared.overloaded(self.reader.layout.deployment):
+            return
+        loads = self._measured_loads()
+        for (name, resource), load in loads.items():
+            text = f"the queue grows without end: retries and contention leave the {resource} no room to catch up"
+            miss = Miss("unstable", text, fleets=(name,), resource=resource, value=load, limit=1.0)
+            if load >= NO_SPARE_SLOTS:
+                yield miss
+                return
+            if load > SAFE_LOAD and resource != "pace":
+                self.verdict.doubts.append(miss)
+            self.verdict.wants_more_runs |= load > NEARLY_FULL and len(outcomes) < FEW_RUNS and self._is_lumpy()
+        if outcomes.cut_short.mean() > ONE_RUN_IN_TWENTY:
+            text = "the queue grows without end: some jobs are still waiting long after the horizon"
+            fullest = max(loads, key=loads.__getitem__, default=None)
+            yield Miss("unstable", text, fleets=fullest[:1] if fullest else everyone)
+
+    def _is_lumpy(self) -> bool:
+        """Whether single jobs can hold up a whole fleet, so that one run says little about the next."""
+        return self.reader.layout.horizon.sampling.job_factor > 1
+
+    def _measured_loads(self) -> dict[tuple[str, str], float]:
+        """What recurring work needs of each fleet's slots, cores and pace, retries and contention included."""
+        rates = self.prepared.work.rates
+        loads: dict[tuple[str, str], float] = {}
+        attempts = self._class_means("attempts_per_job")
+        for ceiling in self.reader.ceilings:
+            if ceiling.fleet is None:
+                continue
+            per_job = ceiling.per_job
+            if ceiling.kind == "slots":
+                per_job = self._class_means("slot_s_per_job") * (ceiling.per_job > 0)
+            elif ceiling.kind == "pace":
+                per_job = attempts * ceiling.per_job
+            key = (ceiling.fleet, ceiling.resource)
+            loads[key] = max(loads.get(key, 0.0), float(per_job @ rates) / ceiling.per_s)
+        return loads
+
+    def _class_means(self, metric: str) -> np.ndarray:
+        values = np.array([figures[metric] for figures in self.outcomes.classes.values()])
+        return np.nansum(values, axis=1) / np.maximum(1, np.isfinite(values).sum(axis=1))
+
+    def _judge_target(self, target: Target) -> None:
+        values, window = worst_for(target, self.reader, self.outcomes)
+        values = values[np.isfinite(values)]
+        value = interval_of(target.metric, values, self.error)
+        if value is None:
+            is_endless = target.is_time and not (self.outcomes.finished & ~self.outcomes.cut_short).any()
+            self.verdict.rows.append(GoalRow(target, None, not is_endless, self.drill))
+            if is_endless and self.drill:
+                text = f"{during(self.drill)}the queue never catches up"
+                self._add(Miss("slow", text, self.drill, fleets=self._blamed(target)), -math.inf)
+            return
+        if target.limit == 0:
+            score = self._score_of_none(values)
+        else:
+            allowance = self.error.of(target.metric, value.mean) if self.error else 0.0
+            score = clearance(values, target.limit, allowance, self.is_noisy)
+            if score >= 0 and value.high > target.limit:  # the wider interval of a few runs decides
+                score = -1e-9
+            elif score < 0 and value.high <= target.limit:
+                score = 0.0
+        row = GoalRow(target, value, score >= 0, self.drill, window, abs(score) < TOO_CLOSE)
+        if score < SAFE:
+            self._add(self._miss_of(row), score)
+        else:
+            self.verdict.scores.append((score, self._blamed(target)))
+        if row.met and target.allows_no_failure and not self._judge_risks(target):
+            row = GoalRow(target, value, False, self.drill)
+        self.verdict.rows.append(row)
+
+    def _score_of_none(self, values: np.ndarray) -> float:
+        """A limit of zero is met if at most one run in twenty passes it. The score is that of a proportion."""
+        count = len(values)
+        over = int((values > 0).sum())
+        if over == 0:
+            return math.inf
+        if over == count > 1:
+            return -math.inf
+        expected = ONE_RUN_IN_TWENTY * count
+        score = (expected - over) / math.sqrt(expected * (1 - ONE_RUN_IN_TWENTY))
+        return max(score, -1.0) if over == 1 else score
+
+    def _judge_risks(self, target: Target) -> bool:
+        """Add the failures that were too rare to be seen. Returns whether the target is still met."""
+        classes = list(self.prepared.scenario.job) if target.job is None else [target.job]
+        for risk in risks.risks(self.reader, self.outcomes, classes):
+            if risk.chance < risks.NEGLIGIBLE:
+                break
+            if risk.is_refuted:
+                self.verdict.wants_more_runs = True
+                continue
+            score = math.inf if risk.chance <= risks.TOO_LIKELY else -math.inf
+            if risk.is_estimate:
+                score = SAFE * math.log(risk.chance / risks.TOO_LIKELY) / math.log(risks.NEGLIGIBLE / risks.TOO_LIKELY)
+            cause: Cause = "lost" if risk.kind == "cut off" else "failed"
+            text = during(self.drill) + risk.clause
+            self._add(Miss(cause, text, self.drill, FAILURES, target.job, risk.fleets, risk.resource), score)
+            if score < 0:
+                return False
+        return True
+
+    def _miss_of(self, row: GoalRow) -> Miss:
+        assert row.value
+        causes: dict[str, Cause] = {"busy_share": "busy", "throttled_share": "throttled", FAILURES: "failed"}
+        cause = causes.get(row.metric, "slow")
+        if cause == "failed" and self.outcomes.metrics["jobs_lost"].any():
+            cause = "slow" if self._jobs_expire() else "lost"
+        return Miss(
+            cause,
+            goal_clause(row, names_fleet=len(self.prepared.fleets) > 1),
+            self.drill,
+            metric=row.metric,
+            job=row.job,
+            fleets=self._blamed(row.target),
+            resource=most_throttled(self.outcomes) if cause in ("throttled", "failed") else None,
+            value=row.value.high,
+            limit=row.limit,
+        )
+
+    def _jobs_expire(self) -> bool:
+        """Whether jobs wait until the queue drops them, which more slots would mend."""
+        return any(
+            np.nan_to_num(self.outcomes.fleets[name]["wait_max_s"]).max() > 0.9 * fleet.runtime.expires_after
+            for name, fleet in self.prepared.fleets.items()
+            if fleet.runtime.expires_after
+        )
+
+    def _blamed(self, target: Target) -> tuple[str, ...]:
+        prepared = self.prepared
+        if target.fleet or len(prepared.fleets) == 1:
+            return (target.fleet or next(iter(prepared.fleets)),)
+        classes = classes_behind(prepared.scenario, target)
+        fleets = list(dict.fromkeys(prepared.fleet_names[job] for job in classes))
+        resource = most_throttled(self.outcomes)
+        if not target.is_time and resource:
+            # Any fleet that calls a limit can get the others throttled.
+            by_fleet = self.outcomes.calls_by_fleet[resource]
+            figures = {name: np.nan_to_num(each["calls_per_s"]).mean() for name, each in by_fleet.items()}
+            return tuple(name for name, calls_per_s in figures.items() if calls_per_s)
+        metric = "wait_mean_s" if target.is_time else target.metric
+        figures = {name: np.nan_to_num(self.outcomes.fleets[name][metric]).mean() for name in fleets}
+        return tuple(name for name, figure in figures.items() if figure >= BLAMED_FROM * max(figures.values()))
+
+
+def most_throttled(outcomes: Outcomes) -> str | None:
+    """The downstream that rejects the most calls, if any rejects one."""
+    rejected = {
+        name: float(np.nan_to_num(figures["throttled_share"] * figures["calls_per_s"]).mean())
+        for name, figures in outcomes.downstreams.items()
+    }
+    if not any(rejected.values()):
+        return None
+    return max(rejected, key=rejected.__getitem__)
+
+
+def model_error(reader: Reader, outcomes: Outcomes) -> ModelError:
+    """The allowance for this kind of run."""
+    return ModelError(
+        throttled_share=float(np.nan_to_num(outcomes.metrics["throttled_share"]).mean()),
+        failed_share=float(np.nan_to_num(outcomes.metrics["failed_share"]).mean()),
+        arriving=reader.layout.prepared.scenario.work.keeps_coming,
+    )

@@ -1,0 +1,115 @@
+"""Each way in which a deployment can miss its goal: the facts, and the clause that says them."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from workerplan import words
+from workerplan.metrics import METRICS
+from workerplan.models.ceilings import Ceiling
+from workerplan.prediction.goals import Target
+from workerplan.prediction.intervals import Interval
+
+Cause = Literal[
+    "slow", "unstable", "busy", "throttled", "failed", "lost", "stuck", "memory", "connections", "host", "max"
+]
+TOO_FEW: tuple[Cause, ...] = ("slow", "unstable", "busy")
+"""More slots may mend these. The others are harm, which more slots make no better."""
+
+
+@dataclass(frozen=True)
+class Miss:
+    """One reason why the goal is not met."""
+
+    cause: Cause
+    text: str
+    """A clause with the numbers, such as "3.1% of calls are throttled (goal: 1%)"."""
+    drill: str | None = None
+    """`rollout` or `instance loss`, if the goal is missed only then."""
+    metric: str | None = None
+    job: str | None = None
+    fleets: tuple[str, ...] = ()
+    """The fleets whose count or concurrency bears on it."""
+    resource: str | None = None
+    """The downstream or other bottleneck at fault, where one is known."""
+    value: float | None = None
+    limit: float | None = None
+
+
+@dataclass(frozen=True)
+class GoalRow:
+    """One target, and how the deployment does against it at the worst time."""
+
+    target: Target
+    value: Interval | None
+    """None if no job is measured, or if the queue grows without end."""
+    met: bool
+    drill: str | None = None
+    """The drill in which it is worst. None if that is the run without one."""
+    window: tuple[float, float] | None = None
+    """The worst window, in seconds from time zero. None if the whole run is judged."""
+    too_close: bool = False
+    """Another seed could give the other verdict."""
+
+    @property
+    def metric(self) -> str:
+        """Its key in `METRICS`."""
+        return self.target.metric
+
+    @property
+    def limit(self) -> float:
+        """The most that the goal allows."""
+        return self.target.limit
+
+    @property
+    def job(self) -> str | None:
+        """The class that it is for. None for all jobs."""
+        return self.target.job
+
+    @property
+    def strain(self) -> float:
+        """The high end of the interval over the limit. The goal is met up to 1."""
+        if self.value is None:
+            return 0.0
+        ratio = self.value.high / max(self.limit, 1e-12)
+        return min(ratio, 1.0) if self.met else ratio
+
+
+def during(drill: str | None) -> str:
+    """The opening of a clause about a drill."""
+    if drill is None:
+        return ""
+    return f"in {words.one(drill)}, "
+
+
+def goal_clause(row: GoalRow, names_fleet: bool) -> str:
+    """What a missed row comes to, beside its goal."""
+    assert row.value
+    metric = METRICS[row.metric]
+    is_typical = row.value.mean > row.limit
+    goal = metric.format(row.limit)
+    shown = metric.format(row.value.mean if is_typical else row.value.high)
+    if shown == goal:
+        shown = f"just over {shown}"
+    if not is_typical:
+        shown = f"up to {shown}"
+    whose = ""
+    if row.job:
+        whose = f"for {row.job}, "
+    elif row.target.fleet and names_fleet:
+        whose = f"in the {row.target.fleet} fleet, "
+    when = " at the worst time" if row.window else ""
+    return f"{during(row.drill)}{whose}{metric.clause.format(shown)}{when} (goal: {goal})"
+
+
+def overload_clause(ceiling: Ceiling, load: float, jobs_per_s: float) -> str:
+    """Why a queue is unstable, where the jobs that use a ceiling arrive at this rate."""
+    served = words.rate(jobs_per_s / load, like=jobs_per_s)
+    clause = (
+        f"the queue grows without end: jobs arrive at {words.rate(jobs_per_s)}, and {ceiling.label} "
+        f"can serve {served}"
+    )
+    if ceiling.kind != "slots":
+        return clause
+    busy = load * ceiling.per_s
+    return f"{clause}. The load is {words.number(busy)}, so it needs at least {math.floor(busy + 1e-9) + 1:,} slots"

@@ -1,0 +1,117 @@
+"""How much to simulate: replications are added in rounds until the verdict is clear, or the effort is spent.
+
+Each round also takes longer samples of steady stretches, so what skipping adds to the spread shrinks along with
+the standard error.
+"""
+
+from typing import NamedTuple
+
+from workerplan.models.prepared import PreparedScenario
+from workerplan.models.sim.horizon import horizon_for
+from workerplan.models.sim.layout import Layout
+from workerplan.models.sim.outcomes import Outcomes
+from workerplan.models.sim.reading import Reader
+from workerplan.models.sim.running import replicate
+from workerplan.prediction.goals import Target
+from workerplan.prediction.judging import Judge, Verdict
+from workerplan.prediction.options import Effort, SimulationOptions
+from workerplan.progress import announce
+from workerplan.scenario import Deployment
+
+
+class Round(NamedTuple):
+    """How many replications there are in all after a round, and the jobs in each sample that they take."""
+
+    replications: int
+    sample_jobs: int
+
+
+ROUNDS = (Round(2, 1000), Round(6, 3000), Round(16, 12_000), Round(48, 48_000), Round(200, 200_000), Round(1000, 10**6))
+"""Each has about half the standard error of the last. Counts are even, since uncertain inputs come in pairs."""
+SETUP_STEPS = 10_000
+"""What it costs to reset and read a replication, in engine steps. A core takes some 30 million a second."""
+BUDGET_STEPS: dict[Effort, float] = {"quick": 1e6, "firm": 8e6, "search": 30e6, "full": 150e6}
+"""The most that one round may cost."""
+STEADY_STEPS = 20e6
+"""At full effort, rounds that cost less than this are run even after the verdict is clear, for steady intervals."""
+STEADY_REPLICATIONS = 200
+FEWEST_AT_FULL_EFFORT = 6
+REPORTED_TOGETHER = 16
+
+
+class Case:
+    """A deployment in one scenario, with or without a drill, and the replications that it has had so far."""
+
+    def __init__(
+        self,
+        prepared: PreparedScenario,
+        deployment: Deployment,
+        targets: list[Target],
+        options: SimulationOptions,
+        drill: str | None = None,
+    ) -> None:
+        self.prepared = prepared
+        self.deployment = deployment
+        self.targets = targets
+        self.options = options
+        self.drill = drill
+        self.horizon = horizon_for(prepared, deployment, options.stretch)
+        self.round = 0
+        self.reader = self._reader(None if options.replications else ROUNDS[0].sample_jobs)
+        self.outcomes = self._run(range(options.replications or ROUNDS[0].replications))
+        self.verdict = self._judge(can_go_on=options.replications is None)
+
+    def advance(self, effort: Effort, for_intervals: bool = False, fleet: str | None = None) -> None:
+        """Run rounds while the verdict, or its part on one fleet, is unclear and the next is within the budget."""
+        while self.options.replications is None and self.outcomes.finished.all():
+            count = len(self.outcomes)
+            budget = BUDGET_STEPS[effort]
+            if self.verdict.is_clear(count, fleet):
+                if not for_intervals or count >= STEADY_REPLICATIONS:
+                    return
+                if count >= FEWEST_AT_FULL_EFFORT:
+                    budget = STEADY_STEPS
+            is_owed = effort == "full" and count < FEWEST_AT_FULL_EFFORT
+            if self.round + 1 == len(ROUNDS) or (self._next_cost() > budget and not is_owed):
+                self.verdict = self._judge(can_go_on=False)
+                return
+            self._next_round()
+
+    @property
+    def _skips(self) -> bool:
+        return bool(self.outcomes.skipped_s.any())
+
+    def _next_cost(self) -> float:
+        following = ROUNDS[self.round + 1]
+        steps = float(self.outcomes.steps.mean())
+        if not self._skips:
+            return (steps + SETUP_STEPS) * (following.replications - len(self.outcomes))
+        span_s = self.horizon.warm_up_s + float(self.outcomes.ended_s.mean())
+        simulated = max(1e-9, 1 - float(self.outcomes.skipped_s.mean()) / span_s)
+        growth = min(following.sample_jobs / ROUNDS[self.round].sample_jobs, 1 / simulated)
+        return (steps * growth + SETUP_STEPS) * following.replications
+
+    def _next_round(self) -> None:
+        self.round += 1
+        replications, sample_jobs = ROUNDS[self.round]
+        if self._skips:
+            self.reader = self._reader(sample_jobs)
+            self.outcomes = self._run(range(replications))
+        else:
+            self.outcomes = Outcomes.joined([self.outcomes, self._run(range(len(self.outcomes), replications))])
+        self.verdict = self._judge(can_go_on=True)
+
+    def _reader(self, sample_jobs: int | None) -> Reader:
+        return Reader(Layout(self.prepared, self.deployment, sample_jobs, self.horizon))
+
+    def _run(self, numbers: range) -> Outcomes:
+        what = f"{self.deployment}" if self.drill is None else f"{self.deployment} through the {self.drill}"
+        size = len(numbers) if self.options.executor else max(REPORTED_TOGETHER, len(numbers) // 8 * 2)
+        parts = []
+        for start in range(0, len(numbers), size):
+            announce(f"Simulating {what}: run {numbers[start] + 1:,} of {numbers[-1] + 1:,}")
+            parts.append(replicate(self.reader, self.options.seed, numbers[start : start + size], self.options.executor))
+        return Outcomes.joined(parts)
+
+    def _judge(self, can_go_on: bool) -> Verdict:
+        return Judge(self.reader, self.outcomes, self.drill, self.options.allowance, can_go_on).judge(self.targets)

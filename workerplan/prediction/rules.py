@@ -1,0 +1,92 @@
+"""What a deployment can break without being simulated: memory, the host's caps, pools, and a scaler's maximum."""
+
+import math
+from collections.abc import Iterator
+
+from workerplan import words
+from workerplan.models.prepared import PreparedScenario
+from workerplan.prediction.misses import Miss, overload_clause
+from workerplan.prediction.overlap import connections_opened
+from workerplan.prediction.safe_max import highest_safe_max
+from workerplan.scenario import Deployment, FleetSpec
+
+
+def broken_rules(prepared: PreparedScenario, deployment: Deployment) -> list[Miss]:
+    """The misses that arithmetic shows."""
+    misses = [*_overload(prepared, deployment), *_pools(prepared, deployment)]
+    at_most = prepared.at_most(deployment)
+    for name, fleet in prepared.fleets.items():
+        misses += _memory(prepared, fleet, deployment[name].concurrency)
+        misses += _host_cap(fleet, *at_most[name])
+        if fleet.worker.autoscale:
+            misses += _scaler_max(prepared, deployment, fleet)
+    return misses
+
+
+def _whose(fleet: FleetSpec) -> str:
+    return f"in the {fleet.name} fleet, " if fleet.table else ""
+
+
+def _overload(prepared: PreparedScenario, deployment: Deployment) -> Iterator[Miss]:
+    ceiling = prepared.overloaded(deployment)
+    if ceiling is None:
+        return
+    rates = prepared.work.rates
+    load = ceiling.load(rates)
+    yield Miss(
+        "unstable",
+        overload_clause(ceiling, load, float(rates @ (ceiling.per_job > 0))),
+        fleets=prepared.fleets_using(ceiling),
+        resource=ceiling.resource,
+        value=load,
+        limit=1.0,
+    )
+
+
+def _memory(prepared: PreparedScenario, fleet: FleetSpec, concurrency: int) -> Iterator[Miss]:
+    used = fleet.memory_used(concurrency)
+    most = prepared.scenario.goal.max_memory
+    if used > most + 1e-9:
+        text = (
+            f"{_whose(fleet)}a concurrency of {concurrency:,} fills {words.percent(used)} of an instance's memory "
+            f"(goal: {words.percent(most)})"
+        )
+        yield Miss("memory", text, fleets=(fleet.name,), resource="memory", value=used, limit=most)
+
+
+def _host_cap(fleet: FleetSpec, instances: int, concurrency: int) -> Iterator[Miss]:
+    if fleet.has_instances and instances > fleet.max_instances:
+        text = f"{_whose(fleet)}the host allows {words.count(fleet.max_instances, 'instance')} of this size"
+        yield Miss("host", text, fleets=(fleet.name,), value=instances, limit=fleet.max_instances)
+    asked = concurrency if fleet.has_instances else instances * concurrency
+    cap = fleet.runtime.concurrency_cap or math.inf
+    if asked > cap:
+        text = f"{_whose(fleet)}{fleet.worker.runtime} allows a concurrency of at most {cap:,}"
+        yield Miss("host", text, fleets=(fleet.name,), value=asked, limit=cap)
+
+
+def _pools(prepared: PreparedScenario, deployment: Deployment) -> Iterator[Miss]:
+    for name, downstream in prepared.scenario.downstream.items():
+        usable = downstream.usable_connections
+        if not (downstream.pool and usable):
+            continue
+        at_peak = connections_opened(prepared, deployment, name)
+        opened = sum(at_peak.values())
+        if opened <= usable:
+            continue
+        at_rest = sum(connections_opened(prepared, deployment, name, at_rest=True).values())
+        when = " during a deploy" if at_rest <= usable else ""
+        text = f"pools open {opened:,} connections to {name}{when} (allowed: {usable:,})"
+        yield Miss("connections", text, fleets=tuple(at_peak), resource=name, value=opened, limit=usable)
+
+
+def _scaler_max(prepared: PreparedScenario, deployment: Deployment, fleet: FleetSpec) -> Iterator[Miss]:
+    stated = prepared.at_most(deployment)[fleet.name].instances
+    safe = highest_safe_max(prepared, deployment, fleet.name)
+    if safe is None or stated <= safe.instances or safe.kind == "pool":  # pools have a rule of their own
+        return
+    allowed = f"the highest safe max is {safe.instances:,}"
+    if safe.instances == 0:
+        allowed = "even one instance would, at this concurrency"
+    text = f"{_whose(fleet)}a full queue at the scaler's max of {stated:,} would break {safe.label} ({allowed})"
+    yield Miss("max", text, fleets=(fleet.name,), resource=safe.resource, value=stated, limit=safe.instances)

@@ -1,0 +1,108 @@
+"""The highest safe maximum of a scaler: the count past which a full queue would break something shared.
+
+A scaler that watches the queue answers a rate limit by adding workers. So the count is worked out with every slot
+busy and a rollout under way, whether or not today's load ever gets there.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from workerplan.models.ceilings import Ceiling
+from workerplan.models.prepared import PreparedScenario
+from workerplan.models.workload import HOUR_S
+from workerplan.prediction.overlap import connections_opened, peak_alive, peak_fetching, pool_in_use
+from workerplan.scenario import Deployment, Fleet
+from workerplan.scenario.distributions import Floats
+
+MOST_COUNTED = 500
+"""A maximum above this is worked out in proportion, without laying out each instance's life."""
+
+
+@dataclass(frozen=True)
+class SafeMax:
+    """The most instances that a scaler may be allowed, and what one more would break."""
+
+    instances: int
+    kind: Literal["limit", "pace", "pool"]
+    """`pace` is a limit that a per-instance pace guards only up to this count."""
+    resource: str
+    """The downstream."""
+    label: str
+
+
+def highest_safe_max(prepared: PreparedScenario, deployment: Deployment, name: str) -> SafeMax | None:
+    """For one fleet, at its concurrency, beside the others as they are. None if no count breaks anything."""
+    bounds = [*_pools(prepared, deployment, name), *_limits(prepared, deployment, name)]
+    return min(bounds, key=lambda bound: bound.instances, default=None)
+
+
+def _most_at_rest(allowed_at_once: float, at_once: Callable[[int], int]) -> int:
+    """The largest count whose overlap in a deploy stays within what is allowed."""
+    if allowed_at_once > 2 * MOST_COUNTED:
+        return int(allowed_at_once * MOST_COUNTED / at_once(MOST_COUNTED))
+    allowed = math.floor(allowed_at_once + 1e-9)
+    return bisect_right(range(1, allowed + 1), allowed, key=at_once)
+
+
+def _pools(prepared: PreparedScenario, deployment: Deployment, name: str) -> Iterator[SafeMax]:
+    fleet = prepared.fleets[name]
+    for resource, downstream in prepared.scenario.downstream.items():
+        each = pool_in_use(prepared, fleet, deployment[name].concurrency, resource)
+        usable = downstream.usable_connections
+        if not (each and usable):
+            continue
+        opened = connections_opened(prepared, deployment, resource)
+        left = usable - sum(opened.values()) + opened[name]
+        most = _most_at_rest(left / each, lambda count: peak_alive(prepared, fleet, count))
+        yield SafeMax(most, "pool", resource, f"{resource}'s {usable:,} connections")
+
+
+def _limits(prepared: PreparedScenario, deployment: Deployment, name: str) -> Iterator[SafeMax]:
+    fleet = prepared.fleets[name]
+    # Without the scaler, the ceilings are those of one instance.
+    alone = prepared.with_settings(prepared.scenario)
+    alone.fleets = {**prepared.fleets, name: fleet.without_scaler()}
+    ceilings = alone.ceilings(deployment.but(name, Fleet(1, deployment[name].concurrency)))
+    per_instance = [each for each in ceilings if each.fleet == name and each.grows_with_instances]
+    fixed = [each for each in ceilings if _holds_back(each) and each not in per_instance]
+    others = prepared.work.peak_rates(HOUR_S) * (1 - prepared.fleet_mask(name))
+    for mix, tenant_factor in _full_queues(prepared, name):
+        slowest = max(per_instance, key=lambda ceiling: ceiling.load(mix), default=None)
+        if slowest is None or not slowest.load(mix):
+            continue
+        most_per_s = min((1 / load for each in fixed if (load := each.load(mix))), default=math.inf)
+        for ceiling in filter(_rejects, ceilings):
+            assert ceiling.limit
+            load = ceiling.load(mix) * (tenant_factor if ceiling.limit.per == "tenant" else 1.0)
+            allowed_per_s = max(0.0, 1 - ceiling.load(others)) / max(load, 1e-300)
+            if load and allowed_per_s < most_per_s * (1 - 1e-6):
+                at_once = allowed_per_s * slowest.load(mix)
+                most = _most_at_rest(at_once, lambda count: peak_fetching(prepared.scenario, fleet, count))
+                yield SafeMax(most, "pace" if slowest.kind == "pace" else "limit", ceiling.resource, ceiling.label)
+
+
+def _rejects(ceiling: Ceiling) -> bool:
+    """A quota of longer than an hour is spent by the amount of work, however many instances do it."""
+    limit = ceiling.limit
+    return ceiling.kind == "limit" and limit is not None and limit.excess == "reject" and ceiling.period_s <= HOUR_S
+
+
+def _holds_back(ceiling: Ceiling) -> bool:
+    """Whether jobs wait at it without harm, however many instances there are."""
+    if ceiling.limit:
+        return ceiling.limit.excess == "hold"
+    return ceiling.kind in ("pace", "cap", "connections") and not ceiling.grows_with_instances
+
+
+def _full_queues(prepared: PreparedScenario, name: str) -> Iterator[tuple[Floats, float]]:
+    """What the fleet's queue can be full of, and how many times the largest tenant's usual share one tenant has."""
+    own = prepared.fleet_mask(name)
+    mixes = [(prepared.work.family(None) * prepared.work.stream_per_s, 1.0)]
+    for burst in prepared.work.bursts:
+        mixes.append((burst.jobs, 1 / prepared.largest_tenant_share if burst.tenant else 1.0))
+    for jobs, tenant_factor in mixes:
+        if jobs @ own:
+            yield jobs * own / (jobs @ own), tenant_factor
