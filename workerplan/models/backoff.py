@@ -33,7 +33,9 @@ def backoff_for(retry: Retry | None) -> Backoff:
         return Backoff()
     base_s = float(retry.base)
     if retry.jitter == "whole-seconds":
-        base_s = float(max(1, int(base_s)))  # Celery rounds its factor down to whole seconds, and to at least one
+        base_s = float(
+            max(1, int(base_s))
+        )  # Celery rounds its factor down to whole seconds, and to at least one
     return Backoff(
         max_retries=retry.max_retries,
         growth=_GROWTH[retry.backoff],

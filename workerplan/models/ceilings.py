@@ -180,22 +180,53 @@ def _connections(prepared: "PreparedScenario", deployment: Deployment | None) ->
         if connections < math.inf:
             label = f"{name}'s {connections:,} connections" if connections > 1 else f"{name}'s one connection"
             key = f"{name}.connections"
-            yield Ceiling(key, "connections", name, label, connections, per_job, prepared.work.mix, setting=setting,
-                          grows_with_instances=setting.endswith(".pool"))
+            yield Ceiling(
+                key,
+                "connections",
+                name,
+                label,
+                connections,
+                per_job,
+                prepared.work.mix,
+                setting=setting,
+                grows_with_instances=setting.endswith(".pool"),
+            )
 
 
-def _workers(prepared: "PreparedScenario", fleet: FleetSpec, instances: int, concurrency: int) -> Iterator[Ceiling]:
+def _workers(
+    prepared: "PreparedScenario", fleet: FleetSpec, instances: int, concurrency: int
+) -> Iterator[Ceiling]:
     mix = prepared.work.mix
     own = prepared.fleet_mask(fleet.name)
     prefix = f"{fleet.name}." if fleet.table else ""
     whose = f"the {fleet.name} fleet's" if fleet.table else "the fleet's"
     slots = instances * concurrency
     label = f"{whose} {slots:,} slots" if slots > 1 else f"{whose} one slot"
-    yield Ceiling(f"{prefix}slots", "slots", "slots", label, slots, prepared.slot_s * own, mix, fleet=fleet.name, grows_with_instances=True)
+    yield Ceiling(
+        f"{prefix}slots",
+        "slots",
+        "slots",
+        label,
+        slots,
+        prepared.slot_s * own,
+        mix,
+        fleet=fleet.name,
+        grows_with_instances=True,
+    )
     if fleet.has_instances:
         cores = instances * usable_cores(prepared, fleet, concurrency)
         label = f"{whose} CPU ({cores:.3g} vCPU usable)"
-        yield Ceiling(f"{prefix}cpu", "cpu", "cpu", label, cores, prepared.cpu_s * own, mix, fleet=fleet.name, grows_with_instances=True)
+        yield Ceiling(
+            f"{prefix}cpu",
+            "cpu",
+            "cpu",
+            label,
+            cores,
+            prepared.cpu_s * own,
+            mix,
+            fleet=fleet.name,
+            grows_with_instances=True,
+        )
     for pacer in prepared.pacers[fleet.name]:
         key = f"{prefix}pace"
         if len(prepared.pacers[fleet.name]) > 1:
@@ -203,7 +234,16 @@ def _workers(prepared: "PreparedScenario", fleet: FleetSpec, instances: int, con
         label = f"the pace of {pacer.rate} per {pacer.per}"
         per_job = prepared.mask(pacer.classes)
         yield Ceiling(
-            key, "pace", "pace", label, pacer.per_s(instances), per_job, mix, fleet=fleet.name, setting=pacer.key, grows_with_instances=pacer.per == "instance"
+            key,
+            "pace",
+            "pace",
+            label,
+            pacer.per_s(instances),
+            per_job,
+            mix,
+            fleet=fleet.name,
+            setting=pacer.key,
+            grows_with_instances=pacer.per == "instance",
         )
 
 

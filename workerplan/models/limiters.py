@@ -324,7 +324,9 @@ def end_call(limits: Limits, tenant: int) -> None:
         limiter.used -= limiter.kind == IN_FLIGHT
 
 
-def refund(limits: Limits, tenant: int, now: float, admitted_at: float, reserved: Costs, costs: Costs) -> None:
+def refund(
+    limits: Limits, tenant: int, now: float, admitted_at: float, reserved: Costs, costs: Costs
+) -> None:
     """Settle a call that was admitted for `reserved` and came to `costs`. A window that has turned keeps its count."""
     for place in range(limits.shared + limits.per_tenant):
         limiter = limiter_at(limits, tenant, place)
@@ -342,7 +344,10 @@ def refund(limits: Limits, tenant: int, now: float, admitted_at: float, reserved
 
 def _refund_logged(limiter: Limiter, admitted_at: float, amount: float) -> None:
     place = limiter.log_next
-    while place > limiter.log_oldest and limiter.log[(place - 1) % limiter.log_length].at >= admitted_at - ON_TIME_S:
+    while (
+        place > limiter.log_oldest
+        and limiter.log[(place - 1) % limiter.log_length].at >= admitted_at - ON_TIME_S
+    ):
         place -= 1
     if place < limiter.log_next and admitted_at + limiter.window_s > limiter.clock:
         entry = limiter.log[place % limiter.log_length]

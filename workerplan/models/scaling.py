@@ -1,9 +1,9 @@
 """The one autoscaler mechanism, for the simulator and for real runs. `scenario.scalers` has each product's row.
 
-    scaler = scaler_for(fleet.worker.autoscale, instances=1)
-    # At each `next_decision_at(scaler)`:
-    wanted = decide(scaler, now, replicas(roster), ready, jobs_in_the_broker)
-    resize(roster, wanted, now)
+scaler = scaler_for(fleet.worker.autoscale, instances=1)
+# At each `next_decision_at(scaler)`:
+wanted = decide(scaler, now, replicas(roster), ready, jobs_in_the_broker)
+resize(roster, wanted, now)
 """
 
 import math

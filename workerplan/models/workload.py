@@ -248,7 +248,9 @@ class Workload:
         while clock[-1] < total:
             clock = np.append(clock, clock[-1] + np.cumsum(self.gaps.sample(rng, int(total) + 100)))
         periods, rest = np.divmod(clock[1:][clock[1:] < total], max(self.profile[-1], 1e-300))
-        return periods * self.period_s + np.interp(rest, self.profile, self._profile_edges), np.ones(len(rest))
+        return periods * self.period_s + np.interp(rest, self.profile, self._profile_edges), np.ones(
+            len(rest)
+        )
 
 
 def workload(scenario: Scenario) -> Workload:
@@ -284,7 +286,9 @@ def workload(scenario: Scenario) -> Workload:
     )
     finite_jobs = result.one_off_jobs.sum() if result.endless else result.jobs
     if finite_jobs > MAX_JOBS:
-        raise scenario.error("work", f"{finite_jobs:.3g} jobs is past the limit of {MAX_JOBS:,}. Shorten duration")
+        raise scenario.error(
+            "work", f"{finite_jobs:.3g} jobs is past the limit of {MAX_JOBS:,}. Shorten duration"
+        )
     return result
 
 
@@ -313,7 +317,9 @@ def _trace(scenario: Scenario) -> NDArray[np.void]:
     arrivals = scenario.work.arrivals
     assert arrivals and arrivals.trace
     changed_at = os.path.getmtime(arrivals.trace) if os.path.exists(arrivals.trace) else 0.0
-    rows = _read_trace(arrivals.trace, changed_at, arrivals.column, arrivals.cost_columns, arrivals.unit).copy()
+    rows = _read_trace(
+        arrivals.trace, changed_at, arrivals.column, arrivals.cost_columns, arrivals.unit
+    ).copy()
     rows["at"] /= arrivals.speed
     return rows
 
@@ -354,7 +360,9 @@ def schedule(scenario: Scenario, seed: int) -> Schedule:
     times = np.append(np.repeat(batches["at"], batches["jobs"]), stream_times)
     costs = np.append(np.ones(batches["jobs"].sum()), stream_costs)
     order = np.argsort(times, kind="stable")
-    return Schedule(times[order], np.concatenate(classes)[order], costs[order], np.concatenate(tenants)[order])
+    return Schedule(
+        times[order], np.concatenate(classes)[order], costs[order], np.concatenate(tenants)[order]
+    )
 
 
 def _dealt(rng: np.random.Generator, shares: Floats, jobs: int, stated: int) -> NDArray[np.int64]:

@@ -12,7 +12,9 @@ from workerplan.prediction.preparing import prepare
 from workerplan.progress import announce
 from workerplan.scenario import Deployment, Fleet, Scenario
 
-Kind = Literal["settings", "pace", "parallel", "timeout", "priority", "cap", "own fleet", "limit", "goal", "bounds"]
+Kind = Literal[
+    "settings", "pace", "parallel", "timeout", "priority", "cap", "own fleet", "limit", "goal", "bounds"
+]
 WAYS_OUT: tuple[Kind, ...] = ("limit", "goal", "bounds")
 """These change the question. The others are settings that a team can change by itself."""
 FAR_FEWER_SLOTS = 0.5
@@ -72,7 +74,9 @@ def changes_between(before: Scenario, after: Scenario) -> dict[str, Any]:
     return {key: value for key, value in after.changes.items() if key not in earlier or earlier[key] != value}
 
 
-def tried(scenario: Scenario, proposal: Proposal, options: SimulationOptions, beat: Prediction | None) -> Advice | None:
+def tried(
+    scenario: Scenario, proposal: Proposal, options: SimulationOptions, beat: Prediction | None
+) -> Advice | None:
     """The proposal as advice, if it makes the goal possible or does better than `beat`."""
     announce(f"Trying advice: {proposal.text}")
     try:
@@ -95,11 +99,16 @@ def _is_better(new: Prediction, old: Prediction) -> bool:
 
 
 def confirmed(
-    scenario: Scenario, ladders: Iterable[Sequence[Proposal]], options: SimulationOptions, beat: Prediction | None
+    scenario: Scenario,
+    ladders: Iterable[Sequence[Proposal]],
+    options: SimulationOptions,
+    beat: Prediction | None,
 ) -> list[Advice]:
     """From each ladder of ever larger changes, the first that works. Cheapest first."""
     given = [advice for ladder in ladders if (advice := _first_that_works(scenario, ladder, options, beat))]
-    return sorted(given, key=lambda advice: (advice.kind in WAYS_OUT, advice.cost, advice.prediction.deployment.slots))
+    return sorted(
+        given, key=lambda advice: (advice.kind in WAYS_OUT, advice.cost, advice.prediction.deployment.slots)
+    )
 
 
 def _first_that_works(

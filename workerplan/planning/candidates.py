@@ -38,7 +38,9 @@ Setups = Mapping[str, Setup]
 class Candidates:
     """Turns setups into evaluations, each at the pace that suits it, and keeps them."""
 
-    def __init__(self, prepared: PreparedScenario, options: SimulationOptions, pace_headroom: float = 1.0) -> None:
+    def __init__(
+        self, prepared: PreparedScenario, options: SimulationOptions, pace_headroom: float = 1.0
+    ) -> None:
         self.prepared = prepared
         self.options = options
         self.pace_headroom = pace_headroom
@@ -85,7 +87,9 @@ def _scaler_changes(fleet: FleetSpec, policy: Policy | None, is_shared: bool) ->
         return {key: None}
     values = policy._asdict()
     if is_shared and fleet.worker.autoscale:
-        values = fleet.worker.autoscale.model_dump(mode="json", exclude_unset=True, exclude_none=True) | values
+        values = (
+            fleet.worker.autoscale.model_dump(mode="json", exclude_unset=True, exclude_none=True) | values
+        )
     return {f"{key}.{name}": value for name, value in values.items()}
 
 

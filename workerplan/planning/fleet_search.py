@@ -79,7 +79,9 @@ class FleetSearch:
         """A setup that meets the goal on the cheapest instances, if any costs less than `under`."""
         best = None
         failed = 0
-        for option in sorted(self.sizes, key=lambda each: each.cost(max(min_instances, each.likely_instances))):
+        for option in sorted(
+            self.sizes, key=lambda each: each.cost(max(min_instances, each.likely_instances))
+        ):
             low = max(min_instances, option.least_instances)
             high = option.most_cheaper_than(under)
             # Where one size has nothing to offer, the largest answers for those in between.
@@ -106,9 +108,16 @@ class FleetSearch:
         def works(count: int) -> bool:
             return self._row(option, count).good is not None
 
-        first = first_true(low, high, option.likely_instances, is_enough, max(1, option.likely_instances // 20))
+        first = first_true(
+            low, high, option.likely_instances, is_enough, max(1, option.likely_instances // 20)
+        )
         # With enough instances and still no safe range, more may help: they overlap less in a deploy, and share less.
-        counts = [*range(first, first + NEXT_COUNTS + 1), 2 * first + NEXT_COUNTS, 4 * first + NEXT_COUNTS, high]
+        counts = [
+            *range(first, first + NEXT_COUNTS + 1),
+            2 * first + NEXT_COUNTS,
+            4 * first + NEXT_COUNTS,
+            high,
+        ]
         last_failed = first - 1
         for count in sorted({count for count in counts if first <= count <= high}):
             if works(count):
@@ -132,7 +141,9 @@ class FleetSearch:
 
         row = locate(0, len(values) - 1, bisect_left(values, guess), compare, stride_at(guess))
         if values:
-            self.slots_guess = instances * values[min(row.above, len(values) - 1) if row.good is None else row.good]
+            self.slots_guess = (
+                instances * values[min(row.above, len(values) - 1) if row.good is None else row.good]
+            )
         self._rows[option.size, instances] = row
         return row
 

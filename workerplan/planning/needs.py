@@ -38,7 +38,9 @@ def least_share(prepared: PreparedScenario, targets: list[Target], ceiling: Ceil
                 place = work.class_names.index(target.job)
                 jobs = work.descendants[place] * jobs[place] / work.descendants[place, place]
             available = _available(ceiling, target.limit)
-            if burst.at > 0 and ceiling.period_s:  # a later batch may straddle two windows, or find a full bucket
+            if (
+                burst.at > 0 and ceiling.period_s
+            ):  # a later batch may straddle two windows, or find a full bucket
                 available += ceiling.per_s * ceiling.period_s
             shares.append(float(ceiling.per_job @ jobs) / available)
     return max(shares)
@@ -47,7 +49,9 @@ def least_share(prepared: PreparedScenario, targets: list[Target], ceiling: Ceil
 def forbidding(prepared: PreparedScenario, targets: list[Target]) -> list[Ceiling]:
     """The ceilings that put the goal out of any fleet's reach, worst first."""
     shares = {ceiling: least_share(prepared, targets, ceiling) for ceiling in prepared.reachable()}
-    return sorted((ceiling for ceiling, share in shares.items() if share > 1), key=lambda ceiling: -shares[ceiling])
+    return sorted(
+        (ceiling for ceiling, share in shares.items() if share > 1), key=lambda ceiling: -shares[ceiling]
+    )
 
 
 def _window_s(prepared: PreparedScenario) -> float:
@@ -95,10 +99,16 @@ def likely_slots(prepared: PreparedScenario, targets: list[Target], one_slot: Ce
     # No burst needs more than a slot for each of its jobs.
     rates = prepared.work.peak_rates(_window_s(prepared)) * prepared.fleet_mask(fleet)
     load = one_slot.load(rates)
-    jobs_at_once = max((float(burst.jobs @ prepared.fleet_mask(fleet)) for burst in prepared.work.bursts), default=0)
+    jobs_at_once = max(
+        (float(burst.jobs @ prepared.fleet_mask(fleet)) for burst in prepared.work.bursts), default=0
+    )
     slots = min(MAX_SLOTS, max(1, math.ceil(min(fluid, load / busiest + jobs_at_once))))
     own = set(prepared.fleets[fleet].jobs)
-    waits = [t.limit for t in targets if t.metric.startswith("wait") and own & set(classes_behind(prepared.scenario, t))]
+    waits = [
+        t.limit
+        for t in targets
+        if t.metric.startswith("wait") and own & set(classes_behind(prepared.scenario, t))
+    ]
     if not (waits and 0 < load < MAX_SLOTS / 2):
         return slots
     durations = prepared.durations(fleet)

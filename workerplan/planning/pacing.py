@@ -29,18 +29,24 @@ def pace_groups(prepared: PreparedScenario) -> list[PaceGroup]:
     for name, pacers in prepared.pacers.items():
         for pacer in pacers:
             earlier = groups[pacer.key].classes if pacer.key in groups else ()
-            groups[pacer.key] = PaceGroup(pacer.key, prepared.fleets[name], earlier + pacer.classes, pacer.per)
+            groups[pacer.key] = PaceGroup(
+                pacer.key, prepared.fleets[name], earlier + pacer.classes, pacer.per
+            )
     return list(groups.values())
 
 
 def paced_limits(prepared: PreparedScenario, classes: Sequence[str]) -> list[Ceiling]:
     """The rate limits that these classes call, lowest first."""
     own = prepared.mask(classes)
-    limits = [each for each in prepared.reachable() if each.kind == "limit" and each.limit and each.limit.rate]
+    limits = [
+        each for each in prepared.reachable() if each.kind == "limit" and each.limit and each.limit.rate
+    ]
     return [ceiling for ceiling in limits if ceiling.per_job @ own]
 
 
-def safe_pace(prepared: PreparedScenario, group: PaceGroup, pacers: int, headroom: float = 1.0) -> Rate | None:
+def safe_pace(
+    prepared: PreparedScenario, group: PaceGroup, pacers: int, headroom: float = 1.0
+) -> Rate | None:
     """The rate to set for a group, if it calls anything that has a rate limit. `pacers` instances pace at once.
 
     Where other classes call the same limit, each has its usual part of it.

@@ -37,13 +37,18 @@ def plan(
     result = replace(stated, advice=advice)
     if not advice or advice[0].kind in WAYS_OUT:
         return result
-    changed = _as_stated(prepare(scenario.set(advice[0].proposed)), options, with_margins=stated.choice is None)
+    changed = _as_stated(
+        prepare(scenario.set(advice[0].proposed)), options, with_margins=stated.choice is None
+    )
     if changed.recommended is None:
         return result
     findings = stated.findings
     if stated.choice is None:
         mended = [finding for finding in stated.findings if set(finding.changes) & set(advice[0].proposed)]
-        findings = [*mended, *(each for each in changed.findings if each.key not in {old.key for old in mended})]
+        findings = [
+            *mended,
+            *(each for each in changed.findings if each.key not in {old.key for old in mended}),
+        ]
     return replace(result, after_changes=changed, findings=findings)
 
 
@@ -59,7 +64,9 @@ def plannable(scenario: Scenario) -> PreparedScenario:
     if not scenario.work.recurs and not has_time_goal(scenario):
         raise scenario.error("goal", 'a backlog needs a deadline. Set one, as in drain_within = "30min"')
     for name, downstream in scenario.downstream.items():
-        if (downstream.limits or downstream.connections or downstream.pool) and not prepared.per_job.calls[name]:
+        if (downstream.limits or downstream.connections or downstream.pool) and not prepared.per_job.calls[
+            name
+        ]:
             raise scenario.error(
                 f"downstream.{name}",
                 "it has limits but no job calls it, so a plan would ignore them. Logs without calls cannot show "
@@ -112,7 +119,9 @@ def _failing(stated: Plan) -> Prediction:
         misses = [miss for case in evaluation.cases.values() for miss in case.verdict.misses]
         if misses and all(miss.drill or miss.cause not in TOO_FEW for miss in misses):
             harmful.append(evaluation.so_far())
-    return min((each for each in harmful if each.cost < price), key=lambda each: each.cost, default=stated.closest)
+    return min(
+        (each for each in harmful if each.cost < price), key=lambda each: each.cost, default=stated.closest
+    )
 
 
 def _advised(pick: Prediction, options: SimulationOptions) -> Prediction | None:
@@ -123,7 +132,9 @@ def _advised(pick: Prediction, options: SimulationOptions) -> Prediction | None:
         if not chosen:
             continue
         try:
-            evaluation = Evaluation(prepare(pick.scenario.set(merged_changes(chosen))), pick.deployment, options)
+            evaluation = Evaluation(
+                prepare(pick.scenario.set(merged_changes(chosen))), pick.deployment, options
+            )
         except InputError:
             continue
         if not evaluation.objections(options.effort, with_margin=False):

@@ -80,10 +80,16 @@ class PolicySearch:
         needed = self.fixed.instances
         best = self._best_up_to(concurrency, most)
         if most > needed:
-            lower = self._setup(concurrency, best.policy._replace(max=needed)) if best and best.policy else None
+            lower = (
+                self._setup(concurrency, best.policy._replace(max=needed)) if best and best.policy else None
+            )
             if lower is None:
                 return self._best_up_to(concurrency, needed)
-            if best and self._billed(lower) < (1 - WORTH_A_LOWER_MAX) * self._billed(best) and self._works(lower):
+            if (
+                best
+                and self._billed(lower) < (1 - WORTH_A_LOWER_MAX) * self._billed(best)
+                and self._works(lower)
+            ):
                 return lower
         return best
 

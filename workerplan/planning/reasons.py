@@ -92,7 +92,9 @@ def _safe_range(safe: SafeRange, fleet: FleetFigures) -> str:
     elif safe.top == "memory":
         is_stated = "runtime.memory_per_slot" in fleet.spec.stated
         per_slot = words.memory(fleet.spec.runtime.memory_per_slot)
-        parts.append(f"More would not fit in memory, at {'' if is_stated else 'an assumed '}{per_slot} a slot.")
+        parts.append(
+            f"More would not fit in memory, at {'' if is_stated else 'an assumed '}{per_slot} a slot."
+        )
     elif safe.top == "open":
         parts.append("The upper end is only where the search stopped.")
     return " ".join(parts)
@@ -122,7 +124,7 @@ def _growth(growth: Edge | None, limits: list[NextLimit]) -> str:
         parts.append(f"It has no room for growth: with 3% more load, {growth.beyond}.")
     near = [limit for limit in limits if limit.growth < 10 * MOST_GROWTH]
     # What more instances cannot raise matters most, so it is never crowded out by the fleets' own limits.
-    named = [limit for limit in near if limit.fleet][:LIMITS_NAMED // 2]
+    named = [limit for limit in near if limit.fleet][: LIMITS_NAMED // 2]
     named += [limit for limit in near if not limit.fleet][:LIMITS_NAMED]
     if len(named) > 1:
         order = [f"{limit.label} at {words.number(limit.growth, 2)}×" for limit in near if limit in named]
@@ -153,7 +155,9 @@ def _safe_max(plan: "Plan") -> str:
         if safe is None:
             parts.append(f"No max{whose} would break a limit or a pool.")
         elif safe.instances == 0:
-            parts.append(f"No max{whose} is safe: with a full queue, even one instance would break {safe.label}.")
+            parts.append(
+                f"No max{whose} is safe: with a full queue, even one instance would break {safe.label}."
+            )
         else:
             parts.append(
                 f"The highest safe max{whose} is {safe.instances:,}: with more, a full queue would break {safe.label}."

@@ -62,7 +62,9 @@ class Search:
         """What arithmetic proposes for each fleet, on its cheapest size that is allowed enough instances."""
         guesses = {}
         for name, sizes in self.sizes.items():
-            fitting = [each for each in sizes if each.max_concurrency and each.likely_instances <= each.max_instances]
+            fitting = [
+                each for each in sizes if each.max_concurrency and each.likely_instances <= each.max_instances
+            ]
             option = min(fitting or sizes[-1:], key=lambda each: each.cost(each.likely_instances))
             guesses[name] = option.first_guess()
         return guesses
@@ -89,7 +91,11 @@ class Search:
         if not any(paced_limits(self.prepared, group.classes) for group in pace_groups(self.prepared)):
             return False
         for evaluation in self.candidates.evaluations.values():
-            misses = [miss for case in evaluation.cases.values() for miss in case.verdict.misses + case.verdict.doubts]
+            misses = [
+                miss
+                for case in evaluation.cases.values()
+                for miss in case.verdict.misses + case.verdict.doubts
+            ]
             if any(miss.resource for miss in misses) and all(miss.cause not in TOO_FEW for miss in misses):
                 return True
         return False
@@ -120,7 +126,11 @@ class Search:
                 policy = PolicySearch(self._of_fleet(name, setups), setups[name], ranges.get(name)).cheapest()
                 setups[name] = policy or setups[name]
             if prediction := self._confirm(setups):
-                return Choice(prediction, {name: safe for name, safe in ranges.items() if not setups[name].policy}, fixed)
+                return Choice(
+                    prediction,
+                    {name: safe for name, safe in ranges.items() if not setups[name].policy},
+                    fixed,
+                )
         return None
 
     def _confirm(self, setups: Setups) -> Prediction | None:
@@ -190,7 +200,10 @@ class Search:
         taking = self._of_fleet(taker, setups).size_of(setups[taker])
         is_unpriced, cost = giving.cost(setups[giver].instances)
         under = (is_unpriced, cost - taking.cost(extra)[1])
-        if all(max(min_instances, each.least_instances) > each.most_cheaper_than(under) for each in self.sizes[giver]):
+        if all(
+            max(min_instances, each.least_instances) > each.most_cheaper_than(under)
+            for each in self.sizes[giver]
+        ):
             return None
         larger = Setup(taking.size, setups[taker].instances + extra, setups[taker].concurrency)
         if larger.instances > taking.max_instances or not self._passes({**setups, taker: larger}):

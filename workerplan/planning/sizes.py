@@ -31,11 +31,15 @@ class SizeOption:
         self.prepared = candidates.prepared_for(ones)
         self.spec = self.prepared.fleets[name]
         ceilings = fleet_ceilings(self.prepared, Deployment(dict.fromkeys(ones, Fleet(1, 1))))
-        self._of_one: dict[str, Ceiling] = {ceiling.kind: ceiling for ceiling in ceilings if ceiling.fleet == name}
+        self._of_one: dict[str, Ceiling] = {
+            ceiling.kind: ceiling for ceiling in ceilings if ceiling.fleet == name
+        }
         scenario = self.prepared.scenario
         self.memory_allows = self.spec.concurrency_that_fits(scenario.goal.max_memory)
         searched = scenario.search.max_concurrency or self.spec.runtime.max_concurrency
-        self.max_concurrency = int(min(searched, self.memory_allows, self.spec.runtime.concurrency_cap or math.inf))
+        self.max_concurrency = int(
+            min(searched, self.memory_allows, self.spec.runtime.concurrency_cap or math.inf)
+        )
 
     def _least(self, kind: str) -> float:
         return least_share(self.prepared, self.targets, self._of_one[kind]) if kind in self._of_one else 0.0
@@ -72,7 +76,9 @@ class SizeOption:
     def max_instances(self) -> int:
         """The most that the search tries."""
         search = self.prepared.scenario.search
-        wanted = search.max_instances or max(DEFAULT_MAX_INSTANCES, ROOM_FOR_INSTANCES * self.likely_instances)
+        wanted = search.max_instances or max(
+            DEFAULT_MAX_INSTANCES, ROOM_FOR_INSTANCES * self.likely_instances
+        )
         return min(wanted, self.spec.max_instances, search.max_slots)
 
     def cost(self, instances: int) -> Cost:

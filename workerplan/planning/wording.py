@@ -8,7 +8,6 @@ from workerplan.prediction.prediction import FleetFigures, Prediction
 from workerplan.prediction.preparing import prepare
 
 
-
 def _one_fleet(fleet: FleetFigures) -> str:
     if not fleet.spec.has_instances:
         return f"a cap of {fleet.fleet.slots:,} on total concurrency"
@@ -118,7 +117,9 @@ def bottleneck(prediction: Prediction) -> str:
             return "Nothing is near full."
         fullest = others[0]
         return f"There is no bottleneck: the fullest is {fullest.ceiling.label}, at {words.percent(fullest.share)} at the worst time."
-    text = f"The bottleneck is {ceiling.label}, which can serve {words.rate(_jobs_per_s(prediction), 'jobs')}."
+    text = (
+        f"The bottleneck is {ceiling.label}, which can serve {words.rate(_jobs_per_s(prediction), 'jobs')}."
+    )
     others = [use for use in others if use.ceiling.kind != "slots" and use.share > 0]
     if others:
         text += f" Next is {others[0].ceiling.label}, at {words.percent(others[0].share)}."

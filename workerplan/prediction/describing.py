@@ -89,11 +89,17 @@ def _figures(case: Case, is_unbounded: bool) -> Figures:
 def _fleet(case: Case, name: str, is_unbounded: bool) -> FleetFigures:
     outcomes = case.outcomes
     spec = case.prepared.fleets[name]
-    resizes = any(event.kind in ("scale", "move") and event.fleet in (None, name) for event in case.prepared.scenario.event)
+    resizes = any(
+        event.kind in ("scale", "move") and event.fleet in (None, name)
+        for event in case.prepared.scenario.event
+    )
     billed = float(case.deployment[name].instances)
     if spec.worker.autoscale or resizes:
         billed = round(float(outcomes.fleets[name]["instances_billed"].mean()), 2)
-    calls = {downstream: summarise(by_fleet[name], None) for downstream, by_fleet in outcomes.calls_by_fleet.items()}
+    calls = {
+        downstream: summarise(by_fleet[name], None)
+        for downstream, by_fleet in outcomes.calls_by_fleet.items()
+    }
     return FleetFigures(
         spec=spec,
         fleet=case.deployment[name],

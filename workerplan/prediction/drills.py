@@ -23,7 +23,9 @@ def drills(prepared: PreparedScenario, deployment: Deployment) -> dict[str, Scen
     for suffix, at in peak_moments(prepared, deployment).items():
         if rolled:
             disturbed[ROLLOUT + suffix] = with_rollout(scenario, at, rolled)
-        if scenario.goal.survive_instance_loss and any(fleet.has_instances for fleet in prepared.fleets.values()):
+        if scenario.goal.survive_instance_loss and any(
+            fleet.has_instances for fleet in prepared.fleets.values()
+        ):
             disturbed[INSTANCE_LOSS + suffix] = with_instance_loss(scenario, at)
     return disturbed
 
@@ -75,7 +77,9 @@ def _largest_burst_at(prepared: PreparedScenario, deployment: Deployment) -> flo
     bursts = prepared.work.bursts
     if not bursts:
         return None
-    lengths_s = [max((ceiling.earliest_s(burst.jobs) for ceiling in ceilings), default=0.0) for burst in bursts]
+    lengths_s = [
+        max((ceiling.earliest_s(burst.jobs) for ceiling in ceilings), default=0.0) for burst in bursts
+    ]
     longest = int(np.argmax(lengths_s))
     return bursts[longest].at + max(1e-3, min(_lead_s(prepared), lengths_s[longest] / 4))
 

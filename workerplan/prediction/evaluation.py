@@ -19,7 +19,9 @@ from workerplan.scenario import Deployment, Scenario
 class Evaluation:
     """Nothing is simulated until it is needed, and replications are kept, so asking again costs only the rest."""
 
-    def __init__(self, prepared: PreparedScenario, deployment: Deployment, options: SimulationOptions) -> None:
+    def __init__(
+        self, prepared: PreparedScenario, deployment: Deployment, options: SimulationOptions
+    ) -> None:
         require_max(prepared)
         self.prepared = prepared
         self.deployment = deployment

@@ -95,7 +95,11 @@ class Judge:
             text = "the run never ends: jobs deadlock on held connections, retry without end, or pile up"
             yield Miss("stuck", during(self.drill) + text, self.drill, fleets=everyone)
             return
-        if not prepared.scenario.work.recurs or self.drill or prepared.overloaded(self.reader.layout.deployment):
+        if (
+            not prepared.scenario.work.recurs
+            or self.drill
+            or prepared.overloaded(self.reader.layout.deployment)
+        ):
             return
         loads = self._measured_loads()
         for (name, resource), load in loads.items():
@@ -106,7 +110,9 @@ class Judge:
                 return
             if load > SAFE_LOAD and resource != "pace":
                 self.verdict.doubts.append(miss)
-            self.verdict.wants_more_runs |= load > NEARLY_FULL and len(outcomes) < FEW_RUNS and self._is_lumpy()
+            self.verdict.wants_more_runs |= (
+                load > NEARLY_FULL and len(outcomes) < FEW_RUNS and self._is_lumpy()
+            )
         if outcomes.cut_short.mean() > ONE_RUN_IN_TWENTY:
             text = "the queue grows without end: some jobs are still waiting long after the horizon"
             fullest = max(loads, key=loads.__getitem__, default=None)
@@ -189,7 +195,11 @@ class Judge:
                 continue
             score = math.inf if risk.chance <= risks.TOO_LIKELY else -math.inf
             if risk.is_estimate:
-                score = SAFE * math.log(risk.chance / risks.TOO_LIKELY) / math.log(risks.NEGLIGIBLE / risks.TOO_LIKELY)
+                score = (
+                    SAFE
+                    * math.log(risk.chance / risks.TOO_LIKELY)
+                    / math.log(risks.NEGLIGIBLE / risks.TOO_LIKELY)
+                )
             cause: Cause = "lost" if risk.kind == "cut off" else "failed"
             text = during(self.drill) + risk.clause
             self._add(Miss(cause, text, self.drill, FAILURES, target.job, risk.fleets, risk.resource), score)
@@ -237,7 +247,9 @@ class Judge:
             return tuple(name for name, calls_per_s in figures.items() if calls_per_s)
         metric = "wait_mean_s" if target.is_time else target.metric
         figures = {name: np.nan_to_num(self.outcomes.fleets[name][metric]).mean() for name in fleets}
-        return tuple(name for name, figure in figures.items() if figure >= BLAMED_FROM * max(figures.values()))
+        return tuple(
+            name for name, figure in figures.items() if figure >= BLAMED_FROM * max(figures.values())
+        )
 
 
 def most_throttled(outcomes: Outcomes) -> str | None:

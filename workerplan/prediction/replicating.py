@@ -26,7 +26,14 @@ class Round(NamedTuple):
     sample_jobs: int
 
 
-ROUNDS = (Round(2, 1000), Round(6, 3000), Round(16, 12_000), Round(48, 48_000), Round(200, 200_000), Round(1000, 10**6))
+ROUNDS = (
+    Round(2, 1000),
+    Round(6, 3000),
+    Round(16, 12_000),
+    Round(48, 48_000),
+    Round(200, 200_000),
+    Round(1000, 10**6),
+)
 """Each has about half the standard error of the last. Counts are even, since uncertain inputs come in pairs."""
 SETUP_STEPS = 10_000
 """What it costs to reset and read a replication, in engine steps. A core takes some 30 million a second."""
@@ -98,7 +105,9 @@ class Case:
             self.reader = self._reader(sample_jobs)
             self.outcomes = self._run(range(replications))
         else:
-            self.outcomes = Outcomes.joined([self.outcomes, self._run(range(len(self.outcomes), replications))])
+            self.outcomes = Outcomes.joined(
+                [self.outcomes, self._run(range(len(self.outcomes), replications))]
+            )
         self.verdict = self._judge(can_go_on=True)
 
     def _reader(self, sample_jobs: int | None) -> Reader:
@@ -110,8 +119,14 @@ class Case:
         parts = []
         for start in range(0, len(numbers), size):
             announce(f"Simulating {what}: run {numbers[start] + 1:,} of {numbers[-1] + 1:,}")
-            parts.append(replicate(self.reader, self.options.seed, numbers[start : start + size], self.options.executor))
+            parts.append(
+                replicate(
+                    self.reader, self.options.seed, numbers[start : start + size], self.options.executor
+                )
+            )
         return Outcomes.joined(parts)
 
     def _judge(self, can_go_on: bool) -> Verdict:
-        return Judge(self.reader, self.outcomes, self.drill, self.options.allowance, can_go_on).judge(self.targets)
+        return Judge(self.reader, self.outcomes, self.drill, self.options.allowance, can_go_on).judge(
+            self.targets
+        )

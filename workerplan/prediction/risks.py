@@ -52,7 +52,11 @@ class Risk:
             "timeout": "a job times out on every try",
             "cut off": "a job outlasts the grace period and is lost",
         }[self.kind]
-        odds = "it is almost certain" if self.chance > 0.95 else f"there is a {words.percent(self.chance)} chance"
+        odds = (
+            "it is almost certain"
+            if self.chance > 0.95
+            else f"there is a {words.percent(self.chance)} chance"
+        )
         return f"{odds} that {what} (goal: no failures)"
 
 
@@ -135,14 +139,21 @@ def _spent_retries(reader: Reader, outcomes: Outcomes, classes: list[str]) -> It
             continue
         if not first_faults:
             for index, (resource, downstream) in enumerate(scenario.downstream.items()):
-                calls = float(np.nansum(outcomes.calls_by_fleet[resource][name]["calls_per_s"] * outcomes.ended_s))
-                first, retries, again = (
-                    float(faults[f"call_{key}"][place, index]) for key in ("first_faults", "retries", "retry_faults")
+                calls = float(
+                    np.nansum(outcomes.calls_by_fleet[resource][name]["calls_per_s"] * outcomes.ended_s)
                 )
-                first_faults += first * _fails_again(first, calls, retries, again) ** _retries(downstream.retry)
+                first, retries, again = (
+                    float(faults[f"call_{key}"][place, index])
+                    for key in ("first_faults", "retries", "retry_faults")
+                )
+                first_faults += first * _fails_again(first, calls, retries, again) ** _retries(
+                    downstream.retry
+                )
         if not first_faults:
             continue
-        again = _fails_again(first_faults, jobs, float(faults["retries"] @ own), float(faults["retry_faults"] @ own))
+        again = _fails_again(
+            first_faults, jobs, float(faults["retries"] @ own), float(faults["retry_faults"] @ own)
+        )
         expected = first_faults * again ** _retries(fleet.retry)
         chance = _chance(expected / len(outcomes) * _runs_in_a_day(reader))
         yield Risk("retries", chance, (name,), is_refuted=expected * max(simulated, 0.0) > WOULD_HAVE_SHOWN)

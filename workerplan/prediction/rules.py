@@ -88,5 +88,7 @@ def _scaler_max(prepared: PreparedScenario, deployment: Deployment, fleet: Fleet
     allowed = f"the highest safe max is {safe.instances:,}"
     if safe.instances == 0:
         allowed = "even one instance would, at this concurrency"
-    text = f"{_whose(fleet)}a full queue at the scaler's max of {stated:,} would break {safe.label} ({allowed})"
+    text = (
+        f"{_whose(fleet)}a full queue at the scaler's max of {stated:,} would break {safe.label} ({allowed})"
+    )
     yield Miss("max", text, fleets=(fleet.name,), resource=safe.resource, value=stated, limit=safe.instances)

@@ -81,13 +81,20 @@ def _limits(prepared: PreparedScenario, deployment: Deployment, name: str) -> It
             if load and allowed_per_s < most_per_s * (1 - 1e-6):
                 at_once = allowed_per_s * slowest.load(mix)
                 most = _most_at_rest(at_once, lambda count: peak_fetching(prepared.scenario, fleet, count))
-                yield SafeMax(most, "pace" if slowest.kind == "pace" else "limit", ceiling.resource, ceiling.label)
+                yield SafeMax(
+                    most, "pace" if slowest.kind == "pace" else "limit", ceiling.resource, ceiling.label
+                )
 
 
 def _rejects(ceiling: Ceiling) -> bool:
     """A quota of longer than an hour is spent by the amount of work, however many instances do it."""
     limit = ceiling.limit
-    return ceiling.kind == "limit" and limit is not None and limit.excess == "reject" and ceiling.period_s <= HOUR_S
+    return (
+        ceiling.kind == "limit"
+        and limit is not None
+        and limit.excess == "reject"
+        and ceiling.period_s <= HOUR_S
+    )
 
 
 def _holds_back(ceiling: Ceiling) -> bool:

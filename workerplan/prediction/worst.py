@@ -43,7 +43,9 @@ def worst_for(target: Target, reader: Reader, outcomes: Outcomes) -> Worst:
         figures = outcomes.metrics if target.job is None else outcomes.classes[target.job]
         return Worst(figures[target.metric], None)
     if target.is_time:
-        return _worst_of(outcomes.times[target.metric, target.job], reader.time_windows[target.job], reader, outcomes)
+        return _worst_of(
+            outcomes.times[target.metric, target.job], reader.time_windows[target.job], reader, outcomes
+        )
     totals = outcomes.running_totals
     horizon = reader.layout.horizon
     jobs = np.diff(totals["jobs", target.job].mean(axis=0))

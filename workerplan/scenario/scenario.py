@@ -17,8 +17,8 @@ from workerplan.scenario.downstream import Downstream
 from workerplan.scenario.edits import assign, explain
 from workerplan.scenario.fitted import FitRecord
 from workerplan.scenario.fleets import FleetSpec
-from workerplan.scenario.hosts import Host, Size, host_preset
-from workerplan.scenario.jobs import Goal, Job, Pace, Step
+from workerplan.scenario.hosts import Host, host_preset
+from workerplan.scenario.jobs import Goal, Job, Step
 from workerplan.scenario.retries import QueueRetry
 from workerplan.scenario.runtimes import Runtime, retry_policy, runtime_preset
 from workerplan.scenario.table import Table

@@ -15,7 +15,9 @@ def _whole(count: int, factor: float) -> int:
 
 
 def _with_steps(scenario: Scenario, change: Callable[[Step], Step]) -> Scenario:
-    return scenario.but(job={name: job.but(steps=tuple(map(change, job.steps))) for name, job in scenario.job.items()})
+    return scenario.but(
+        job={name: job.but(steps=tuple(map(change, job.steps))) for name, job in scenario.job.items()}
+    )
 
 
 def with_load(scenario: Scenario, factor: float) -> Scenario:
@@ -29,7 +31,9 @@ def with_load(scenario: Scenario, factor: float) -> Scenario:
     elif arrivals:
         arrivals = arrivals.but(speed=arrivals.speed * factor)
     batches = tuple(batch.but(jobs=_whole(batch.jobs, factor)) for batch in work.batches)
-    return scenario.but(work=work.but(backlog=_whole(work.backlog, factor), arrivals=arrivals, batches=batches))
+    return scenario.but(
+        work=work.but(backlog=_whole(work.backlog, factor), arrivals=arrivals, batches=batches)
+    )
 
 
 def with_latency(scenario: Scenario, factor: float, downstream: str | None = None) -> Scenario:

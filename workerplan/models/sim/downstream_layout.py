@@ -8,7 +8,16 @@ from workerplan.models.backoff import backoff_for
 from workerplan.models.limiters import BUCKET, FIXED_WINDOW, SLIDING_WINDOW, Limiter, limiters_of, meters_of
 from workerplan.models.sim.engine import state
 from workerplan.models.sim.horizon import QUICK_LIMIT_S
-from workerplan.models.sim.records import EMPTY_FIFO, Link, columns_of, joined, or_forever, stack, starts_of, table
+from workerplan.models.sim.records import (
+    EMPTY_FIFO,
+    Link,
+    columns_of,
+    joined,
+    or_forever,
+    stack,
+    starts_of,
+    table,
+)
 from workerplan.scenario import Downstream
 
 if TYPE_CHECKING:
@@ -26,7 +35,9 @@ def lay_out_downstreams(layout: "Layout") -> None:
     for index, (name, downstream) in enumerate(scenario.downstream.items()):
         limiters = limiters_of(scenario, name, layout.prepared.work.most_job_cost)
         shared = sum(limit.per == "all" for limit in downstream.limits)
-        templates = stack(state.LIMITER, [_limiter(limiter, layout.horizon.warm_up_s) for limiter in limiters])
+        templates = stack(
+            state.LIMITER, [_limiter(limiter, layout.horizon.warm_up_s) for limiter in limiters]
+        )
         own = np.tile(templates[shared:].view(np.uint8), layout.tenants).view(state.LIMITER)
         limiter_tables.append(joined(state.LIMITER, [templates[:shared], own]))
         pools = _pools(downstream, index, sum(layout.records))
@@ -51,7 +62,8 @@ def lay_out_downstreams(layout: "Layout") -> None:
         "limiters": all_limiters,
         "pools": joined(state.POOL, pool_tables),
         "outages": stack(
-            state.OUTAGE, [{"starts_at": out.at, "ends_at": out.at + out.lasts} for each in outages for out in each]
+            state.OUTAGE,
+            [{"starts_at": out.at, "ends_at": out.at + out.lasts} for each in outages for out in each],
         ),
     }
     log_lengths = all_limiters["log_length"].copy()
@@ -90,7 +102,9 @@ def _rules(downstream: Downstream) -> dict[str, Any]:
         "reject_latency_s": downstream.reject_latency,
         "sends_retry_after": downstream.sends_retry_after,
         "timeout_s": or_forever(downstream.timeout),
-        "queue_counts": is_server_queue and downstream.timeout_includes_queue and downstream.timeout is not None,
+        "queue_counts": is_server_queue
+        and downstream.timeout_includes_queue
+        and downstream.timeout is not None,
         "pool_timeout_s": or_forever(downstream.pool_timeout),
         "error_rate": downstream.error_rate,
         "contention": downstream.contention,

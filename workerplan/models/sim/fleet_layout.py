@@ -30,11 +30,15 @@ def lay_out_fleets(layout: "Layout", queue_counts: list[int]) -> None:
     specs = list(prepared.fleets.values())
     records = np.array(layout.records)
     concurrency = np.array([layout.deployment[spec.name].concurrency for spec in specs])
-    lanes = np.array([max(s.parallel for job in spec.jobs for s in prepared.scenario.job[job].steps) for spec in specs])
+    lanes = np.array(
+        [max(s.parallel for job in spec.jobs for s in prepared.scenario.job[job].steps) for spec in specs]
+    )
     if (records * concurrency * lanes).sum() > MAX_LANES:
         problem = f"{layout.deployment} is past the limit of {MAX_LANES:,} calls open at once"
         raise prepared.scenario.error("worker", problem)
-    fleets = stack(state.FLEET, [_rules(layout, spec) | _cpu(layout, spec) | _scaler(layout, spec) for spec in specs])
+    fleets = stack(
+        state.FLEET, [_rules(layout, spec) | _cpu(layout, spec) | _scaler(layout, spec) for spec in specs]
+    )
     fleets["first_queue"] = starts_of(queue_counts)
     fleets["end_queue"] = np.cumsum(queue_counts)
     fleets["first_instance"] = starts_of(records)
@@ -66,7 +70,9 @@ def lay_out_fleets(layout: "Layout", queue_counts: list[int]) -> None:
             first_lane=starts_of(lanes_of_slot),
             job=-1,
         ),
-        "lanes": table(state.LANE, lanes_of_slot.sum(), slot=np.repeat(np.arange(len(lanes_of_slot)), lanes_of_slot)),
+        "lanes": table(
+            state.LANE, lanes_of_slot.sum(), slot=np.repeat(np.arange(len(lanes_of_slot)), lanes_of_slot)
+        ),
         "changes": _changes(layout, specs),
     }
     layout.scratch["cores"] = (state.ENTRY, int(cores.sum()))
@@ -115,7 +121,9 @@ def _rules(layout: "Layout", spec: FleetSpec) -> dict[str, Any]:
         "max_redeliveries": NEVER if runtime.max_redeliveries is None else runtime.max_redeliveries,
         "recovery_spends_retry": runtime.recovery_spends_retry,
         "retry": columns_of(backoff_for(spec.retry)),
-        "longest_background_delay_s": longest_background_delay_s(horizon.job_settle_s) if folds_retries else math.inf,
+        "longest_background_delay_s": longest_background_delay_s(horizon.job_settle_s)
+        if folds_retries
+        else math.inf,
         "resumes": spec.retry.resume,
         "give_up_after_s": or_forever(spec.retry.give_up_after),
         "expires_after_s": or_forever(runtime.expires_after),

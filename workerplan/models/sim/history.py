@@ -52,7 +52,9 @@ def timeline(
     until_s = max(until_s or horizon.end_s, 1e-6)
     if horizon.endless:
         horizon = horizon_for(prepared, deployment, max(1.0, until_s / horizon.end_s))
-    layout = Layout(prepared, deployment, TIMELINE_SAMPLE_JOBS, replace(horizon, bins=points, bin_s=until_s / points))
+    layout = Layout(
+        prepared, deployment, TIMELINE_SAMPLE_JOBS, replace(horizon, bins=points, bin_s=until_s / points)
+    )
     layout.tables["fleet_gauges"] = table(state.FLEET_GAUGE, (points + 1) * len(deployment))
     layout.tables["connection_gauges"] = np.zeros((points + 1) * len(scenario.downstream))
     world = World(layout)
@@ -86,7 +88,9 @@ def _queues(world: World) -> dict[str, np.ndarray]:
     columns["failed"] = _tally(world, "account", classes, "failed")
     if len(prepared.fleets) > 1:
         for index, fleet in enumerate(prepared.fleets):
-            columns |= {f"{fleet}.{name}": np.maximum(0.0, gauges[field][:, index]) for name, field in GAUGES.items()}
+            columns |= {
+                f"{fleet}.{name}": np.maximum(0.0, gauges[field][:, index]) for name, field in GAUGES.items()
+            }
     return columns
 
 

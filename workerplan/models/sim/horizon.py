@@ -157,10 +157,14 @@ def _drain_s(ceilings: list[Ceiling], jobs: Floats, rates: Floats) -> float:
     return max((c.earliest_s(jobs) / max(part, 0.01) for c, part in spare.items() if part > 0), default=0.0)
 
 
-def _measured_s(prepared: PreparedScenario, ceilings: list[Ceiling], window_s: float, cycle_s: float) -> float:
+def _measured_s(
+    prepared: PreparedScenario, ceilings: list[Ceiling], window_s: float, cycle_s: float
+) -> float:
     scenario = prepared.scenario
     work = prepared.work
-    firsts = [batch.at for batch in work.batches if batch.every is None or batch.missed or batch.at >= batch.every]
+    firsts = [
+        batch.at for batch in work.batches if batch.every is None or batch.missed or batch.at >= batch.every
+    ]
     moments = [event.at for event in scenario.event]
     moments += [out.at + out.lasts for each in scenario.downstream.values() for out in each.outages]
     needed_s = [window_s, cycle_s, *(moment + window_s for moment in moments)]
@@ -206,7 +210,11 @@ def _variability(prepared: PreparedScenario) -> float:
 
 
 def _warm_up_s(
-    prepared: PreparedScenario, ceilings: list[Ceiling], slow: list[Ceiling], settle_s: float, variability: float
+    prepared: PreparedScenario,
+    ceilings: list[Ceiling],
+    slow: list[Ceiling],
+    settle_s: float,
+    variability: float,
 ) -> float:
     work = prepared.work
     per_s = work.rates.sum()
@@ -239,7 +247,10 @@ def background_retries_s(prepared: PreparedScenario, settle_s: float) -> float:
     else:
         return 0.0
     longest_s = longest_background_delay_s(settle_s)
-    delays_s = [mean_delays_s(fleet.retry.but(max_retries=min(depth, fleet.retry.max_retries))) for fleet in prepared.fleets.values()]
+    delays_s = [
+        mean_delays_s(fleet.retry.but(max_retries=min(depth, fleet.retry.max_retries)))
+        for fleet in prepared.fleets.values()
+    ]
     return max(sum(min(delay_s, longest_s) for delay_s in each) for each in delays_s)
 
 
@@ -266,10 +277,14 @@ def _sampling(
     own_periods = [c.period_s for c in binding if c.limit and c.limit.per == "tenant"]
     quick_s = max([quick_s, *own_periods])
     pace_s = [pacer.rate.period_s for each in prepared.pacers.values() for pacer in each]
-    sample_s = SAMPLE_SETTLINGS * max([settle_s, quick_s / 2, *(min(each, QUICK_LIMIT_S) / 2 for each in pace_s)])
+    sample_s = SAMPLE_SETTLINGS * max(
+        [settle_s, quick_s / 2, *(min(each, QUICK_LIMIT_S) / 2 for each in pace_s)]
+    )
     work_shares = work.mix * prepared.slot_s / max(float(work.mix @ prepared.slot_s), 1e-300)
     job_factor = max(1.0, variability / 3)
-    for job, per_s, part in zip(scenario.job.values(), work.rates.tolist(), work_shares.tolist(), strict=True):
+    for job, per_s, part in zip(
+        scenario.job.values(), work.rates.tolist(), work_shares.tolist(), strict=True
+    ):
         if job.share and per_s and (job.goal or part > 0.02):
             sample_s = max(sample_s, RARE_CLASS_JOBS / per_s)
     # Batches that come many times an hour are part of the steady load, and a sample covers whole rounds of them.
@@ -293,7 +308,10 @@ def _breakpoints(prepared: PreparedScenario, routine_s: float, start_s: float, e
     """Each moment at which the load changes."""
     work = prepared.work
     batches = work.batch_rows(start_s, end_s)
-    moments = [batches["at"][batches["every_s"] > routine_s], np.array([batch.at for batch in work.batches if batch.every and batch.at >= batch.every])]
+    moments = [
+        batches["at"][batches["every_s"] > routine_s],
+        np.array([batch.at for batch in work.batches if batch.every and batch.at >= batch.every]),
+    ]
     for downstream in prepared.scenario.downstream.values():
         moments += [np.array([outage.at, outage.at + outage.lasts]) for outage in downstream.outages]
     if not work.is_flat and not len(work.trace):

@@ -38,7 +38,9 @@ def lay_out_jobs(layout: "Layout") -> list[int]:
         fleet = prepared.fleet_names[name]
         # Without prefetch, a paced job waits in the broker, so each pacer needs a queue of its own.
         gate = _Gate() if prepared.fleets[fleet].runtime.prefetch else gates.get(name, _Gate())
-        keys.append(_QueueKey(fleet_ids[fleet], -job.priority, job.weight or 1.0, name * bool(job.weight), gate))
+        keys.append(
+            _QueueKey(fleet_ids[fleet], -job.priority, job.weight or 1.0, name * bool(job.weight), gate)
+        )
     queues = sorted(set(keys))
     capped = [name for name, job in scenario.job.items() if job.max_running]
     classes = []

@@ -46,7 +46,8 @@ class Layout:
         self.tenants = len(self.tenant_shares)
         self.accounts = len(scenario.job) + 2 * (scenario.tenants is not None)
         self.records = [
-            records_needed(scenario, spec, deployment[name].instances) for name, spec in prepared.fleets.items()
+            records_needed(scenario, spec, deployment[name].instances)
+            for name, spec in prepared.fleets.items()
         ]
         self.is_external = self._external_classes()
         self.groups = self._groups()
@@ -78,7 +79,10 @@ class Layout:
     def _groups(self) -> list[int]:
         """Times are binned for each class with a goal of its own, for other outside jobs, and for other children."""
         jobs = self.prepared.scenario.job.items()
-        keys = [(name * bool(job.goal), outside) for (name, job), outside in zip(jobs, self.is_external, strict=True)]
+        keys = [
+            (name * bool(job.goal), outside)
+            for (name, job), outside in zip(jobs, self.is_external, strict=True)
+        ]
         distinct = {key: index for index, key in enumerate(dict.fromkeys(keys))}
         return [distinct[key] for key in keys]
 
@@ -103,7 +107,9 @@ class Layout:
             "times_finishes": self.times_finishes,
         }
         jobs = work.one_off_jobs.sum() + work.rates.sum() * (horizon.warm_up_s + horizon.arrivals_until)
-        largest_family = max((step.count.quantile(1.0) for _, step in self.prepared.scenario.enqueues()), default=0)
+        largest_family = max(
+            (step.count.quantile(1.0) for _, step in self.prepared.scenario.enqueues()), default=0
+        )
         live = int(min(MAX_LIVE_JOBS, 10 * jobs + largest_family + 20_000))
         timers = len(self.tables["lanes"]) + len(self.tables["gates"]) + len(self.tables["instances"])
         self.scratch |= {"jobs": (state.JOB, live), "events": (state.ENTRY, live + 8 * timers)}
@@ -125,7 +131,13 @@ class Layout:
         for name, rows in self.tally_rows.items():
             self.links.append(Link("world", (f"{name}_tallies",), "tallies", self.tally_starts[name], rows))
         for name in ("account", "call"):
-            link = Link("world", (f"sample_{name}s",), "sample_tallies", self.tally_starts[name], self.tally_rows[name])
+            link = Link(
+                "world",
+                (f"sample_{name}s",),
+                "sample_tallies",
+                self.tally_starts[name],
+                self.tally_rows[name],
+            )
             self.links.append(link)
         self.measures = 1 + self.times_finishes
         cells = self.measures * state.HISTOGRAM_CELLS

@@ -47,7 +47,9 @@ class Outcomes:
         """Several sets of replications of one layout, end to end."""
         if len(parts) == 1:
             return parts[0]
-        return cls(**{field.name: _joined([getattr(part, field.name) for part in parts]) for field in fields(cls)})
+        return cls(
+            **{field.name: _joined([getattr(part, field.name) for part in parts]) for field in fields(cls)}
+        )
 
 
 def _joined(parts: list[Any]) -> Any:

@@ -54,7 +54,9 @@ class Reader:
         self._sums[0, :classes] = 1
         self._sums[1:, :classes] = [prepared.fleet_mask(name) for name in prepared.fleets]
         self._outside = np.append(layout.is_external, np.ones(layout.accounts - classes))
-        self._goals = {None: scenario.goal} | {name: job.goal for name, job in scenario.job.items() if job.goal}
+        self._goals = {None: scenario.goal} | {
+            name: job.goal for name, job in scenario.job.items() if job.goal
+        }
         self.time_windows = {job: self._windows_by_arrival(job) for job in self._goals}
 
     @property
@@ -90,7 +92,10 @@ class Reader:
         complete = finished & ~world["cut_short"]
         cohorts = tables["cohorts"].reshape(len(world), layout.accounts, horizon.bins)
         by_row = self._job_figures(tables, totals["account"], cohorts, ended_s, complete)
-        rows = [{name: values[:, row] for name, values in by_row.items()} for row in range(by_row["jobs"].shape[1])]
+        rows = [
+            {name: values[:, row] for name, values in by_row.items()}
+            for row in range(by_row["jobs"].shape[1])
+        ]
         fleet_count = len(layout.prepared.fleets)
         calls = totals["call"].reshape(len(world), fleet_count + 1, -1)[:, :fleet_count]
         arriving = self._split(snapshots[:, horizon.bins + 1 + state.AT_END] - snapshots[:, 0])["fleet"]
@@ -130,7 +135,9 @@ class Reader:
             limit_peaks={
                 key: tables["limit_peaks"][:, place]
                 for place, key in enumerate(
-                    f"{name}.limits.{index}" for name in scenario.downstream for index in limiter_order(scenario, name)
+                    f"{name}.limits.{index}"
+                    for name in scenario.downstream
+                    for index in limiter_order(scenario, name)
                 )
             },
             finished=finished,
@@ -159,7 +166,9 @@ class Reader:
     def _largest(self, by_account: Array) -> Array:
         return np.concatenate([(by_account[:, None, :] * self._sums).max(axis=2), by_account], axis=1)
 
-    def _job_figures(self, tables: Tables, tally: Array, cohorts: Array, ended_s: Array, complete: Array) -> Figures:
+    def _job_figures(
+        self, tables: Tables, tally: Array, cohorts: Array, ended_s: Array, complete: Array
+    ) -> Figures:
         layout = self.layout
         accounts = tables["accounts"]
         histograms = tables["histograms"].reshape(len(ended_s), layout.measures, layout.accounts, -1)
@@ -168,7 +177,9 @@ class Reader:
         failed = self._summed(cohorts["failed"].sum(axis=2))
         busy_s = self._summed(tally["busy_s"])
         # Under endless load, the attempts that end in the horizon are not those of the jobs that start in it.
-        first_attempts = self._summed(tally["attempts"] - tally["retries"]) if layout.horizon.endless else jobs
+        first_attempts = (
+            self._summed(tally["attempts"] - tally["retries"]) if layout.horizon.endless else jobs
+        )
         drain_s = self._largest(accounts["drain_s"])
         longest_wait_s = self._largest(accounts["longest_wait_s"])
         times = {
@@ -229,7 +240,9 @@ class Reader:
                 classes = self._classes(job)
                 if measure == state.FINISHES and job is None:
                     classes = np.array(layout.is_external)
-                groups = sorted({group for group, wanted in zip(layout.groups, classes, strict=True) if wanted})
+                groups = sorted(
+                    {group for group, wanted in zip(layout.groups, classes, strict=True) if wanted}
+                )
                 running = np.zeros((len(complete), layout.wait_bins + 1, state.HISTOGRAM_CELLS))
                 for group in groups:
                     running[:, 1:] += histograms[:, measure, group]
@@ -239,7 +252,9 @@ class Reader:
                 times[metric, job] = np.where(complete[:, None], values, np.nan)
         return times
 
-    def _running_totals(self, snapshots: Array, at_end: Array, cohorts: Array) -> dict[tuple[str, str | None], Array]:
+    def _running_totals(
+        self, snapshots: Array, at_end: Array, cohorts: Array
+    ) -> dict[tuple[str, str | None], Array]:
         edges = snapshots[:, : self.layout.horizon.bins + 1].copy()
         edges[:, -1] = at_end
         weighted = edges @ self._weights
@@ -254,7 +269,10 @@ class Reader:
 
 def _call_figures(calls: Array, ended_s: Array) -> Figures:
     sent = calls["calls"].sum(axis=1)
-    return {"calls_per_s": ratio(sent, ended_s), "throttled_share": ratio(calls["throttled"].sum(axis=1), sent, 0.0)}
+    return {
+        "calls_per_s": ratio(sent, ended_s),
+        "throttled_share": ratio(calls["throttled"].sum(axis=1), sent, 0.0),
+    }
 
 
 def _peaks(downstream: Array) -> Figures:

@@ -47,7 +47,9 @@ def starts_of(lengths: Any) -> Array:
 
 def columns_of(instance: Any, *left_out: str) -> dict[str, Any]:
     """A dataclass's fields, as columns."""
-    return {field.name: getattr(instance, field.name) for field in fields(instance) if field.name not in left_out}
+    return {
+        field.name: getattr(instance, field.name) for field in fields(instance) if field.name not in left_out
+    }
 
 
 def or_forever(seconds: float | None) -> float:

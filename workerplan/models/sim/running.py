@@ -69,7 +69,10 @@ def run_to_end(world: World, cancelled: threading.Event | None = None) -> bool:
     record = world.record[0]
     while (status := run(world.record, STEPS_BETWEEN_CHECKS)) == loop.PAUSED:
         explained = _steps_per_job(world.layout) * record["created"]
-        if record["handled"] > STEPS_ALLOWED + _timer_steps(world.layout) + STEPS_ALLOWED_PER_STEP * explained:
+        if (
+            record["handled"]
+            > STEPS_ALLOWED + _timer_steps(world.layout) + STEPS_ALLOWED_PER_STEP * explained
+        ):
             break
         if cancelled and cancelled.is_set():
             break
@@ -102,11 +105,15 @@ def _split(replications: Sequence[int], count: int) -> list[Sequence[int]]:
     return [replications[start : start + size] for start in range(0, len(replications), size)]
 
 
-def replicate(reader: Reader, seed: int, replications: Sequence[int], executor: Executor | None = None) -> Outcomes:
+def replicate(
+    reader: Reader, seed: int, replications: Sequence[int], executor: Executor | None = None
+) -> Outcomes:
     """Run the replications of these numbers. Each depends only on the seed and its number, wherever it runs."""
     layout = reader.layout
     if executor is not None:
-        futures = [executor.submit(_replicate, reader, seed, part) for part in _split(replications, MOST_TASKS)]
+        futures = [
+            executor.submit(_replicate, reader, seed, part) for part in _split(replications, MOST_TASKS)
+        ]
         return Outcomes.joined([part for future in futures for part in future.result()])
     engine()
     steps = layout.scratch["jobs"][1] / 10 * _steps_per_job(layout) * len(replications)
@@ -115,7 +122,9 @@ def replicate(reader: Reader, seed: int, replications: Sequence[int], executor: 
     cancelled = threading.Event()
     with ThreadPoolExecutor(CORES) as pool:
         try:
-            done = list(pool.map(lambda part: _replicate(reader, seed, part, cancelled), _split(replications, CORES)))
+            done = list(
+                pool.map(lambda part: _replicate(reader, seed, part, cancelled), _split(replications, CORES))
+            )
         finally:
             cancelled.set()
     return Outcomes.joined([part for parts in done for part in parts])

@@ -57,7 +57,9 @@ def _used(layout: Layout, ceiling: Ceiling) -> Weights:
         return {layout.tally_index("account", len(scenario.job), "busy_s"): 1.0}
     if ceiling.kind in ("pace", "cap"):
         field = "attempts" if ceiling.kind == "pace" else "busy_s"
-        return {layout.tally_index("account", row, field): 1.0 for row in np.flatnonzero(ceiling.per_job).tolist()}
+        return {
+            layout.tally_index("account", row, field): 1.0 for row in np.flatnonzero(ceiling.per_job).tolist()
+        }
     downstream_id = list(scenario.downstream).index(ceiling.resource)
     if ceiling.kind == "connections":
         return {layout.tally_index("pool", downstream_id, "in_use_s"): 1.0}
@@ -65,7 +67,9 @@ def _used(layout: Layout, ceiling: Ceiling) -> Weights:
     callers = [fleets] if ceiling.limit and ceiling.limit.per == "tenant" else list(range(fleets))
     rows = [caller * len(scenario.downstream) + downstream_id for caller in callers]
     weights = _spent(layout, ceiling)
-    return {layout.tally_index("call", row, field): weight for row in rows for field, weight in weights.items()}
+    return {
+        layout.tally_index("call", row, field): weight for row in rows for field, weight in weights.items()
+    }
 
 
 def _spent(layout: Layout, ceiling: Ceiling) -> dict[str, float]:

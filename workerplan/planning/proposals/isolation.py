@@ -72,13 +72,20 @@ def cap(situation: Situation) -> Iterator[Ladder]:
             yield [_class_cap(situation, uncapped, margin, _why(urgent, bulk)) for margin in (1.1, 1.5, 3.0)]
     yield from _cap_for_a_limit(situation)
     own_limits = [each for each in prepared.shared_ceilings if each.limit and each.limit.per == "tenant"]
-    if scenario.tenants and not scenario.tenants.max_running and own_limits and not situation.failing.meets_goal:
+    if (
+        scenario.tenants
+        and not scenario.tenants.max_running
+        and own_limits
+        and not situation.failing.meets_goal
+    ):
         mix = prepared.work.mix * prepared.largest_tenant_share
         slots = float(prepared.slot_s @ mix) / max(each.load(prepared.work.mix) for each in own_limits)
         why = "One tenant's jobs can take enough slots to overrun that tenant's own limit."
         counts = dict.fromkeys(max(1, math.floor(slots * share)) for share in (0.9, 0.5))
         yield [
-            Proposal("cap", f"cap each tenant's running jobs at {count:,}", {"tenants.max_running": count}, why)
+            Proposal(
+                "cap", f"cap each tenant's running jobs at {count:,}", {"tenants.max_running": count}, why
+            )
             for count in counts
         ]
 
@@ -94,7 +101,9 @@ def _class_cap(situation: Situation, classes: list[str], margin: float, why: str
         per_s = max(per_s, default=0.0) + work.peak_rates(situation.failing.horizon.window_s)[place]
         counts[job] = max(1, math.ceil(margin * per_s * prepared.slot_s[place]))
     text = words.listed(f"running {job} jobs at {count:,}" for job, count in counts.items())
-    return Proposal("cap", f"cap {text}", {f"job.{job}.max_running": count for job, count in counts.items()}, why)
+    return Proposal(
+        "cap", f"cap {text}", {f"job.{job}.max_running": count for job, count in counts.items()}, why
+    )
 
 
 def _cap_for_a_limit(situation: Situation) -> Iterator[Ladder]:
@@ -112,8 +121,12 @@ def _cap_for_a_limit(situation: Situation) -> Iterator[Ladder]:
         for share in (1.0, 0.8, 0.5):
             counts = {job: max(1, math.floor(by_class[job] * share + 1e-9)) for job in callers}
             text = "cap " + words.listed(f"running {job} jobs at {count:,}" for job, count in counts.items())
-            why = f"Slots that the other classes need let {words.listed(callers)} jobs overrun {ceiling.label}."
-            ladder[text] = Proposal("cap", text, {f"job.{job}.max_running": n for job, n in counts.items()}, why)
+            why = (
+                f"Slots that the other classes need let {words.listed(callers)} jobs overrun {ceiling.label}."
+            )
+            ladder[text] = Proposal(
+                "cap", text, {f"job.{job}.max_running": n for job, n in counts.items()}, why
+            )
         yield list(ladder.values())
         return
 
@@ -132,7 +145,11 @@ def own_fleet(situation: Situation) -> Iterator[Ladder]:
             f"fleet.{fleet.name}.jobs": [job for job in fleet.jobs if job not in bulk],
             f"fleet.{name}": own | {"jobs": bulk},
         }
-        yield [Proposal("own fleet", f"give {words.listed(bulk)} a fleet of its own", changes, _why(urgent, bulk))]
+        yield [
+            Proposal(
+                "own fleet", f"give {words.listed(bulk)} a fleet of its own", changes, _why(urgent, bulk)
+            )
+        ]
 
 
 def batch_apart(situation: Situation) -> Iterator[Ladder]:
@@ -147,7 +164,9 @@ def batch_apart(situation: Situation) -> Iterator[Ladder]:
     for index, batch in enumerate(scenario.work.batches):
         mixed = [name for name, share in scenario.shares.items() if share]
         job = batch.job or (mixed[0] if len(mixed) == 1 else None)
-        if job is None or not any(t.metric.startswith("wait") and t.job in (None, job) for t in situation.targets):
+        if job is None or not any(
+            t.metric.startswith("wait") and t.job in (None, job) for t in situation.targets
+        ):
             continue
         name = f"{job.replace('.', '_')}_batch"
         table = {key: value for key, value in data["job"][job].items() if key not in ("goal", "weight")}
@@ -155,7 +174,10 @@ def batch_apart(situation: Situation) -> Iterator[Ladder]:
         changes[f"job.{name}"] = table | {"share": 0, "priority": lowest - 1}
         changes[f"work.batches.{index}.job"] = name
         if table_key := scenario.fleet_of(job).table:
-            changes[f"{table_key}.jobs"] = [*changes.get(f"{table_key}.jobs", scenario.fleet_of(job).jobs), name]
+            changes[f"{table_key}.jobs"] = [
+                *changes.get(f"{table_key}.jobs", scenario.fleet_of(job).jobs),
+                name,
+            ]
         sizes.append(f"{batch.jobs:,} {job} jobs")
     if not changes:
         return

@@ -110,7 +110,9 @@ def later_goals(situation: Situation) -> Iterator[Ladder]:
             f"{f' of {target.job}' if target.job else ''} to {limit}"
             for target, limit in limits.items()
         ]
-        ladder.append(Proposal("goal", f"relax {words.listed(parts)}", {t.key: limit for t, limit in limits.items()}))
+        ladder.append(
+            Proposal("goal", f"relax {words.listed(parts)}", {t.key: limit for t, limit in limits.items()})
+        )
     yield ladder
 
 
@@ -118,7 +120,11 @@ def wider_bounds(situation: Situation) -> Iterator[Ladder]:
     """The search's own bounds, where the scenario states them, may be all that is in the way."""
     search = situation.scenario.search
     stated = sorted(search.model_fields_set - {"min_instances"})
-    if stated and not situation.forbidding and not any(miss.cause == "lost" for miss in situation.failing.misses):
+    if (
+        stated
+        and not situation.forbidding
+        and not any(miss.cause == "lost" for miss in situation.failing.misses)
+    ):
         keys = [f"search.{key}" for key in stated]
         yield [Proposal("bounds", f"remove {words.listed(keys)}", dict.fromkeys(keys))]
     caps = {
@@ -126,7 +132,9 @@ def wider_bounds(situation: Situation) -> Iterator[Ladder]:
         for fleet in situation.prepared.fleets.values()
         for key in ("max_instances", "max_cpus", "max_memory")
         if getattr(fleet.host, key)
-        and all(size.likely_instances >= size.spec.max_instances for size in situation.search.sizes[fleet.name])
+        and all(
+            size.likely_instances >= size.spec.max_instances for size in situation.search.sizes[fleet.name]
+        )
     }
     if caps and not situation.forbidding:
         yield [Proposal("bounds", "have the host raise its cap on instances", caps)]

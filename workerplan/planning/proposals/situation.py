@@ -44,5 +44,7 @@ class Situation:
 
     def has_seen(self, *causes: str) -> bool:
         """Whether any deployment that was simulated missed the goal for one of these reasons."""
-        verdicts = [case.verdict for evaluation in self.search.evaluations for case in evaluation.cases.values()]
+        verdicts = [
+            case.verdict for evaluation in self.search.evaluations for case in evaluation.cases.values()
+        ]
         return any(miss.cause in causes for verdict in verdicts for miss in verdict.misses)

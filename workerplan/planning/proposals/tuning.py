@@ -31,7 +31,9 @@ def settings(situation: Situation) -> Iterator[Ladder]:
     for chosen in (faults, findings)[not faults : 1 + (len(findings) > len(faults))]:
         steps = [finding.advice.removesuffix(".") for finding in chosen]
         text = "; ".join(step[:1].lower() + step[1:] for step in steps)
-        ladder.append(Proposal("settings", text, merged_changes(chosen), " ".join(each.text for each in chosen)))
+        ladder.append(
+            Proposal("settings", text, merged_changes(chosen), " ".join(each.text for each in chosen))
+        )
     if ladder:
         yield ladder
 
@@ -40,7 +42,9 @@ def pace(situation: Situation) -> Iterator[Ladder]:
     """Without a pace, only the slot count keeps calls under a limit. The search then chooses the rate."""
     prepared = situation.prepared
     is_throttled = situation.has_seen("throttled", "failed", "max")
-    wants_scaler = any(f.worker.autoscale and not situation.failing.fleets[n].autoscale for n, f in prepared.fleets.items())
+    wants_scaler = any(
+        f.worker.autoscale and not situation.failing.fleets[n].autoscale for n, f in prepared.fleets.items()
+    )
     if situation.forbidding or not (wants_scaler or (is_throttled and not situation.failing.meets_goal)):
         return
     changes = {}
@@ -59,7 +63,9 @@ def pace(situation: Situation) -> Iterator[Ladder]:
 
 def parallel(situation: Situation) -> Iterator[Ladder]:
     """A job whose own parallel calls overrun a downstream fails even on one slot."""
-    if situation.forbidding or not any(miss.cause in ("throttled", "failed") for miss in situation.failing.misses):
+    if situation.forbidding or not any(
+        miss.cause in ("throttled", "failed") for miss in situation.failing.misses
+    ):
         return
     scenario = situation.scenario
     fitting: dict[str, int] = {}
@@ -68,13 +74,17 @@ def parallel(situation: Situation) -> Iterator[Ladder]:
         for index, step in enumerate(job.steps):
             most = _calls_at_once(situation, name, index)
             if step.parallel > max(1, most / 2):
-                fitting[f"job.{name}.steps.{index}.parallel"] = max(1, min(step.parallel - 1, math.floor(most)))
+                fitting[f"job.{name}.steps.{index}.parallel"] = max(
+                    1, min(step.parallel - 1, math.floor(most))
+                )
                 reasons.append(f"One {name} job makes {step.parallel} calls to {step.call} at once.")
     ladder = {}
     for divisor in (1, 2, math.inf) if fitting else ():
         changes = {key: max(1, int(count / divisor)) for key, count in fitting.items()}
         counts = words.listed(map(str, dict.fromkeys(changes.values())))
-        ladder[counts] = Proposal("parallel", f"lower a job's parallel calls to {counts}", changes, " ".join(reasons))
+        ladder[counts] = Proposal(
+            "parallel", f"lower a job's parallel calls to {counts}", changes, " ".join(reasons)
+        )
     yield list(ladder.values())
 
 
@@ -112,7 +122,9 @@ def timeouts(situation: Situation) -> Iterator[Ladder]:
             key = f"downstream.{step.call}.timeout"
             longest_s = float(step.latency.quantile(1 - max(1e-12, rare / max(1.0, step.times))))
             needed_s[key] = max(needed_s.get(key, 0.0), longest_s)
-            reasons.append(f"{step.call}'s timeout of {words.duration(timeout_s)} ends {words.percent(share)} of calls.")
+            reasons.append(
+                f"{step.call}'s timeout of {words.duration(timeout_s)} ends {words.percent(share)} of calls."
+            )
     for place, (name, job) in enumerate(scenario.job.items()):
         fleet = prepared.fleets[prepared.fleet_names[name]]
         durations = prepared.class_durations[place]
@@ -123,7 +135,9 @@ def timeouts(situation: Situation) -> Iterator[Ladder]:
                 longest_s *= 1.25
             key = fleet.key("runtime.job_timeout")
             needed_s[key] = max(needed_s.get(key, 0.0), longest_s)
-            reasons.append(f"The job timeout of {words.duration(timeout_s)} ends {words.percent(share)} of {name} jobs.")
+            reasons.append(
+                f"The job timeout of {words.duration(timeout_s)} ends {words.percent(share)} of {name} jobs."
+            )
     ladder = []
     for margin in (1.1, 3.0) if needed_s else ():
         changes = {key: round_duration(margin * seconds) for key, seconds in needed_s.items()}

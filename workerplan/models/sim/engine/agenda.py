@@ -8,7 +8,7 @@ from workerplan.models.limiters import BUCKET, advance, limiter_at, spend
 from workerplan.models.sim.engine.arrivals import choose_source
 from workerplan.models.sim.engine.events import schedule
 from workerplan.models.sim.engine.instances import follow_roster
-from workerplan.models.sim.engine.memory import NO, YES, FIRST, Record, compiled_apart
+from workerplan.models.sim.engine.memory import FIRST, NO, YES, Record, compiled_apart
 from workerplan.models.sim.engine.sampling import on_check, settle
 from workerplan.models.sim.engine.snapshots import copy_tallies, pass_edge, read_gauges, special_row
 from workerplan.models.sim.engine.state import AT_END, AT_FINISH, INF, TICK
@@ -97,7 +97,10 @@ def _do_what_is_due(world: Record) -> None:
         apply_change(world.fleets[change.fleet].roster, change, world.now)
         follow_roster(world, change.fleet)
         settle(world)
-    while world.next_breakpoint < len(world.breakpoints) and world.breakpoints[world.next_breakpoint].value <= now:
+    while (
+        world.next_breakpoint < len(world.breakpoints)
+        and world.breakpoints[world.next_breakpoint].value <= now
+    ):
         world.next_breakpoint += 1
         settle(world)
     if world.cools_at <= now:

@@ -102,7 +102,9 @@ def batch_tenant(world: Record, queue: Record) -> int:
     batch = world.batches[queue.batch]
     if batch.tenant >= 0 or not world.has_tenants:
         return max(FIRST, batch.tenant)
-    return locate(world.tenant_edges, shuffled(queue.batch_place, batch.jobs, _key(world, queue.batch, FIRST + 1)))
+    return locate(
+        world.tenant_edges, shuffled(queue.batch_place, batch.jobs, _key(world, queue.batch, FIRST + 1))
+    )
 
 
 @compiled

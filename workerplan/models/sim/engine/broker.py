@@ -12,7 +12,17 @@ from workerplan.models.sim.engine.fifo import append, popleft
 from workerplan.models.sim.engine.memory import NONE, Record, compiled, compiled_apart
 from workerplan.models.sim.engine.messages import copy_of, new_message, retire
 from workerplan.models.sim.engine.rng import as_uniform, scrambled, uniform
-from workerplan.models.sim.engine.state import ARRIVAL, BACKGROUND, ERROR, FETCHING, INF, LOST, POLL, RETRY_DUE, SWEEP
+from workerplan.models.sim.engine.state import (
+    ARRIVAL,
+    BACKGROUND,
+    ERROR,
+    FETCHING,
+    INF,
+    LOST,
+    POLL,
+    RETRY_DUE,
+    SWEEP,
+)
 
 MOST_REDELIVERIES = 254
 
@@ -81,7 +91,9 @@ def choose_queue(world: Record, fleet: Record, instance_id: int) -> int:
             total += queue.weight
             if chosen == NONE or uniform(world.rng) * total < queue.weight:
                 chosen = queue_id
-        elif world.queues[chosen].pooled_with == last_weighed and _is_older(world, queue, world.queues[chosen]):
+        elif world.queues[chosen].pooled_with == last_weighed and _is_older(
+            world, queue, world.queues[chosen]
+        ):
             chosen = queue_id
     return chosen
 

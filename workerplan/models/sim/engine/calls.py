@@ -11,7 +11,7 @@ from workerplan.models.limiters import NO_COSTS, Costs, admit, end_call, refund,
 from workerplan.models.sim.engine.cpu import next_turn_at
 from workerplan.models.sim.engine.events import schedule
 from workerplan.models.sim.engine.fifo import append, popleft
-from workerplan.models.sim.engine.memory import NO, YES, FIRST, NONE, Record, compiled, compiled_apart
+from workerplan.models.sim.engine.memory import FIRST, NO, NONE, YES, Record, compiled, compiled_apart
 from workerplan.models.sim.engine.pools import QUEUED, REFUSED, acquire, patience_s, pool_for, put_idle
 from workerplan.models.sim.engine.rng import GOLDEN, as_uniform, draw, quantile, scrambled, uniform
 from workerplan.models.sim.engine.state import (

@@ -21,6 +21,19 @@ def _cap_id(world: Record, job: Record, which: int) -> int:
     return world.first_tenant_cap + job.tenant
 
 
+@compiled
+def _is_full(cap: Record) -> bool:
+    """Room that is promised to a woken job is not there for a newcomer."""
+    return cap.running + cap.promised >= cap.most
+
+
+@compiled
+def _forget_promise(world: Record, job: Record) -> None:
+    if job.woken_by > 0:
+        world.caps[_cap_id(world, job, job.woken_by - 1)].promised -= 1
+        job.woken_by = 0
+
+
 @compiled_apart
 def _unpark(world: Record, job: Record) -> None:
     """Each of the job's caps that has room lets its oldest parked job try again."""
@@ -29,8 +42,10 @@ def _unpark(world: Record, job: Record) -> None:
         if cap_id == NONE:
             continue
         cap = world.caps[cap_id]
-        if cap.running < cap.most and cap.parked.head != NONE:
+        if not _is_full(cap) and cap.parked.head != NONE:
             parked_id = popleft(world.jobs, cap.parked)
+            world.jobs[parked_id].woken_by = which + 1
+            cap.promised += 1
             world.fleets[world.classes[world.jobs[parked_id].job_class].fleet].parked -= 1
             put_front(world, parked_id)
 
@@ -39,9 +54,10 @@ def _unpark(world: Record, job: Record) -> None:
 def acquire_permit(world: Record, fleet: Record, job_id: int) -> bool:
     """Count the job against its caps, or park it at one that is full."""
     job = world.jobs[job_id]
+    _forget_promise(world, job)
     for which in range(2):
         cap_id = _cap_id(world, job, which)
-        if cap_id != NONE and world.caps[cap_id].running >= world.caps[cap_id].most:
+        if cap_id != NONE and _is_full(world.caps[cap_id]):
             job.owner = NONE
             job.hidden = False
             fleet.parked += 1
@@ -59,6 +75,7 @@ def acquire_permit(world: Record, fleet: Record, job_id: int) -> bool:
 @compiled_apart
 def release_permit(world: Record, job: Record) -> None:
     """The job no longer counts against its caps, if it did."""
+    _forget_promise(world, job)
     for which in range(2):
         cap_id = _cap_id(world, job, which)
         if cap_id != NONE:

@@ -16,7 +16,7 @@ from workerplan.models.sim.engine.arrivals import (
 )
 from workerplan.models.sim.engine.broker import arm_sweep, offer_work
 from workerplan.models.sim.engine.fifo import append
-from workerplan.models.sim.engine.memory import NO, YES, NONE, Record, compiled_apart
+from workerplan.models.sim.engine.memory import NONE, YES, Record, compiled_apart
 from workerplan.models.sim.engine.messages import like
 from workerplan.models.sim.engine.rng import quantile, uniform
 from workerplan.models.sim.engine.snapshots import pass_edge
@@ -52,7 +52,12 @@ def _move_queue(world: Record, queue_id: int, from_s: float, piece_s: float, tim
     queue = world.queues[queue_id]
     arriving = clock_at_time(world, from_s + piece_s) - clock_at_time(world, from_s)
     if queue.census.at < from_s + piece_s:
-        _move_stream(world, queue.census, max(0.0, clock_at_time(world, from_s + piece_s) - queue.census.clock), queue.share)
+        _move_stream(
+            world,
+            queue.census,
+            max(0.0, clock_at_time(world, from_s + piece_s) - queue.census.clock),
+            queue.share,
+        )
     if not queue.skips_backlog:
         if queue.stream.at < from_s + piece_s:
             _move_stream(world, queue.stream, arriving, queue.share)
@@ -208,7 +213,9 @@ def _project_peak(limiter: Record, per_s: float, span_s: float, skip_s: float) -
     """The fullest that a limit gets by chance grows with the logarithm of the times that it has been filled."""
     fillings = max(math.e, per_s * span_s / limiter.capacity)
     usual = 0.0 if limiter.kind == BUCKET else per_s * limiter.window_s
-    is_quick = not limiter.outlasts_sample or (limiter.kind == BUCKET and limiter.capacity < limiter.per_s * span_s)
+    is_quick = not limiter.outlasts_sample or (
+        limiter.kind == BUCKET and limiter.capacity < limiter.per_s * span_s
+    )
     if is_quick and limiter.kind != IN_FLIGHT:
         growth = 1 + math.log(1 + skip_s / span_s) / math.log(fillings)
         limiter.peak_kept = max(limiter.peak_kept, usual + (limiter.peak_asked - usual) * growth)

@@ -12,7 +12,7 @@ from workerplan.models.sim.engine.caps import is_capped, release_permit
 from workerplan.models.sim.engine.events import KIND_BITS, KIND_MASK, PADDING, schedule
 from workerplan.models.sim.engine.fetching import serve_rarely
 from workerplan.models.sim.engine.fifo import append
-from workerplan.models.sim.engine.memory import NO, YES, NONE, Record, compiled, compiled_apart
+from workerplan.models.sim.engine.memory import NO, NONE, Record, compiled, compiled_apart
 from workerplan.models.sim.engine.messages import retire
 from workerplan.models.sim.engine.rng import uniform
 from workerplan.models.sim.engine.slots import vacate
@@ -93,7 +93,7 @@ def _set_phase(world: Record, instance: Record, phase: int) -> None:
     tally.fetching_s -= more_fetching * world.now
     tally.paid_s -= more_paid_for * world.now
     instance.phase = phase
-    if fleet.disrupted and (phase == FETCHING or phase == FREE):
+    if fleet.disrupted and phase in (FETCHING, FREE):
         # If the fleet was keeping up before, it has recovered once its queue is next empty.
         world.recovered_at = world.now + world.offset_s
         fleet.catching_up = fleet.has_emptied

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from numba import njit
-
 from workerplan.models import backoff, contention, lifecycle, limiters, scaling, workload
 from workerplan.models.sim.engine import agenda, autoscaling, broker, calls, cpu, fetching, instances, state
 from workerplan.models.sim.engine.arrivals import open_queue
+from workerplan.models.sim.engine.caching import entry_point
 from workerplan.models.sim.engine.events import KIND_BITS, KIND_MASK, has_any, least, pop, schedule
 from workerplan.models.sim.engine.fifo import popleft
 from workerplan.models.sim.engine.memory import (
@@ -111,10 +110,10 @@ def _all_done(world: Record) -> bool:
     return done
 
 
-def _entry_point(sources: str) -> Callable[[Any, int], int]:
+def _loop_for(sources: str) -> Callable[[Any, int], int]:
     """Numba's cache watches only this file, but its key holds the closure. So that holds all the sources."""
 
-    @njit(cache=True, nogil=True, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)  # type: ignore[call-overload]
+    @entry_point
     def run(worlds: Any, budget: int) -> Any:
         """Run until the work is done, or `budget` more steps have been taken. With -1, close the books."""
         _ = sources
@@ -153,4 +152,4 @@ def _digest() -> str:
     return f"{hashlib.sha256(text).hexdigest()}{CHECKS_BOUNDS}"
 
 
-run = _entry_point(_digest())
+run = _loop_for(_digest())

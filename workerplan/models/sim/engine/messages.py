@@ -34,7 +34,7 @@ def new_message(world: Record, enqueued_at: float, number: int, job_class: int, 
     job.copies = job.pending = 1
     job.owner = job.parent = NONE
     job.due_at = job.lineage_s = 0.0
-    job.retries = job.redeliveries = job.resume_step = job.resume_calls = 0
+    job.retries = job.redeliveries = job.resume_step = job.resume_calls = job.woken_by = 0
     job.hidden = job.running = job.orphan = job.interrupted = job.started = job.settled = False
     job.faulted = job.has_permit = job.drains = job.one_off = False
     job.timed = True
@@ -49,7 +49,9 @@ def new_message(world: Record, enqueued_at: float, number: int, job_class: int, 
 def like(world: Record, job: Record) -> int:
     """A new job of the same class, tenant and age, which has come as far through its retries."""
     world.children += 1
-    new_id = new_message(world, job.enqueued_at, LAST_NUMBER - world.children, job.job_class + 0, job.tenant + 0)
+    new_id = new_message(
+        world, job.enqueued_at, LAST_NUMBER - world.children, job.job_class + 0, job.tenant + 0
+    )
     new = world.jobs[new_id]
     new.cost = job.cost
     new.due_at = job.due_at

@@ -3,7 +3,7 @@
 import math
 
 from workerplan.models.sim.engine.fast_forward import skip
-from workerplan.models.sim.engine.memory import NO, YES, FIRST, Record, compiled_apart
+from workerplan.models.sim.engine.memory import FIRST, NO, YES, Record, compiled_apart
 from workerplan.models.sim.engine.snapshots import copy_tallies, special_row
 from workerplan.models.sim.engine.state import AT_SAMPLE_START, FIRST_HALF, INF, SECOND_HALF, SETTLING
 from workerplan.models.sim.engine.steadiness import steady_for_s

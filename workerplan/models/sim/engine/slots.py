@@ -10,7 +10,18 @@ from workerplan.models.sim.engine.fifo import append
 from workerplan.models.sim.engine.memory import NONE, Record, compiled, compiled_apart
 from workerplan.models.sim.engine.messages import child_of, retire
 from workerplan.models.sim.engine.rng import draw, draw_count
-from workerplan.models.sim.engine.state import BACKGROUND, CALL, CPU, DRAINING, ENQUEUE, ERROR, LIFE, OK, WAIT, WAITED
+from workerplan.models.sim.engine.state import (
+    BACKGROUND,
+    CALL,
+    CPU,
+    DRAINING,
+    ENQUEUE,
+    ERROR,
+    LIFE,
+    OK,
+    WAIT,
+    WAITED,
+)
 from workerplan.models.sim.engine.tallies import note_attempt
 from workerplan.scenario.jobs import MAX_CALLS
 

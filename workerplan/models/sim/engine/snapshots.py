@@ -58,7 +58,11 @@ def _oldest_at(world: Record, fleet_id: int, skipping: bool) -> float:
         if world.instances[instance_id].phase >= FETCHING:
             oldest_at = _older(world, world.instances[instance_id].ready, oldest_at)
     for index in range(len(world.gates) + len(world.caps) * (fleet.parked > 0)):
-        fifo = world.gates[index].waiting if index < len(world.gates) else world.caps[index - len(world.gates)].parked
+        fifo = (
+            world.gates[index].waiting
+            if index < len(world.gates)
+            else world.caps[index - len(world.gates)].parked
+        )
         if fifo.head != NONE and world.classes[world.jobs[fifo.head].job_class].fleet == fleet_id:
             oldest_at = _older(world, fifo, oldest_at)
     return oldest_at

@@ -58,7 +58,9 @@ def _like(dataclass: Any, **others: Any) -> np.dtype:
 
 VALUE = record(value=FLOAT)
 RNG = record(state="u8")
-DRAW = record(table=INT, scale=FLOAT)  # a distribution: where its quantiles start (NONE if constant), and its mean
+DRAW = record(
+    table=INT, scale=FLOAT
+)  # a distribution: where its quantiles start (NONE if constant), and its mean
 ENTRY = record(key=FLOAT, tag=INT)
 HEAP = record(entries=rows(ENTRY), size=INT, hollow=BOOL)
 FIFO = record(head=INT, tail=INT)
@@ -102,6 +104,7 @@ JOB = record(
     start_bin="i2",  # when it first started; NONE if that is not measured
     resume_step="u1",
     redeliveries="u1",
+    woken_by="u1",  # one more than which of its caps has promised it room
     hidden=BOOL,  # fetched and not acknowledged
     running=BOOL,
     orphan=BOOL,  # its instance is gone
@@ -137,7 +140,7 @@ JOB_CLASS = record(
     always_fails=FLOAT,
     group=INT,  # its histograms in `windows`
 )
-CAP = record(most=INT, running=INT, parked=FIFO)
+CAP = record(most=INT, running=INT, promised=INT, parked=FIFO)  # `promised` is to jobs that it has woken
 GATE_ROW = record(limiter=LIMITER, waiting=FIFO, armed=BOOL)
 SLOT = record(
     next=INT,
@@ -194,7 +197,16 @@ INSTANCE = record(
     exits_at=FLOAT,  # when it stops draining by itself
     life_alarm_at=FLOAT,
 )
-POOL = record(size=INT, opened=INT, idle=INT, waiters=FIFO, downstream=INT, armed=BOOL, abandoned=INT, abandoned_step=INT)
+POOL = record(
+    size=INT,
+    opened=INT,
+    idle=INT,
+    waiters=FIFO,
+    downstream=INT,
+    armed=BOOL,
+    abandoned=INT,
+    abandoned_step=INT,
+)
 OUTAGE = record(starts_at=FLOAT, ends_at=FLOAT)  # times of the scenario
 DOWNSTREAM = record(
     limits=LIMITS,
@@ -352,7 +364,9 @@ ACCOUNT_TALLY = record(
     retries=FLOAT,
     retry_faults=FLOAT,
 )
-FLEET_TALLY = record(busy_s=FLOAT, fetching_s=FLOAT, replica_s=FLOAT, paid_s=FLOAT, cpu_s=FLOAT, reversals=FLOAT)
+FLEET_TALLY = record(
+    busy_s=FLOAT, fetching_s=FLOAT, replica_s=FLOAT, paid_s=FLOAT, cpu_s=FLOAT, reversals=FLOAT
+)
 # A row for each fleet and downstream, and then one for the largest tenant and each downstream.
 CALL_TALLY = record(
     calls=FLOAT,
@@ -369,8 +383,12 @@ CALL_TALLY = record(
 )
 POOL_TALLY = record(in_use_s=FLOAT)
 ACCOUNT = record(drain_s=FLOAT, longest_wait_s=FLOAT, longest_finish_s=FLOAT, lost=FLOAT)
-COHORT = record(jobs=FLOAT, failed=FLOAT, avoidable=FLOAT)  # of an account's jobs that first started in one bin
-FLEET_GAUGE = record(waiting=FLOAT, oldest_s=FLOAT, running=FLOAT, alive=FLOAT, fetching=FLOAT, replicas=FLOAT)
+COHORT = record(
+    jobs=FLOAT, failed=FLOAT, avoidable=FLOAT
+)  # of an account's jobs that first started in one bin
+FLEET_GAUGE = record(
+    waiting=FLOAT, oldest_s=FLOAT, running=FLOAT, alive=FLOAT, fetching=FLOAT, replicas=FLOAT
+)
 ATTEMPT_ROW = record(
     number=INT,
     parent=INT,

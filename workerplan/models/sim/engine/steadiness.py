@@ -104,7 +104,9 @@ def _backlog_lasts_s(world: Record, fleet: Record, queue_id: int, span_s: float)
     if queue.fresh_taken > arrived:
         lasts_s = min(lasts_s, (waiting - 2 * by_chance) / (queue.fresh_taken - arrived) * span_s)
     if queue.batch < len(world.batches):
-        before_batch = (clock_at_time(world, world.batches[queue.batch].at) - queue.stream.clock) * queue.share
+        before_batch = (
+            clock_at_time(world, world.batches[queue.batch].at) - queue.stream.clock
+        ) * queue.share
         lasts_s = min(lasts_s, before_batch / per_s - span_s / 2)
     return lasts_s
 
@@ -123,9 +125,9 @@ def _fleet_lasts_s(world: Record, fleet: Record, span_s: float) -> float:
         if is_backlogged(world, queue):
             any_backlogged = True
             lasts_s = min(lasts_s, _backlog_lasts_s(world, fleet, queue_id, span_s))
-        elif world.now - queue.fresh_at > span_s / BUSY_PERIODS:
-            return 0.0
-        elif queue.from_batch and queue.fresh_at <= world.now and not is_routine(world, queue.batch):
+        elif world.now - queue.fresh_at > span_s / BUSY_PERIODS or (
+            queue.from_batch and queue.fresh_at <= world.now and not is_routine(world, queue.batch)
+        ):
             return 0.0
     if not any_backlogged and fleet.longest_behind_s > span_s / BUSY_PERIODS:
         return 0.0
@@ -147,9 +149,10 @@ def _jobs_last_s(world: Record, jobs: float) -> float:
         in_hand += job.owner != NONE
         if job.hidden and job.orphan:
             lasts_s = min(lasts_s, job.at - world.now)
-        elif job.one_off and job.copies > 0 and (job.owner != NONE or not job.started):
-            if not is_backlogged(world, world.queues[world.classes[job.job_class].queue]):
-                return 0.0
+            continue
+        is_left_over = job.one_off and job.copies > 0 and (job.owner != NONE or not job.started)
+        if is_left_over and not is_backlogged(world, world.queues[world.classes[job.job_class].queue]):
+            return 0.0
     if abs(growth) > NEGLIGIBLE * jobs + DEVIATIONS * math.sqrt(2 * in_hand):
         return 0.0
     return lasts_s

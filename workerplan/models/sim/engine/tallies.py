@@ -53,7 +53,9 @@ def account_histogram(world: Record, measure: int, account: int) -> int:
 @compiled
 def window_histogram(world: Record, measure: int, group: int, time_bin: int) -> int:
     """Where a group's histogram for one bin of time begins, in `windows`."""
-    return ((measure * world.groups + group) * world.wait_bins + min(time_bin, world.wait_bins - 1)) * HISTOGRAM_CELLS
+    return (
+        (measure * world.groups + group) * world.wait_bins + min(time_bin, world.wait_bins - 1)
+    ) * HISTOGRAM_CELLS
 
 
 @compiled
@@ -87,7 +89,12 @@ def note_time(world: Record, measure: int, job: Record, seconds: float) -> None:
     if world.has_tenants:
         _note_for_account(world, measure, tenant_account(world, job.tenant), time_bin, seconds)
     if time_bin != NONE:
-        add_to(world.windows, window_histogram(world, measure, world.classes[job.job_class].group, time_bin), seconds, 1.0)
+        add_to(
+            world.windows,
+            window_histogram(world, measure, world.classes[job.job_class].group, time_bin),
+            seconds,
+            1.0,
+        )
 
 
 @compiled
@@ -162,7 +169,9 @@ def _note_attempt(tally: Record, slot: Record, busy_s: float, retries: int, faul
 
 
 @compiled
-def note_attempt(world: Record, fleet: Record, slot: Record, outcome: int, final: bool, faulted: bool) -> None:
+def note_attempt(
+    world: Record, fleet: Record, slot: Record, outcome: int, final: bool, faulted: bool
+) -> None:
     """An attempt has ended, or been cut off."""
     job = world.jobs[slot.job]
     busy_s = world.now - slot.started_at + fleet.overhead_s
