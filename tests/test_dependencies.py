@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("workerplan", "loadgen")
-USED_WITHOUT_IMPORT = {"anywidget", "ipykernel", "jupyterlab", "dask"}
+USED_WITHOUT_IMPORT = {"anywidget", "ipykernel", "jupyterlab"}
 
 
 def distribution(requirement):

@@ -1,11 +1,13 @@
 """`workerplan check`."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from workerplan.cli.options import (
     AsJson,
+    Dask,
     Only,
     Replications,
     ScenarioFile,
@@ -15,15 +17,27 @@ from workerplan.cli.options import (
     print_json,
     stop_at_once_on_ctrl_c,
 )
+from workerplan.cli.simulating import simulating
+
+
+class Severity(StrEnum):
+    """The findings on which `check` can be told to fail."""
+
+    FAULT = "fault"
+    RISK = "risk"
 
 
 def check(
     scenario: ScenarioFile,
     fleet: Annotated[str | None, typer.Option(metavar="NxC", help="Default: today's.")] = None,
+    fail_on: Annotated[
+        Severity | None, typer.Option(help="Also exit 1 if a finding is this severe, or worse.")
+    ] = None,
     only: Only = None,
     settings: Settings = None,
     seed: Seed = 0,
     replications: Replications = None,
+    dask: Dask = None,
     as_json: AsJson = False,
 ) -> None:
     """Exit 1 if today's fleet misses the goal: for CI."""
@@ -31,11 +45,15 @@ def check(
     loaded = load_scenario(scenario, settings, only)
     from workerplan import planning
 
-    found = planning.check(loaded, fleet, seed=seed, replications=replications)
+    with simulating(dask) as executor:
+        result = planning.check(loaded, fleet, seed=seed, replications=replications, executor=executor)
     if as_json:
-        print_json(found.to_dict())
+        print_json(result.to_dict())
     else:
         from workerplan.views import terminal
 
-        terminal.show_check(found)
-    raise typer.Exit(0 if found.meets_goal else 1)
+        terminal.show_check(result)
+    severe = [finding for finding in result.findings if fail_on and finding.severity in ("fault", fail_on)]
+    if severe:
+        typer.echo(f"Failing because of these findings: {', '.join(each.key for each in severe)}.", err=True)
+    raise typer.Exit(0 if result.meets_goal and not severe else 1)

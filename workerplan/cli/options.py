@@ -21,15 +21,24 @@ Settings = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in work.backlog=200000. Repeatable."),
 ]
 Only = Annotated[
-    str | None, typer.Option(metavar="CLASS", help="One class of job alone, as on dedicated workers.")
+    str | None,
+    typer.Option(metavar="NAME", help="One class of job or one fleet alone, as on dedicated workers."),
 ]
 Fleets = Annotated[
     list[str] | None,
-    typer.Option("--fleet", metavar="NxC", help="Instances x concurrency. Repeatable. Default: today's."),
+    typer.Option(
+        "--fleet",
+        metavar="NxC",
+        help="Instances x concurrency, or fast=1x3,bulk=2x6. Repeatable. Default: today's.",
+    ),
 ]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Replications = Annotated[
-    int | None, typer.Option(help="Exactly this many. Default: as many as the verdict needs.")
+    int | None,
+    typer.Option(help="Exactly this many, with every job simulated. Default: as many as the verdict needs."),
+]
+Dask = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Simulate on the Dask cluster whose scheduler is here.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 RunSeconds = Annotated[float, typer.Option("--seconds", help="About how long each real run should take.")]

@@ -7,6 +7,7 @@ import typer
 
 from workerplan.cli.options import (
     AsJson,
+    Dask,
     Only,
     Replications,
     ScenarioFile,
@@ -16,6 +17,7 @@ from workerplan.cli.options import (
     print_json,
     stop_at_once_on_ctrl_c,
 )
+from workerplan.cli.simulating import simulating
 
 
 def plan(
@@ -24,6 +26,7 @@ def plan(
     settings: Settings = None,
     seed: Seed = 0,
     replications: Replications = None,
+    dask: Dask = None,
     as_json: AsJson = False,
     write: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save the settings to paste as files in this folder.")
@@ -35,16 +38,17 @@ def plan(
     from workerplan import planning
     from workerplan.views.settings import plan_settings, plan_to_dict, write_settings
 
-    found = planning.plan(loaded, seed=seed, replications=replications)
+    with simulating(dask) as executor:
+        result = planning.plan(loaded, seed=seed, replications=replications, executor=executor)
     if as_json:
-        print_json(plan_to_dict(found))
+        print_json(plan_to_dict(result))
     else:
         from workerplan.views import terminal
 
-        terminal.show_plan(found)
-    if write and found.pick:
-        paths = write_settings(plan_settings(found), write, inputs=loaded.input_files)
+        terminal.show_plan(result)
+    if write and result.pick:
+        paths = write_settings(plan_settings(result), write, inputs=loaded.input_files)
         typer.echo(f"Saved {', '.join(map(str, paths))}.", err=True)
     elif write:
         typer.echo(f"Nothing was saved in {write}, since no fleet meets the goal.", err=True)
-    raise typer.Exit(0 if found.recommended else 1)
+    raise typer.Exit(0 if result.recommended else 1)

@@ -7,6 +7,7 @@ import typer
 
 from workerplan.cli.options import (
     AsJson,
+    Dask,
     Fleets,
     Only,
     Replications,
@@ -17,6 +18,7 @@ from workerplan.cli.options import (
     print_json,
     stop_at_once_on_ctrl_c,
 )
+from workerplan.cli.simulating import simulating
 from workerplan.files import check_output
 
 
@@ -31,6 +33,7 @@ def predict(
     settings: Settings = None,
     seed: Seed = 0,
     replications: Replications = None,
+    dask: Dask = None,
     as_json: AsJson = False,
 ) -> None:
     """What given fleets would do."""
@@ -40,19 +43,20 @@ def predict(
         check_output(timeline, loaded.input_files)
     from workerplan.prediction import predicting
 
-    fleets = fleet or [str(predicting.chosen_fleet(loaded, None))]
-    found = predicting.compare(loaded, fleets, seed=seed, replications=replications)
+    with simulating(dask) as executor:
+        fleets = fleet or [str(loaded.deployment())]
+        result = predicting.compare(loaded, fleets, seed=seed, replications=replications, executor=executor)
     if timeline:
         import pandas as pd
 
         from workerplan.files import write_text
         from workerplan.runs import escape_cell
 
-        frames = {str(p.fleet): predicting.timeline(loaded, p.fleet, seed=seed) for p in found}
+        frames = {str(p.fleet): predicting.timeline(loaded, p.fleet, seed=seed) for p in result}
         table = pd.concat(frames, names=["fleet"]).reset_index("fleet").rename(columns=escape_cell)
         write_text(timeline, table.to_csv(index=False, float_format="%.6g"))
     if as_json:
-        return print_json([prediction.to_dict() for prediction in found])
+        return print_json([prediction.to_dict() for prediction in result])
     from workerplan.views import terminal
 
-    terminal.show_predictions(found)
+    terminal.show_predictions(result)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from workerplan.errors import InputError
 from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.advice import WAYS_OUT, confirmed
+from workerplan.planning.advice import WAYS_OUT, changes_between, confirmed
 from workerplan.planning.findings import find, mend, merged_changes
 from workerplan.planning.margins import latency_range, next_limits, room_for_growth
 from workerplan.planning.plans import Plan
@@ -49,7 +49,9 @@ def plan(
             *mended,
             *(each for each in changed.findings if each.key not in {old.key for old in mended}),
         ]
-    return replace(result, after_changes=changed, findings=findings)
+    changes = changes_between(scenario, changed.recommended.scenario)
+    first = replace(advice[0], changes=changes, prediction=changed.recommended)
+    return replace(result, advice=[first, *advice[1:]], after_changes=changed, findings=findings)
 
 
 def cheapest(scenario: Scenario, options: SimulationOptions) -> Prediction | None:

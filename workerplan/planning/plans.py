@@ -70,11 +70,7 @@ class Plan:
     @property
     def changes(self) -> dict[str, Any]:
         """The settings behind `after_changes`, with the size, pace and scaler that it chose."""
-        if self.after_changes is None or self.after_changes.recommended is None:
-            return {}
-        earlier = self.scenario.changes
-        later = self.after_changes.recommended.changes
-        return {key: value for key, value in later.items() if key not in earlier or earlier[key] != value}
+        return self.advice[0].changes if self.after_changes else {}
 
     @property
     def ways_out(self) -> list[Advice]:

@@ -200,4 +200,5 @@ def _forbidden(search: Search) -> str:
         arriving = words.rate(float(work.rates @ users), like=allowed_per_s)
         return f"{text}, and they arrive at {arriving}, so the queue is unstable."
     hardest = max(work.bursts, key=lambda burst: ceiling.earliest_s(burst.jobs))
-    return f"{text}, so {float(hardest.jobs @ users):,.0f} jobs take at least {words.duration(ceiling.earliest_s(hardest.jobs))}."
+    earliest = words.duration(ceiling.earliest_s(hardest.jobs))
+    return f"{text}, so {float(hardest.jobs @ users):,.0f} jobs take at least {earliest}."

@@ -115,8 +115,8 @@ def bottleneck(prediction: Prediction) -> str:
     if ceiling is None:
         if not others:
             return "Nothing is near full."
-        fullest = others[0]
-        return f"There is no bottleneck: the fullest is {fullest.ceiling.label}, at {words.percent(fullest.share)} at the worst time."
+        fullest = f"{others[0].ceiling.label}, at {words.percent(others[0].share)}"
+        return f"There is no bottleneck. At the worst time, the fullest resource is {fullest}."
     text = (
         f"The bottleneck is {ceiling.label}, which can serve {words.rate(_jobs_per_s(prediction), 'jobs')}."
     )

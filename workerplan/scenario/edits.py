@@ -1,7 +1,9 @@
 """Changing a scenario's tables by dotted key, and saying what is wrong with them."""
 
+import json
+import shlex
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
 from pydantic import ValidationError
@@ -26,6 +28,27 @@ def read_settings(settings: Iterable[str]) -> dict[str, Any]:
         except (ValueError, RecursionError):
             changes[key.strip()] = None if text.strip() == "" else text.strip()
     return changes
+
+
+def as_options(changes: Mapping[str, Any]) -> str:
+    """The `--set` options that make these changes, ready for a shell."""
+    return " ".join(f"--set {shlex.quote(f'{key}={_as_typed(value)}')}" for key, value in changes.items())
+
+
+def _as_typed(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, str) and read_settings([f"key={value}"]) == {"key": value}:
+        return value
+    return _inline(value)
+
+
+def _inline(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)}={_inline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def assign(data: dict[str, Any], key: str, value: object, origin: str) -> None:

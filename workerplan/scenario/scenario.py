@@ -84,8 +84,14 @@ class Scenario(Table):
     _edits: "_Edits" = PrivateAttr(default_factory=lambda: _Edits({}))
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any], origin: str = "scenario", file: Path | None = None) -> Self:
-        """A scenario from the tables of a `file`. Errors begin with `origin`."""
+    def from_dict(
+        cls,
+        data: Mapping[str, Any],
+        origin: str = "scenario",
+        file: Path | None = None,
+        changes: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """A scenario from the tables of a `file`, in which `changes` have been made. Errors begin with `origin`."""
         if isinstance(data.get("format"), int) and data["format"] > FORMAT:
             raise InputError(
                 f"{origin}: format {data['format']} is from a later release. Upgrade workerplan."
@@ -96,6 +102,7 @@ class Scenario(Table):
             raise InputError(f"{origin}: {explain(error, cls)}") from None
         scenario._origin = origin
         scenario._file = file
+        scenario._edits = _Edits(dict(changes or {}))
         return scenario
 
     def to_dict(self) -> dict[str, Any]:
@@ -110,13 +117,11 @@ class Scenario(Table):
         data = self.to_dict()
         for key, value in changes.items():
             assign(data, key, value, self._origin)
-        changed = self.from_dict(data, self._origin, self._file)
-        changed._edits = _Edits({**self.changes, **changes})
-        return changed
+        return self.from_dict(data, self._origin, self._file, {**self.changes, **changes})
 
     @property
     def changes(self) -> dict[str, Any]:
-        """What `set` has changed since the scenario was loaded."""
+        """How it differs from its file, as the keys and values that were set."""
         return dict(self._edits.changes)
 
     def only(self, name: str) -> "Scenario":

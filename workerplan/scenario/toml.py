@@ -30,7 +30,7 @@ def load(path: PathLike, changes: Mapping[str, Any] | None = None) -> Scenario:
         ) from None
     for key, value in (changes or {}).items():
         assign(data, key, value, str(path))
-    scenario = Scenario.from_dict(data, str(path), Path(os.path.abspath(path)))
+    scenario = Scenario.from_dict(data, str(path), Path(os.path.abspath(path)), changes)
     return _with_paths(scenario, lambda name: os.path.abspath(Path(path).parent / name))
 
 

@@ -14,8 +14,12 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from workerplan import words
+from workerplan.metrics import DISRUPTION, METRICS, SUMMARY
+from workerplan.planning.advice import changes_between
+from workerplan.planning.wording import excused_failures
 from workerplan.prediction.intervals import Interval, Intervals
 from workerplan.prediction.prediction import Prediction
+from workerplan.scenario.edits import as_options
 from workerplan.views.settings import Setting, changes_from_today, plan_settings
 
 if TYPE_CHECKING:
@@ -28,11 +32,11 @@ if TYPE_CHECKING:
     from workerplan.runs import Run
 
 FLEETS_PER_TABLE = 3
-CLASS_METRICS = ("drain_s", "wait_p95_s", "failed_share")
-DRILL_METRICS = (
-    "throttled_share", "jobs_interrupted", "jobs_lost", "jobs_run_twice", "calls_repeated",
-    "rerun_delay_s", "recovery_s",
-)  # fmt: skip
+CLASSES_SHOWN = 12
+CLASS_METRICS = ("drain_s", "wait_p95_s", "finish_p95_s", "failed_share")
+TENANT_METRICS = ("drain_s", "wait_p95_s", "throttled_share", "failed_share")
+TENANT_GROUPS = {"largest": "Largest tenant", "rest": "Other tenants"}
+SCALING_METRICS = ("instances_mean", "instances_peak", "instances_billed")
 
 
 def _text(text: object, style: str = "") -> Text:
@@ -63,57 +67,76 @@ def heading(text: str) -> None:
 def _interval(metric: str, value: Interval | None) -> str:
     if value is None:
         return "–"
-    mean, low, high = (words.metric(metric, each) for each in (value.mean, value.low, value.high))
-    unit = mean.lstrip("0123456789.,")
-    return (
-        mean
-        if low == high
-        else f"{mean} ({low.removesuffix(unit) if low.lstrip('0123456789.,') == unit else low} to {high})"
-    )
+    mean, low, high = map(METRICS[metric].format, (value.mean, value.low, value.high))
+    return mean if low == high else f"{mean} ({low} to {high})"
 
 
 def _metric_rows(columns: list[Intervals], names: Iterable[str], prefix: str = "") -> Iterator[list[str]]:
     for name in names:
         if any(column.get(name) for column in columns):
-            label = words.METRIC_LABELS[name]
-            yield [
-                f"{prefix}: {label.lower()}" if prefix else label,
-                *(_interval(name, c.get(name)) for c in columns),
-            ]
+            label = METRICS[name].label
+            if prefix:
+                label = f"{prefix}: {label[0].lower()}{label[1:]}"
+            yield [label, *(_interval(name, column.get(name)) for column in columns)]
 
 
-def show_predictions(predictions: Sequence[Prediction]) -> None:
+def _verdict(prediction: Prediction) -> str:
+    verdict = "yes" if prediction.meets_goal else "no"
+    return f"{verdict}, but too close to call" if prediction.too_close else verdict
+
+
+def _prediction_rows(some: Sequence[Prediction]) -> Iterator[list[str]]:
+    first = some[0]
+    yield ["Meets the goal", *map(_verdict, some)]
+    yield ["Bottleneck", *(each.bottleneck for each in some)]
+    names = list(SUMMARY)
+    if all(each.mean("avoidable_failed_share") == each.mean("failed_share") for each in some):
+        names.remove("avoidable_failed_share")
+    if first.scenario.event:
+        names += DISRUPTION
+    yield from _metric_rows([each.metrics for each in some], names)
+    for name, fleet in first.fleets.items():
+        if fleet.autoscale:
+            columns = [each.fleets[name].metrics for each in some]
+            yield from _metric_rows(columns, SCALING_METRICS, name if len(first.fleets) > 1 else "")
+    for job in list(first.classes)[:CLASSES_SHOWN] * (len(first.classes) > 1):
+        yield from _metric_rows([each.classes[job] for each in some], CLASS_METRICS, job)
+    for group, label in TENANT_GROUPS.items():
+        yield from _metric_rows([each.tenants.get(group, {}) for each in some], TENANT_METRICS, label)
+    for drill in first.drills:
+        columns = [each.drills[drill].metrics for each in some]
+        yield from _metric_rows(columns, ("throttled_share", *DISRUPTION), drill.capitalize())
+    for key, label in _resources(first).items():
+        yield [f"Peak use of {label}", *(words.percent(each.utilisation.get(key, 0.0)) for each in some)]
+
+
+def _resources(prediction: Prediction) -> dict[str, str]:
+    """The label of each key of `utilisation`, without the counts that differ between deployments."""
+    labels = {}
+    for ceiling in sorted((use.ceiling for use in prediction.uses), key=lambda each: each.fleet is None):
+        whose = f"{ceiling.fleet}'s " if len(prediction.fleets) > 1 else ""
+        short = {
+            "slots": f"{whose}slots",
+            "cpu": f"{whose}CPU",
+            "connections": f"{ceiling.resource}'s connections",
+        }
+        labels[ceiling.key] = short.get(ceiling.kind, ceiling.label)
+    return labels | {"memory": "memory"}
+
+
+def show_predictions(predictions: Sequence[Prediction], with_notes: bool = True) -> None:
+    """A table with a column for each deployment, and then why any misses the goal."""
     for start in range(0, len(predictions), FLEETS_PER_TABLE):
         some = predictions[start : start + FLEETS_PER_TABLE]
-        first = some[0]
-        avoidable = any(p.mean("avoidable_failed_share") != p.mean("failed_share") for p in some)
-        names = [name for name in words.METRIC_LABELS if avoidable or name != "avoidable_failed_share"]
-        rows = [
-            ["Meets the goal", *("yes" if p.meets_goal else "no" for p in some)],
-            ["Bottleneck", *(p.bottleneck for p in some)],
-            *_metric_rows([p.metrics for p in some], names),
-        ]
-        for job in list(first.classes)[:12] if len(first.classes) > 1 else ():
-            rows += _metric_rows([p.classes[job] for p in some], CLASS_METRICS, job)
-        for drill in first.drills:
-            rows += _metric_rows([p.drills[drill].metrics for p in some], DRILL_METRICS, drill.capitalize())
-        rows += [
-            [f"Use of {_resource(first, key)}", *(words.percent(p.utilisation[key]) for p in some)]
-            for key in first.utilisation
-        ]
-        _table(["Mean (90% interval)", *(str(p.fleet) for p in some)], rows)
+        _table(["Mean (90% interval)", *(str(each.fleet) for each in some)], _prediction_rows(some))
+    if not with_notes:
+        return
     for prediction in predictions:
         if prediction.misses:
             _say(f"{prediction.fleet}: {prediction.why_not}.")
-    for note in dict.fromkeys(note for prediction in predictions for note in prediction.notes):
+    notes = [note for each in predictions for note in (excused_failures(each), *each.notes) if note]
+    for note in dict.fromkeys(notes):
         _say(note, "dim")
-
-
-def _resource(prediction: Prediction, key: str) -> str:
-    name, is_limit, index = key.rpartition(".limits.")
-    if is_limit and index.isdigit():
-        return f"{name}, {prediction.scenario.downstream[name].limits[int(index)]}"
-    return "CPU" if key == "cpu" else key.replace(".connections", " connections")
 
 
 def _show_findings(findings: "list[Finding]") -> None:
@@ -134,22 +157,28 @@ def show_settings(found: Sequence[Setting]) -> None:
             _say(line, indent=2, wrap=False)
 
 
+def _show_options(title: str, changes: dict[str, Any]) -> None:
+    heading(title)
+    _say(as_options(changes), indent=2, wrap=False)
+
+
 def show_plan(plan: "Plan") -> None:
+    """The reason, the pick's figures, the findings, the advice and the settings."""
     for topic, sentence in plan.sentences.items():
         _say(sentence, "bold" if topic == "answer" else "", indent=0 if topic == "answer" else 2)
     if plan.pick:
-        show_predictions([plan.pick])
+        show_predictions([plan.pick], with_notes=False)
     _show_findings(plan.findings)
-    if plan.changes:
-        heading("The changes, as options")
-        _say(
-            " ".join(
-                f"--set {key}={str(value).lower() if isinstance(value, bool) else value}"
-                for key, value in plan.changes.items()
-            ),
-            indent=2,
-            wrap=False,
-        )
+    for place, advice in enumerate(plan.advice):
+        _show_options(f"Advice {place + 1}, as options for --fleet {advice.fleet}", advice.changes)
+    if plan.recommended and (chosen := changes_between(plan.scenario, plan.recommended.scenario)):
+        _show_options(f"The pick, as options for --fleet {plan.recommended.fleet}", chosen)
+    if (
+        plan.pick
+        and plan.to_paste
+        and (mended := changes_between(plan.pick.scenario, plan.to_paste.scenario))
+    ):
+        _show_options("The settings below take the findings' advice, and were simulated with it", mended)
     show_settings(plan_settings(plan))
     by_source: dict[str, list[str]] = {}
     for each in plan.inputs:
@@ -164,7 +193,8 @@ def show_plan(plan: "Plan") -> None:
 
 def show_check(check: "Check") -> None:
     _say(check.reason, "bold")
-    show_predictions([check.prediction])
+    show_predictions([check.prediction], with_notes=False)
+    _say(check.prediction.horizon.sentence, "dim")
     _show_findings(check.findings)
 
 

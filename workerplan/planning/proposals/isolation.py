@@ -186,6 +186,6 @@ def batch_apart(situation: Situation) -> Iterator[Ladder]:
         for name, job_table in scenario.job.items():
             if getattr(job_table.goal, key, None) is None:
                 changes[f"job.{name}.goal.{key}"] = limit
-    why = f"The batch of {words.listed(sizes)} sets the size, since each of its jobs must start as promptly as any other."
+    why = f"The batch of {words.listed(sizes)} sets the size, since its jobs must start as promptly as any other."
     text = "put the batch's jobs on a queue of lower priority, and leave them out of the goal on time in the queue"
     yield [Proposal("priority", text, changes, why)]
