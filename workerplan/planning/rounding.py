@@ -19,5 +19,10 @@ def round_down(value: float, digits: int = 3) -> float:
 
 def round_duration(seconds: float) -> str:
     """A duration rounded up to two figures, as a scenario would have it."""
+    return write_duration(round_seconds_up(seconds))
+
+
+def round_seconds_up(seconds: float) -> float:
+    """A duration rounded up to two figures of seconds, minutes, hours or days."""
     unit_s = next((unit for unit in (86_400, 3600, 60) if seconds >= 2 * unit), 1)
-    return write_duration(min(MAX_SECONDS, round_up(max(seconds, 1e-3) / unit_s) * unit_s))
+    return min(MAX_SECONDS, round_up(max(seconds, 1e-3) / unit_s) * unit_s)

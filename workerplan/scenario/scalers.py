@@ -36,6 +36,8 @@ class ScalerRule:
     """One decision adds at most this many instances, or doubles the count if that is more."""
     zero_poll_s: float | None = None
     """The time between the polls that scale to and from zero. None if it cannot go to zero."""
+    sets_scale_down_after: bool = False
+    """Whether the product has a setting for `scale_down_after_s`."""
     unverified: tuple[str, ...] = ()
     """The keys of `Autoscale` whose defaults the vendor does not document."""
 
@@ -49,6 +51,7 @@ _HPA = ScalerRule(
     scale_up_after_s=0,
     scale_down_after_s=300,
     step_instances=4,
+    sets_scale_down_after=True,
 )
 SCALERS = {
     "hpa": _HPA,

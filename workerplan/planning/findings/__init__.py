@@ -1,21 +1,13 @@
-"""Settings that will hurt whatever the fleet's size. Each check is a function from a `Case` to its findings."""
+"""Settings that will hurt whatever the fleet's size, each with its numbers and the value to set.
 
-from workerplan.planning.findings import quota, resources, shutdown
-from workerplan.planning.findings.finding import Case, Finding
-from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.system import System
+    for finding in find(prediction):
+        print(finding.severity, finding.text, finding.advice)
+    mended = prediction.scenario.set(merged_changes(mend(prediction)))
 
-__all__ = ["Finding", "find"]
+A check is a function that yields findings. Most look at one `FleetCase`, and the others at the whole `Case`.
+"""
 
-CHECKS = (
-    shutdown.grace, shutdown.acknowledgement, shutdown.visibility,
-    quota.pacing, quota.unpaced, quota.retries, quota.binding_limit, quota.bursts,
-    resources.pools, resources.memory, resources.starvation,
-)  # fmt: skip
+from workerplan.planning.findings.checks import find, mend
+from workerplan.planning.findings.finding import Finding, merged_changes
 
-
-def find(prediction: Prediction) -> list[Finding]:
-    """The findings for a predicted fleet, worst first."""
-    case = Case(System.of(prediction.scenario), prediction)
-    found = [finding for check in CHECKS for finding in check(case)]
-    return sorted(found, key=lambda finding: ("fault", "risk", "note").index(finding.severity))
+__all__ = ["Finding", "find", "mend", "merged_changes"]

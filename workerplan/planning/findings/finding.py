@@ -1,23 +1,20 @@
 """A setting that will hurt, with its numbers and the value to set."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
-import numpy as np
-
-from workerplan.models.demand import durations
-from workerplan.prediction import goals
-from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.system import System
-from workerplan.scenario import Fleet, Scenario
-from workerplan.scenario.distributions import Floats
+Severity = Literal["fault", "risk", "note"]
+SEVERITIES: tuple[Severity, ...] = ("fault", "risk", "note")
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that is wrong, or worth knowing, about a deployment."""
+
     key: str
-    severity: Literal["fault", "risk", "note"]
+    """Its kind, such as `grace`."""
+    severity: Severity
     """A `fault` does harm as things stand, a `risk` does when something slips, and a `note` explains."""
     text: str
     """What is wrong, with its numbers."""
@@ -26,44 +23,18 @@ class Finding:
     changes: dict[str, Any] = field(default_factory=dict)
     """The advice as `Scenario.set` takes it."""
     numbers: dict[str, float] = field(default_factory=dict)
+    """The figures that the sentences were made from."""
+    fleet: str | None = None
+    """The fleet that it is about. None if it is about something that all fleets share."""
 
 
-@dataclass(frozen=True)
-class Case:
-    """What each check looks at."""
+def fault_if(does_harm: bool, otherwise: Severity = "risk") -> Severity:
+    """The severity of something that may or may not do harm as things stand."""
+    if does_harm:
+        return "fault"
+    return otherwise
 
-    system: System
-    prediction: Prediction
 
-    @property
-    def scenario(self) -> Scenario:
-        return self.system.scenario
-
-    @property
-    def fleet(self) -> Fleet:
-        return self.prediction.fleet
-
-    @cached_property
-    def job_times(self) -> Floats:
-        """A sample of job durations, stretched by the waiting that this fleet adds to them."""
-        unhindered = durations(self.scenario)
-        slot_s, attempts = self.prediction.mean("slot_s_per_job"), self.prediction.mean("attempts_per_job")
-        stretch = (
-            slot_s / attempts / self.system.per_job.slot_s
-            if slot_s and attempts and unhindered.any()
-            else 1.0
-        )
-        return unhindered * (stretch if stretch > 1.1 else 1.0)
-
-    @property
-    def longest_job_s(self) -> float:
-        return float(np.quantile(self.job_times, 0.9995))
-
-    @property
-    def is_stopped(self) -> bool:
-        """Whether instances get SIGTERM in this scenario."""
-        return goals.survives_rollout(self.scenario) or any(e.kind != "kill" for e in self.scenario.event)
-
-    @property
-    def is_killed(self) -> bool:
-        return self.scenario.goal.survive_instance_loss or any(e.kind == "kill" for e in self.scenario.event)
+def merged_changes(findings: Iterable[Finding]) -> dict[str, Any]:
+    """The changes of several findings as one. Where two set a key, the later one wins."""
+    return {key: value for finding in findings for key, value in finding.changes.items()}

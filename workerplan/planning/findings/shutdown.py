@@ -1,139 +1,134 @@
-"""Findings about jobs that are interrupted, or delivered twice."""
+"""Findings about jobs that are interrupted when an instance is stopped or killed."""
 
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from workerplan import words
-from workerplan.models.backoff import backoff_for, backoff_s
-from workerplan.planning.findings.finding import Case, Finding
-from workerplan.planning.relax import round_duration
-from workerplan.scenario.distributions import Floats
+from workerplan.planning.findings.case import FleetCase
+from workerplan.planning.findings.finding import Finding, Severity, fault_if
+from workerplan.prediction.risks import loses_what_is_cut_off
+from workerplan.scenario.units import write_duration
 
-CLEAN_UP_S = 5.0
+GRACE_MARGIN = 1.2
+CLEAN_UP_S = 5
+"""The time that a worker with a timeout of its own needs to give its jobs back and exit."""
+NEGLIGIBLE_SHARE = 1e-4
+HARMFUL_SHARE = 0.05
 
 
-def cut_off_share(job_times: Floats, grace_s: float) -> float:
-    """The share of running jobs that outlast a grace period. Long jobs are likelier to be the ones running."""
-    return float(np.maximum(job_times - grace_s, 0).sum() / max(job_times.sum(), 1e-12))
-
-
-def grace(case: Case) -> Iterator[Finding]:
-    runtime, host = case.scenario.runtime, case.scenario.host
-    if not case.is_stopped or runtime.pushed:
-        return
-    if runtime.on_stop == "exit":
+def sigterm(fleet: FleetCase) -> Iterator[Finding]:
+    """The worker does not wait for its running jobs when it is told to stop."""
+    if fleet.is_stopped and fleet.runtime.on_stop == "exit":
         yield Finding(
             "sigterm",
             "fault",
-            (
-                "The worker exits at once on SIGTERM, so each deploy interrupts every running job (up to "
-                f"{case.fleet.slots:,})."
-            ),
+            "The worker exits at once on SIGTERM, so stopping an instance interrupts every job that it is "
+            f"running (up to {fleet.concurrency:,}).",
             "Close the worker on SIGTERM, so that running jobs can finish.",
-            {"runtime.on_stop": "drain"},
+            {fleet.spec.key("runtime.on_stop"): "drain"},
+            {"jobs_at_risk": fleet.concurrency},
         )
-    own_s = math.inf if runtime.stop_timeout is None else runtime.stop_timeout
-    allowed_s = min(host.grace, own_s)
-    share = cut_off_share(case.job_times, allowed_s)
-    if share < 1e-4:
+
+
+def acknowledgement(fleet: FleetCase) -> Iterator[Finding]:
+    """The queue forgets a job as it starts, so a kill loses it."""
+    if fleet.runtime.ack == "late" or not (fleet.is_killed or fleet.is_stopped):
         return
-    lost = runtime.ack == "early" and not (runtime.requeues_on_stop and own_s < host.grace)
-    needed_s = math.ceil(1.2 * case.longest_job_s + (CLEAN_UP_S if own_s < math.inf else 1))
-    grace_s = int(max(host.grace, min(needed_s, host.max_grace or math.inf)))
-    changes: dict[str, str] = {"host.grace": f"{grace_s}s"} if grace_s > host.grace else {}
-    advice = [f"Set the grace period to {grace_s} s."] if changes else []
-    if own_s < math.inf and own_s != (stop_s := max(0, grace_s - CLEAN_UP_S)):
-        changes["runtime.stop_timeout"] = f"{stop_s:g}s"
-        advice.append(
-            f"Set the worker's shutdown timeout to {stop_s:g} s, so that it gives jobs back before it is killed."
-        )
-    if grace_s < needed_s:
-        left = words.percent(cut_off_share(case.job_times, grace_s))
-        advice.append(
-            f"The host allows at most {grace_s} s, which cuts off {left}: split long jobs, or make them safe to repeat."
-        )
+    outlasts_any_grace = fleet.job_times.longest_s > (fleet.host.max_grace or math.inf)
+    severity: Severity = fault_if(fleet.is_killed or outlasts_any_grace)
+    if fleet.runtime.requeues_on_stop and not fleet.is_killed:
+        severity = "note"
     yield Finding(
-        "grace",
-        "fault" if lost or share > 0.05 else "risk",
-        f"A grace of {words.duration(allowed_s)} cuts off {words.percent(share)} of running jobs in a deploy "
-        f"(up to {math.ceil(share * case.fleet.slots - 1e-9):,}), and they {'are lost' if lost else 'run again'}. "
-        f"Jobs take {words.duration(float(case.job_times.mean()))} on average, and up to "
-        f"{words.duration(case.longest_job_s)}.",
+        "ack",
+        severity,
+        "Jobs are acknowledged as they start, so a killed instance loses those that it was running "
+        f"(up to {fleet.concurrency:,}).",
+        "Acknowledge after the job, and make jobs safe to run twice.",
+        {fleet.spec.key("runtime.ack"): "late"},
+        {"jobs_at_risk": fleet.concurrency},
+    )
+
+
+def time_to_finish_s(fleet: FleetCase) -> float:
+    """How long a running job has after SIGTERM."""
+    if fleet.runtime.stop_timeout is None:
+        return fleet.host.grace
+    return min(fleet.host.grace, fleet.runtime.stop_timeout)
+
+
+def grace(fleet: FleetCase) -> Iterator[Finding]:
+    """Running jobs outlast the time that a deploy or a scaler gives them."""
+    times = fleet.job_times
+    allowed_s = time_to_finish_s(fleet)
+    share = times.cut_off_share(allowed_s)
+    if not fleet.is_stopped or share < NEGLIGIBLE_SHARE:
+        return
+    are_lost = loses_what_is_cut_off(fleet.spec)
+    fate = "are lost" if are_lost else "run again"
+    sentences = [
+        *_scaler_is_blind(fleet),
+        f"A grace of {words.duration(allowed_s)} cuts off {words.percent(share)} of the jobs on an instance "
+        f"that is stopped, and they {fate}.",
+        f"Jobs take {words.duration(times.mean_s)} on average, and up to {words.duration(times.longest_s)}.",
+    ]
+    needed_s = _grace_needed_s(fleet)
+    advice, changes = _longer_grace(fleet, needed_s)
+    yield Finding(
+        "scale-in" if fleet.scaler else "grace",
+        _grace_severity(are_lost or share > HARMFUL_SHARE, changes),
+        " ".join(sentences),
         " ".join(advice),
         changes,
         {"cut_off_share": share, "grace_s": allowed_s, "needed_s": needed_s},
     )
 
 
-def acknowledgement(case: Case) -> Iterator[Finding]:
-    runtime, host = case.scenario.runtime, case.scenario.host
-    outlasts = (
-        case.is_stopped and case.longest_job_s > (host.max_grace or math.inf) and not runtime.requeues_on_stop
-    )
-    if runtime.ack == "early" and (case.is_killed or case.is_stopped):
-        yield Finding(
-            "ack",
-            "fault" if case.is_killed or outlasts else "risk",
-            (
-                "Jobs are acknowledged as they start, so a killed instance loses those it was running (up "
-                f"to {case.fleet.concurrency:,})."
-            ),
-            "Acknowledge after the job, and make jobs safe to run twice.",
-            {"runtime.ack": "late"},
-            {"jobs_at_risk": case.fleet.concurrency},
-        )
+def _grace_severity(does_harm: bool, changes: dict[str, str]) -> Severity:
+    """Once every setting is at the host's cap, none of them is at fault."""
+    if changes:
+        return fault_if(does_harm)
+    return "risk"
 
 
-def visibility(case: Case) -> Iterator[Finding]:
-    scenario, runtime = case.scenario, case.scenario.runtime
-    parts = _time_unacknowledged(case)
-    held_s, timeout_s = sum(parts.values()), runtime.visibility_timeout
-    wanted = round_duration(max(2 * held_s, 30))
-    made_of = words.listed(
-        f"{words.duration(seconds)} {name}" for name, seconds in parts.items() if seconds > held_s / 100
-    )
-    numbers = {"unacknowledged_s": held_s, "visibility_timeout_s": timeout_s}
-    change = {"runtime.visibility_timeout": wanted}
-    if runtime.renews:
+def _scaler_is_blind(fleet: FleetCase) -> Iterator[str]:
+    scaler = fleet.scaler
+    if scaler is None:
         return
-    if held_s > timeout_s:
-        text = (
-            f"A job can stay unacknowledged for {words.duration(held_s)} ({made_of}), past the visibility timeout "
-            f"of {words.duration(timeout_s)}. It is then delivered again, and runs twice."
-        )
-        yield Finding(
-            "visibility", "fault", text, f"Set the visibility timeout to {wanted}.", change, numbers
-        )
-    elif timeout_s > 8 * max(held_s, 30) and (
-        case.is_killed or (case.is_stopped and scenario.host.grace < case.longest_job_s)
-    ):
-        text = (
-            "Jobs that a killed instance had fetched stay hidden for the visibility timeout, "
-            f"{words.duration(timeout_s)}, "
-            f"though none needs more than {words.duration(held_s)}."
-        )
-        yield Finding("visibility", "risk", text, f"Set the visibility timeout to {wanted}.", change, numbers)
+    if scaler.min == 0 and not scaler.counts_running:
+        after = words.duration(scaler.rule.scale_down_after_s)
+        yield f"Once the queue has been empty for {after}, {scaler.rule.label} stops every instance, busy or not."
+    else:
+        yield f"When it scales in, {scaler.rule.label} stops instances that are running jobs."
 
 
-def _time_unacknowledged(case: Case) -> dict[str, float]:
-    scenario, runtime, retry = case.scenario, case.scenario.runtime, case.scenario.retry
-    waits_in_worker = runtime.retries_wait_in == "worker" and retry.max_retries > 0
-    rounds = runtime.prefetch - (runtime.ack == "late") if runtime.prefetch else 0
-    paces = [pace for name in scenario.job if (pace := scenario.pace_of(name))]
-    gap_s = max(
-        ((1 if p.per == "instance" else case.fleet.instances) / p.rate.per_s for p in paces), default=0.0
-    )
-    behind_others_s = (
-        rounds * float(case.job_times.mean()) + case.longest_job_s / case.fleet.concurrency if rounds else 0.0
-    )
-    return {
-        "of retry delay": backoff_s(
-            backoff_for(retry), retry.max_retries - 1, 0.999 * (retry.jitter.endswith("seconds")), 0.0
+def _grace_needed_s(fleet: FleetCase) -> int:
+    exit_s = 1 if fleet.runtime.stop_timeout is None else CLEAN_UP_S
+    longest_s = min(GRACE_MARGIN * fleet.job_times.longest_s, fleet.runtime.job_timeout or math.inf)
+    return math.ceil(longest_s + exit_s)
+
+
+def _longer_grace(fleet: FleetCase, needed_s: int) -> tuple[list[str], dict[str, str]]:
+    """The sentences of advice, and their changes."""
+    host = fleet.host
+    advice = []
+    changes = {}
+    grace_s = max(host.grace, min(needed_s, host.max_grace or math.inf))
+    if grace_s > host.grace:
+        changes[fleet.spec.key("host.grace")] = write_duration(grace_s)
+        advice.append(f"Set the grace period to {grace_s:,.0f} s.")
+    allowed_s = grace_s
+    if (own_s := fleet.runtime.stop_timeout) is not None:
+        allowed_s = max(0, grace_s - CLEAN_UP_S)
+        if own_s != allowed_s:
+            changes[fleet.spec.key("runtime.stop_timeout")] = write_duration(allowed_s)
+            advice.append(
+                f"Set the worker's shutdown timeout to {allowed_s:,.0f} s, so that it gives jobs back before it "
+                "is killed."
+            )
+    share = fleet.job_times.cut_off_share(allowed_s)
+    if share >= NEGLIGIBLE_SHARE and grace_s < needed_s:
+        advice.append(
+            f"The host allows at most {grace_s:,.0f} s, which cuts off {words.percent(share)}. Split long jobs, "
+            "or make them safe to repeat."
         )
-        if waits_in_worker
-        else 0.0,
-        "waiting in the worker": max(behind_others_s, runtime.prefetch * case.fleet.concurrency * gap_s),
-        "running": case.longest_job_s if runtime.ack == "late" else 0.0,
-    }
+    return advice, changes

@@ -33,10 +33,10 @@ def settings(scenario: Scenario, deployment: FleetLike, today: Scenario | None =
 
 
 def plan_settings(plan: "Plan") -> list[Setting]:
-    """The settings of a plan's pick, each with its difference from the scenario that was planned."""
-    if plan.pick is None:
+    """The settings of a plan's pick with its findings' advice taken, and their differences from today."""
+    if plan.to_paste is None:
         return []
-    return settings(plan.pick.scenario, plan.pick.fleet, today=plan.scenario)
+    return settings(plan.to_paste.scenario, plan.to_paste.deployment, today=plan.scenario)
 
 
 def plan_to_dict(plan: "Plan") -> dict[str, Any]:

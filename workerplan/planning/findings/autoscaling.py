@@ -1,0 +1,184 @@
+"""Findings about what an autoscaler cannot see, and about how late or how often it moves."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from workerplan import words
+from workerplan.models.workload import HOUR_S
+from workerplan.planning.findings.case import FleetCase
+from workerplan.planning.findings.finding import Finding, Severity, fault_if
+from workerplan.planning.findings.visibility import prefetched_per_slot
+from workerplan.prediction.safe_max import highest_safe_max
+from workerplan.scenario import Autoscale
+from workerplan.scenario.scalers import DEFAULT_TARGETS
+from workerplan.scenario.units import write_duration
+
+CALM_CYCLE_S = 20 * 60
+"""A fleet flaps if it grows and shrinks more often than this, and its load does not."""
+LEAST_REVERSALS = 4
+
+
+def _changes(fleet: FleetCase, **values: Any) -> dict[str, Any]:
+    return {fleet.spec.key(f"worker.autoscale.{name}"): value for name, value in values.items()}
+
+
+def unsafe_max(fleet: FleetCase) -> Iterator[Finding]:
+    """The scaler would answer a rate limit by adding instances. Paces and pools have findings of their own."""
+    scaler = fleet.scaler
+    if scaler is None:
+        return
+    safe = highest_safe_max(fleet.whole.prepared, fleet.whole.prediction.deployment, fleet.spec.name)
+    if safe is None or safe.kind != "limit" or fleet.instances <= safe.instances:
+        return
+    advice = "Even one instance is too many at this concurrency. Lower the concurrency, or pace job starts."
+    changes = {}
+    if safe.instances:
+        advice = f"Set max to {safe.instances:,}."
+        changes = _changes(fleet, max=safe.instances, min=min(scaler.min, safe.instances))
+    yield Finding(
+        "max",
+        "fault",
+        f"A full queue takes {scaler.rule.label} to its max of {fleet.instances:,}, whose slots outrun "
+        f"{safe.label}. Rejected jobs keep the queue full, so it stays there.",
+        advice,
+        changes,
+        {"max": fleet.instances, "safe_max": safe.instances},
+    )
+
+
+def prefetch(fleet: FleetCase) -> Iterator[Finding]:
+    """Workers take jobs off the queue long before they start them, and the scaler reads only the queue."""
+    scaler = fleet.scaler
+    if scaler is None or scaler.watches != "queue" or scaler.counts_running:
+        return
+    per_slot = prefetched_per_slot(fleet)
+    hidden = per_slot * fleet.concurrency
+    hidden_s = per_slot * fleet.job_times.mean_s
+    severity: Severity
+    if hidden_s > min(scaler.rule.every_s, fleet.promptness_s):
+        severity = fault_if(hidden_s > fleet.promptness_s and fleet.misses("slow"))
+    elif hidden >= scaler.aim:
+        severity = "note"
+    else:
+        return
+    # Under late acknowledgement, the one job that a slot may hold is the one that it runs.
+    wanted = 1 if fleet.runtime.ack == "late" else 0
+    yield Finding(
+        "prefetch",
+        severity,
+        f"Each instance prefetches {words.count(hidden, 'job')}, or {words.duration(hidden_s)} of work, that "
+        f"{scaler.rule.label} cannot see. Its target of {words.number(scaler.aim)} is reached only when "
+        f"{words.number(hidden + scaler.aim)} are waiting for each instance.",
+        "Fetch a job only when a slot is free.",
+        {fleet.spec.key("runtime.prefetch"): wanted},
+        {"hidden_jobs": hidden, "hidden_s": hidden_s},
+    )
+
+
+def cpu_metric(fleet: FleetCase) -> Iterator[Finding]:
+    """An instance whose slots are all busy uses too little CPU to make the scaler add another."""
+    scaler = fleet.scaler
+    if scaler is None or scaler.watches != "cpu":
+        return
+    per_job = fleet.whole.prepared.per_job_of(fleet.spec.name)
+    cores_wanted = fleet.concurrency * per_job.cpu_s / max(per_job.slot_s, 1e-9)
+    full_share = min(cores_wanted, fleet.spec.cores) / fleet.spec.size.cpus
+    if full_share > scaler.aim * (1 + scaler.rule.tolerance_up):
+        return
+    advice, changes = _better_metric(fleet, scaler, full_share)
+    yield Finding(
+        "cpu-metric",
+        "fault",
+        f"With every slot busy, an instance uses {words.percent(full_share)} of its CPU. The target is "
+        f"{words.percent(scaler.aim)}, so {scaler.rule.label} adds no instance however long the queue grows.",
+        advice,
+        changes,
+        {"full_cpu_share": full_share, "target": scaler.aim},
+    )
+
+
+def _better_metric(fleet: FleetCase, scaler: Autoscale, full_share: float) -> tuple[str, dict[str, Any]]:
+    if "queue" in scaler.rule.metrics:
+        advice = f"Scale on the queue, with a target of {words.count(fleet.concurrency, 'job')}."
+        return advice, _changes(fleet, metric="queue", target=fleet.concurrency)
+    if percent := math.floor(100 * full_share * DEFAULT_TARGETS["cpu"]):
+        return f"Set the target to {percent}%.", _changes(fleet, target=f"{percent}%")
+    advice = f"No target is low enough, so run a fixed fleet: set min to {fleet.instances:,}."
+    return advice, _changes(fleet, min=fleet.instances)
+
+
+def cold_start(fleet: FleetCase) -> Iterator[Finding]:
+    """A job that finds no instance waits for a poll and a boot, which take longer than the goal."""
+    scaler = fleet.scaler
+    if scaler is None or scaler.min > 0:
+        return
+    poll_s = scaler.rule.zero_poll_s or 0.0
+    boot_s = fleet.host.boot
+    if poll_s + boot_s <= fleet.promptness_s:
+        return
+    yield Finding(
+        "cold-start",
+        fault_if(fleet.misses("slow"), otherwise="note"),
+        f"At zero instances, a job waits up to {words.duration(poll_s)} for a poll and then "
+        f"{words.duration(boot_s)} for a boot: about {words.duration(poll_s / 2 + boot_s)}, against a goal of "
+        f"{words.duration(fleet.promptness_s)}.",
+        "Set min to 1.",
+        _changes(fleet, min=1),
+        {"mean_s": poll_s / 2 + boot_s, "longest_s": poll_s + boot_s, "goal_s": fleet.promptness_s},
+    )
+
+
+def scaling_lag(fleet: FleetCase) -> Iterator[Finding]:
+    """The goal is missed, and an instance that the scaler adds comes too late to help."""
+    scaler = fleet.scaler
+    if scaler is None or not fleet.misses("slow"):
+        return
+    notice_s = scaler.rule.every_s + scaler.rule.scale_up_after_s
+    lag_s = notice_s + fleet.host.boot
+    peak = round(fleet.mean("instances_peak") or 0)
+    if lag_s <= fleet.promptness_s or peak <= max(1, scaler.min):
+        return
+    yield Finding(
+        "scaling-lag",
+        "fault",
+        f"When load rises, {scaler.rule.label} takes up to {words.duration(notice_s)} to act, and an instance "
+        f"{words.duration(fleet.host.boot)} to boot. That is longer than the goal of "
+        f"{words.duration(fleet.promptness_s)}.",
+        f"Keep the instances for the peak running: set min to {peak:,}.",
+        _changes(fleet, min=peak),
+        {"lag_s": lag_s, "goal_s": fleet.promptness_s, "instances_peak": peak},
+    )
+
+
+def flapping(fleet: FleetCase) -> Iterator[Finding]:
+    """The scaler removes instances that it soon has to add again."""
+    scaler = fleet.scaler
+    work = fleet.whole.prepared.work
+    per_h = fleet.mean("scalings_per_h") or 0.0
+    run_s = max(work.duration_s, fleet.mean("drain_s") or 0.0)
+    shortest_cycle_s = min([CALM_CYCLE_S, *work.periods_s])
+    # Each cycle has two reversals. One more allows for where the run happens to end.
+    if (
+        scaler is None
+        or per_h <= 2 * HOUR_S / shortest_cycle_s + 1
+        or per_h * run_s / HOUR_S < LEAST_REVERSALS
+    ):
+        return
+    if scaler.rule.sets_scale_down_after:
+        wanted_s = max(CALM_CYCLE_S, 2 * scaler.rule.scale_down_after_s)
+        advice = f"Wait {words.duration(wanted_s)} before scaling in."
+        changes = _changes(fleet, scale_down_after=write_duration(wanted_s))
+    else:
+        wanted = min(fleet.instances, max(scaler.min + 1, math.ceil(fleet.mean("instances_mean") or 0)))
+        advice = f"Set min to {wanted:,}."
+        changes = _changes(fleet, min=wanted)
+    yield Finding(
+        "flapping",
+        "risk" if fleet.misses("slow", "failed", "lost") else "note",
+        f"The fleet grows and shrinks again every {words.duration(2 * HOUR_S / per_h)}, which its load does not. "
+        f"Once it has caught up, {scaler.rule.label} removes the instances that let it keep up.",
+        advice,
+        changes,
+        {"reversals_per_h": per_h},
+    )

@@ -1,0 +1,97 @@
+"""Findings about the rate at which jobs start: a pace that passes a limit, or no pace where one is needed."""
+
+from collections.abc import Iterator
+
+from workerplan import words
+from workerplan.planning.findings.case import FleetCase
+from workerplan.planning.findings.finding import Finding, fault_if
+from workerplan.planning.pacing import PaceGroup, pace_groups, paced_limits, safe_pace
+from workerplan.prediction.overlap import peak_fetching
+
+ROUNDING = 1.01
+
+
+def too_fast(fleet: FleetCase) -> Iterator[Finding]:
+    """A pace, times the instances that each keep it, starts more jobs than a limit allows."""
+    for group in pace_groups(fleet.whole.prepared):
+        if group.fleet.name == fleet.spec.name:
+            yield from _too_fast(fleet, group)
+
+
+def _too_fast(fleet: FleetCase, group: PaceGroup) -> Iterator[Finding]:
+    prepared = fleet.whole.prepared
+    peak = peak_fetching(fleet.scenario, fleet.spec, fleet.instances)
+    at_rest = safe_pace(prepared, group, fleet.instances)
+    in_deploy = safe_pace(prepared, group, peak)
+    pace = fleet.scenario.job[group.classes[0]].pace or fleet.spec.worker.pace
+    if not (pace and at_rest and in_deploy) or pace.rate.per_s <= ROUNDING * in_deploy.per_s:
+        return
+    ceiling = paced_limits(prepared, group.classes)[0]
+    allowed_per_s = ceiling.jobs_per_s * float(prepared.work.mix @ prepared.mask(group.classes))
+    pacers = [pacer for pacer in prepared.pacers[fleet.spec.name] if pacer.key == group.key]
+    at_rest_per_s = sum(pacer.per_s(fleet.instances) for pacer in pacers)
+    in_deploy_per_s = sum(pacer.per_s(peak) for pacer in pacers)
+    instances = words.count(fleet.instances, "instance")
+    if fleet.scaler:
+        instances = f"the scaler's max of {instances}"
+    text = f"Pacing at {pace.rate} per {group.per} lets {instances} start "
+    text += words.rate(at_rest_per_s, "jobs", like=allowed_per_s)
+    advice = f"Set it to {at_rest}"
+    if in_deploy != at_rest:
+        text += f", and {words.rate(in_deploy_per_s, like=allowed_per_s)} in a deploy"
+        advice += f", or {in_deploy} as {peak:,} instances overlap in a deploy"
+    yield Finding(
+        "pace",
+        "fault",
+        f"{text}. {ceiling.label} allows {words.rate(allowed_per_s, 'jobs')}.",
+        f"{advice}.",
+        _changes(fleet, group, str(in_deploy)),
+        {"fleet_per_s": at_rest_per_s, "safe_per_s": at_rest.per_s, "safe_in_deploy_per_s": in_deploy.per_s},
+    )
+
+
+def _changes(fleet: FleetCase, group: PaceGroup, rate: str) -> dict[str, str]:
+    """A fleet's own pace replaces the shared one whole, so it must say again whom it applies to."""
+    changes = {group.key: rate}
+    if fleet.spec.table and group.per != fleet.runtime.pace_per:
+        changes[group.key.removesuffix("rate") + "per"] = group.per
+    return changes
+
+
+def unpaced(fleet: FleetCase) -> Iterator[Finding]:
+    """Without a pace, only the slot count keeps calls under a limit, and a deploy or a burst defeats that."""
+    prepared = fleet.whole.prepared
+    limits = paced_limits(prepared, fleet.classes)
+    if prepared.pacers[fleet.spec.name] or not limits:
+        return
+    ceiling = limits[0]
+    if ceiling.limit is None or ceiling.limit.excess == "hold":
+        return
+    peak = peak_fetching(fleet.scenario, fleet.spec, fleet.instances)
+    group = PaceGroup(
+        fleet.spec.key("worker.pace.rate"), fleet.spec, tuple(fleet.classes), fleet.runtime.pace_per
+    )
+    rate = safe_pace(prepared, group, peak)
+    allowed_per_s = ceiling.jobs_per_s * float(prepared.work.mix @ prepared.mask(fleet.classes))
+    able_per_s = peak * fleet.concurrency / max(prepared.per_job_of(fleet.spec.name).slot_s, 1e-9)
+    does_harm = fleet.misses("throttled", "failed")
+    overlaps = peak > fleet.instances and able_per_s > allowed_per_s
+    if rate is None or not (overlaps or fleet.misses("throttled", "failed", "slow", "unstable", "busy")):
+        return
+    whose = "The fleet's"
+    if overlaps:
+        whose = f"While {peak:,} instances overlap in a deploy, their"
+    text = (
+        f"{whose} slots can start {words.rate(able_per_s, 'jobs', like=allowed_per_s)}, and {ceiling.label} "
+        f"allows {words.rate(allowed_per_s)}."
+    )
+    if able_per_s < allowed_per_s:
+        text = f"Without pacing, the slots must stay few enough never to reach {ceiling.label}."
+    yield Finding(
+        "unpaced",
+        fault_if(does_harm),
+        text,
+        f"Pace job starts at {rate} per {group.per}.",
+        _changes(fleet, group, str(rate)),
+        {"unpaced_per_s": able_per_s, "allowed_per_s": allowed_per_s},
+    )

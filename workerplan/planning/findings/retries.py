@@ -1,0 +1,109 @@
+"""Findings about retries that end before a limit admits calls again, or before an outage does."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from workerplan import words
+from workerplan.models.backoff import mean_delays_s
+from workerplan.planning.findings.case import FleetCase
+from workerplan.planning.findings.finding import Finding, fault_if
+from workerplan.scenario import Retry
+from workerplan.scenario.units import write_duration
+
+JITTER_MARGIN = 4
+"""Jitter takes half of the delays away on average, and more from an unlucky job."""
+LEAST_RETRIES = 3
+
+
+@dataclass(frozen=True)
+class Wait:
+    """A time for which a downstream may refuse every call."""
+
+    downstream: str
+    seconds: float
+    clause: str
+    is_announced: bool
+    """Whether `Retry-After` says how long it is."""
+
+
+def limit_waits(fleet: FleetCase) -> Iterator[Wait]:
+    """For each rate limit that rejects this fleet's calls, the longest until it admits another."""
+    prepared = fleet.whole.prepared
+    own = prepared.work.mix * prepared.fleet_mask(fleet.spec.name)
+    for ceiling in prepared.reachable():
+        limit = ceiling.limit
+        if ceiling.kind != "limit" or not (limit and limit.rate and limit.excess == "reject"):
+            continue
+        if not ceiling.per_job @ own:
+            continue
+        name = ceiling.resource
+        seconds = limit.rate.period_s
+        if not limit.is_window:
+            per_job = prepared.per_job_of(fleet.spec.name)
+            seconds = per_job.spends(name, limit) / per_job.calls[name] / limit.per_s
+        clause = f"{ceiling.label} can take {words.duration(seconds)} to admit a call again"
+        yield Wait(name, seconds, clause, fleet.scenario.downstream[name].sends_retry_after)
+
+
+def _outage_waits(fleet: FleetCase) -> Iterator[Wait]:
+    for name in dict.fromkeys(str(step.call) for _, _, step in fleet.calls()):
+        for outage in fleet.scenario.downstream[name].outages:
+            yield Wait(name, outage.lasts, f"{name}'s outage lasts {words.duration(outage.lasts)}", False)
+
+
+def retries(fleet: FleetCase) -> Iterator[Finding]:
+    """For each downstream, the longest refusal that the retries do not outlast."""
+    waits = [wait for wait in (*limit_waits(fleet), *_outage_waits(fleet)) if not _is_outlasted(fleet, wait)]
+    longest = {wait.downstream: wait for wait in sorted(waits, key=lambda wait: wait.seconds)}
+    for wait in longest.values():
+        yield _finding(fleet, wait)
+
+
+def _covered_s(fleet: FleetCase, downstream: str) -> float:
+    """The mean time from a call's first failure to its job's last retry."""
+    queue = fleet.spec.retry
+    in_one_attempt_s = sum(mean_delays_s(fleet.scenario.downstream[downstream].retry))
+    return sum(mean_delays_s(queue)) + (queue.max_retries + 1) * in_one_attempt_s
+
+
+def _is_outlasted(fleet: FleetCase, wait: Wait) -> bool:
+    policies = (fleet.scenario.downstream[wait.downstream].retry, fleet.spec.retry)
+    is_honoured = any(policy and policy.honour_retry_after and policy.max_retries for policy in policies)
+    return (wait.is_announced and is_honoured) or _covered_s(fleet, wait.downstream) >= wait.seconds
+
+
+def _finding(fleet: FleetCase, wait: Wait) -> Finding:
+    client = fleet.scenario.downstream[wait.downstream].retry
+    policy: Retry = client or fleet.spec.retry
+    key = f"downstream.{wait.downstream}.retry" if client else fleet.spec.key("retry")
+    base_s = policy.base if 0 < policy.base < wait.seconds else 1.0
+    # A queue's exponential backoff may bring its library's jitter with it.
+    margin = 1 if client and client.jitter == "none" else JITTER_MARGIN
+    doublings = max(1, math.ceil(math.log2(margin * wait.seconds / base_s + 1)))
+    doubling = f"double the delay from {words.duration(base_s)}, {words.count(doublings, 'time')}"
+    values: dict[str, Any]
+    if wait.is_announced:
+        advice = f"Honour Retry-After, or {doubling}."
+        values = {"honour_retry_after": True, "max_retries": max(LEAST_RETRIES, policy.max_retries)}
+    else:
+        advice = words.sentence(doubling)
+        values = {
+            "max_retries": max(doublings, policy.max_retries),
+            "backoff": "exponential",
+            "base": write_duration(base_s),
+            "cap": write_duration(2**doublings * base_s),
+        }
+    covered_s = _covered_s(fleet, wait.downstream)
+    cover = "there is no retry that waits"
+    if covered_s:
+        cover = f"retries cover {words.duration(round(covered_s, 1))}"
+    return Finding(
+        "retries",
+        fault_if(fleet.misses("failed")),
+        f"{wait.clause}, but {cover}. A job that meets it fails.",
+        advice,
+        {f"{key}.{name}": value for name, value in values.items()},
+        {"covered_s": covered_s, "needed_s": wait.seconds, "doublings": doublings},
+    )
