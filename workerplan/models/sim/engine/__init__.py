@@ -5,7 +5,7 @@ order, and each module calls only those that are listed before it:
 
 | Modules | Job |
 |---|---|
-| `memory`, `caching`, `state` | the records, how compiled code reaches them, and where that code is kept |
+| `memory`, `compiling`, `state` | the records, how compiled code reaches them, and where that code is kept |
 | `rng`, `events`, `fifo` | random draws, the event heap, and linked queues |
 | `arrivals` | each queue's next fresh job |
 | `tallies`, `messages` | what is measured; a job's record, its copies and its family |

@@ -6,9 +6,10 @@ Under endless load, jobs keep arriving after the horizon until those from within
 from workerplan.models.lifecycle import apply_change
 from workerplan.models.limiters import BUCKET, advance, limiter_at, spend
 from workerplan.models.sim.engine.arrivals import choose_source
+from workerplan.models.sim.engine.compiling import compiled_apart
 from workerplan.models.sim.engine.events import schedule
 from workerplan.models.sim.engine.instances import follow_roster
-from workerplan.models.sim.engine.memory import FIRST, NO, YES, Record, compiled_apart
+from workerplan.models.sim.engine.memory import FIRST, NO, YES, Record
 from workerplan.models.sim.engine.sampling import on_check, settle
 from workerplan.models.sim.engine.snapshots import copy_tallies, pass_edge, read_gauges, special_row
 from workerplan.models.sim.engine.state import AT_END, AT_FINISH, INF, TICK

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from workerplan.models.sim.engine.memory import FIRST, Record, compiled, compiled_apart
+from workerplan.models.sim.engine.compiling import compiled, compiled_apart
+from workerplan.models.sim.engine.memory import FIRST, Record
 from workerplan.models.sim.engine.rng import GOLDEN, draw, locate, scrambled, shuffled, uniform
 from workerplan.models.sim.engine.state import INF
 

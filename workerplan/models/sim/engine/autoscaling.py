@@ -3,9 +3,10 @@
 from workerplan.models.lifecycle import resize
 from workerplan.models.scaling import decide, next_decision_at
 from workerplan.models.sim.engine.arrivals import queue_length
+from workerplan.models.sim.engine.compiling import compiled_apart
 from workerplan.models.sim.engine.events import schedule
 from workerplan.models.sim.engine.instances import follow_roster
-from workerplan.models.sim.engine.memory import Record, compiled_apart
+from workerplan.models.sim.engine.memory import Record
 from workerplan.models.sim.engine.rng import uniform
 from workerplan.models.sim.engine.state import FETCHING, SCALE
 

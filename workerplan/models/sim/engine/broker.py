@@ -7,9 +7,10 @@ import numpy as np
 from workerplan.models.backoff import backoff_s
 from workerplan.models.limiters import delay
 from workerplan.models.sim.engine.arrivals import advance_queue, batch_tenant
+from workerplan.models.sim.engine.compiling import compiled, compiled_apart
 from workerplan.models.sim.engine.events import schedule
 from workerplan.models.sim.engine.fifo import append, popleft
-from workerplan.models.sim.engine.memory import NONE, Record, compiled, compiled_apart
+from workerplan.models.sim.engine.memory import NONE, Record
 from workerplan.models.sim.engine.messages import copy_of, new_message, retire
 from workerplan.models.sim.engine.rng import as_uniform, scrambled, uniform
 from workerplan.models.sim.engine.state import (

@@ -8,10 +8,11 @@ import numpy as np
 from workerplan.models.backoff import backoff_s
 from workerplan.models.contention import slowdown
 from workerplan.models.limiters import NO_COSTS, Costs, admit, end_call, refund, retry_after_s
+from workerplan.models.sim.engine.compiling import compiled, compiled_apart
 from workerplan.models.sim.engine.cpu import next_turn_at
 from workerplan.models.sim.engine.events import schedule
 from workerplan.models.sim.engine.fifo import append, popleft
-from workerplan.models.sim.engine.memory import FIRST, NO, NONE, YES, Record, compiled, compiled_apart
+from workerplan.models.sim.engine.memory import FIRST, NO, NONE, YES, Record
 from workerplan.models.sim.engine.pools import QUEUED, REFUSED, acquire, patience_s, pool_for, put_idle
 from workerplan.models.sim.engine.rng import GOLDEN, as_uniform, draw, quantile, scrambled, uniform
 from workerplan.models.sim.engine.state import (

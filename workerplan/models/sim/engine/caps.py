@@ -1,8 +1,9 @@
 """Caps on running jobs, per class and per tenant. A blocked job is parked in the broker, and holds no slot."""
 
 from workerplan.models.sim.engine.broker import put_front
+from workerplan.models.sim.engine.compiling import compiled, compiled_apart
 from workerplan.models.sim.engine.fifo import append, popleft
-from workerplan.models.sim.engine.memory import NONE, Record, compiled, compiled_apart
+from workerplan.models.sim.engine.memory import NONE, Record
 
 
 @compiled

@@ -1,8 +1,9 @@
 """An instance's cores. Short steps take turns on them; long ones share them evenly."""
 
+from workerplan.models.sim.engine.compiling import compiled, compiled_apart
 from workerplan.models.sim.engine.events import has_any, least, pop, push, schedule
 from workerplan.models.sim.engine.fifo import append
-from workerplan.models.sim.engine.memory import FIRST, Record, compiled, compiled_apart
+from workerplan.models.sim.engine.memory import FIRST, Record
 from workerplan.models.sim.engine.state import CPU_SHARE, INF, WAKE
 
 

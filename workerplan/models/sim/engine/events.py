@@ -5,7 +5,8 @@ pass down the heap where there would be one down and one up. Entries just past t
 a parent's four children can always be compared without a branch.
 """
 
-from workerplan.models.sim.engine.memory import FIRST, Record, compiled
+from workerplan.models.sim.engine.compiling import compiled
+from workerplan.models.sim.engine.memory import FIRST, Record
 from workerplan.models.sim.engine.state import INF
 
 KIND_BITS = 5

@@ -15,8 +15,9 @@ from workerplan.models.sim.engine.arrivals import (
     time_at_clock,
 )
 from workerplan.models.sim.engine.broker import arm_sweep, offer_work
+from workerplan.models.sim.engine.compiling import compiled_apart
 from workerplan.models.sim.engine.fifo import append
-from workerplan.models.sim.engine.memory import NONE, YES, Record, compiled_apart
+from workerplan.models.sim.engine.memory import NONE, YES, Record
 from workerplan.models.sim.engine.messages import like
 from workerplan.models.sim.engine.rng import quantile, uniform
 from workerplan.models.sim.engine.snapshots import pass_edge

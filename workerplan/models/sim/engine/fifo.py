@@ -1,6 +1,7 @@
 """First-in, first-out queues of jobs, slots, lanes or instances, linked through each row's `next`."""
 
-from workerplan.models.sim.engine.memory import NONE, Record, compiled
+from workerplan.models.sim.engine.compiling import compiled
+from workerplan.models.sim.engine.memory import NONE, Record
 
 
 @compiled

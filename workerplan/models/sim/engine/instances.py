@@ -9,10 +9,11 @@ from workerplan.models.lifecycle import NOBODY, replicas
 from workerplan.models.sim.engine.broker import arm_sweep, gate_of, offer_work, redeliver, sweep
 from workerplan.models.sim.engine.calls import hang_up, release_held
 from workerplan.models.sim.engine.caps import is_capped, release_permit
+from workerplan.models.sim.engine.compiling import compiled, compiled_apart
 from workerplan.models.sim.engine.events import KIND_BITS, KIND_MASK, PADDING, schedule
 from workerplan.models.sim.engine.fetching import serve_rarely
 from workerplan.models.sim.engine.fifo import append
-from workerplan.models.sim.engine.memory import NO, NONE, Record, compiled, compiled_apart
+from workerplan.models.sim.engine.memory import NO, NONE, Record
 from workerplan.models.sim.engine.messages import retire
 from workerplan.models.sim.engine.rng import uniform
 from workerplan.models.sim.engine.slots import vacate

@@ -8,7 +8,7 @@ from typing import Any
 from workerplan.models import backoff, contention, lifecycle, limiters, scaling, workload
 from workerplan.models.sim.engine import agenda, autoscaling, broker, calls, cpu, fetching, instances, state
 from workerplan.models.sim.engine.arrivals import open_queue
-from workerplan.models.sim.engine.caching import entry_point
+from workerplan.models.sim.engine.compiling import compiled, compiled_apart, entry_point
 from workerplan.models.sim.engine.events import KIND_BITS, KIND_MASK, has_any, least, pop, schedule
 from workerplan.models.sim.engine.fifo import popleft
 from workerplan.models.sim.engine.memory import (
@@ -16,8 +16,6 @@ from workerplan.models.sim.engine.memory import (
     FIRST,
     NONE,
     Record,
-    compiled,
-    compiled_apart,
     constants,
 )
 from workerplan.models.sim.engine.sampling import settle

@@ -8,17 +8,15 @@ Indexes are not checked unless NUMBA_BOUNDSCHECK=1 is set. Whoever fills in an a
 """
 
 import operator
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numba import config, from_dtype, types
 from numba.core import cgutils
-from numba.extending import lower_builtin, register_jitable, type_callable
+from numba.extending import lower_builtin, type_callable
 
 Record = Any
 """A pointer to one of the records in `state`."""
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Constants are NumPy's: Numba compiles a function again for each Python integer or boolean that is passed to it.
 FIRST: Any = np.int64(0)
@@ -28,19 +26,6 @@ NO: Any = np.bool_(False)
 CHECKS_BOUNDS = bool(config.BOUNDSCHECK)  # type: ignore[attr-defined]
 
 _ROW_OF: dict[types.Type, types.Type] = {}
-
-
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-
-
-def compiled(function: Function) -> Function:
-    """Make a function callable from compiled code. It can allocate nothing, and so counts no references."""
-    return register_jitable(forceinline=True, **_OPTIONS)(function)
-
-
-def compiled_apart(function: Function) -> Function:
-    """Like `compiled`, for what runs rarely. Not copying it into each caller keeps compiling quick."""
-    return register_jitable(**_OPTIONS)(function)
 
 
 def constants(count: int) -> Any:

@@ -3,7 +3,8 @@
 A job's record stays until its last copy has gone and its last descendant is settled. It is then used again.
 """
 
-from workerplan.models.sim.engine.memory import NONE, Record, compiled, compiled_apart
+from workerplan.models.sim.engine.compiling import compiled, compiled_apart
+from workerplan.models.sim.engine.memory import NONE, Record
 from workerplan.models.sim.engine.rng import uniform
 from workerplan.models.sim.engine.state import OK
 from workerplan.models.sim.engine.tallies import note_family_ended, note_settled

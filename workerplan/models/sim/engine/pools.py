@@ -1,8 +1,9 @@
 """Connections: one pool for all fleets, or one per instance under the server's cap."""
 
+from workerplan.models.sim.engine.compiling import compiled
 from workerplan.models.sim.engine.events import schedule
 from workerplan.models.sim.engine.fifo import append
-from workerplan.models.sim.engine.memory import Record, compiled, constants
+from workerplan.models.sim.engine.memory import Record, constants
 from workerplan.models.sim.engine.state import CONNECTION, INF, POOL_ALARM
 
 GRANTED, QUEUED, REFUSED = constants(3)

@@ -6,7 +6,8 @@ sixteenth of what is left, and so on, so that a long tail is as exact as the bod
 
 import numpy as np
 
-from workerplan.models.sim.engine.memory import Record, compiled, compiled_apart
+from workerplan.models.sim.engine.compiling import compiled, compiled_apart
+from workerplan.models.sim.engine.memory import Record
 
 LEVELS = 6
 BINS = 256

@@ -2,8 +2,9 @@
 
 import math
 
+from workerplan.models.sim.engine.compiling import compiled_apart
 from workerplan.models.sim.engine.fast_forward import skip
-from workerplan.models.sim.engine.memory import FIRST, NO, YES, Record, compiled_apart
+from workerplan.models.sim.engine.memory import FIRST, NO, YES, Record
 from workerplan.models.sim.engine.snapshots import copy_tallies, special_row
 from workerplan.models.sim.engine.state import AT_SAMPLE_START, FIRST_HALF, INF, SECOND_HALF, SETTLING
 from workerplan.models.sim.engine.steadiness import steady_for_s

@@ -3,11 +3,12 @@
 from workerplan.models.sim.engine.broker import put_back, retry, will_retry
 from workerplan.models.sim.engine.calls import begin_call, connect_rarely, release_held
 from workerplan.models.sim.engine.caps import release_permit
+from workerplan.models.sim.engine.compiling import compiled, compiled_apart
 from workerplan.models.sim.engine.cpu import compute
 from workerplan.models.sim.engine.events import schedule
 from workerplan.models.sim.engine.fetching import serve
 from workerplan.models.sim.engine.fifo import append
-from workerplan.models.sim.engine.memory import NONE, Record, compiled, compiled_apart
+from workerplan.models.sim.engine.memory import NONE, Record
 from workerplan.models.sim.engine.messages import child_of, retire
 from workerplan.models.sim.engine.rng import draw, draw_count
 from workerplan.models.sim.engine.state import (

@@ -1,7 +1,8 @@
 """Copies of every tally at the edge of each bin of time, and for a timeline the state of the queues then."""
 
 from workerplan.models.sim.engine.autoscaling import jobs_in_broker
-from workerplan.models.sim.engine.memory import NONE, Record, compiled, compiled_apart
+from workerplan.models.sim.engine.compiling import compiled, compiled_apart
+from workerplan.models.sim.engine.memory import NONE, Record
 from workerplan.models.sim.engine.state import FETCHING
 
 

@@ -9,9 +9,10 @@ import math
 
 from workerplan.models.limiters import BUCKET, IN_FLIGHT, ROLLING_WINDOW, advance
 from workerplan.models.sim.engine.arrivals import clock_at_time, share_of_batch
+from workerplan.models.sim.engine.compiling import compiled, compiled_apart
 from workerplan.models.sim.engine.events import KIND_MASK, has_any
 from workerplan.models.sim.engine.instances import life_of
-from workerplan.models.sim.engine.memory import NONE, Record, compiled, compiled_apart
+from workerplan.models.sim.engine.memory import NONE, Record
 from workerplan.models.sim.engine.state import ABANDONED, FETCHING, FREE, INF, WAITED
 
 DEVIATIONS = 4.0

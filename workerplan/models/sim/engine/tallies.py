@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from workerplan.models.sim.engine.memory import NONE, Record, compiled
+from workerplan.models.sim.engine.compiling import compiled
+from workerplan.models.sim.engine.memory import NONE, Record
 from workerplan.models.sim.engine.state import (
     COUNT_CELL,
     FINISHES,
