@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 
 import workerplan as wp
-from workerplan.models.demand import durations
-from workerplan.planning.findings.shutdown import cut_off_share
 
 
 def finding(scenario, fleet, key):
@@ -43,9 +41,8 @@ def test_3_a_per_worker_rate_limit_is_multiplied_by_the_fleet(make):
     assert found.advice.startswith("Set it to 5/min, or 4/min as 5 instances overlap")
     assert not wp.predict(scenario, "4x2").meets_goal
     assert wp.predict(scenario.set(found.changes), "4x2").meets_goal
-    assert (
-        "2 instances (starter) × concurrency 1, and pace job starts at 6.66/min" in wp.plan(scenario).reason
-    )
+    plan = wp.plan(scenario)
+    assert plan.recommended.instances == 2 and "pace job starts at 6.66/min" in plan.reason
 
 
 def test_4_the_daily_limit_binds_and_drain_time_is_a_staircase(make):
@@ -149,8 +146,8 @@ def test_12_long_jobs_are_likelier_to_be_running_when_the_grace_ends(make):
     scenario = make("""work.backlog = 3000\nworker.host = "ecs"\ngoal.drain_within = "1day"
     event = [{ kind = "stop", at = "20min" }]\ngoal.survive_rollout = false
     job.a.steps = [{ wait = { median = "10s", sigma = 1 } }]""")
-    times = durations(scenario, 20_000)
-    expected = cut_off_share(times, 30)
+    times = np.random.default_rng(0).lognormal(np.log(10), 1, 200_000)
+    expected = np.maximum(times - 30, 0).mean() / times.mean()
     assert expected > 1.35 * np.mean(times > 30)
     assert finding(scenario, "1x20", "grace").numbers["cut_off_share"] == pytest.approx(expected, rel=0.1)
     assert wp.predict(scenario, "1x20", replications=400).mean("jobs_interrupted") / 20 == pytest.approx(

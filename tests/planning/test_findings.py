@@ -57,14 +57,14 @@ def test_a_killed_celery_instance_hides_its_jobs_for_an_hour(make):
     killed = make(PROMPT, {"runtime.ack": "late", "event": [{"kind": "kill", "at": "5min", "instances": 2}]})
     before, finding, after = advised(killed, "2x4", "visibility")
     assert finding.severity == "fault"
-    assert before.mean("rerun_delay_s") > 3500 and after.mean("rerun_delay_s") < 220
+    assert before.mean("rerun_delay_s") > 3500 and after.mean("rerun_delay_s") < 240
 
 
 def test_the_advised_timeout_allows_for_advice_that_came_before_it(make):
     scenario = make(
         PROMPT, {"worker.host": "kubernetes", "job.send.steps.0.wait": "10min", "work.arrivals": "1/min"}
     )
-    scenario = scenario.set({"runtime": {"prefetch": 0, "visibility_timeout": "5min"}})
+    scenario = scenario.set({"runtime": {"prefetch": 0, "visibility_timeout": "3min"}})
     prediction = predict(scenario, "2x10")
     assert found(prediction, "visibility") == []
     taken = mend(prediction)
@@ -199,7 +199,15 @@ def test_a_timeout_shorter_than_the_calls(make):
     scenario = make("""work.backlog = 100\ngoal.drain_within = "1day"\ndownstream.embedder.timeout = "60s"
     job.embed.steps = [{ call = "embedder", latency = { median = "90s", p95 = "120s" } }]""")
     before, finding, after = advised(scenario, "1x3", "timeout")
-    assert finding.numbers["timed_out_share"] == pytest.approx(0.99, abs=0.11)
+    assert finding.numbers["timed_out_share"] == pytest.approx(0.99, abs=0.005)
+    assert after.meets_goal and not before.meets_goal
+
+
+def test_a_timeout_that_only_a_rare_job_reaches(make):
+    tail = {"median": "5s", "p95": "20s"}
+    changes = {"worker.runtime": "rq", "work.duration": None, "job.send.steps.0.wait": tail}
+    before, finding, after = advised(make(PROMPT, changes), "1x16", "job-timeout")
+    assert finding.numbers["timed_out_share"] == pytest.approx(1.06e-5, rel=0.3)
     assert after.meets_goal and not before.meets_goal
 
 

@@ -19,9 +19,11 @@ def load(name, changes=None):
 def planned(name, changes=None):
     """The pick, and the text of each file to paste. No value in them may be one that a finding faults."""
     plan = wp.plan(load(name, changes), effort="quick")
-    assert plan.pick.meets_goal
-    assert [finding for finding in find(plan.pick) if finding.severity == "fault" and finding.changes] == []
-    return plan.pick, {setting.file: setting.text for setting in wp.plan_settings(plan)}
+    assert plan.to_paste.meets_goal
+    assert [
+        finding for finding in find(plan.to_paste) if finding.severity == "fault" and finding.changes
+    ] == []
+    return plan.to_paste, {setting.file: setting.text for setting in wp.plan_settings(plan)}
 
 
 def celery_config(files):
@@ -91,7 +93,8 @@ def test_a_grace_past_the_hosts_cap_is_refused_and_the_cap_loses_jobs():
     with pytest.raises(wp.InputError, match="allows at most 120 s"):
         wp.plan(load("grace-past-cap"))
     at_the_cap = wp.predict(load("grace-past-cap", {"host.grace": "120s"}), "1x10", effort="quick")
-    assert at_the_cap.drills["rollout"].mean("jobs_lost") > 0
+    (finding,) = [finding for finding in find(at_the_cap) if finding.key == "grace"]
+    assert finding.severity == "fault" and "they are lost" in finding.text
     assert not at_the_cap.meets_goal
 
 

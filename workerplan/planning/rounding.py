@@ -19,10 +19,15 @@ def round_down(value: float, digits: int = 3) -> float:
 
 def round_duration(seconds: float) -> str:
     """A duration rounded up to two figures, as a scenario would have it."""
-    return write_duration(round_seconds_up(seconds))
+    unit_s = _unit_s(seconds)
+    return write_duration(min(MAX_SECONDS, round_up(max(seconds, 1e-3) / unit_s) * unit_s))
 
 
-def round_seconds_up(seconds: float) -> float:
-    """A duration rounded up to two figures of seconds, minutes, hours or days."""
-    unit_s = next((unit for unit in (86_400, 3600, 60) if seconds >= 2 * unit), 1)
-    return min(MAX_SECONDS, round_up(max(seconds, 1e-3) / unit_s) * unit_s)
+def round_timeout_s(seconds: float) -> float:
+    """A duration rounded up to a whole number of seconds, minutes, hours or days."""
+    unit_s = _unit_s(seconds)
+    return min(MAX_SECONDS, max(1, math.ceil(seconds / unit_s - 1e-9)) * unit_s)
+
+
+def _unit_s(seconds: float) -> int:
+    return next((unit_s for unit_s in (86_400, 3600, 60) if seconds >= 2 * unit_s), 1)

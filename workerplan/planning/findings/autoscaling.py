@@ -55,13 +55,12 @@ def prefetch(fleet: FleetCase) -> Iterator[Finding]:
     per_slot = prefetched_per_slot(fleet)
     hidden = per_slot * fleet.concurrency
     hidden_s = per_slot * fleet.job_times.mean_s
-    severity: Severity
-    if hidden_s > min(scaler.rule.every_s, fleet.promptness_s):
-        severity = fault_if(hidden_s > fleet.promptness_s and fleet.misses("slow"))
-    elif hidden >= scaler.aim:
-        severity = "note"
-    else:
+    is_late = hidden_s > fleet.promptness_s
+    if hidden < scaler.aim and not is_late:
         return
+    severity: Severity = "note"
+    if is_late or hidden_s > scaler.rule.every_s:
+        severity = fault_if(is_late and fleet.misses("slow"))
     # Under late acknowledgement, the one job that a slot may hold is the one that it runs.
     wanted = 1 if fleet.runtime.ack == "late" else 0
     yield Finding(

@@ -33,7 +33,7 @@ def oversized_calls(fleet: FleetCase) -> Iterator[Finding]:
         name = str(step.call)
         for limit in fleet.scenario.downstream[name].limits:
             capacity = _capacity(fleet, name, limit)
-            asked = _asked(step, limit, 1 - max(fleet.max_failed, 1e-4))
+            asked = _asked(step, limit, 1 - fleet.tolerable_failed_share)
             if limit.meters and asked > capacity:
                 yield Finding(
                     "oversized-call",

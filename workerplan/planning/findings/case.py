@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from workerplan.models.demand import overrun
 from workerplan.models.prepared import PreparedScenario
 from workerplan.prediction.goals import survives_rollout
 from workerplan.prediction.prediction import Prediction
-from workerplan.scenario import Autoscale, Event, FleetSpec, Host, JobGoal, Runtime, Scenario, Step
+from workerplan.prediction.risks import DAY_S, NEGLIGIBLE
+from workerplan.scenario import Autoscale, Event, FleetSpec, Host, Job, JobGoal, Runtime, Scenario, Step
 from workerplan.scenario.distributions import Floats
 
 LONGEST_QUANTILE = 0.9995
@@ -52,6 +54,7 @@ class Case:
 class JobTimes:
     """How long a fleet's jobs take."""
 
+    jobs: list[Job]
     samples: Floats
     """A row of equally likely durations for each class."""
     weights: Floats
@@ -73,8 +76,9 @@ class JobTimes:
         return float(self.weights @ left_over_s) / max(self.mean_s, 1e-12)
 
     def share_longer_than(self, seconds: float) -> float:
-        """The share of all jobs that take longer than this."""
-        return float(self.weights @ (self.samples > seconds).mean(axis=1))
+        """The share of all jobs that take longer than this, those too rare for the samples included."""
+        shares = [overrun(job, row, seconds)[0] for job, row in zip(self.jobs, self.samples, strict=True)]
+        return float(self.weights @ shares)
 
 
 @dataclass(frozen=True)
@@ -150,7 +154,8 @@ class FleetCase:
             self._stretch(name, prepared.slot_s[row]) for name, row in zip(self.classes, rows, strict=True)
         ]
         shares = prepared.work.mix[rows]
-        return JobTimes(prepared.class_durations[rows] * np.array(stretches)[:, None], shares / shares.sum())
+        samples = prepared.class_durations[rows] * np.array(stretches)[:, None]
+        return JobTimes([self.scenario.job[name] for name in self.classes], samples, shares / shares.sum())
 
     def _stretch(self, job: str, stated_s: float) -> float:
         slot_s = self.mean("slot_s_per_job", job)
@@ -174,10 +179,14 @@ class FleetCase:
         return min((limit for limit in limits if limit is not None), default=math.inf)
 
     @property
-    def max_failed(self) -> float:
-        """The tightest goal on the share of its jobs that fail."""
+    def tolerable_failed_share(self) -> float:
+        """The share of its jobs that may fail. Where none may, it is one so small that none is expected."""
         own = [goal.max_failed for goal in self._goals if goal.max_failed is not None]
-        return min([self.scenario.goal.max_failed or 0.0, *own])
+        work = self.whole.prepared.work
+        jobs = work.jobs
+        if work.endless:
+            jobs = float(work.rates.sum() * DAY_S + work.one_off_jobs.sum())
+        return max(min([self.scenario.goal.max_failed or 0.0, *own]), NEGLIGIBLE / max(jobs, 1.0))
 
     @property
     def _events(self) -> list[Event]:

@@ -47,9 +47,8 @@ def bursts(case: Case) -> Iterator[Finding]:
     burstiness = float(gaps.var() / gaps.mean() ** 2)
     if burstiness <= BURSTY_FROM:
         return
-    spent = np.append(0.0, np.cumsum(trace["cost"]))
-    in_next_minute = spent[np.searchsorted(times, times + MINUTE_S)] - spent[:-1]
-    peak = float(in_next_minute.max() / (spent[-1] * MINUTE_S / times[-1]))
+    by_minute = np.bincount((times // MINUTE_S).astype(int), weights=trace["cost"])
+    peak = float(by_minute.max() / (by_minute.sum() * MINUTE_S / times[-1]))
     carried = "cost" if arrivals.cost_columns else "jobs"
     yield Finding(
         "bursts",

@@ -6,6 +6,7 @@ from workerplan import words
 from workerplan.planning.findings.case import FleetCase
 from workerplan.planning.findings.finding import Finding, fault_if
 from workerplan.planning.pacing import PaceGroup, pace_groups, paced_limits, safe_pace
+from workerplan.prediction.misses import TOO_FEW
 from workerplan.prediction.overlap import peak_fetching
 
 ROUNDING = 1.01
@@ -76,7 +77,7 @@ def unpaced(fleet: FleetCase) -> Iterator[Finding]:
     able_per_s = peak * fleet.concurrency / max(prepared.per_job_of(fleet.spec.name).slot_s, 1e-9)
     does_harm = fleet.misses("throttled", "failed")
     overlaps = peak > fleet.instances and able_per_s > allowed_per_s
-    if rate is None or not (overlaps or fleet.misses("throttled", "failed", "slow", "unstable", "busy")):
+    if rate is None or not (overlaps or fleet.misses("throttled", "failed", *TOO_FEW)):
         return
     whose = "The fleet's"
     if overlaps:

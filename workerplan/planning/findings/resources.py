@@ -68,9 +68,10 @@ def memory(fleet: FleetCase) -> Iterator[Finding]:
         text += f", leaving {words.memory(spare)} each"
     advice = "Use a larger instance."
     changes = {}
-    if fits:
+    if fits >= concurrency:
+        advice = f"Memory caps concurrency at {fits} on this size. Measure what a slot needs at work."
+    elif fits:
         advice = f"Memory caps concurrency: keep it to {fits}, or use a larger instance."
-    if 0 < fits < concurrency:
         changes[fleet.spec.key("worker.concurrency")] = fits
     yield Finding(
         "memory",

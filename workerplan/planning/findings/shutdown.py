@@ -73,21 +73,15 @@ def grace(fleet: FleetCase) -> Iterator[Finding]:
     ]
     needed_s = _grace_needed_s(fleet)
     advice, changes = _longer_grace(fleet, needed_s)
+    can_be_mended = bool(changes)
     yield Finding(
         "scale-in" if fleet.scaler else "grace",
-        _grace_severity(are_lost or share > HARMFUL_SHARE, changes),
+        fault_if(are_lost or (can_be_mended and share > HARMFUL_SHARE)),
         " ".join(sentences),
         " ".join(advice),
         changes,
         {"cut_off_share": share, "grace_s": allowed_s, "needed_s": needed_s},
     )
-
-
-def _grace_severity(does_harm: bool, changes: dict[str, str]) -> Severity:
-    """Once every setting is at the host's cap, none of them is at fault."""
-    if changes:
-        return fault_if(does_harm)
-    return "risk"
 
 
 def _scaler_is_blind(fleet: FleetCase) -> Iterator[str]:

@@ -3,22 +3,32 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from workerplan import words
 from workerplan.models.demand import share_above
 from workerplan.planning.findings.case import LONGEST_QUANTILE, FleetCase
 from workerplan.planning.findings.finding import Finding, fault_if
-from workerplan.planning.rounding import round_seconds_up
-from workerplan.scenario.units import write_duration
+from workerplan.planning.rounding import round_timeout_s
+from workerplan.prediction.misses import TOO_FEW
+from workerplan.scenario import Distribution
+from workerplan.scenario.units import MAX_SECONDS, write_duration
 
 MARGIN = 1.5
 WASTEFUL_SHARE = 0.05
 """Retries may save the jobs, but this many attempts are too many to throw away."""
-NEGLIGIBLE_SHARE = 1e-6
+RAREST_SHARE = 1e-12
+EVENLY = (np.arange(1000) + 0.5) / 1000
 
 
-def _fails_too_many(fleet: FleetCase, attempt_share: float) -> bool:
-    """Whether jobs miss the goal on failures, if this share of attempts fails."""
-    return attempt_share ** (fleet.spec.retry.max_retries + 1) > max(fleet.max_failed, NEGLIGIBLE_SHARE)
+def _tolerable_share(fleet: FleetCase) -> float:
+    """The share of attempts that may time out before too many jobs do so on every retry."""
+    return fleet.tolerable_failed_share ** (1 / (fleet.spec.retry.max_retries + 1))
+
+
+def _share_slower(latency: Distribution, seconds: float) -> float:
+    """`share_above` is coarse where the share is large."""
+    return float((latency.quantile(EVENLY) > seconds).mean()) or share_above(latency, seconds)
 
 
 def call_timeouts(fleet: FleetCase) -> Iterator[Finding]:
@@ -28,18 +38,19 @@ def call_timeouts(fleet: FleetCase) -> Iterator[Finding]:
         if downstream.timeout is None or not steps:
             continue
         step, latency = max(steps, key=lambda pair: float(pair[1].quantile(LONGEST_QUANTILE)))
-        share = share_above(latency, downstream.timeout)
+        share = _share_slower(latency, downstream.timeout)
         tries = 1 + (downstream.retry.max_retries if downstream.retry else 0)
-        does_harm = _fails_too_many(fleet, 1 - (1 - share**tries) ** step.times)
-        if not does_harm and share < WASTEFUL_SHARE:
+        tolerable = (_tolerable_share(fleet) / max(1.0, step.times)) ** (1 / tries)
+        if share <= min(tolerable, WASTEFUL_SHARE):
             continue
         # The timeout is every fleet's, so it must fit the slowest call of any.
         latencies = [each.latency for _, each in fleet.scenario.calls(name) if each.latency]
-        slowest_s = max(float(each.quantile(LONGEST_QUANTILE)) for each in latencies)
-        wanted_s = round_seconds_up(MARGIN * max(downstream.timeout, slowest_s))
+        quantile = max(LONGEST_QUANTILE, 1 - max(tolerable, RAREST_SHARE))
+        slowest_s = max(float(each.quantile(quantile)) for each in latencies)
+        wanted_s = round_timeout_s(MARGIN * max(downstream.timeout, slowest_s))
         yield Finding(
             "timeout",
-            fault_if(does_harm and fleet.misses("failed")),
+            fault_if(share > tolerable and fleet.misses("failed", *TOO_FEW)),
             f"The timeout of {words.duration(downstream.timeout)} ends {words.percent(share)} of the calls to "
             f"{name}, which take {words.duration(latency.average)} on average. The server still does their work.",
             f"Set the timeout to {words.duration(wanted_s)}.",
@@ -50,34 +61,37 @@ def call_timeouts(fleet: FleetCase) -> Iterator[Finding]:
 
 def job_timeout(fleet: FleetCase) -> Iterator[Finding]:
     """The library or the platform ends jobs that would have finished."""
-    runtime = fleet.runtime
+    timeout_s = fleet.runtime.job_timeout
+    if timeout_s is None:
+        return
     times = fleet.job_times
-    if runtime.job_timeout is None:
+    share = times.share_longer_than(timeout_s)
+    tolerable = _tolerable_share(fleet)
+    if share <= min(tolerable, WASTEFUL_SHARE):
         return
-    share = times.share_longer_than(runtime.job_timeout)
-    does_harm = _fails_too_many(fleet, share)
-    if not does_harm and share < WASTEFUL_SHARE:
-        return
-    cap_s = runtime.max_job_timeout or math.inf
-    wanted_s = min(round_seconds_up(MARGIN * max(times.longest_s, runtime.job_timeout)), cap_s)
+    needed_s = max(times.longest_s, timeout_s)
+    while times.share_longer_than(needed_s) > tolerable and needed_s < MAX_SECONDS:
+        needed_s *= MARGIN
+    cap_s = fleet.runtime.max_job_timeout or math.inf
+    wanted_s = min(round_timeout_s(MARGIN * needed_s), cap_s)
     advice = []
     changes = {}
-    if wanted_s > runtime.job_timeout:
+    if times.share_longer_than(wanted_s) < share:
         advice.append(f"Set the job timeout to {words.duration(wanted_s)}.")
         changes[fleet.spec.key("runtime.job_timeout")] = write_duration(wanted_s)
-    if times.longest_s > cap_s:
+    if needed_s > cap_s:
         advice.append(
             f"No job on {fleet.spec.worker.runtime} can run for more than {words.duration(cap_s)}. Split the long "
             "ones, or run them on a worker that stays up."
         )
     yield Finding(
         "job-timeout",
-        fault_if(does_harm),
-        f"The job timeout of {words.duration(runtime.job_timeout)} ends {words.percent(share)} of attempts. "
-        f"Jobs take up to {words.duration(times.longest_s)}.",
+        fault_if(share > tolerable and fleet.misses("failed", "stuck", *TOO_FEW)),
+        f"The job timeout of {words.duration(timeout_s)} ends {words.percent(share)} of attempts. Jobs take "
+        f"{words.duration(times.mean_s)} on average.",
         " ".join(advice),
         changes,
-        {"timed_out_share": share, "timeout_s": runtime.job_timeout, "longest_job_s": times.longest_s},
+        {"timed_out_share": share, "timeout_s": timeout_s, "needed_s": needed_s},
     )
 
 
@@ -88,7 +102,7 @@ def expiry(fleet: FleetCase) -> Iterator[Finding]:
     deadline_s = max((goal.drain_within or 0.0 for goal in goals if goal), default=0.0)
     if runtime.expires_after is None or deadline_s <= runtime.expires_after:
         return
-    wanted_s = min(round_seconds_up(MARGIN * deadline_s), runtime.max_expires_after or math.inf)
+    wanted_s = min(round_timeout_s(MARGIN * deadline_s), runtime.max_expires_after or math.inf)
     advice = f"The queue keeps none for longer, so plan to drain within {words.duration(wanted_s)}."
     changes = {}
     if wanted_s > runtime.expires_after:

@@ -8,12 +8,13 @@ from workerplan.planning.findings.case import FleetCase
 from workerplan.planning.findings.finding import Finding, fault_if
 from workerplan.planning.findings.retries import limit_waits
 from workerplan.planning.findings.shutdown import time_to_finish_s
-from workerplan.planning.rounding import round_seconds_up
+from workerplan.planning.rounding import round_timeout_s
 from workerplan.scenario.units import write_duration
 
-MARGIN = 2
+MARGIN = 3
+"""A slow downstream makes every job slower, and must not also make each run twice."""
 SHORTEST_S = 30
-WORTH_SHORTENING = 3
+WORTH_SHORTENING = 2
 """A timeout is left alone unless it is this many times the advised one."""
 
 
@@ -26,7 +27,7 @@ def visibility(fleet: FleetCase) -> Iterator[Finding]:
     held_s = sum(parts.values())
     timeout_s = runtime.visibility_timeout
     # A timeout below the time between two sweeps would bring jobs back little sooner.
-    wanted_s = round_seconds_up(max(MARGIN * held_s, SHORTEST_S, runtime.sweep_every))
+    wanted_s = round_timeout_s(max(MARGIN * held_s, SHORTEST_S, runtime.sweep_every))
     wanted_s = min(wanted_s, runtime.max_visibility_timeout or wanted_s)
     advice = f"Set the visibility timeout to {words.duration(wanted_s)}."
     changes = {fleet.spec.key("runtime.visibility_timeout"): write_duration(wanted_s)}
@@ -58,7 +59,7 @@ def _runs_twice(fleet: FleetCase, parts: dict[str, float]) -> str:
 
 def _stays_hidden(fleet: FleetCase, held_s: float) -> str:
     timeout_s = fleet.runtime.visibility_timeout
-    text = f"Jobs that a killed instance had fetched stay hidden for the visibility timeout, "
+    text = "Jobs that a killed instance had fetched stay hidden for the visibility timeout, "
     text += words.duration(timeout_s)
     if timeout_s > fleet.promptness_s:
         text += f", on a queue with a goal of {words.duration(fleet.promptness_s)}"
