@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
+from loadgen.caps import Caps
 from loadgen.clock import Clock
 from loadgen.control import ControlServer
 from loadgen.mock.service import Service
@@ -23,6 +24,7 @@ class RunContext:
         self.recorder = Recorder(self.clock)
         self.control = ControlServer(self.fail)
         self.processes = Processes(self.fail)
+        self.caps = Caps(self.scenario)
         self.services = {
             name: Service(self.scenario, name, self.clock, order.seed) for name in self.scenario.downstream
         }

@@ -65,6 +65,9 @@ class Recorder:
     def reset(self) -> None:
         """Start from nothing, as after a trial job."""
         self.jobs: dict[str, JobRecord] = {}
+        self._expected: dict[str, JobRecord] = {}
+        self.children = 0
+        """Of the jobs that were expected, those that another job enqueued."""
         self.running: set[Attempt] = set()
         self.starts = 0
         self.settled = 0
@@ -90,10 +93,15 @@ class Recorder:
             self._writers[table].writeheader()
         self.flush()
 
+    def expect(self, job: JobRecord) -> None:
+        """Keep what is known of a job beforehand. It enters the record only once it is heard of."""
+        self._expected[job.id] = job
+        self.children += job.parent_id is not None
+
     def job(self, job_id: str) -> JobRecord:
         """The record of a job, which is made when the job is first heard of."""
         if job_id not in self.jobs:
-            self.jobs[job_id] = JobRecord(job_id)
+            self.jobs[job_id] = self._expected.pop(job_id, JobRecord(job_id))
         return self.jobs[job_id]
 
     def start(self, job: JobRecord, instance: str | None, at: float | None) -> Attempt:
@@ -142,7 +150,7 @@ class Recorder:
             started_at=call.started_at,
             finished_at=call.status and self._clock.epoch(),
             status=call.status,
-            cost=call.cost,
+            cost=call.charge.total,
             waited_s=call.waited_s,
         )
 

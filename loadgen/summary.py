@@ -30,6 +30,7 @@ def describe(
         "version": __version__,
         "events": _events(lived),
         "lives": [_life(instance) for instance in lived],
+        "replica_counts": instances.replica_counts,
         **_fleets(run, backend_of),
         **order.info,
         "notes": list(dict.fromkeys([*order.info.get("notes", []), *notes])),

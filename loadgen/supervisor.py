@@ -18,6 +18,7 @@ from loadgen.feed.feed import Feed, ScheduledJob
 from loadgen.instances.health import Health
 from loadgen.instances.lifecycle import Instances
 from loadgen.jobs.source import JobSource, ScenarioJobs
+from loadgen.runtimes.gaps import as_notes
 from loadgen.runtimes.registry import backends_for
 from loadgen.summary import describe
 from workerplan.errors import RunError
@@ -50,6 +51,7 @@ class Supervisor:
         self._feed = Feed(run, self._backend_of)
         self._health = Health(run.clock, run.recorder, self._instances.all)
         self._source = self._job_source()
+        self._jobs_expire = any(fleet.runtime.expires_after for fleet in run.scenario.fleets.values())
         self._scheduled = 0
         self._began = False
         self._reached_limit = False
@@ -73,6 +75,7 @@ class Supervisor:
             raise
         finally:
             run.cancel_tasks()
+            self._instances.kill_all()
             run.processes.kill()
             try:
                 for backend in self._backends:
@@ -89,7 +92,7 @@ class Supervisor:
     async def _work(self) -> None:
         arrivals = await self._prepare()
         self._begin(arrivals)
-        self._instances.follow_timetable()
+        self._instances.begin()
         await self._watch()
         self._health.sample()
         self._health.conclude(self._feed.lateness_s)
@@ -172,8 +175,8 @@ class Supervisor:
         return self._source.knows_every_job and self._idle() and self._run.recorder.all_settled
 
     async def _queues_look_empty(self) -> bool:
-        """Only the queues know of jobs that were lost with an instance, or that the user's jobs added."""
-        must_ask = not self._source.knows_every_job or self._instances.any_ended()
+        """Only the queues know of jobs that expired, that were lost with an instance, or that the user's jobs added."""
+        must_ask = not self._source.knows_every_job or self._jobs_expire or self._instances.any_ended()
         if not must_ask or not self._idle():
             return False
         starts_before = self._run.recorder.starts
@@ -196,7 +199,7 @@ class Supervisor:
     def _write_info(self, complete: bool) -> None:
         notes = [*self._why_it_ended, *self._health.complaints, *self._source.notes]
         for backend in self._backends:
-            notes += backend.notes()
+            notes += [*backend.remarks, *as_notes(backend.gaps())]
         info = describe(self._run, self._backend_of, self._instances, self._health, notes)
         outcome = {"complete": complete, "reached_limit": self._reached_limit}
         info.model_copy(update=outcome).write(self._run.order.folder / "run.toml")
@@ -204,7 +207,7 @@ class Supervisor:
     def _report(self) -> None:
         recorder = self._run.recorder
         progress = Progress(
-            total=max(self._scheduled, len(recorder.jobs)),
+            total=max(self._scheduled + recorder.children, len(recorder.jobs)),
             done=recorder.settled,
             failed=recorder.failed,
             throttled=recorder.throttled,

@@ -251,6 +251,8 @@ class AppBackend(RedisBackend):
         endpoint = Endpoint(self.scenario, run.services[name], run.recorder, run.clock, run.order.seed)
         if not endpoint.knows_latency:
             raise self.scenario.error(f"app.mock.{name}.latency", 'say how long a call takes, as in "120ms"')
+        if problem := endpoint.unmet_limit():
+            raise self.scenario.error(f"app.mock.{name}", problem)
         self.endpoints[name] = endpoint
         self.mock_urls[name] = await endpoint.open()
 

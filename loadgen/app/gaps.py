@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from loadgen.runtimes.gaps import Gap, of_every_run, of_unconfined_cores, stated
+from loadgen.caps import cap_keys
+from loadgen.runtimes.gaps import Gap, of_every_run, of_real_overhead, of_unconfined_cores, stated
 from workerplan.scenario import Runtime, Scenario
 
 YOURS = "your worker's own code and settings decide"
@@ -15,12 +16,16 @@ def gaps(scenario: Scenario) -> Iterator[Gap]:
     yours = []
     for fleet in scenario.fleets.values():
         yield from of_every_run(fleet)
+        yield from of_real_overhead(fleet)
         yield from of_unconfined_cores(fleet)
         yours += stated(fleet, *runtime_keys, "retry", "worker.pace")
+        yours += cap_keys(scenario, fleet)
     for name, downstream in scenario.downstream.items():
         keys = ("retry", "timeout", "pool", "pool_timeout")
         yours += [f"downstream.{name}.{key}" for key in keys if getattr(downstream, key)]
-    yield Gap(yours, YOURS)
+    yield Gap(list(dict.fromkeys(yours)), YOURS)
+    if scenario.tenants:
+        yield Gap(["[tenants]"], "your payloads decide whose each job is")
     if scenario.job:
         yield Gap(["[job]"], "the jobs are your worker's own")
     if scenario.work.arrivals and scenario.work.arrivals.cost_columns:

@@ -42,7 +42,7 @@ class AppJobs(JobSource):
             self.notes.append(f"The trial job did not call the mock of: {', '.join(uncalled)}.")
         if len(self._instances.all) > len(self._instances.initial):
             self.notes.append(
-                "Your worker cannot wait at a gate: replacements began within about a boot of their time."
+                "Your worker cannot wait at a gate: later instances began within about a boot of their time."
             )
         return [self._new_job(due_s) for due_s in self._times_that_fit(trial)]
 

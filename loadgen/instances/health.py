@@ -5,9 +5,7 @@ back by the scenario. The run is saturated if the machine was full and they did 
 cores that they were using, or if the mock or the enqueuer ran late.
 """
 
-import contextlib
 import os
-from collections import defaultdict
 from statistics import fmean
 from typing import NamedTuple
 
@@ -49,7 +47,6 @@ class Health:
         self._recorder = recorder
         self._instances = instances
         self._cpus = usable_cpus()
-        self._cpu_s_by_pid: dict[Instance, dict[int, float]] = defaultdict(dict)  # keeps those that exit
         self._last: _Reading | None = None
         self._watched_s = 0.0
         self._busy_s = 0.0
@@ -118,15 +115,7 @@ class Health:
 
     def _sample_instance(self, instance: Instance) -> float:
         """Record an instance's resources, and return its CPU time so far."""
-        assert instance.child
-        cpu_s = self._cpu_s_by_pid[instance]
-        rss_bytes = 0
-        for process in instance.child.family():
-            with contextlib.suppress(psutil.Error), process.oneshot():
-                times = process.cpu_times()
-                cpu_s[process.pid] = times.user + times.system
-                rss_bytes += process.memory_info().rss
-        total_s = float(sum(cpu_s.values()))
-        if rss_bytes:
-            self._recorder.resources(instance.name, total_s, rss_bytes)
-        return total_s
+        usage = instance.usage()
+        if usage.rss_bytes:
+            self._recorder.resources(instance.name, usage.cpu_s, usage.rss_bytes)
+        return usage.cpu_s

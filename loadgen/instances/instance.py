@@ -1,10 +1,22 @@
 """One worker instance."""
 
 import asyncio
+import contextlib
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import psutil
 
 from loadgen.processes import Child
 from workerplan.scenario import FleetSpec
+
+
+class Usage(NamedTuple):
+    """What all of an instance's processes use."""
+
+    cpu_s: float
+    """Since it booted."""
+    rss_bytes: int
 
 
 @dataclass(eq=False)
@@ -24,6 +36,18 @@ class Instance:
     sigterm_at: float | None = None
     sigkill_at: float | None = None
     exited_at: float | None = None
+    _cpu_s_by_pid: dict[int, float] = field(default_factory=dict)  # keeps the processes that have exited
+
+    def usage(self) -> Usage:
+        """Read its processes' counters."""
+        assert self.child
+        rss_bytes = 0
+        for process in self.child.family():
+            with contextlib.suppress(psutil.Error), process.oneshot():
+                times = process.cpu_times()
+                self._cpu_s_by_pid[process.pid] = times.user + times.system
+                rss_bytes += process.memory_info().rss
+        return Usage(float(sum(self._cpu_s_by_pid.values())), rss_bytes)
 
     @property
     def working(self) -> bool:

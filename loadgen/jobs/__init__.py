@@ -7,5 +7,6 @@ language. A worker only burns CPU, sleeps and makes HTTP calls (`steps`, which i
     worker: call {ticket: 3, step: 1}   runner, after the mock's latency: {again: false, failed: false}
     worker: end {ticket: 3}             runner: {outcome: "ok"}
 
-Fetching, acknowledging and retrying are left to the worker's library.
+Fetching, acknowledging and retrying are left to the worker's library. The children of an `enqueue` step
+go through Locust, as all jobs do, so they can cross from one library to another.
 """

@@ -1,52 +1,42 @@
 """The supervisor's side of an attempt: it draws the steps, answers the calls, and decides the outcome.
 
 For a call step the worker opens some lanes, and each makes HTTP calls. The answer is the mock's, with a real
-status, and its body says what a client with the scenario's retry policy would do next.
+status, and its body says what a client with the scenario's retry policy would do next. A step that only the
+supervisor can take, such as `enqueue`, reaches it as one such call.
 """
 
 import itertools
+import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loadgen.context import RunContext
 from loadgen.control import Message, Response
-from loadgen.draws import draws
 from loadgen.feed.feed import ScheduledJob
+from loadgen.jobs.population import Job, JobClass, Population
+from loadgen.mock.costs import Charge, draw_charge
 from loadgen.mock.service import Call, Service
 from loadgen.recorder import Attempt
 from workerplan.models.backoff import backoff_for, backoff_s
-from workerplan.models.workload import Schedule
-from workerplan.scenario import FleetSpec, Job, Step
-
-
-def job_id(index: int) -> str:
-    """The id of the job at this place in the schedule."""
-    return f"j{index + 1}"  # BullMQ refuses ids that are whole numbers
-
-
-class _JobClass(NamedTuple):
-    name: str
-    job: Job
-    fleet: FleetSpec
-    step_times: list[Iterator[float]]
+from workerplan.scenario.jobs import MAX_CALLS
 
 
 class _Lane(NamedTuple):
     """A call that its client is about to try, or to try again."""
 
     retries: int
-    cost: float
+    charge: Charge
 
 
 @dataclass(slots=True)
 class _Running:
     record: Attempt
-    index: int
-    job_class: _JobClass
+    job: Job
     retries: int
     pid: int
+    deadline: float
     unstarted: dict[int, int] = field(default_factory=dict)  # calls, by step
     unfinished: dict[int, int] = field(default_factory=dict)
     lanes: dict[int, _Lane] = field(default_factory=dict)
@@ -54,40 +44,34 @@ class _Running:
     failed_step: int | None = None
     retry_after_s: float = 0.0
 
+    @property
+    def failed(self) -> bool:
+        return self.failed_step is not None
+
     def has_calls_left(self, step: int) -> bool:
-        return self.failed_step is None and self.unstarted[step] > 0
+        return not self.failed and self.unstarted[step] > 0
 
 
 class JobRunner:
     """Answers the `start`, `call` and `end` messages of our workers."""
 
-    def __init__(self, run: RunContext, schedule: Schedule) -> None:
-        scenario = run.scenario
-        self._schedule = schedule
+    def __init__(
+        self, run: RunContext, jobs: Population, enqueue: Callable[[list[ScheduledJob]], None]
+    ) -> None:
+        self._jobs = jobs
+        self._enqueue = enqueue
         self._services = run.services
         self._recorder = run.recorder
         self._clock = run.clock
         self._seed = run.order.seed
         self._rng = random.Random(f"{self._seed} steps")
-        self._classes = [
-            _JobClass(name, job, scenario.fleet_of(name), [draws(step.time, self._rng) for step in job.steps])
-            for name, job in scenario.job.items()
-        ]
-        self._doomed = [self._rng.random() < self._classes[kind].job.always_fails for kind in schedule.kinds]
-        self._client_backoff = {name: backoff_for(each.retry) for name, each in scenario.downstream.items()}
-        self._resume_at: dict[int, tuple[int, int]] = {}  # by job: a step, and the calls that it has left
+        self._client_backoff = {
+            name: backoff_for(each.retry) for name, each in run.scenario.downstream.items()
+        }
         self._running: dict[int, _Running] = {}
         self._gone: set[str] = set()
         self._tickets = itertools.count()
         run.control.handlers |= {"start": self.start, "call": self.call, "end": self.end}
-
-    def scheduled_jobs(self) -> list[ScheduledJob]:
-        """Every job of the schedule, for Locust."""
-        classes = [self._classes[kind] for kind in self._schedule.kinds]
-        return [
-            ScheduledJob(job_id(index), classes[index].name, due_s, classes[index].fleet.name)
-            for index, due_s in enumerate(self._schedule.times.tolist())
-        ]
 
     def busy_pids(self) -> set[int]:
         """The processes that are in the middle of an attempt."""
@@ -100,21 +84,18 @@ class JobRunner:
             if running.record.instance == instance:
                 self._finish(ticket)
         for service in self._services.values():
-            service.close_pool(instance)
+            service.connections.close(instance)
 
     async def start(self, message: Message) -> Message:
         """Begin an attempt. Each step is ["cpu", seconds], ["wait", seconds] or ["call", its number, lanes]."""
-        index = int(message["job"][1:]) - 1
-        job_class = self._classes[self._schedule.kinds[index]]
-        job = self._recorder.job(message["job"])
-        job.name = job_class.name
-        job.due_s = float(self._schedule.times[index])
-        record = self._recorder.start(job, message["instance"], self._clock.epoch())
+        job = self._jobs[message["job"]]
+        record = self._recorder.start(self._recorder.job(job.id), message["instance"], self._clock.epoch())
         ticket = next(self._tickets)
         if message["instance"] in self._gone:  # it sent this just before it was killed
             self._recorder.interrupt(message["instance"])
             return {"ticket": ticket, "steps": []}
-        running = _Running(record, index, job_class, message["retries"], message["pid"])
+        deadline = self._clock.now() + (job.job_class.fleet.runtime.job_timeout or math.inf)
+        running = _Running(record, job, message["retries"], message["pid"], deadline)
         self._running[ticket] = running
         return {"ticket": ticket, "steps": list(self._draw_steps(running))}
 
@@ -124,65 +105,84 @@ class JobRunner:
         if running is None:
             return {"again": False, "failed": True}
         number = message["step"]
-        step = running.job_class.job.steps[number]
-        if step.release is not None:
-            self._release(running, step.release)
-        lane = self._take_lane(running, number, message["lane"]) if step.call else None
-        if step.call is None or lane is None:
-            return {"again": False, "failed": running.failed_step is not None}
-        call = Call(self._clock.epoch(), next(running.job_class.step_times[number]), lane.cost)
-        await self._make(call, running, self._services[step.call], step.hold)
-
-        policy = self._client_backoff[step.call]
-        sleep_s = 0.0
-        if call.status == "ok":
-            running.unfinished[number] -= 1
-        elif lane.retries < policy.max_retries:
-            running.lanes[message["lane"]] = _Lane(lane.retries + 1, lane.cost)
-            sleep_s = backoff_s(policy, lane.retries, self._rng.random(), call.retry_after_s)
-        else:
-            running.failed_step = number
-            running.retry_after_s = max(running.retry_after_s, call.retry_after_s)
-        again = message["lane"] in running.lanes or running.has_calls_left(number)
-        advice = {"again": again, "sleep_s": sleep_s, "failed": running.failed_step is not None}
-        return Response(advice, call.http_status, call.headers)
+        self._check_deadline(running, number)
+        if running.job.job_class.steps[number].call is None:
+            await self._take_other_step(running, number)
+        elif lane := self._take_lane(running, number, message["lane"]):
+            return await self._call_on_lane(running, number, message["lane"], lane)
+        return {"again": False, "failed": running.failed}
 
     async def end(self, message: Message) -> Message:
         """The outcome, and the scenario's delay before a retry, for a library that has no setting for it."""
         if message["ticket"] not in self._running:
             return {"outcome": "interrupted"}
         running = self._finish(message["ticket"])
-        retry = running.job_class.fleet.retry
+        job = running.job
+        last_step = len(job.job_class.steps) - 1
+        self._check_deadline(running, last_step)
+        retry = job.job_class.fleet.retry
         outcome = "interrupted" if message.get("interrupted") else self._outcome(running)
         self._recorder.end(running.record, outcome, self._clock.epoch(), message["cpu_s"])
         if outcome != "retry":
             too_old = outcome == "failed" and running.retries < retry.max_retries
             return {"outcome": outcome, "too_old": too_old}
         if retry.resume:
-            step = running.failed_step
-            if step is None:
-                step = len(running.job_class.job.steps) - 1
-            self._resume_at[running.index] = step, running.unfinished.get(step, 0)
+            job.resume_step = last_step if running.failed_step is None else running.failed_step
+            job.resume_calls = running.unfinished.get(job.resume_step, 0)
+        jittered = backoff_for(retry)
         unjittered = backoff_for(retry.but(jitter="none"))
         return {
             "outcome": outcome,
-            "delay_s": backoff_s(
-                backoff_for(retry), running.retries, self._rng.random(), running.retry_after_s
-            ),
+            "delay_s": backoff_s(jittered, running.retries, self._rng.random(), running.retry_after_s),
             "unjittered_s": backoff_s(unjittered, running.retries, 0.0, running.retry_after_s),
         }
 
     def _draw_steps(self, running: _Running) -> Iterator[list[object]]:
-        first, calls_left = self._resume_at.get(running.index, (0, 0))
-        for number, step in list(enumerate(running.job_class.job.steps))[first:]:
-            if step.release is not None:
-                yield ["call", number, 1]
+        job = running.job
+        job_class = job.job_class
+        for number in range(job.resume_step, len(job_class.steps)):
+            step = job_class.steps[number]
+            if step.cpu:
+                yield ["cpu", next(job_class.times[number])]
+            elif step.wait and running.deadline == math.inf:
+                yield ["wait", next(job_class.times[number])]
             elif step.call is None:
-                yield ["cpu" if step.cpu else "wait", next(running.job_class.step_times[number])]
-            elif calls := (number == first and calls_left) or int(step.times + self._rng.random()):
+                yield ["call", number, 1]
+            elif calls := self._calls_to_make(job, number):
                 running.unstarted[number] = calls
                 running.unfinished[number] = calls
                 yield ["call", number, min(calls, step.parallel)]
+
+    def _calls_to_make(self, job: Job, number: int) -> int:
+        if number == job.resume_step and job.resume_calls:
+            return job.resume_calls
+        return min(MAX_CALLS, self._draw_count(job.job_class, number))
+
+    def _draw_count(self, job_class: JobClass, number: int) -> int:
+        """A count of 2.5 is two or three, equally often."""
+        return int(next(job_class.counts[number]) + self._rng.random())
+
+    def _check_deadline(self, running: _Running, number: int) -> None:
+        if not running.failed and self._clock.now() > running.deadline:
+            running.failed_step = number
+
+    async def _take_other_step(self, running: _Running, number: int) -> None:
+        """A release, an enqueue, or a wait that the job's timeout may cut short."""
+        job_class = running.job.job_class
+        step = job_class.steps[number]
+        if running.failed:
+            return
+        if step.release is not None:
+            self._release(running, step.release)
+        elif step.enqueue is not None:
+            count = self._draw_count(job_class, number)
+            self._enqueue(self._jobs.add_children(running.job, step.enqueue, count))
+        else:
+            wait_s = next(job_class.times[number])
+            left_s = running.deadline - self._clock.now()
+            await self._clock.sleep(min(wait_s, left_s))
+            if wait_s > left_s:
+                running.failed_step = number
 
     def _take_lane(self, running: _Running, number: int, lane: int) -> _Lane | None:
         """The call that this lane is retrying, or else the step's next. None if there is neither."""
@@ -191,45 +191,77 @@ class JobRunner:
         if not running.has_calls_left(number):
             return None
         running.unstarted[number] -= 1
-        return _Lane(0, self._cost(running, running.job_class.job.steps[number], number))
+        job = running.job
+        step = job.job_class.steps[number]
+        meters = self._services[str(step.call)].meters
+        if not meters:
+            return _Lane(0, Charge())
+        # A call costs the same in every attempt of its job. Drawn afresh, cheap tries would slip past a limit.
+        rng = random.Random(f"{self._seed} {job.id} {number} {running.unstarted[number]}")
+        return _Lane(0, draw_charge(step, meters, rng, job.cost_factor))
 
-    def _cost(self, running: _Running, step: Step, number: int) -> float:
-        """A call costs the same in every attempt of its job."""
-        cost = step.cost_of("cost").average
-        if step.cost_of("cost").scv:
-            call = f"{self._seed} {running.index} {number} {running.unstarted[number]}"
-            cost = float(step.cost_of("cost").quantile(random.Random(call).random()))
-        return cost * float(self._schedule.costs[running.index])
+    async def _call_on_lane(self, running: _Running, number: int, lane_number: int, lane: _Lane) -> Response:
+        job_class = running.job.job_class
+        step = job_class.steps[number]
+        service = self._services[str(step.call)]
+        call = Call(
+            started_at=self._clock.epoch(),
+            latency_s=next(job_class.times[number]),
+            charge=lane.charge,
+            tenant=running.job.tenant,
+            instance=running.record.instance,
+            deadline=running.deadline,
+            connected=service.name in running.held,
+            holds=step.hold or service.name in running.held,
+        )
+        await self._make(call, running, service)
+        sleep_s = None
+        if call.status == "ok":
+            running.unfinished[number] -= 1
+        elif (sleep_s := self._client_delay_s(call, service, lane.retries)) is not None:
+            running.lanes[lane_number] = _Lane(lane.retries + 1, lane.charge)
+        else:
+            running.failed_step = number
+            running.retry_after_s = max(running.retry_after_s, call.retry_after_s)
+        again = lane_number in running.lanes or running.has_calls_left(number)
+        advice = {"again": again, "sleep_s": sleep_s or 0.0, "failed": running.failed}
+        return Response(advice, call.http_status, call.headers)
+
+    def _client_delay_s(self, call: Call, service: Service, retries: int) -> float | None:
+        """How long the client waits to try a failed call again. None if it gives up."""
+        policy = self._client_backoff[service.name]
+        if retries >= policy.max_retries:
+            return None
+        delay_s = backoff_s(policy, retries, self._rng.random(), call.retry_after_s)
+        if self._clock.now() + delay_s >= call.deadline:
+            return None
+        return delay_s
+
+    async def _make(self, call: Call, running: _Running, service: Service) -> None:
+        was_held = call.connected
+        try:
+            await service.serve(call)
+        finally:
+            self._recorder.call(running.record, service.name, call)
+            if call.connected and not was_held:
+                running.held.add(service.name)
+                if running.record not in self._recorder.running:  # its instance went meanwhile
+                    self._release(running, service.name)
 
     def _outcome(self, running: _Running) -> str:
-        if running.failed_step is None and not self._doomed[running.index]:
+        job = running.job
+        if not running.failed and not job.doomed:
             return "ok"
-        retry = running.job_class.fleet.retry
-        age_s = self._clock.now() - self._schedule.times[running.index]
-        too_old = retry.give_up_after is not None and age_s >= retry.give_up_after
-        return "failed" if too_old or running.retries >= retry.max_retries else "retry"
-
-    async def _make(self, call: Call, running: _Running, service: Service, hold: bool) -> None:
-        instance = running.record.instance
-        borrowed = False
-        try:
-            if service.name not in running.held:
-                if not await service.connect(call, instance):
-                    return
-                if hold and running.record in self._recorder.running:
-                    running.held.add(service.name)
-                else:
-                    borrowed = True
-            await service.answer(call, service.downstream.timeout)
-        finally:
-            if borrowed:
-                service.disconnect(instance)
-            self._recorder.call(running.record, service.name, call)
+        retry = job.job_class.fleet.retry
+        too_old = self._clock.now() - job.due_s >= (retry.give_up_after or math.inf)
+        if too_old or running.retries >= retry.max_retries:
+            return "failed"
+        return "retry"
 
     def _release(self, running: _Running, downstream: str) -> None:
         if downstream in running.held:
             running.held.remove(downstream)
-            self._services[downstream].disconnect(running.record.instance)
+            self._services[downstream].connections.release(running.record.instance)
 
     def _finish(self, ticket: int) -> _Running:
         running = self._running.pop(ticket)

@@ -7,6 +7,7 @@ import psutil
 from loadgen.context import RunContext
 from loadgen.feed.feed import Feed, ScheduledJob
 from loadgen.instances.lifecycle import Instances
+from loadgen.jobs.population import Population
 from loadgen.jobs.runner import JobRunner
 from workerplan.errors import RunError
 from workerplan.models.workload import schedule
@@ -48,12 +49,12 @@ class ScenarioJobs(JobSource):
 
     async def prepare(self) -> list[ScheduledJob]:
         """Boot every instance that the run will need."""
-        self._runner = JobRunner(self._run, self._schedule)
+        jobs = Population(self._run)
+        self._runner = JobRunner(self._run, jobs, self._feed.send)
         self._missing_pids: set[int] = set()
         self._instances.on_gone.append(self._runner.instance_gone)
-        for instance in self._instances.all:
-            self._instances.boot(instance)
-        return self._runner.scheduled_jobs()
+        self._instances.boot_ahead()
+        return jobs.add_schedule(self._schedule)
 
     def check(self) -> None:
         """A pool's child can die while its instance lives on. Its attempt would then never end."""

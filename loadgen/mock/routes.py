@@ -26,14 +26,13 @@ class Responder:
     ) -> None:
         self.route = route
         self.reply = _with_defaults(route, mock)
-        self.latency = self.reply.latency
-        cost = self.reply.cost
-        if step:
-            self.latency = self.latency or step.latency
-            cost = cost or step.cost_of("cost")
+        self.step = step or Step.model_construct()
+        """It gives the cost of a call."""
+        if self.reply.cost:
+            self.step = self.step.model_copy(update={"cost": self.reply.cost})
+        self.latency = self.reply.latency or self.step.latency
         self.latencies = draws(self.latency, rng)
-        self.costs = draws(cost, rng, default=1.0)
-        self._pattern, self._names = _compile(route.path)
+        self._pattern, self.part_names = _compile(route.path)
         self._body = self.reply.body
         if self.reply.body_file:
             self._body = read_text(Path(directory, self.reply.body_file), MAX_BODY_BYTES)
@@ -43,7 +42,7 @@ class Responder:
         match = self._pattern.fullmatch(path.rstrip("/"))
         if match is None or self.route.method not in (None, method):
             return None
-        return dict(zip(self._names, match.groups(), strict=True))
+        return dict(zip(self.part_names, match.groups(), strict=True))
 
     def render(self, url: URL, parts: dict[str, str], request_body: bytes) -> tuple[str, dict[str, str]]:
         """The body and the headers of the answer to a request that matched."""

@@ -35,6 +35,8 @@ async def _serve(scenario: Scenario, first_port: int) -> None:
         address = f"{name} {await endpoint.open(first_port and first_port + index)}"
         if not endpoint.knows_latency:
             address += " (no latency is stated: it answers at once)"
+        if problem := endpoint.unmet_limit():
+            address += f" (not every limit applies: {problem})"
         addresses.append(address)
     gc.freeze()  # a collection over all that was imported would stall the mock
     clock.start()

@@ -7,14 +7,8 @@ from typing import Any
 from loadgen.context import RunContext
 from loadgen.instances.instance import Instance
 from loadgen.processes import Command, own_command
-from loadgen.runtimes.gaps import Gap, as_notes
-from workerplan.scenario import FleetSpec, Pace, Scenario
-
-
-def pace_of(scenario: Scenario, fleet: FleetSpec, job: str) -> Pace | None:
-    """A class's own pace or else its fleet's, with `per` filled in."""
-    pace = scenario.job[job].pace or fleet.worker.pace
-    return pace and pace.but(per=pace.per or fleet.runtime.pace_per)
+from loadgen.runtimes.gaps import Gap
+from workerplan.scenario import FleetSpec
 
 
 class Backend(ABC):
@@ -48,8 +42,21 @@ class Backend(ABC):
         """The jobs that the queue may still deliver."""
 
     @abstractmethod
+    async def queue_length(self) -> int:
+        """What a scaler sees: the jobs that wait in the broker, without running, prefetched or delayed ones."""
+
+    @abstractmethod
     def gaps(self) -> Iterator[Gap]:
         """The scenario's keys that this run cannot honour."""
+
+    async def fetched(self) -> int:
+        """The jobs that workers have taken and not finished."""
+        return len(self.running_jobs())
+
+    def running_jobs(self) -> set[str]:
+        """The ids of the fleet's jobs that are in a slot."""
+        jobs = (attempt.job for attempt in self.run.recorder.running)
+        return {job.id for job in jobs if job.fleet in (None, self.fleet.name)}
 
     def cores(self, fleet: FleetSpec, machine_cores: int) -> float:
         """The cores that one instance can really use."""
@@ -70,10 +77,6 @@ class Backend(ABC):
     async def close(self) -> None:
         """Once every process has gone, remove whatever the run put on a broker that is not its own."""
         return None
-
-    def notes(self) -> list[str]:
-        """Its part of the run's notes."""
-        return [*self.remarks, *as_notes(self.gaps())]
 
     def our_worker(
         self, argv: Sequence[str], instance: Instance, settings: dict[str, Any], **env: str

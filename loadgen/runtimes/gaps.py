@@ -14,6 +14,7 @@ _IN_NO_LIBRARY = (
     "renews",
     "retries_wait_in",
     "fresh_first",
+    "expires_after",
     "one_core",
     "cpu_slice",
     "switch_loss",
@@ -66,6 +67,12 @@ def of_every_run(fleet: FleetSpec) -> Iterator[Gap]:
     """What no real run honours."""
     memory = stated(fleet, "worker.memory") + changed(fleet, "memory_per_instance", "memory_per_slot")
     yield Gap(memory, "memory is sampled, not capped or filled")
+    if fleet.worker.pickup:
+        yield Gap([fleet.key("worker.pickup")], "the real delay is measured")
+
+
+def of_real_overhead(fleet: FleetSpec) -> Iterator[Gap]:
+    """For a runtime that really runs."""
     if fleet.worker.overhead:
         yield Gap([fleet.key("worker.overhead")], "the real overhead is measured")
 
@@ -80,6 +87,7 @@ def of_unconfined_cores(fleet: FleetSpec) -> Iterator[Gap]:
 def of_every_library(scenario: Scenario, fleet: FleetSpec) -> Iterator[Gap]:
     """What only the embedded queue and worker honour, and what nothing does."""
     yield from of_every_run(fleet)
+    yield from of_real_overhead(fleet)
     if any(step.cpu for name in fleet.jobs for step in scenario.job[name].steps):
         yield from of_unconfined_cores(fleet)
     yield Gap(changed(fleet, *_IN_NO_LIBRARY), NO_SUCH_SETTING)

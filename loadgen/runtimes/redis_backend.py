@@ -50,6 +50,10 @@ class RedisBackend(Backend):
     def in_redis(self) -> Iterator[QueuedJob]:
         """The jobs that are waiting, delayed or unacknowledged."""
 
+    @abstractmethod
+    def waiting_keys(self) -> list[str]:
+        """The lists and sorted sets that hold the jobs that a worker could fetch now."""
+
     def check_vacant(self) -> None:
         """Refuse a broker on which the run would disturb something."""
         return None
@@ -84,6 +88,16 @@ class RedisBackend(Backend):
     async def queued(self) -> set[str]:
         """The ids of the jobs `in_redis`."""
         return await asyncio.to_thread(lambda: {job.job_id for job in self.in_redis()})
+
+    async def queue_length(self) -> int:
+        """The members of the `waiting_keys`."""
+        counters = {"list": self.redis.llen, "zset": self.redis.zcard}
+
+        def length(key: str) -> int:
+            count = counters.get(self.redis.type(key))
+            return count(key) if count else 0
+
+        return await asyncio.to_thread(lambda: sum(map(length, self.waiting_keys())))
 
     async def close(self) -> None:
         """Clean the user's broker, if it can still be reached."""

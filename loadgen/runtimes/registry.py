@@ -5,6 +5,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from loadgen import runtimes
+from loadgen.caps import cap_keys
 from loadgen.context import RunContext
 from loadgen.runtimes.backend import Backend
 from workerplan.errors import InputError
@@ -26,9 +27,11 @@ def backends_for(run: RunContext) -> dict[str, Backend]:
     backends = {}
     for name, fleet in run.scenario.fleets.items():
         package = packages().get(fleet.worker.runtime, STAND_IN)
+        if cap_keys(run.scenario, fleet):  # none of the libraries can block a job without holding a slot
+            package = STAND_IN
         backends[name] = import_module(f"{package}.backend").BACKEND(run, fleet)
     if run.order.broker and not any(backend.uses_broker for backend in backends.values()):
-        raise InputError(f"The {fleet.worker.runtime} runtime uses an embedded queue. Leave out the broker.")
+        raise InputError("This scenario runs on the embedded queue. Leave out the broker.")
     return backends
 
 
@@ -42,5 +45,11 @@ def _app_backend(run: RunContext) -> Backend:
             raise scenario.error(key, f"with [app], name your library: {', '.join(supported)}")
         if supported[fleet.worker.runtime] != supported[first.worker.runtime]:
             raise scenario.error(key, "with [app], every fleet uses one library. Measure each library apart")
+        autoscale = fleet.worker.autoscale
+        if len(fleets) > 1 and autoscale and autoscale.watches == "queue":
+            problem = (
+                "a run cannot tell which queues of your app this fleet reads. Measure it with fixed counts"
+            )
+            raise scenario.error(fleet.key("worker.autoscale"), problem)
     backend: Backend = import_module(f"{supported[first.worker.runtime]}.app").BACKEND(run, first)
     return backend

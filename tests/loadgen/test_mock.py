@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from loadgen.network import free_port
-from workerplan.models.limiters import admit, limiter_for
+from workerplan.models.limiters import NO_COSTS, Limits, admit, limiter_for
 from workerplan.scenario import Limit
 
 pytestmark = pytest.mark.real
@@ -129,7 +129,9 @@ def test_the_token_bucket_keeps_step_with_nginx(tmp_path):
     theirs = [status == "200" for _, status in log]
     milliseconds = [int(at.replace(".", "")) for at, _ in log]
     bucket = limiter_for(Limit.model_validate({"rate": "50/s", "burst": 10}))  # nginx's burst + 1
-    ours = [admit([bucket], (at - milliseconds[0]) / 1000, 1.0, 0)[0] for at in milliseconds]
+    ours = [
+        admit(Limits([bucket], 1, 0), 0, (at - milliseconds[0]) / 1000, NO_COSTS)[0] for at in milliseconds
+    ]
 
     # nginx limits by a monotonic clock and logs by the wall clock. Their milliseconds turn at different
     # moments, so a call on the edge can swap places with the next. The running totals never part by more.

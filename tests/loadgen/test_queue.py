@@ -8,8 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from loadgen.caps import Caps
 from loadgen.clock import Clock
-from loadgen.runtimes.embedded.queue import Entry, LeaseQueue
+from loadgen.runtimes.embedded.queue import LeaseQueue
+from loadgen.runtimes.embedded.waiting import Entry
 from loadgen.runtimes.gaps import as_notes
 from workerplan.scenario import Scenario
 
@@ -18,7 +20,9 @@ STEPS = {"steps": [{"cpu": "1ms"}]}
 
 def queue_for(jobs=None, **runtime):
     scenario = Scenario.from_dict({"job": jobs or {"a": STEPS}, "runtime": runtime})
-    return LeaseQueue(scenario, scenario.fleets["worker"], concurrency=2, clock=Clock(), seed=0)
+    return LeaseQueue(
+        scenario, scenario.fleets["worker"], concurrency=2, caps=Caps(scenario), clock=Clock(), seed=0
+    )
 
 
 async def serve(queue, count, instance="w1"):
@@ -73,8 +77,9 @@ def test_fresh_jobs_can_go_before_older_retries(fresh_first, order):
     ("kind", "changes", "key"),
     [
         ("embedded", {"worker.overhead": "1ms"}, "worker.overhead"),
-        ("embedded", {"runtime.retries_wait_in": "worker"}, "runtime.retries_wait_in"),
+        ("embedded", {"runtime.pushed": True}, "runtime.pushed"),
         ("celery", {"runtime.renews": True}, "runtime.renews"),
+        ("celery", {"runtime.expires_after": "1h"}, "runtime.expires_after"),
         ("celery", {"job.a.weight": 2}, "job.a.weight"),
         ("bullmq", {"runtime.prefetch": 2}, "runtime.prefetch"),
         ("bullmq", {"job.a.pace": "1/s"}, "job.a.pace"),

@@ -18,9 +18,8 @@ from typing import IO, Any
 
 from workerplan.errors import InputError, RunError
 from workerplan.experiments.guard import refuse_if_forbidden
-from workerplan.experiments.order import Order, Progress
+from workerplan.experiments.order import Order, Progress, instances_to_boot
 from workerplan.files import PathLike
-from workerplan.models.lifecycle import timetable
 from workerplan.models.workload import workload
 from workerplan.runs.folder import load_run
 from workerplan.runs.run import Run, require_vacant
@@ -85,6 +84,8 @@ def launch(
 def _check(scenario: Scenario, deployment: Deployment, limit_s: float, processes: int) -> None:
     if not scenario.job and not scenario.app:
         raise scenario.error("job", "there is nothing to run. Add a [job.NAME], or your own worker as [app]")
+    if scenario.work.endless:
+        raise scenario.error("work.duration", "a real run needs an end. Say how long jobs keep coming")
     if not 0 < (jobs := workload(scenario).jobs) <= MAX_JOBS:
         raise scenario.error(
             "work", f"a real run takes from 1 to {MAX_JOBS:,} jobs, and this has {jobs:,.0f}"
@@ -96,13 +97,13 @@ def _check(scenario: Scenario, deployment: Deployment, limit_s: float, processes
     instances = 0
     slots = 0
     for name, fleet in deployment.items():
-        lives = sum(life.starts_at < limit_s for life in timetable(scenario.with_one_fleet(name), fleet))
+        lives = instances_to_boot(scenario, scenario.fleets[name], fleet.instances, limit_s)
         instances += lives
         slots += lives * fleet.concurrency
     if instances > MAX_INSTANCES or slots > MAX_SLOTS:
         raise InputError(
             f"{deployment} is past a real run's limit of {MAX_INSTANCES} instances or {MAX_SLOTS:,} slots, "
-            "replacements included. Measure a smaller fleet."
+            "counting replacements and a scaler's max. Measure a smaller fleet."
         )
 
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from workerplan.scenario import Deployment, Scenario
+from workerplan.models.lifecycle import timetable
+from workerplan.scenario import Deployment, FleetSpec, Scenario
 
 
 @dataclass(frozen=True)
@@ -36,3 +37,14 @@ class Progress(NamedTuple):
     """Calls rejected."""
     elapsed_s: float
     """Since time zero."""
+
+
+def instances_to_boot(scenario: Scenario, fleet: FleetSpec, instances: int, limit_s: float) -> int:
+    """The processes that a run prepares for a fleet: its own, its events' replacements, and its scaler's most."""
+    count = sum(life.starts_at < limit_s for life in timetable(scenario, fleet, instances))
+    autoscale = fleet.worker.autoscale
+    if autoscale is None:
+        return count
+    if autoscale.max is None:
+        raise scenario.error(fleet.key("worker.autoscale.max"), "a real run needs it. `plan` can choose it")
+    return count + max(0, autoscale.max - instances)

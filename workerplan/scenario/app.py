@@ -6,7 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from workerplan.scenario.distributions import Amount, Time
+from workerplan.scenario.distributions import Time
+from workerplan.scenario.jobs import Costs
 from workerplan.scenario.table import Table
 from workerplan.scenario.units import Count, Period, Seconds
 
@@ -60,8 +61,8 @@ class Reply(Table):
 
     latency: Time | None = None
     """The time of one call. Default: that of the scenario's first step that calls this downstream."""
-    cost: Amount | None = None
-    """What one call spends of a limit that counts cost. Default: that step's, or 1."""
+    cost: Costs | None = None
+    """What one call spends of a limit that counts cost, or several costs by name. Default: that step's, or 1."""
     body: str = "{}"
     """The body of the answer."""
     body_file: str | None = None
@@ -111,6 +112,9 @@ class Mock(Reply):
 
     variable: Variable
     """The environment variable from which your worker takes this downstream's base URL."""
+    tenant_header: Annotated[str, Field(pattern=r"^[\w-]+$")] | None = None
+    """For a limit per tenant, the header whose value tells tenants apart, such as `Authorization`. A `{tenant}`
+    in a route's path does the same."""
     routes: Annotated[tuple[Route, ...], Field(max_length=200)] = ()
     """Answers by method and path; the first that matches is used. Any other call gets this table's answer."""
 

@@ -10,7 +10,12 @@ from typing import Any, NamedTuple
 
 from loadgen.app.backend import AppBackend
 from loadgen.app.proxy import JobProtocol
-from loadgen.runtimes.bullmq.backend import UNFINISHED_STATES, find_packages, producer_settings
+from loadgen.runtimes.bullmq.backend import (
+    UNFINISHED_STATES,
+    WAITING_STATES,
+    find_packages,
+    producer_settings,
+)
 from loadgen.runtimes.redis_backend import QueuedJob
 
 PREFIX = "bull"
@@ -92,6 +97,10 @@ class BullMQApp(AppBackend):
         keys = [key for key in self.keys(f"{PREFIX}:*") if _is_state(key)]
         for key, member in self.members(*keys):
             yield QueuedJob(key, member, f"{key.rpartition(':')[0]}:{member}")
+
+    def waiting_keys(self) -> list[str]:
+        """Those of `app.queue`."""
+        return [f"{PREFIX}:{self.queue}:{state}" for state in WAITING_STATES]
 
     def recorded_id(self, job_id: str) -> str:
         """The plain id for a job of `app.queue`, and `QUEUE:ID` for any other."""

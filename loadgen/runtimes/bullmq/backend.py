@@ -17,6 +17,7 @@ from workerplan.models.limiters import pacer_for
 
 WORKER = Path(__file__).resolve().with_name("worker.cjs")
 UNFINISHED_STATES = ("wait", "paused", "active", "delayed", "prioritized", "waiting-children")
+WAITING_STATES = ("wait", "prioritized")
 QUEUE = "jobs"
 NO_LIMIT = 10**9
 
@@ -70,9 +71,10 @@ class BullMQ(RedisBackend):
             "maxStalledCount": NO_LIMIT if runtime.max_redeliveries is None else runtime.max_redeliveries,
         }
         if pace := self.fleet.worker.pace:
+            rate = pace.rate
             if (pace.per or runtime.pace_per) == "instance":
-                pace = pace.but(rate=pace.rate.times(self.size.instances))
-            pacer = pacer_for(pace, runtime.pace_window)
+                rate = rate.times(self.size.instances)
+            pacer = pacer_for(rate, runtime.pace_window)
             options["limiter"] = {"max": pacer.capacity, "duration": _milliseconds(pacer.window_s)}
         settings = self.producer() | {"options": options}
         return self.our_worker([find_node(), str(WORKER), "work"], instance, settings)
@@ -91,6 +93,10 @@ class BullMQ(RedisBackend):
         """The jobs in every state that is not final."""
         keys = [f"{self.prefix}:{QUEUE}:{state}" for state in UNFINISHED_STATES]
         return (QueuedJob(key, member, member) for key, member in self.members(*keys))
+
+    def waiting_keys(self) -> list[str]:
+        """Jobs with a priority wait apart."""
+        return [f"{self.prefix}:{QUEUE}:{state}" for state in WAITING_STATES]
 
     def gaps(self) -> Iterator[Gap]:
         """See `gaps.py`."""

@@ -15,7 +15,7 @@ from loadgen.app.backend import AppBackend
 from loadgen.app.proxy import JobsAsMessages
 from loadgen.instances.instance import Instance
 from loadgen.processes import Command
-from loadgen.runtimes.celery.backend import REQUIREMENT, task_id, tasks_in_redis, usable_cores
+from loadgen.runtimes.celery.backend import REQUIREMENT, fetched_tasks, task_id, tasks_in_redis, usable_cores
 from loadgen.runtimes.redis_backend import QueuedJob, require_package
 from workerplan.errors import RunError
 
@@ -59,6 +59,14 @@ class CeleryApp(AppBackend):
     def in_redis(self) -> Iterator[QueuedJob]:
         """Any list may be a queue that the worker reads."""
         return (job for job in tasks_in_redis(self, self.keys("*", "list"), "unacked") if job.job_id)
+
+    def waiting_keys(self) -> list[str]:
+        """The lists whose next entry is a task."""
+        return [key for key in self.keys("*", "list") if task_id(self.redis.lindex(key, -1) or "")]
+
+    async def fetched(self) -> int:
+        """Prefetched tasks too."""
+        return await fetched_tasks(self, "unacked")
 
     def remove(self, jobs: list[QueuedJob]) -> None:
         """An unacknowledged message has an entry in an index too."""

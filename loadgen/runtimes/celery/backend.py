@@ -1,22 +1,23 @@
 """The scenario's jobs on Celery. Every key that it uses is under the run's prefix."""
 
+import asyncio
 import importlib.metadata
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
 from loadgen.instances.instance import Instance
 from loadgen.processes import Command, python
-from loadgen.runtimes.backend import pace_of
 from loadgen.runtimes.celery.gaps import gaps
 from loadgen.runtimes.gaps import Gap
 from loadgen.runtimes.redis_backend import QueuedJob, RedisBackend, require_package
 from workerplan.errors import RunError
+from workerplan.experiments.order import instances_to_boot
 from workerplan.models.backoff import backoff_for
-from workerplan.models.lifecycle import timetable
+from workerplan.models.pacing import pacers
 from workerplan.scenario import FleetSpec
 from workerplan.scenario.runtimes import CELERY_POOLS
 
@@ -26,6 +27,11 @@ OLDEST_VERSION = (5, 7)
 """Before kombu 5.7, which Celery 5.7 requires, an acknowledgement from a pool's thread does not wake the
 worker's event loop. A thread pool then stands idle for up to 10 s each time that its prefetch runs out."""
 REQUIREMENT = "celery[redis]>=5.7"
+
+
+class _Task(NamedTuple):
+    name: str
+    rate_limit: float | None
 
 
 def task_id(message: str) -> str:
@@ -50,6 +56,12 @@ def tasks_in_redis(backend: RedisBackend, queues: list[str], unacked: str) -> It
         yield QueuedJob(unacked, tag, task_id(entry))
 
 
+async def fetched_tasks(backend: RedisBackend, unacked: str) -> int:
+    """The tasks that are unacknowledged, or running after an early acknowledgement."""
+    held = await asyncio.to_thread(lambda: {job.job_id for job in tasks_in_redis(backend, [], unacked)})
+    return len(held | backend.running_jobs())
+
+
 def usable_cores(backend: RedisBackend, fleet: FleetSpec, machine_cores: int) -> float:
     """Threads and greenlets share one core, and prefork instances share the machine."""
     if CELERY_POOLS[fleet.worker.runtime] != "prefork":
@@ -68,8 +80,7 @@ class Celery(RedisBackend):
         version = importlib.metadata.version("celery")
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_VERSION:
             raise RunError(f"Celery {version} is too old for this run. Run: pip install '{REQUIREMENT}'")
-        lives = timetable(self.scenario.with_one_fleet(self.fleet.name), self.size)
-        processes = sum(life.starts_at < self.run.order.limit_s for life in lives)
+        processes = instances_to_boot(self.scenario, self.fleet, self.size.instances, self.run.order.limit_s)
         if self._pool() == "prefork":
             processes *= 1 + self.size.concurrency
         if processes * PROCESS_BYTES > psutil.virtual_memory().available:
@@ -84,7 +95,7 @@ class Celery(RedisBackend):
             "broker": self.url,
             "pool": self._pool(),
             "queues": self._queues(),
-            "tasks": {self._task_name(name): self._rate_limit(name) for name in self.fleet.jobs},
+            "tasks": dict(self._tasks().values()),
             "retry": self._retry_options(),
             "max_retries": self.fleet.retry.max_retries,
             "config": {
@@ -106,17 +117,25 @@ class Celery(RedisBackend):
     def producer(self) -> dict[str, Any]:
         """Each priority has its own queue."""
         ranks = self.priority_ranks()
+        tasks = self._tasks()
         return {
             "module": f"{__package__}.producer",
             "broker": self.url,
             "transport": self._transport_options(),
-            "routes": {name: {"name": self._task_name(name), "queue": f"q{ranks[name]}"} for name in ranks},
+            "routes": {name: {"name": tasks[name].name, "queue": f"q{ranks[name]}"} for name in ranks},
         }
 
     def in_redis(self) -> Iterator[QueuedJob]:
         """The run's queues, and its unacknowledged messages."""
-        queues = [f"{self.prefix}:{queue}" for queue in self._queues()]
-        return tasks_in_redis(self, queues, f"{self.prefix}:unacked")
+        return tasks_in_redis(self, self.waiting_keys(), f"{self.prefix}:unacked")
+
+    def waiting_keys(self) -> list[str]:
+        """A list for each priority."""
+        return [f"{self.prefix}:{queue}" for queue in self._queues()]
+
+    async def fetched(self) -> int:
+        """Prefetched tasks too."""
+        return await fetched_tasks(self, f"{self.prefix}:unacked")
 
     def gaps(self) -> Iterator[Gap]:
         """See `gaps.py`."""
@@ -137,17 +156,13 @@ class Celery(RedisBackend):
             "queue_order_strategy": "priority",
         }
 
-    def _task_name(self, name: str) -> str:
-        """`rate_limit` is per task name, so classes that share pacing are one task."""
-        return f"job.{name}" if self.scenario.job[name].pace else "job"
-
-    def _rate_limit(self, name: str) -> float | None:
-        pace = pace_of(self.scenario, self.fleet, name)
-        if pace is None:
-            return None
-        if pace.per == "fleet":
-            return pace.rate.per_s / self.size.instances
-        return pace.rate.per_s
+    def _tasks(self) -> dict[str, _Task]:
+        """Each class's task. `rate_limit` is per task name and instance, so classes that share a pacer are one."""
+        tasks = dict.fromkeys(self.fleet.jobs, _Task("job", None))
+        for number, pacer in enumerate(pacers(self.scenario, self.fleet)):
+            per_s = pacer.per_s(self.size.instances) / self.size.instances
+            tasks |= dict.fromkeys(pacer.classes, _Task(f"paced{number}", per_s))
+        return tasks
 
     def _retry_options(self) -> dict[str, Any] | None:
         """Celery's own options for the scenario's delays, or None if the task has to give a countdown."""

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
+from loadgen.caps import cap_keys
 from loadgen.control import Message
 from loadgen.instances.instance import Instance
 from loadgen.processes import Command, python
 from loadgen.runtimes.backend import Backend
-from loadgen.runtimes.embedded import RUNTIMES
-from loadgen.runtimes.embedded.gaps import gaps
-from loadgen.runtimes.embedded.queue import Entry, LeaseQueue
+from loadgen.runtimes.embedded.gaps import gaps, stands_in
+from loadgen.runtimes.embedded.queue import LeaseQueue
+from loadgen.runtimes.embedded.waiting import Entry
 from loadgen.runtimes.gaps import Gap
 from workerplan.scenario import FleetSpec
 
@@ -20,10 +21,16 @@ class Embedded(Backend):
     async def open(self) -> None:
         """Make the queue, and give it handlers under a name of its own."""
         run = self.run
-        runtime = self.fleet.worker.runtime
-        if runtime not in RUNTIMES:
-            self.remarks.append(f"The embedded queue and worker stood in for {runtime}, with its settings.")
-        self._queue = LeaseQueue(self.scenario, self.fleet, self.size.concurrency, run.clock, run.order.seed)
+        if stands_in(self.fleet):
+            remark = (
+                f"The embedded queue and worker stood in for {self.fleet.worker.runtime}, with its settings."
+            )
+            if caps := cap_keys(self.scenario, self.fleet):
+                remark += f" Only they can apply {', '.join(caps)}."
+            self.remarks.append(remark)
+        self._queue = LeaseQueue(
+            self.scenario, self.fleet, self.size.concurrency, run.caps, run.clock, run.order.seed
+        )
         self._name = f"queue{list(self.scenario.fleets).index(self.fleet.name)}"
         for action, handler in {"put": self._put, "next": self._next, "stop": self._stop}.items():
             run.control.handlers[f"{self._name}/{action}"] = handler
@@ -34,6 +41,7 @@ class Embedded(Backend):
             "queue": self._name,
             "cores": instance.cores,
             "cpu_slice_s": self.fleet.runtime.cpu_slice,
+            "overhead_s": self.fleet.worker.overhead * stands_in(self.fleet),
             "stop_timeout_s": self.fleet.runtime.stop_timeout,
         }
         return self.our_worker(python(f"{__package__}.worker"), instance, settings)
@@ -45,6 +53,14 @@ class Embedded(Backend):
     async def queued(self) -> set[str]:
         """The jobs that are waiting, hidden or leased."""
         return self._queue.jobs()
+
+    async def queue_length(self) -> int:
+        """Jobs that a cap blocks count too."""
+        return self._queue.length()
+
+    async def fetched(self) -> int:
+        """Prefetched jobs too."""
+        return self._queue.fetched()
 
     def gaps(self) -> Iterator[Gap]:
         """See `gaps.py`."""
@@ -63,8 +79,9 @@ class Embedded(Backend):
         self._queue.gone(instance.name, cleanly)
 
     async def _put(self, message: Message) -> Message:
-        for job, name in message["jobs"]:
-            self._queue.put(Entry(job, name))
+        for job_id, name in message["jobs"]:
+            job = self.run.recorder.job(job_id)
+            self._queue.put(Entry(job_id, name, job.tenant, job.due_s or 0.0))
         return {}
 
     async def _next(self, message: Message) -> Message:

@@ -1,4 +1,10 @@
-"""The embedded queue. A fetched job is leased: hidden until it is acknowledged or its time runs out."""
+"""The embedded queue. A fetched job is leased: hidden until it is acknowledged or its time runs out.
+
+    waiting ─ fetch ─▶ held until due ─▶ caps ─▶ pacer ─▶ ready ─ take ─▶ running ─ finish
+
+From the caps on, a job takes up its instance's room. Without prefetch that room is the slots, so a paced job
+stays in the broker until it may start. With prefetch it waits in the worker, and can crowd other classes out.
+"""
 
 import asyncio
 import itertools
@@ -8,70 +14,85 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from loadgen.caps import Caps
 from loadgen.clock import Clock
-from loadgen.runtimes.backend import pace_of
+from loadgen.runtimes.embedded.waiting import Entry, Waiting
 from workerplan.models.limiters import Limiter, delay, pacer_for, spend
+from workerplan.models.pacing import pacers
 from workerplan.scenario import FleetSpec, Scenario
 
 RENEWALS_PER_TIMEOUT = 2
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    job: str
-    name: str
-    retries: int = 0
-    recoveries: int = 0
-
-
 @dataclass(slots=True, eq=False)
 class Lease:
+    """A job that an instance has fetched."""
+
     receipt: int
     entry: Entry
+    instance: str
     fetched_at: float
-    acknowledged: bool = False  # or already given back
+    acknowledged: bool = False
+    """The broker has forgotten it, or has already taken it back."""
+    has_permit: bool = False
+    takes_room: bool = False
+    running: bool = False
 
 
 @dataclass
 class _Consumer:
     fetching: bool = False
     stopped: bool = False
+    room_used: int = 0
     idle: deque[asyncio.Future[Lease | None]] = field(default_factory=deque)
     leases: dict[int, Lease] = field(default_factory=dict)
-    prefetched: deque[Lease] = field(default_factory=deque)
+    ready: deque[Lease] = field(default_factory=deque)
+
+
+@dataclass
+class _Gate:
+    limiter: Limiter
+    waiting: deque[Lease] = field(default_factory=deque)
 
 
 class LeaseQueue:
+    """One fleet's broker, together with the part of each worker that fetches and paces."""
+
     def __init__(
-        self, scenario: Scenario, fleet: FleetSpec, concurrency: int, clock: Clock, seed: int
+        self, scenario: Scenario, fleet: FleetSpec, concurrency: int, caps: Caps, clock: Clock, seed: int
     ) -> None:
-        self._classes = scenario.job
         self._runtime = fleet.runtime
+        self._retry = fleet.retry
+        self._caps = caps
         self._clock = clock
-        self._paces = {name: pace for name in fleet.jobs if (pace := pace_of(scenario, fleet, name))}
-        self._room = self._runtime.prefetch * concurrency
-        self._rng = random.Random(f"{seed} queue")
-        # A line for each class, and another for its retries if they must yield. Places order them all.
-        self._fifos: dict[tuple[str, bool], deque[tuple[int, Entry]]] = defaultdict(deque)
-        self._places = itertools.count(1)
+        self._room = max(1, self._runtime.prefetch) * concurrency
+        self._pacer_of = {name: pacer for pacer in pacers(scenario, fleet) for name in pacer.classes}
+        self._waiting = Waiting(scenario, fleet, random.Random(f"{seed} {fleet.name} queue"))
+        self._receipts = itertools.count(1)
         self._hidden: dict[int, str] = {}
+        self._parked: dict[int, str] = {}
         self._consumers: dict[str, _Consumer] = defaultdict(_Consumer)
-        self._pacers: dict[tuple[str | None, str | None], Limiter] = {}
+        self._gates: dict[tuple[str | None, tuple[str, ...]], _Gate] = {}
         self._pace_timer: asyncio.TimerHandle | None = None
         self._paced_s = math.inf
 
     def jobs(self) -> set[str]:
         """Every job that it may still deliver."""
-        leases = [lease for consumer in self._consumers.values() for lease in consumer.leases.values()]
-        waiting = {entry.job for line in self._fifos.values() for _, entry in line}
-        return waiting | {lease.entry.job for lease in leases} | set(self._hidden.values())
+        leased = {lease.entry.job for each in self._consumers.values() for lease in each.leases.values()}
+        waiting = {entry.job for entry in self._waiting}
+        return waiting | leased | {*self._hidden.values(), *self._parked.values()}
+
+    def length(self) -> int:
+        """The jobs that wait in the broker. It leaves out running, prefetched and delayed ones."""
+        return len(self._waiting) + len(self._parked)
+
+    def fetched(self) -> int:
+        """The jobs that instances have."""
+        return sum(len(consumer.leases) for consumer in self._consumers.values())
 
     def put(self, entry: Entry, front: bool = False) -> None:
-        line = self._fifos[entry.name, self._runtime.fresh_first and entry.retries > 0]
-        if front:
-            line.appendleft((-next(self._places), entry))
-        else:
-            line.append((next(self._places), entry))
+        """Enqueue a job."""
+        self._waiting.put(entry, front)
         self._dispatch()
 
     async def take(self, instance: str) -> Lease | None:
@@ -79,141 +100,205 @@ class LeaseQueue:
         consumer = self._consumers[instance]
         if consumer.stopped:
             return None
-        consumer.idle.append(slot := asyncio.get_running_loop().create_future())
+        slot: asyncio.Future[Lease | None] = asyncio.get_running_loop().create_future()
+        consumer.idle.append(slot)
         self._dispatch()
         return await asyncio.shield(slot)
 
     def finish(self, instance: str, receipt: int, retry_in_s: float | None) -> None:
-        lease = self._consumers[instance].leases.pop(receipt, None)
+        """Acknowledge a job, and send it round again after a delay if one is given."""
+        lease = self._consumers[instance].leases.get(receipt)
         if lease is None:
             return
+        self._drop(lease)
         lease.acknowledged = True
-        if retry_in_s is not None:
-            entry = replace(lease.entry, retries=lease.entry.retries + 1)
-            self._hide(
-                entry, _next_tick(self._clock.now() + retry_in_s, self._runtime.poll_every), front=False
-            )
+        if retry_in_s is None:
+            return
+        entry = replace(lease.entry, retries=lease.entry.retries + 1, due_at=self._clock.now() + retry_in_s)
+        if self._runtime.retries_wait_in == "worker":
+            self.put(entry)
+        else:
+            self._hide(entry, _next_tick(entry.due_at, self._runtime.poll_every), front=False)
 
     def start(self, instance: str) -> None:
+        """The instance fetches from now on."""
         self._consumers[instance].fetching = True
         self._dispatch()
 
     def stop(self, instance: str) -> None:
+        """The instance starts no more jobs."""
         consumer = self._consumers[instance]
-        consumer.fetching, consumer.stopped = False, True
+        consumer.fetching = False
+        consumer.stopped = True
         while consumer.idle:
             consumer.idle.pop().set_result(None)
 
     def gone(self, instance: str, cleanly: bool) -> None:
         """A clean exit gives jobs back at once. After any other, leases have to run out."""
         self.stop(instance)
-        runtime, leases = self._runtime, self._consumers[instance].leases
-        while leases:
-            _, lease = leases.popitem()
-            if cleanly and (not lease.acknowledged or runtime.requeues_on_stop):
+        for gate in self._gates.values():
+            gate.waiting = deque(lease for lease in gate.waiting if lease.instance != instance)
+        for lease in list(self._consumers[instance].leases.values()):
+            self._drop(lease)
+            given_back = not lease.acknowledged or (lease.running and self._runtime.requeues_on_stop)
+            if cleanly and given_back:
+                lease.acknowledged = True
                 self.put(lease.entry, front=True)
-            elif not lease.acknowledged:
-                held_s = self._clock.now() - lease.fetched_at
-                every_s = runtime.visibility_timeout / RENEWALS_PER_TIMEOUT
-                renewed_at = lease.fetched_at + (held_s // every_s * every_s if runtime.renews else 0.0)
-                self._recover(lease, self._expiry(renewed_at))
-            lease.acknowledged = True
+            else:
+                self._recover(lease, self._expiry(self._renewed_at(lease)))
 
     def _dispatch(self) -> None:
+        """Do all that can be done now, and set an alarm for the next job that a pacer holds back."""
         self._paced_s = math.inf
-        while any(self._serve(instance) for instance in self._in_turn()):
+        while self._open_gates() or any(self._serve(instance) for instance in self._in_turn()):
             pass
         if self._pace_timer:
             self._pace_timer.cancel()
         if self._paced_s < math.inf:
-            self._pace_timer = self._at(self._clock.now() + self._paced_s, self._dispatch)
+            self._pace_timer = self._clock.call_at(self._clock.now() + self._paced_s, self._dispatch)
 
     def _in_turn(self) -> list[str]:
         return [instance for instance, consumer in self._consumers.items() if consumer.fetching]
 
     def _serve(self, instance: str) -> bool:
-        """Fetch one job or start one, if the instance can. It then goes to the back of the turn."""
+        """Start one job or fetch one, if the instance can. After a fetch it goes to the back of the turn."""
         consumer = self._consumers[instance]
-        if self._room:
-            startable = (
-                lease for lease in consumer.prefetched if self._may_start(instance, lease.entry.name)
-            )
-            if lease := next(startable, None) if consumer.idle else None:
-                consumer.prefetched.remove(lease)
-                self._begin(instance, lease)
-            elif sum(not lease.acknowledged for lease in consumer.leases.values()) < self._room and (
-                lease := self._fetch(consumer, lambda name: True)
-            ):
-                consumer.prefetched.append(lease)
-        elif (
-            lease := self._fetch(consumer, lambda n: self._may_start(instance, n)) if consumer.idle else None
-        ):
-            self._begin(instance, lease)
-        if lease:
-            self._consumers[instance] = self._consumers.pop(instance)
-        return lease is not None
+        if consumer.ready and consumer.idle:
+            self._begin(consumer, consumer.ready.popleft())
+            return True
+        if consumer.room_used >= self._room:
+            return False
+        entry = self._waiting.take(lambda name: self._may_fetch(instance, name))
+        if entry is None:
+            return False
+        self._consumers[instance] = self._consumers.pop(instance)
+        if self._clock.now() - entry.enqueued_at <= (self._runtime.expires_after or math.inf):
+            self._lease(instance, entry)
+        return True
 
-    def _fetch(self, consumer: _Consumer, wanted: Callable[[str], bool]) -> Lease | None:
-        """Highest priority first; among those, a queue by weight; within it, the oldest."""
-        ready = [key for key, line in self._fifos.items() if line and wanted(key[0])]
-        if not ready:
-            return None
-        ranks = {key: (self._classes[key[0]].priority, not key[1]) for key in ready}
-        best = max(ranks.values())
-        queues: dict[str | None, list[tuple[str, bool]]] = defaultdict(list)
-        for key in ready:
-            if ranks[key] == best:
-                queues[key[0] if self._classes[key[0]].weight else None].append(key)
-        weights = [1.0 if name is None else self._classes[name].weight or 1.0 for name in queues]
-        keys = self._rng.choices(list(queues.values()), weights)[0]
-        _, entry = min((self._fifos[key] for key in keys), key=lambda line: line[0][0]).popleft()
-        lease = Lease(next(self._places), entry, self._clock.now())
-        consumer.leases[lease.receipt] = lease
+    def _may_fetch(self, instance: str, name: str) -> bool:
+        gate = self._gate(instance, name)
+        return gate is None or self._runtime.prefetch > 0 or self._is_open(gate)
+
+    def _lease(self, instance: str, entry: Entry) -> None:
+        lease = Lease(next(self._receipts), entry, instance, self._clock.now())
+        self._consumers[instance].leases[lease.receipt] = lease
         if not self._runtime.renews:
-            self._at(self._expiry(lease.fetched_at), lambda: self._recover(lease, self._clock.now()))
-        return lease
+            self._clock.call_at(
+                self._expiry(lease.fetched_at), lambda: self._recover(lease, self._clock.now())
+            )
+        if self._runtime.retries_wait_in == "worker" and entry.due_at > lease.fetched_at:
+            self._later(entry.due_at, lambda: self._accept(lease))
+        else:
+            self._accept(lease)
 
-    def _begin(self, instance: str, lease: Lease) -> None:
-        if pacer := self._pacer(instance, lease.entry.name):
-            spend(pacer, self._clock.now(), 1.0)
-        lease.acknowledged = lease.acknowledged or self._runtime.ack == "early"
-        self._consumers[instance].idle.popleft().set_result(lease)
+    def _accept(self, lease: Lease) -> None:
+        """A due job takes up room and waits for a slot, unless a cap sends it back to the broker."""
+        consumer = self._consumers[lease.instance]
+        entry = lease.entry
+        if lease.receipt not in consumer.leases:
+            return
+        lease.has_permit = self._caps.acquire(entry.name, entry.tenant, lambda: self._unpark(lease))
+        if not lease.has_permit:
+            self._drop(lease)
+            lease.acknowledged = True
+            self._parked[lease.receipt] = entry.job
+            return
+        lease.takes_room = True
+        consumer.room_used += 1
+        if gate := self._gate(lease.instance, entry.name):
+            gate.waiting.append(lease)
+        else:
+            consumer.ready.append(lease)
 
-    def _may_start(self, instance: str, name: str) -> bool:
-        pacer = self._pacer(instance, name)
-        if wait_s := delay(pacer, self._clock.now(), 1.0) if pacer else 0.0:
+    def _unpark(self, lease: Lease) -> None:
+        """Another fleet's queue can be what calls this, so the dispatch is put off until that has finished."""
+        del self._parked[lease.receipt]
+        self._waiting.put(lease.entry, front=True)
+        asyncio.get_running_loop().call_soon(self._dispatch)
+
+    def _open_gates(self) -> bool:
+        """Let one paced job through, if any may go."""
+        for gate in self._gates.values():
+            if gate.waiting and self._is_open(gate):
+                spend(gate.limiter, self._clock.now(), 1.0)
+                lease = gate.waiting.popleft()
+                self._consumers[lease.instance].ready.append(lease)
+                return True
+        return False
+
+    def _is_open(self, gate: _Gate) -> bool:
+        wait_s = delay(gate.limiter, self._clock.now(), 1.0)
+        if wait_s:
             self._paced_s = min(self._paced_s, wait_s)
         return not wait_s
 
-    def _pacer(self, instance: str, name: str) -> Limiter | None:
-        if (pace := self._paces.get(name)) is None:
+    def _gate(self, instance: str, name: str) -> _Gate | None:
+        pacer = self._pacer_of.get(name)
+        if pacer is None:
             return None
-        key = (instance if pace.per == "instance" else None, name if self._classes[name].pace else None)
-        if key not in self._pacers:
-            self._pacers[key] = pacer_for(pace, self._runtime.pace_window)
-        return self._pacers[key]
+        key = (instance if pacer.per == "instance" else None, pacer.classes)
+        if key not in self._gates:
+            self._gates[key] = _Gate(pacer_for(pacer.rate, self._runtime.pace_window))
+        return self._gates[key]
+
+    def _begin(self, consumer: _Consumer, lease: Lease) -> None:
+        lease.running = True
+        if self._runtime.ack == "early":
+            lease.acknowledged = True
+            if self._runtime.prefetch:
+                lease.takes_room = False
+                consumer.room_used -= 1
+        consumer.idle.popleft().set_result(lease)
+
+    def _drop(self, lease: Lease) -> None:
+        """The instance no longer has the job."""
+        consumer = self._consumers[lease.instance]
+        del consumer.leases[lease.receipt]
+        consumer.room_used -= lease.takes_room
+        if lease.has_permit:
+            self._caps.release(lease.entry.name, lease.entry.tenant)
+
+    def _renewed_at(self, lease: Lease) -> float:
+        if not self._runtime.renews:
+            return lease.fetched_at
+        every_s = self._runtime.visibility_timeout / RENEWALS_PER_TIMEOUT
+        return lease.fetched_at + (self._clock.now() - lease.fetched_at) // every_s * every_s
 
     def _expiry(self, renewed_at: float) -> float:
         return _next_tick(renewed_at + self._runtime.visibility_timeout, self._runtime.sweep_every)
 
     def _recover(self, lease: Lease, at: float) -> None:
-        most = self._runtime.max_redeliveries
-        if not lease.acknowledged and (most is None or lease.entry.recoveries < most):
-            self._hide(replace(lease.entry, recoveries=lease.entry.recoveries + 1), at, front=True)
+        """Deliver an unacknowledged job again at this time, unless it has had all its chances."""
+        if lease.acknowledged:
+            return
         lease.acknowledged = True
+        runtime = self._runtime
+        retries = lease.entry.retries + runtime.recovery_spends_retry
+        entry = replace(lease.entry, retries=retries, recoveries=lease.entry.recoveries + 1)
+        too_often = runtime.max_redeliveries is not None and entry.recoveries > runtime.max_redeliveries
+        if not too_often and retries <= self._retry.max_retries:
+            self._hide(entry, at, front=True)
 
     def _hide(self, entry: Entry, until: float, front: bool) -> None:
+        receipt = next(self._receipts)
+        self._hidden[receipt] = entry.job
+
         def reveal() -> None:
-            del self._hidden[place]
-            self.put(entry, front)
+            del self._hidden[receipt]
+            self._waiting.put(entry, front)
 
-        place = next(self._places)
-        self._hidden[place] = entry.job
-        self._at(until, reveal)
+        self._later(until, reveal)
 
-    def _at(self, at: float, act: Callable[[], None]) -> asyncio.TimerHandle:
-        return asyncio.get_running_loop().call_later(at - self._clock.now(), act)
+    def _later(self, at: float, change: Callable[[], None]) -> None:
+        def change_and_dispatch() -> None:
+            change()
+            self._dispatch()
+
+        self._clock.call_at(at, change_and_dispatch)
 
 
 def _next_tick(at: float, every_s: float) -> float:
-    return math.ceil(at / every_s) * every_s if every_s else at
+    if not every_s:
+        return at
+    return math.ceil(at / every_s) * every_s

@@ -66,6 +66,8 @@ def _run_slot(control: Client, given: dict[str, Any], cores: Cores) -> None:
     try:
         done = None
         while delivery := control.post(f"{given['queue']}/next", instance=instance, done=done):
+            if given["overhead_s"]:
+                time.sleep(given["overhead_s"])
             verdict = run_attempt(control, instance, delivery["job"], delivery["retries"], cores.burn)
             done = verdict | {"receipt": delivery["receipt"]}
     except Exception:

@@ -43,6 +43,10 @@ class SidekiqApp(AppBackend):
         """The jobs of every queue."""
         return jobs_in_redis(self, "*")
 
+    def waiting_keys(self) -> list[str]:
+        """Every queue."""
+        return self.keys("queue:*")
+
     def clean(self) -> None:
         """Also remove the run's jobs that failed for good."""
         super().clean()

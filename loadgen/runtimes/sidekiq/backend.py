@@ -91,6 +91,10 @@ class Sidekiq(RedisBackend):
         """The run's queues, and the retry set."""
         return jobs_in_redis(self, f"{self.prefix}-*")
 
+    def waiting_keys(self) -> list[str]:
+        """The run's queues."""
+        return self.keys(f"queue:{self.prefix}-*")
+
     def gaps(self) -> Iterator[Gap]:
         """See `gaps.py`."""
         return gaps(self.scenario, self.fleet)
