@@ -43,10 +43,10 @@ def pytest_generate_tests(metafunc):
 def run(tmp_path):
     """Launch a scenario, given as itself or as TOML, in `tmp_path / "run"`."""
 
-    def run(scenario, fleet="1x2", changes=None, limit_s=40, **options):
+    def run(scenario, fleet="1x2", changes=None, limit_s=40, folder="run", **options):
         if isinstance(scenario, str):
             scenario = Scenario.from_dict(tomllib.loads(scenario))
-        return launch(scenario.set(changes or {}), fleet, tmp_path / "run", limit_s=limit_s, **options)
+        return launch(scenario.set(changes or {}), fleet, tmp_path / folder, limit_s=limit_s, **options)
 
     return run
 

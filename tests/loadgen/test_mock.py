@@ -104,6 +104,33 @@ def test_routes_have_their_own_answers_and_lists_come_in_pages(mock):
         assert time.monotonic() - began >= 0.08
 
 
+def test_each_tenant_has_its_own_limit_on_named_costs(mock):
+    scenario = """
+    tenants.count = 5
+    downstream.api.limits = [{ rate = "1000/h", counts = "output", per = "tenant", algorithm = "rolling-window" }]
+    [app]
+    command = "worker {concurrency}"
+    task = "t"
+    [app.mock.api]
+    variable = "API_URL"
+    cost = { output = 400 }
+    tenant_header = "Authorization"
+    routes = [{ path = "/shops/{tenant}" }]
+    """
+    with mock(scenario) as urls:
+        connection = HTTPConnection(urlsplit(urls["api"]).netloc)
+
+        def status(path, **headers):
+            connection.request("GET", path, headers=headers)
+            with connection.getresponse() as response:
+                response.read()
+                return response.status
+
+        assert [status("/shops/a") for _ in range(3)] == [200, 200, 429]
+        assert status("/shops/b") == 200
+        assert [status("/", Authorization=key) for key in "xxxy"] == [200, 200, 429, 200]
+
+
 @pytest.mark.needs("nginx")
 def test_the_token_bucket_keeps_step_with_nginx(tmp_path):
     """nginx logs the millisecond of each decision, so the bucket can be asked at the very same times."""

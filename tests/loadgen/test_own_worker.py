@@ -257,6 +257,19 @@ def test_a_downstream_that_is_not_mocked_is_named(run, app):
         run(app, changes={"downstream.billing": {}})
 
 
+@marked
+def test_a_limit_that_the_mock_could_not_apply_is_refused(run, app):
+    with pytest.raises(InputError, match="needs tenant_header"):
+        run(app, changes={"tenants.count": 3, "downstream.crm.limits": [{"rate": "5/s", "per": "tenant"}]})
+
+
+@marked
+def test_the_children_of_a_celery_task_name_their_parent(run, app):
+    attempts = run(app, changes={"app.env": {"FANS_OUT": "1", "BAD_CONTACT": "-1"}}).attempts
+    parents = attempts[attempts.parent_id.isna()]
+    assert len(parents) == 10 and sorted(attempts.parent_id.dropna()) == sorted(parents.job_id)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
