@@ -75,6 +75,7 @@ class LeaseQueue:
         self._gates: dict[tuple[str | None, tuple[str, ...]], _Gate] = {}
         self._pace_timer: asyncio.TimerHandle | None = None
         self._paced_s = math.inf
+        self._dispatching = False
 
     def jobs(self) -> set[str]:
         """Every job that it may still deliver."""
@@ -121,9 +122,9 @@ class LeaseQueue:
             self._hide(entry, _next_tick(entry.due_at, self._runtime.poll_every), front=False)
 
     def start(self, instance: str) -> None:
-        """The instance fetches from now on."""
+        """The instance fetches from now on, in turn with any others that start at this moment."""
         self._consumers[instance].fetching = True
-        self._dispatch()
+        asyncio.get_running_loop().call_soon(self._dispatch)
 
     def stop(self, instance: str) -> None:
         """The instance starts no more jobs."""
@@ -149,9 +150,13 @@ class LeaseQueue:
 
     def _dispatch(self) -> None:
         """Do all that can be done now, and set an alarm for the next job that a pacer holds back."""
+        if self._dispatching:  # a cap has woken a job, which the loop below will come to
+            return
+        self._dispatching = True
         self._paced_s = math.inf
         while self._open_gates() or any(self._serve(instance) for instance in self._in_turn()):
             pass
+        self._dispatching = False
         if self._pace_timer:
             self._pace_timer.cancel()
         if self._paced_s < math.inf:
@@ -212,10 +217,9 @@ class LeaseQueue:
             consumer.ready.append(lease)
 
     def _unpark(self, lease: Lease) -> None:
-        """Another fleet's queue can be what calls this, so the dispatch is put off until that has finished."""
+        """The job is offered at once, before the fleet that gave up a tenant's permit can take it again."""
         del self._parked[lease.receipt]
-        self._waiting.put(lease.entry, front=True)
-        asyncio.get_running_loop().call_soon(self._dispatch)
+        self.put(lease.entry, front=True)
 
     def _open_gates(self) -> bool:
         """Let one paced job through, if any may go."""
