@@ -10,6 +10,7 @@ from workerplan.cli.options import (
     Broker,
     Fleets,
     Full,
+    Only,
     RunSeconds,
     RunsFolder,
     ScenarioFile,
@@ -31,12 +32,13 @@ def measure(
     broker: Broker = None,
     web_port: Annotated[int | None, typer.Option(help="Serve Locust's web UI on this loopback port.")] = None,
     processes: Annotated[int, typer.Option(help="Locust processes: above 1, a master and workers.")] = 1,
+    only: Only = None,
     settings: Settings = None,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Run real workers against the mock API, fed by Locust."""
-    loaded = load_scenario(scenario, settings)
+    loaded = load_scenario(scenario, settings, only)
     from workerplan import experiments
     from workerplan.views import terminal
 

@@ -9,6 +9,7 @@ from workerplan.cli.options import (
     AsJson,
     Broker,
     Full,
+    Only,
     RunSeconds,
     RunsFolder,
     ScenarioFile,
@@ -19,27 +20,33 @@ from workerplan.cli.options import (
     print_json,
 )
 
+EXIT_CODES = {"confirmed": 0, "contradicted": 1, "not exercised": 4}
+
 
 def verify(
     scenario: ScenarioFile,
-    fleet: Annotated[str | None, typer.Option(metavar="NxC", help="Default: the plan's pick.")] = None,
+    fleet: Annotated[str | None, typer.Option(metavar="NxC", help="As in 2x8, or fast=1x3,bulk=2x6. Default: the plan's pick.")] = None,
     output: RunsFolder = Path("runs"),
     seconds: RunSeconds = 60,
     full: Full = False,
     broker: Broker = None,
+    only: Only = None,
     settings: Settings = None,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Run the pick for real, beside its prediction. Exits 1 if the run contradicts it."""
-    loaded = load_scenario(scenario, settings)
+    """Run the pick for real, beside its prediction. Exits 1 if the run contradicts it, and 4 if it cannot tell."""
+    loaded = load_scenario(scenario, settings, only)
     from workerplan import experiments
     from workerplan.views import terminal
 
     load_simulator()
     with terminal.progress() as watcher:
-        found = experiments.verify(
+        verification = experiments.verify(
             loaded, fleet, output, seconds=seconds, full=full, seed=seed, broker=broker, on_progress=watcher
         )
-    print_json(found.to_dict()) if as_json else terminal.show_verification(found)
-    raise typer.Exit(1 if found.verdict == "contradicted" else 0)
+    if as_json:
+        print_json(verification.to_dict())
+    else:
+        terminal.show_verification(verification)
+    raise typer.Exit(EXIT_CODES[verification.verdict])

@@ -1,64 +1,39 @@
 """Real runs: a sample of the scenario on each fleet, one run folder each."""
 
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import count
+from functools import partial
 from pathlib import Path
+from typing import cast
 
 from workerplan.errors import InputError
 from workerplan.experiments.launch import launch
 from workerplan.experiments.order import Progress
 from workerplan.experiments.sampling import DEFAULT_SECONDS, Sample, sample_of
 from workerplan.files import PathLike
-from workerplan.prediction.predicting import chosen_fleet
 from workerplan.runs import Run
-from workerplan.scenario import Fleet, FleetLike, Scenario
+from workerplan.scenario import Deployment, Fleet, FleetLike, Scenario
 from workerplan.seeds import checked_seed
 
-Watcher = Callable[[Fleet, Progress], None]
+Watcher = Callable[[Fleet | Deployment, Progress], None]
+"""Hears of a run's progress four times a second, with the fleet or fleets that the run stands for."""
 
 
 @dataclass(frozen=True)
-class Rig:
+class RunOptions:
     """How a real run is carried out."""
 
-    seconds: float = DEFAULT_SECONDS
-    """About how long a sample should take."""
     full: bool = False
     """Run the scenario as it is, with no sampling."""
     seed: int = 0
     broker: str | None = None
     """A Redis URL to use in place of a private server."""
     web_port: int | None = None
+    """Where to serve Locust's web UI."""
     processes: int = 1
+    """Of Locust."""
     on_progress: Watcher | None = None
-
-    def sample(self, scenario: Scenario, fleet: Fleet) -> Sample:
-        return sample_of(scenario, fleet, self.seconds, self.full)
-
-    def run(self, sample: Sample, stands_for: Fleet, folder: Path, **info: str) -> Run:
-        watcher = self.on_progress
-        return launch(
-            sample.scenario,
-            sample.fleet,
-            folder,
-            seed=checked_seed(self.seed),
-            limit_s=sample.limit_s,
-            aim_s=None if self.full else self.seconds,
-            broker=self.broker,
-            info={"notes": sample.notes, "speedup": sample.speedup, "stands_for": str(stands_for), **info},
-            on_progress=(lambda progress: watcher(stands_for, progress)) if watcher else None,
-            web_port=self.web_port,
-            processes=self.processes,
-        )
-
-
-def new_folder(output: PathLike, name: str) -> Path:
-    """`output`/`name`, numbered if that is taken: a run is never overwritten."""
-    if (Path(output) / "run.toml").exists() or Path(output).is_file():
-        raise InputError(f"{output}: is already a file or a run. Name a folder to put runs under.")
-    names = (name if number == 1 else f"{name}-{number}" for number in count(1))
-    return next(folder for each in names if not (folder := Path(output) / each).exists())
 
 
 def measure(
@@ -74,16 +49,57 @@ def measure(
     processes: int = 1,
     on_progress: Watcher | None = None,
 ) -> list[Run]:
-    """Run each fleet (default: today's) for real, for about `seconds`. See `Rig` for the options."""
-    one = (
-        fleets is None
-        or isinstance(fleets, str)
-        or (isinstance(fleets, tuple) and isinstance(fleets[0], int))
-    )
-    chosen = [chosen_fleet(scenario, fleet) for fleet in ([fleets] if one else fleets)]  # type: ignore[arg-type,union-attr]
-    rig = Rig(seconds, full, seed, broker, web_port, processes, on_progress)
-    samples = [rig.sample(scenario, fleet) for fleet in chosen]
+    """Run each fleet (default: today's) for real, for about `seconds`. See `RunOptions` for the rest."""
+    options = RunOptions(full, seed, broker, web_port, processes, on_progress)
+    deployments = [scenario.deployment(fleet) for fleet in _as_list(fleets)]
+    samples = [sample_of(scenario, deployment, seconds, full) for deployment in deployments]
     return [
-        rig.run(sample, fleet, new_folder(output, str(fleet)))
-        for sample, fleet in zip(samples, chosen, strict=True)
+        run_sample(sample, deployment, new_folder(output, str(deployment)), options)
+        for sample, deployment in zip(samples, deployments, strict=True)
     ]
+
+
+def _as_list(fleets: FleetLike | Iterable[FleetLike] | None) -> list[FleetLike | None]:
+    is_pair = isinstance(fleets, tuple) and all(isinstance(part, int) for part in fleets)
+    if fleets is None or is_pair or isinstance(fleets, str | Mapping):
+        return [cast(FleetLike | None, fleets)]
+    return list(cast(Iterable[FleetLike], fleets))
+
+
+def run_sample(
+    sample: Sample, stands_for: Deployment, folder: Path, options: RunOptions, verifies: str | None = None
+) -> Run:
+    """Launch a sample, and record with it how it differs from what it stands for."""
+    info = {"notes": list(sample.notes), "speedup": sample.speedup, "stands_for": str(stands_for), "verifies": verifies}
+    if sample.pieces > 1:
+        info["pieces"] = sample.pieces
+    on_progress = None
+    if options.on_progress:
+        on_progress = partial(options.on_progress, stands_for.only or stands_for)
+    return launch(
+        sample.scenario,
+        sample.deployment,
+        folder,
+        seed=checked_seed(options.seed),
+        limit_s=sample.limit_s,
+        aim_s=None if options.full else sample.seconds,
+        broker=options.broker,
+        info=info,
+        on_progress=on_progress,
+        web_port=options.web_port,
+        processes=options.processes,
+    )
+
+
+def new_folder(output: PathLike, name: str) -> Path:
+    """`output`/`name`, numbered if that is taken: a run is never overwritten."""
+    output = Path(output)
+    if (output / "run.toml").exists() or output.is_file():
+        raise InputError(f"{output}: is already a file or a run. Name a folder to put runs under.")
+    name = name.replace("/", "-")  # a fleet's name is the user's own text
+    folder = output / name
+    for number in itertools.count(2):
+        if not folder.exists():
+            break
+        folder = output / f"{name}-{number}"
+    return folder

@@ -116,6 +116,8 @@ class RunInfo(_Keys):
     version: str | None = None
     speedup: Annotated[float, Field(ge=1e-3, le=1e9)] = 1.0
     """How many times faster than life the run's clock went."""
+    pieces: Annotated[float, Field(ge=1)] = 1.0
+    """Into how many jobs `verify` divided each one that had too many children for a short run."""
     stands_for: str | None = None
     """The deployment that this run is a scale model of, such as "8x4" or "fast=1x3,bulk=2x6"."""
     verifies: str | None = None

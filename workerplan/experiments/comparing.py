@@ -1,0 +1,191 @@
+"""Predicted against measured: a run beside a simulation of the very conditions that it ran in.
+
+prediction, comparisons = compare_run(load(run.scenario_path), run)
+[each.label for each in comparisons if not each.inside]
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import NormalDist
+
+from workerplan.metrics import METRICS
+from workerplan.models.workload import workload
+from workerplan.prediction.intervals import Z95, Interval
+from workerplan.prediction.predicting import predict
+from workerplan.prediction.prediction import Prediction
+from workerplan.runs import Run
+from workerplan.scenario import Deployment, Fleet, FleetSpec, Goal, Scenario, Seconds
+from workerplan.scenario.miniatures import on_cores, with_fleets
+
+# Differences smaller than these say nothing about the model: a real clock and a real queue have jitter.
+RESOLUTION_S = 0.05
+RESOLUTION_SHARE = 0.002
+EXIT_LAG_S = 2.0
+"""A real worker takes up to this long to exit, which a simulated one does at once."""
+
+JOBS_TO_SIMULATE = 1_000_000
+FEWEST_REPLICATIONS = 8
+MOST_REPLICATIONS = 200
+WINDOWS_IN_A_RUN = 6
+"""The prediction's `utilisation` is that of the busiest such part of the run."""
+FEWEST_CLASS_JOBS = 20
+"""A class with fewer jobs than this has no p95 worth comparing."""
+_MEASURED_AS = {"jobs_lost": "lost"}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One measurement, and the interval in which it was expected."""
+
+    metric: str
+    predicted: Interval
+    measured: float
+    job: str | None = None
+    """Its class, or None for the whole run."""
+
+    @property
+    def inside(self) -> bool:
+        """Whether the measurement fell where it was expected."""
+        return self.predicted.holds(self.measured)
+
+    @property
+    def label(self) -> str:
+        """The metric's label, with the class if there is one."""
+        label = METRICS[self.metric].label
+        if self.job is None:
+            return label
+        return f"{label} ({self.job})"
+
+    @property
+    def error(self) -> float:
+        """The prediction less the measurement: relative for times and rates, absolute for shares."""
+        gap = self.predicted.mean - self.measured
+        if METRICS[self.metric].unit == "share" or not self.measured:
+            return gap
+        return gap / self.measured
+
+
+def deployment_of(scenario: Scenario, run: Run) -> Deployment | None:
+    """The scenario's fleets at the sizes that they had in the run. None if the run does not give them all."""
+    fleets = {}
+    for name in scenario.fleets:
+        info = run.info.fleet(name)
+        if not info.concurrency:
+            return None
+        fleets[name] = Fleet(info.instances or 1, info.concurrency)
+    return Deployment(fleets)
+
+
+def on_the_cores_of(run: Run, scenario: Scenario) -> Scenario:
+    """The scenario with the cores that each instance really had."""
+
+    def change(fleet: FleetSpec) -> FleetSpec:
+        cores = run.info.fleet(fleet.name).cores
+        if not cores or cores == fleet.cores or not fleet.has_instances:
+            return fleet
+        return on_cores(fleet, cores)
+
+    return with_fleets(scenario, change)
+
+
+def predict_run(scenario: Scenario, run: Run, seed: int = 0) -> Prediction:
+    """Simulate the run's fleets on a scenario whose work is the run's. Its goal is left out, and with it any drill."""
+    jobs = {name: job.but(goal=None) for name, job in scenario.job.items()}
+    work = workload(scenario)
+    goal = Goal(survive_rollout=False)
+    if scenario.work.recurs:
+        goal = goal.but(window=Seconds(work.duration_s / WINDOWS_IN_A_RUN))
+    replications = round(JOBS_TO_SIMULATE / max(1.0, work.jobs))
+    replications = min(MOST_REPLICATIONS, max(FEWEST_REPLICATIONS, replications))
+    plain = scenario.but(job=jobs, goal=goal)
+    return predict(plain, deployment_of(scenario, run), seed=seed, replications=replications)
+
+
+def compare_run(
+    scenario: Scenario, run: Run, seed: int = 0, *, jointly: bool = False
+) -> tuple[Prediction, list[Comparison]]:
+    """The prediction for a run, on the cores that it had, and each measurement beside it.
+
+    Each interval holds nine runs of ten. With `jointly` they are wider, so that nine of ten are inside them all.
+    """
+    prediction = predict_run(on_the_cores_of(run, scenario), run, seed)
+    comparisons = list(_comparisons(scenario, prediction, run))
+    uncertain = sum(each.predicted.low < each.predicted.high for each in comparisons)
+    widening = 1.0
+    if jointly and uncertain:
+        widening = NormalDist().inv_cdf(1 - 0.05 / uncertain) / Z95  # Bonferroni's correction
+    return prediction, [_widened(each, widening, prediction) for each in comparisons]
+
+
+def _comparisons(scenario: Scenario, prediction: Prediction, run: Run) -> Iterator[Comparison]:
+    by_class = run.class_metrics()
+    groups = [(None, _metrics_of_a_run(scenario), prediction.metrics, run.metrics())]
+    for name in _telling_classes(scenario, by_class):
+        groups.append((name, _metrics_of_a_class(scenario), prediction.classes[name], by_class[name]))
+    for job, metrics, predicted, measured in groups:
+        for metric in metrics:
+            interval = predicted.get(metric)
+            value = measured.get(_MEASURED_AS.get(metric, metric))
+            if interval and value is not None:
+                yield Comparison(metric, interval, value, job)
+
+
+def _metrics_of_a_run(scenario: Scenario) -> list[str]:
+    """One measure of each thing. To judge many that move together would only widen every interval."""
+    work = scenario.work
+    applies = {
+        "drain_s": work.backlog,
+        "throughput_per_s": True,
+        "wait_mean_s": work.keeps_coming,
+        "wait_p95_s": work.keeps_coming,
+        "finish_p95_s": work.keeps_coming and any(scenario.enqueues()),
+        "throttled_share": True,
+        "failed_share": True,
+        "instances_mean": any(fleet.worker.autoscale for fleet in scenario.fleets.values()),
+        "jobs_lost": scenario.event,
+    }
+    return [metric for metric, wanted in applies.items() if wanted]
+
+
+def _metrics_of_a_class(scenario: Scenario) -> list[str]:
+    if scenario.work.keeps_coming:
+        return ["wait_p95_s", "failed_share"]
+    return ["drain_s", "failed_share"]
+
+
+def _telling_classes(scenario: Scenario, measured: dict[str, dict[str, float | None]]) -> list[str]:
+    """The whole run's figures can hide a class that has a goal of its own, or a whole fleet."""
+    if len(scenario.job) == 1:
+        return []
+    jobs = {name: measured.get(name, {}).get("jobs") or 0 for name in scenario.job}
+    classes = {name for name, job in scenario.job.items() if job.goal}
+    if len(scenario.fleets) > 1:
+        classes |= {max(fleet.jobs, key=jobs.__getitem__) for fleet in scenario.fleets.values()}
+    return [name for name in scenario.job if name in classes and jobs[name] >= FEWEST_CLASS_JOBS]
+
+
+def _widened(comparison: Comparison, factor: float, prediction: Prediction) -> Comparison:
+    """The interval stretched about its mean, and then by what so short a run cannot resolve."""
+    interval = comparison.predicted
+    slack = _resolution(comparison, prediction)
+    low = interval.mean - factor * (interval.mean - interval.low) - slack
+    high = interval.mean + factor * (interval.high - interval.mean) + slack
+    most = math.inf
+    if METRICS[comparison.metric].unit == "share":
+        most = 1.0
+    wider = Interval(interval.mean, max(0.0, low), min(most, high))
+    return Comparison(comparison.metric, wider, comparison.measured, comparison.job)
+
+
+def _resolution(comparison: Comparison, prediction: Prediction) -> float:
+    unit = METRICS[comparison.metric].unit
+    jobs = prediction.mean("jobs") or 1.0
+    lag_s = EXIT_LAG_S * bool(prediction.scenario.event)
+    if unit == "seconds":
+        return lag_s + RESOLUTION_S
+    if unit == "per second":
+        return (lag_s + RESOLUTION_S) * comparison.predicted.mean**2 / jobs
+    if unit == "share" and comparison.predicted.high:
+        return max(RESOLUTION_SHARE, 1 / jobs)
+    return 0.0
