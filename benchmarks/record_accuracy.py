@@ -14,8 +14,9 @@ import workerplan as wp
 from benchmarks.accuracy import DATA
 
 REPEATS = 3
-TRIES, MOST_STOLEN = 10, 0.03
-METRICS = ("drain_s", "throttled_share", "failed_share", "attempts_per_job", "wait_mean_s", "wait_p95_s")
+TRIES = 10
+MOST_STOLEN = 0.03
+METRICS = ("jobs", "drain_s", "throttled_share", "failed_share", "attempts_per_job", "wait_mean_s", "wait_p95_s")
 # The fleet to fit from, then those to predict.
 FLEETS = {
     "celery-bucket": ("1x4", "2x3", "2x5", "3x6"),
@@ -47,33 +48,27 @@ def _run(scenario: wp.Scenario, fleet: str, seed: int, scratch: str) -> wp.Run:
 
 def record_next(name: str) -> bool:
     """Record one more run. Returns False if there was none left."""
-    folder, (safe, *others) = DATA / name, FLEETS[name]
-    scenario, table = wp.load(folder / "scenario.toml"), folder / "measured.csv"
-    rows = (
-        list(csv.reader(table.read_text().splitlines()))
-        if table.exists()
-        else [["instances", "concurrency", "repeat", "jobs", *METRICS]]
-    )
+    folder = DATA / name
+    safe, *others = FLEETS[name]
+    scenario = wp.load(folder / "scenario.toml")
+    table = folder / "measured.csv"
+    if not table.exists():
+        table.write_text("options,repeat,figure,value\n")
+    recorded = {tuple(row[:2]) for row in csv.reader(table.read_text().splitlines())}
     with tempfile.TemporaryDirectory() as scratch:
         if not (folder / "calibration").exists():
-            shutil.copytree(
-                _run(scenario, safe, 1000, scratch).path,
-                folder / "calibration",
-                ignore=shutil.ignore_patterns("locust*"),
-            )
+            run = _run(scenario, safe, 1000, scratch)
+            shutil.copytree(run.path, folder / "calibration", ignore=shutil.ignore_patterns("locust*"))
             return True
         for seed, (repeat, fleet) in enumerate(product(range(REPEATS), others)):
-            if (key := [*fleet.split("x"), str(repeat)]) not in [row[:3] for row in rows]:
-                metrics = _run(scenario, fleet, seed, scratch).metrics()
-                rows.append(
-                    [
-                        *key,
-                        str(metrics["jobs"]),
-                        *("" if metrics[m] is None else f"{metrics[m]:.4f}" for m in METRICS),
-                    ]
-                )
-                Path(table).write_text("".join(",".join(row) + "\n" for row in rows))
-                return True
+            key = (f"--fleet {fleet}", str(repeat))
+            if key in recorded:
+                continue
+            metrics = _run(scenario, fleet, seed, scratch).metrics()
+            rows = [[*key, f"metrics.{m}", round(metrics[m], 4)] for m in METRICS if metrics[m] is not None]
+            with table.open("a", newline="") as file:
+                csv.writer(file, lineterminator="\n").writerows(rows)
+            return True
     return False
 
 

@@ -34,6 +34,8 @@ def with_fleets(scenario: Scenario, change: Callable[[FleetSpec], FleetSpec]) ->
     """The scenario in which each fleet's worker, runtime, host and retries are as `change` returns them."""
     for before in scenario.fleets.values():
         after = change(before)
+        if after == before:
+            continue
         worker = _differences(before.worker, after.worker)
         runtime = _differences(before.runtime, after.runtime)
         host = _differences(before.host, after.host)
