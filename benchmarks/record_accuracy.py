@@ -16,7 +16,15 @@ from benchmarks.accuracy import DATA
 REPEATS = 3
 TRIES = 10
 MOST_STOLEN = 0.03
-METRICS = ("jobs", "drain_s", "throttled_share", "failed_share", "attempts_per_job", "wait_mean_s", "wait_p95_s")
+METRICS = (
+    "jobs",
+    "drain_s",
+    "throttled_share",
+    "failed_share",
+    "attempts_per_job",
+    "wait_mean_s",
+    "wait_p95_s",
+)
 # The fleet to fit from, then those to predict.
 FLEETS = {
     "celery-bucket": ("1x4", "2x3", "2x5", "3x6"),

@@ -39,12 +39,18 @@ CASES = {
         """,
         "2x70",
     ),
-    "a fleet past this machine": (API + 'work.backlog = 200_000\ndownstream.api.limits = ["3000/s"]', "40x32"),
+    "a fleet past this machine": (
+        API + 'work.backlog = 200_000\ndownstream.api.limits = ["3000/s"]',
+        "40x32",
+    ),
     "CPU past this machine": (
         'work.backlog = 1_000_000\nworker.cpus = 64\njob.a.steps = [{ cpu = "200ms" }, { wait = "200ms" }]',
         "4x64",
     ),
-    "a day of arrivals": (API + 'work.arrivals = { rate = "10/s", profile = [1, 1.3, 1] }\ndownstream.api = {}', "1x8"),
+    "a day of arrivals": (
+        API + 'work.arrivals = { rate = "10/s", profile = [1, 1.3, 1] }\ndownstream.api = {}',
+        "1x8",
+    ),
     "cron": (API + 'work.batches = [{ jobs = 20_000, every = "1h" }]\ndownstream.api = {}', "1x8"),
     "small, frequent cron over a long day": (
         API + 'work = { batches = [{ jobs = 30, every = "10s" }], duration = "24h" }\ndownstream.api = {}',
@@ -107,7 +113,11 @@ def test_each_fleet_keeps_its_own_settings_on_a_faster_clock(make):
     parents, children = as_saved(sample).fleets.values()
     assert sample.speedup > 100
     assert parents.runtime.job_timeout == pytest.approx(180 / sample.speedup)
-    assert (children.worker.runtime, children.runtime.ack, children.retry.max_retries) == ("celery", "late", 0)
+    assert (children.worker.runtime, children.runtime.ack, children.retry.max_retries) == (
+        "celery",
+        "late",
+        0,
+    )
 
 
 def test_pieces_ask_as_much_of_everything_as_whole_jobs(make):

@@ -68,7 +68,9 @@ def test_a_small_fleet_that_falls_behind_is_seen_beside_a_large_one(make, run_of
     run = run_of(scenario, truth=lambda sample: sample.set({"job.email.steps.0.wait": "650ms"}))
     verification = judge(scenario, run)
     assert verification.verdict == "contradicted"
-    assert ("email", "wait_p95_s") in {(each.job, each.metric) for each in verification.comparisons if not each.inside}
+    assert ("email", "wait_p95_s") in {
+        (each.job, each.metric) for each in verification.comparisons if not each.inside
+    }
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ test of a plan: that is what `verify` is for.
 
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +14,17 @@ import numpy as np
 
 from workerplan import words
 from workerplan.analysis.result import Result
-from workerplan.experiments.sampling import faster
-from workerplan.experiments.verifying import Comparison, compared
+from workerplan.experiments.comparing import Comparison, compare_run, deployment_of
 from workerplan.files import PathLike
-from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction
 from workerplan.runs import Run, load_runs
-from workerplan.scenario import Fleet, Goal, Rate, Scenario, Seconds, load
+from workerplan.scenario import Fleet, FleetSpec, Rate, Scenario, Seconds, load
+from workerplan.scenario.miniatures import with_fleets
+from workerplan.scenario.scaling import faster
 from workerplan.scenario.work import Arrivals, Work
 
 GOOD_FIT = 0.8
 """Nine measurements in ten should be inside. A dozen of them can show eight by chance."""
-COMPARED = ("drain_s", "throughput_per_s", "wait_mean_s", "throttled_share", "failed_share")
 
 
 def as_list(given: Iterable[Run | PathLike] | Run | PathLike | None) -> list[Any]:
@@ -62,23 +61,30 @@ def name_of(run: Run) -> str:
 
 def conditions(scenario: Scenario, run: Run) -> Scenario | None:
     """The scenario's jobs, with the run's own work, limits and clock. None if the run does not say them."""
-    if fleet_of(run) is None or not scenario.job or not run.attempts.finished_at.notna().any():
+    if not scenario.job or run.info.pieces > 1 or not run.attempts.finished_at.notna().any():
         return None
-    jobs = {name: job.but(goal=None) for name, job in scenario.job.items()}
-    like = scenario.but(job=jobs, event=())
+    like = scenario.but(event=())
     if run.scenario_path:
-        ran, speedup = load(run.scenario_path), speedup_of(run)
-        like = ran.but(
-            job=faster(jobs, speedup),
-            worker=ran.worker.but(overhead=Seconds(scenario.worker.overhead / speedup)),
-            downstream=faster(scenario.downstream, speedup) | ran.downstream,
-        )
+        like = _with_jobs_of(scenario, load(run.scenario_path), run.info.speedup)
         like = like.but(work=_as_arrived(like.work, run))
+    if deployment_of(like, run) is None:
+        return None
     if not run.scenario_path or (like.work.arrivals and like.work.arrivals.trace):
         if (work := _work(run)) is None:
             return None
         like = like.but(work=work)
-    return like.but(goal=Goal(survive_rollout=False))
+    return like
+
+
+def _with_jobs_of(scenario: Scenario, ran: Scenario, speedup: float) -> Scenario:
+    """The sample that ran, with the scenario's own jobs and overhead on that sample's clock."""
+
+    def with_overhead(fleet: FleetSpec) -> FleetSpec:
+        overhead_s = scenario.fleets.get(fleet.name, fleet).worker.overhead
+        return replace(fleet, worker=fleet.worker.but(overhead=Seconds(overhead_s / speedup)))
+
+    downstreams = faster(scenario.downstream, speedup) | ran.downstream
+    return with_fleets(ran, with_overhead).but(job=faster(scenario.job, speedup), downstream=downstreams)
 
 
 def _as_arrived(work: Work, run: Run) -> Work:
@@ -157,12 +163,5 @@ def replay(scenario: Scenario, runs: Iterable[Run], *, seed: int = 0) -> Replay:
 def _replayed(scenario: Scenario, run: Run, seed: int) -> Replayed:
     if (like := conditions(scenario, run)) is None:
         return Replayed(run, None, [])
-    found, measured = predict(like, fleet_of(run), seed=seed), run.metrics()
-    comparisons = [
-        compared(metric, interval, value, found)
-        for metric in COMPARED
-        if (metric != "wait_mean_s" or like.work.keeps_coming)
-        and (interval := found.metrics.get(metric))
-        and (value := measured.get(metric)) is not None
-    ]
-    return Replayed(run, found, comparisons)
+    prediction, comparisons = compare_run(like, run, seed)
+    return Replayed(run, prediction, [each for each in comparisons if each.job is None])

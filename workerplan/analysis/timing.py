@@ -67,7 +67,7 @@ def time_spent(source: Study | list[Run]) -> TimeSpent:
 
 def _simulated(scenario: Scenario) -> Run:
     sample = sample_of(scenario, scenario.fleets["worker"].today or Fleet(1, 4))
-    return record(sample.scenario, sample.fleet)
+    return record(sample.scenario, sample.deployment)
 
 
 def _once_started_s(parts: dict[str, float]) -> float:

@@ -21,7 +21,8 @@ def demo(
     from workerplan import bundle, views
     from workerplan.views import terminal
 
-    scenario, runs = load_scenario(bundle.data_dir() / "demo.toml", settings), output / "runs"
+    scenario = load_scenario(bundle.data_dir() / "demo.toml", settings)
+    runs = output / "runs"
     load_simulator()
     terminal.heading(f"1/5 Measure today's fleet, {scenario.today}")
     with terminal.progress() as watcher:
@@ -38,12 +39,16 @@ def demo(
 
     verifications = []
     if pick := plan.pick:
-        oversized = wp.Fleet(OVERSIZED_BY * pick.instances, pick.concurrency)
+        oversized = pick.deployment
+        for name, fleet in pick.deployment.items():
+            oversized = oversized.but(name, wp.Fleet(OVERSIZED_BY * fleet.instances, fleet.concurrency))
         terminal.heading(f"4/5 Verify the pick, {pick.fleet}, and an oversized fleet, {oversized}")
-        for fleet in (pick.fleet, oversized):
+        for deployment in (pick.deployment, oversized):
             with terminal.progress() as watcher:
                 verifications.append(
-                    wp.verify(pick.scenario, fleet, runs, seconds=seconds, seed=seed, on_progress=watcher)
+                    wp.verify(
+                        pick.scenario, deployment, runs, seconds=seconds, seed=seed, on_progress=watcher
+                    )
                 )
             terminal.show_verification(verifications[-1])
         terminal.show_contrast(*verifications)

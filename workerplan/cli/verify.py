@@ -25,7 +25,10 @@ EXIT_CODES = {"confirmed": 0, "contradicted": 1, "not exercised": 4}
 
 def verify(
     scenario: ScenarioFile,
-    fleet: Annotated[str | None, typer.Option(metavar="NxC", help="As in 2x8, or fast=1x3,bulk=2x6. Default: the plan's pick.")] = None,
+    fleet: Annotated[
+        str | None,
+        typer.Option(metavar="NxC", help="As in 2x8, or fast=1x3,bulk=2x6. Default: the plan's pick."),
+    ] = None,
     output: RunsFolder = Path("runs"),
     seconds: RunSeconds = 60,
     full: Full = False,

@@ -54,7 +54,11 @@ def likeliest_cause(run: Run, prediction: Prediction) -> Cause:
     succeeded = run.attempts[run.attempts.outcome == "ok"]
     slot_s = prediction.mean("slot_s_per_job")
     if len(succeeded) and slot_s and not prediction.mean("throttled_share"):
-        overhead_s = sum(prepared.shares[job] * fleet.worker.overhead for fleet in prepared.fleets.values() for job in fleet.jobs)
+        overhead_s = sum(
+            prepared.shares[job] * fleet.worker.overhead
+            for fleet in prepared.fleets.values()
+            for job in fleet.jobs
+        )
         took_s = float((succeeded.finished_at - succeeded.started_at).mean())
         gap_s = took_s - (slot_s - overhead_s) - sum(extra_s.values())
         modelled_s = max(0.0, slot_s - overhead_s - sum(prepared.per_job.in_flight_s.values()))

@@ -70,7 +70,12 @@ def run_sample(
     sample: Sample, stands_for: Deployment, folder: Path, options: RunOptions, verifies: str | None = None
 ) -> Run:
     """Launch a sample, and record with it how it differs from what it stands for."""
-    info = {"notes": list(sample.notes), "speedup": sample.speedup, "stands_for": str(stands_for), "verifies": verifies}
+    info = {
+        "notes": list(sample.notes),
+        "speedup": sample.speedup,
+        "stands_for": str(stands_for),
+        "verifies": verifies,
+    }
     if sample.pieces > 1:
         info["pieces"] = sample.pieces
     on_progress = None

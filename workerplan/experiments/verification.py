@@ -120,4 +120,6 @@ def _clause(comparison: Comparison) -> str:
     show = METRICS[comparison.metric].format
     label = comparison.label[0].lower() + comparison.label[1:]
     predicted = comparison.predicted
-    return f"{label} was {show(comparison.measured)} (predicted {show(predicted.low)} to {show(predicted.high)})"
+    return (
+        f"{label} was {show(comparison.measured)} (predicted {show(predicted.low)} to {show(predicted.high)})"
+    )

@@ -13,7 +13,13 @@ from pathlib import Path
 from workerplan import words
 from workerplan.errors import InputError
 from workerplan.experiments.causes import likeliest_cause
-from workerplan.experiments.comparing import Comparison, compare_run, deployment_of, on_the_cores_of, predict_run
+from workerplan.experiments.comparing import (
+    Comparison,
+    compare_run,
+    deployment_of,
+    on_the_cores_of,
+    predict_run,
+)
 from workerplan.experiments.measuring import RunOptions, Watcher, new_folder, run_sample
 from workerplan.experiments.sampling import DEFAULT_SECONDS, sample_of
 from workerplan.experiments.verification import Doubt, Verification
@@ -31,7 +37,15 @@ REACHED = 0.85
 THROTTLED = 0.01
 FEWEST_JOBS = 20
 _NOT_THE_SYSTEM = ("format", "name", "search", "fit")
-_THRESHOLDS = ("drain_within", "wait_p95", "wait_mean", "finish_p95", "max_failed", "max_throttled", "max_busy")
+_THRESHOLDS = (
+    "drain_within",
+    "wait_p95",
+    "wait_mean",
+    "finish_p95",
+    "max_failed",
+    "max_throttled",
+    "max_busy",
+)
 
 
 def verify(
@@ -114,7 +128,9 @@ def _sample_of_run(scenario: Scenario, run: Run) -> Scenario:
     """The scenario that is saved with the run. It names no path, so a trace is taken from the whole scenario."""
     sample = run.scenario_path and load(run.scenario_path)
     if not sample or not deployment_of(sample, run):
-        raise InputError(f"{run.path}: not a run that `measure` or `verify` made: it has no scenario or fleet.")
+        raise InputError(
+            f"{run.path}: not a run that `measure` or `verify` made: it has no scenario or fleet."
+        )
     arrivals = sample.work.arrivals
     if arrivals and arrivals.trace and scenario.work.arrivals:
         arrivals = arrivals.but(trace=scenario.work.arrivals.trace)
@@ -140,7 +156,11 @@ def _unreached(whole: Prediction, sample: Prediction, run: Run) -> Iterator[str]
     for use in whole.uses:
         ceiling = use.ceiling
         is_shared = ceiling.fleet is None
-        if is_shared and use.share >= FULL and sample.utilisation.get(ceiling.key, 0.0) < REACHED * min(use.share, 1.0):
+        if (
+            is_shared
+            and use.share >= FULL
+            and sample.utilisation.get(ceiling.key, 0.0) < REACHED * min(use.share, 1.0)
+        ):
             yield ceiling.label
     if (whole.mean("throttled_share") or 0.0) > THROTTLED and not run.metrics()["throttled_share"]:
         yield "the throttling of the full run"

@@ -199,7 +199,8 @@ def _with_more_work(scenario: Scenario, factors: Mapping[str, float]) -> Scenari
     work = scenario.work
     of_the_mix = sum(share * factors[name] for name, share in scenario.shares.items())
     batches = [
-        batch.but(jobs=_part_of(batch.jobs, factors.get(batch.job or "", of_the_mix))) for batch in work.batches
+        batch.but(jobs=_part_of(batch.jobs, factors.get(batch.job or "", of_the_mix)))
+        for batch in work.batches
     ]
     work = work.but(backlog=_part_of(work.backlog, of_the_mix), batches=tuple(batches))
     if work.arrivals:

@@ -17,7 +17,8 @@ from workerplan.analysis.review import Verifications
 from workerplan.analysis.shapes import shapes
 from workerplan.analysis.study import Study
 from workerplan.analysis.timing import TimeSpent, length_s
-from workerplan.experiments.verifying import Comparison, Verification
+from workerplan.experiments.comparing import Comparison
+from workerplan.experiments.verification import Verification
 from workerplan.fitting import Fit
 from workerplan.metrics import METRICS
 from workerplan.planning.inputs import SOURCES
@@ -231,14 +232,14 @@ def verification_page(verification: Verification) -> list[Block]:
 def _comparisons(comparisons: Iterable[Comparison]) -> Markup:
     rows = (
         [
-            METRICS[each.metric].label,
+            each.label,
             interval(each.metric, each.predicted),
             tag("b", METRICS[each.metric].format(each.measured)),
             badge("✓ inside", "good") if each.inside else badge("✕ outside", "bad"),
         ]
         for each in comparisons
     )
-    return table(["", "Predicted, with its 90% interval", "Measured", ""], rows)
+    return table(["", "Predicted, with its interval", "Measured", ""], rows)
 
 
 def verifications_page(verifications: Verifications) -> list[Block]:

@@ -12,7 +12,7 @@ SHOWN = (
     "prediction.prediction.Predictions",
     "planning.plans.Plan",
     "planning.checking.Check",
-    "experiments.verifying.Verification",
+    "experiments.verification.Verification",
     "analysis.result.Result",
     "analysis.study.Study",
     "views.answers.Answer",

@@ -24,7 +24,7 @@ from workerplan.views.settings import Setting, changes_from_today, plan_settings
 
 if TYPE_CHECKING:
     from workerplan.experiments.measuring import Watcher
-    from workerplan.experiments.verifying import Verification
+    from workerplan.experiments.verification import Verification
     from workerplan.fitting import Fit
     from workerplan.planning.checking import Check
     from workerplan.planning.findings import Finding
@@ -204,27 +204,25 @@ def _show_notes(notes: Iterable[str]) -> None:
 
 
 def show_run(run: "Run") -> None:
+    """Where a run is, what became of its jobs, and its notes."""
     metrics = run.metrics()
-    marks = [
-        mark
-        for mark, applies in (
-            ("incomplete", not run.info.complete),
-            ("machine saturated", run.info.saturated),
-        )
-        if applies
-    ]
-    _say(f"{run.path}{''.join(f' [{mark}]' for mark in marks)}", "bold", wrap=False)
+    title = str(run.path)
+    if not run.info.complete:
+        title += " [incomplete]"
+    if run.info.saturated:
+        title += " [machine saturated]"
+    _say(title, "bold", wrap=False)
     counts = [
         f"{metrics[key]:,.0f} {key.replace('_', ' ')}"
         for key in ("jobs", "succeeded", "failed", "lost", "unfinished", "interrupted", "run_again")
         if metrics.get(key)
     ]
-    known = [
-        f"{label.lower()} {words.metric(name, value)}"
-        for name, label in words.METRIC_LABELS.items()
+    figures = [
+        f"{METRICS[name].label.lower()} {METRICS[name].format(value)}"
+        for name in (*SUMMARY, "instances_mean", "instances_peak")
         if (value := metrics.get(name)) is not None
     ]
-    for line in filter(None, (", ".join(counts), "; ".join(known))):
+    for line in filter(None, (", ".join(counts), "; ".join(figures))):
         _say(line, indent=2)
     _show_notes(run.info.notes)
 
@@ -242,39 +240,36 @@ def show_fit(fit: "Fit", path: Path) -> None:
     _show_notes(fit.notes)
 
 
-def show_verification(found: "Verification") -> None:
-    _say(found, "bold")
-    _table(
-        ["", "Predicted (90% interval)", "Measured", "Inside"],
-        (
-            [
-                words.METRIC_LABELS[c.metric],
-                _interval(c.metric, c.predicted),
-                words.metric(c.metric, c.measured),
-                "yes" if c.inside else "NO",
-            ]
-            for c in found.comparisons
-        ),
-    )
-    _show_notes([*found.run.info.notes, f"The run is in {found.run.path}."])
+def show_verification(verification: "Verification") -> None:
+    """The verdict, and each measurement beside its prediction."""
+    _say(verification, "bold")
+    rows = [
+        [
+            each.label,
+            _interval(each.metric, each.predicted),
+            METRICS[each.metric].format(each.measured),
+            "yes" if each.inside else "NO",
+        ]
+        for each in verification.comparisons
+    ]
+    _table(["", "Predicted (interval)", "Measured", "Inside"], rows)
+    _show_notes([*verification.run.info.notes, f"The run is in {verification.run.path}."])
 
 
 def show_contrast(pick: "Verification", oversized: "Verification") -> None:
     """What the two real runs say of the larger fleet, and of the prediction."""
-    small, large = pick.run.metrics(), oversized.run.metrics()
+    small = pick.run.metrics()
+    large = oversized.run.metrics()
     _say(
-        f"\nFor real, {oversized.fleet} had {words.percent(large['throttled_share'] or 0)} of its "
-        "calls throttled and failed "
-        f"{words.percent(large['failed_share'] or 0)} of its jobs. It completed "
+        f"\nFor real, {oversized.fleet} had {words.percent(large['throttled_share'] or 0)} of its calls throttled "
+        f"and failed {words.percent(large['failed_share'] or 0)} of its jobs. It completed "
         f"{words.rate(large['throughput_per_s'] or 0, 'jobs')}, "
         f"against {words.rate(small['throughput_per_s'] or 0)} for {pick.fleet}.",
         "bold",
     )
-    for comparison in pick.comparisons:
-        if comparison.metric == "drain_s":
-            _say(
-                f"The pick's drain time was predicted within {words.percent(abs(comparison.error))}.", "bold"
-            )
+    for each in pick.comparisons:
+        if each.metric == "drain_s" and each.job is None:
+            _say(f"The pick's drain time was predicted within {words.percent(abs(each.error))}.", "bold")
 
 
 @contextmanager

@@ -58,7 +58,11 @@ def cut(sample: Sample) -> Sample:
     fewest = FEWEST_UNMEASURED_JOBS
     if scenario.job:
         family = whole.family(None)
-        slots = sum(fleet.slots for name, fleet in sample.deployment.items() if family @ sample.prepared.fleet_mask(name))
+        slots = sum(
+            fleet.slots
+            for name, fleet in sample.deployment.items()
+            if family @ sample.prepared.fleet_mask(name)
+        )
         fewest = math.ceil(FEWEST_ROUNDS * slots / family.sum())
     backlog = max(scenario.work.backlog, min(whole.backlog, fewest))
     scenario = scenario.but(work=scenario.work.but(backlog=backlog))
@@ -73,7 +77,9 @@ def _whole_s(sample: Sample) -> float:
     """About how long all the work takes."""
     work = sample.prepared.work
     if not sample.scenario.job:
-        return max(work.duration_s, float(work.one_off_jobs.sum()) * UNMEASURED_JOB_S / sample.deployment.slots)
+        return max(
+            work.duration_s, float(work.one_off_jobs.sum()) * UNMEASURED_JOB_S / sample.deployment.slots
+        )
     jobs = work.one_off_jobs + work.rates * work.duration_s
     ceilings = sample.prepared.reachable(sample.deployment)
     return max(1e-9, work.duration_s, *(ceiling.earliest_s(jobs) for ceiling in ceilings))
@@ -93,7 +99,9 @@ def _within_reach(whole: Sample, scenario: Scenario, part: float) -> tuple[Scena
             factor = _shortening(whole, ceiling, limit, part)
             limits[ceiling.resource][place] = resized(limit, 1.0, factor)
             period = words.duration(ceiling.period_s * factor)
-            notes.append(f"{ceiling.label} was shortened to refill in about {period}, so that the sample reaches it.")
+            notes.append(
+                f"{ceiling.label} was shortened to refill in about {period}, so that the sample reaches it."
+            )
         elif not limit.is_window and load > 1 and scenario.work.backlog:
             limits[ceiling.resource][place] = limit.but(spent=round(1 - part, 6))
             notes.append(f"{ceiling.label} started nearly empty, as it would be for most of the real run.")

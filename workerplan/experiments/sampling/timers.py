@@ -120,4 +120,6 @@ def hurry_retries(sample: Sample) -> Sample:
     scenario = with_fleets(sample.scenario, hurry)
     if scenario == sample.scenario:
         return sample
-    return sample.changed(scenario, f"Retries were cut to fit the run: at most {MOST_RETRIES}, with short delays.")
+    return sample.changed(
+        scenario, f"Retries were cut to fit the run: at most {MOST_RETRIES}, with short delays."
+    )

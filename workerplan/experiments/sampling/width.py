@@ -49,7 +49,11 @@ def narrow(sample: Sample) -> Sample:
 def _machines_needed(sample: Sample) -> float:
     prepared = sample.prepared
     largest = prepared.at_most(sample.deployment)
-    forking = [name for name, fleet in prepared.fleets.items() if fleet.runtime.prefetch and not fleet.runtime.one_core]
+    forking = [
+        name
+        for name, fleet in prepared.fleets.items()
+        if fleet.runtime.prefetch and not fleet.runtime.one_core
+    ]
     requests = REQUESTS_PER_JOB + np.array([sum(demand.calls.values()) for demand in prepared.demands])
     return max(
         largest.instances / max(MAX_INSTANCES, len(largest)),
