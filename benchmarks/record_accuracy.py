@@ -8,7 +8,6 @@ import shutil
 import sys
 import tempfile
 from itertools import product
-from pathlib import Path
 
 import workerplan as wp
 from benchmarks.accuracy import DATA

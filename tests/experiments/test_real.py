@@ -47,7 +47,7 @@ worker = { runtime = "celery", cpus = 2, overhead = "3ms" }
 fleet.accounts.jobs = ["account"]
 fleet.contacts.jobs = ["contact"]
 downstream.crm.limits = [{ rate = "60/s", burst = 30 }]
-job.account.steps = [{ call = "crm", latency = { median = "300ms", p95 = "500ms" } }, { enqueue = "contact", times = 50 }]
+job.account.steps = [{ call = "crm", latency = "300ms" }, { enqueue = "contact", times = 50 }]
 job.contact = { share = 0, steps = [{ call = "crm", latency = { median = "200ms", p95 = "400ms" } }] }
 goal.drain_within = "12min"
 """

@@ -11,10 +11,11 @@ from statistics import NormalDist
 
 from workerplan.metrics import METRICS
 from workerplan.models.workload import workload
-from workerplan.prediction.intervals import Z95, Interval
+from workerplan.prediction.intervals import Z95, Interval, Intervals
 from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction
 from workerplan.runs import Run
+from workerplan.runs.metrics import Metrics
 from workerplan.scenario import Deployment, Fleet, FleetSpec, Goal, Scenario, Seconds
 from workerplan.scenario.miniatures import on_cores, with_fleets
 
@@ -119,16 +120,20 @@ def compare_run(
 
 
 def _comparisons(scenario: Scenario, prediction: Prediction, run: Run) -> Iterator[Comparison]:
+    yield from _paired(_metrics_of_a_run(scenario), prediction.metrics, run.metrics(), None)
     by_class = run.class_metrics()
-    groups = [(None, _metrics_of_a_run(scenario), prediction.metrics, run.metrics())]
     for name in _telling_classes(scenario, by_class):
-        groups.append((name, _metrics_of_a_class(scenario), prediction.classes[name], by_class[name]))
-    for job, metrics, predicted, measured in groups:
-        for metric in metrics:
-            interval = predicted.get(metric)
-            value = measured.get(_MEASURED_AS.get(metric, metric))
-            if interval and value is not None:
-                yield Comparison(metric, interval, value, job)
+        yield from _paired(_metrics_of_a_class(scenario), prediction.classes[name], by_class[name], name)
+
+
+def _paired(
+    metrics: list[str], predicted: Intervals, measured: Metrics, job: str | None
+) -> Iterator[Comparison]:
+    for metric in metrics:
+        interval = predicted.get(metric)
+        value = measured.get(_MEASURED_AS.get(metric, metric))
+        if interval and value is not None:
+            yield Comparison(metric, interval, value, job)
 
 
 def _metrics_of_a_run(scenario: Scenario) -> list[str]:
@@ -154,7 +159,7 @@ def _metrics_of_a_class(scenario: Scenario) -> list[str]:
     return ["drain_s", "failed_share"]
 
 
-def _telling_classes(scenario: Scenario, measured: dict[str, dict[str, float | None]]) -> list[str]:
+def _telling_classes(scenario: Scenario, measured: dict[str, Metrics]) -> list[str]:
     """The whole run's figures can hide a class that has a goal of its own, or a whole fleet."""
     if len(scenario.job) == 1:
         return []
