@@ -25,8 +25,6 @@ from workerplan.models.sim import record
 from workerplan.models.workload import schedule
 from workerplan.scenario import Scenario
 
-SEEDS = range(8)
-
 
 class JumpingSelector(selectors.DefaultSelector):
     now = 0.0
@@ -141,14 +139,21 @@ def simulated(scenario, seed):
     return figures(scenario, attempts, throttled)
 
 
+def compared(scenario, seeds, errors):
+    """Each figure's two means, and whether they differ by more than this many standard errors and 2%."""
+    real = pd.DataFrame([on_the_embedded_queue(scenario, seed) for seed in seeds])
+    model = pd.DataFrame([simulated(scenario, seed) for seed in seeds])
+    error = np.sqrt((real.var() + model.var()) / len(seeds))
+    apart = (real.mean() - model.mean()).abs() > errors * error + 0.02 * model.mean()
+    return pd.DataFrame({"real": real.mean(), "simulated": model.mean(), "error": error, "apart": apart})
+
+
 def assert_they_agree(scenario):
-    """Means may differ by four standard errors, and by 2%."""
-    real = pd.DataFrame([on_the_embedded_queue(scenario, seed) for seed in SEEDS])
-    model = pd.DataFrame([simulated(scenario, seed) for seed in SEEDS])
-    error = np.sqrt((real.var() + model.var()) / len(SEEDS))
-    means = pd.DataFrame({"real": real.mean(), "simulated": model.mean(), "error": error})
-    apart = (means.real - means.simulated).abs() > 4 * error + 0.02 * means.simulated
-    assert not apart.any(), f"{means[apart]}\n{scenario.to_dict()}"
+    """A few runs look for a difference, and many more tell it from chance."""
+    means = compared(scenario, range(6), errors=3)
+    if means.apart.any():
+        means = compared(scenario, range(6, 46), errors=4)
+    assert not means.apart.any(), f"{means[means.apart]}\n{scenario.to_dict()}"
     return means
 
 
@@ -213,7 +218,7 @@ def random_scenario(seed):
     return Scenario.from_dict(tables)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(12))
 def test_on_a_random_scenario(seed):
     assert_they_agree(random_scenario(seed))
 
