@@ -226,10 +226,12 @@ def _project_peak(limiter: Record, per_s: float, span_s: float, skip_s: float) -
 def _add_skipped_retries(world: Record, queue: Record, times: float) -> None:
     """Retries wait behind a backlog, so those that the skipped jobs would have left are made like the sample's."""
     sampled = queue.stored - queue.sampled_stored
+    if sampled <= 0:
+        return
     first_id = queue.back.head
-    if queue.sampled_stored > 0:
+    if queue.sampled_tail != NONE:
         first_id = world.jobs[queue.sampled_tail].next + 0
-    if sampled <= 0 or first_id == NONE:
+    if first_id == NONE:
         return
     last_id = queue.back.tail
     model_id = first_id

@@ -4,7 +4,7 @@ import math
 
 from workerplan.models.sim.engine.compiling import compiled_apart
 from workerplan.models.sim.engine.fast_forward import skip
-from workerplan.models.sim.engine.memory import FIRST, NO, YES, Record
+from workerplan.models.sim.engine.memory import FIRST, NO, NONE, YES, Record
 from workerplan.models.sim.engine.snapshots import copy_tallies, special_row
 from workerplan.models.sim.engine.state import AT_SAMPLE_START, FIRST_HALF, INF, SECOND_HALF, SETTLING
 from workerplan.models.sim.engine.steadiness import steady_for_s
@@ -74,7 +74,7 @@ def _begin_sample(world: Record) -> None:
         queue.caught_up = queue.fresh_at > world.now
         queue.sampled_batch = queue.batch if queue.from_batch else -2 - queue.batch
         queue.sampled_stored = queue.stored
-        queue.sampled_tail = queue.back.tail
+        queue.sampled_tail = NONE if queue.back.head == NONE else queue.back.tail
         queue.sampled_age_s = world.now - queue.fresh_at
     for fleet_id in range(len(world.fleets)):
         world.fleets[fleet_id].longest_behind_s = 0.0

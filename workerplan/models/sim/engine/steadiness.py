@@ -22,6 +22,8 @@ NEGLIGIBLE = 0.01
 BUSY_PERIODS = 4
 """A fleet that keeps up has had at least this many busy periods in a sample, since none is longer than its part."""
 NEARLY_SPENT = 0.9
+STILL_CATCHING_UP = 0.1
+"""A queue whose oldest job's age changed by this share of a sample had not yet settled."""
 
 
 @compiled
@@ -121,6 +123,7 @@ def _fleet_lasts_s(world: Record, fleet: Record, span_s: float) -> float:
             return 0.0
     lasts_s = INF
     any_backlogged = False
+    drift_s = 0.0
     for queue_id in range(fleet.first_queue, fleet.end_queue):
         queue = world.queues[queue_id]
         if is_backlogged(world, queue):
@@ -130,6 +133,11 @@ def _fleet_lasts_s(world: Record, fleet: Record, span_s: float) -> float:
             queue.from_batch and queue.fresh_at <= world.now and not is_routine(world, queue.batch)
         ):
             return 0.0
+        else:
+            drift_s = max(drift_s, abs(max(0.0, world.now - queue.fresh_at) - max(0.0, queue.sampled_age_s)))
+    # A queue that was still catching up took slots from the backlog, and will not go on taking them.
+    if drift_s > span_s * (NEGLIGIBLE if any_backlogged else STILL_CATCHING_UP):
+        return 0.0
     if not any_backlogged and fleet.longest_behind_s > span_s / BUSY_PERIODS:
         return 0.0
     return lasts_s

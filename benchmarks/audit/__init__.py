@@ -1,0 +1,129 @@
+"""The planner against the truth, on random scenarios: `python -m benchmarks audit`.
+
+To see some in detail, give their numbers: `python -m benchmarks.audit 17 230-239`.
+"""
+
+import resource
+import statistics
+import time
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import workerplan as wp
+from benchmarks.audit import truth
+from benchmarks.audit.scenarios import random_scenario
+from benchmarks.harness import hold
+from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.preparing import prepare
+
+SCENARIOS = 300
+OTHER_SEED = 7
+
+
+@dataclass
+class Result:
+    """How one plan did. A field that does not apply to it is None."""
+
+    seed: int
+    features: set[str]
+    wall_s: float
+    cpu_s: float
+    pick: str | None = None
+    strain: float | None = None
+    """The pick's worst figure over its goal, in the truth."""
+    passes_again: bool | None = None
+    better: str | None = None
+    """A much cheaper fleet or, where the plan has none, any fleet that works."""
+    advice: dict[str, bool] = field(default_factory=dict)
+    verdicts: int = 0
+    changed_verdicts: list[str] = field(default_factory=list)
+
+    @property
+    def faults(self) -> list[str]:
+        """Everything in which it fell short."""
+        faults = [f"advice fails: {text}" for text, works in self.advice.items() if not works]
+        faults += [f"the verdict on {fleet} depends on the horizon" for fleet in self.changed_verdicts]
+        if self.strain and self.strain > 1:
+            faults.append(f"the pick is at {self.strain:.2f} of its goal")
+        if self.passes_again is False:
+            faults.append("the pick fails at another seed")
+        if self.better:
+            faults.append(f"{self.better} works")
+        return faults
+
+
+def audit(seed: int) -> Result:
+    """Plan one scenario, and hold everything that the plan says against the truth."""
+    scenario, features = random_scenario(seed)
+    started_at = time.perf_counter()
+    cpu_before_s = time.process_time()
+    plan = wp.plan(scenario)
+    plan.to_dict()
+    result = Result(seed, features, time.perf_counter() - started_at, time.process_time() - cpu_before_s)
+    if pick := plan.recommended:
+        result.pick = str(pick.fleet)
+        result.strain = truth.strain(pick.scenario, pick.deployment)
+        result.passes_again = wp.check(pick.scenario, pick.fleet, seed=OTHER_SEED).meets_goal
+        result.better = truth.much_cheaper(plan.fixed or pick)
+    else:
+        result.better = truth.any_fleet(plan.closest)
+    for advice in plan.advice:
+        applied = scenario.set(advice.changes)
+        result.advice[advice.text] = wp.check(applied, advice.fleet, seed=OTHER_SEED).meets_goal
+    if scenario.work.endless:
+        for prediction in [plan.closest, *plan.considered[:2]]:
+            _compare_horizons(prediction, result)
+    return result
+
+
+def _compare_horizons(prediction: wp.Prediction, result: Result) -> None:
+    prepared = prepare(prediction.scenario)
+    usual, doubled = (
+        Evaluation(prepared, prediction.deployment, SimulationOptions(effort="search", stretch=stretch)).prediction()
+        for stretch in (1, 2)
+    )
+    if not (usual.too_close or doubled.too_close):
+        result.verdicts += 1
+        if usual.meets_goal != doubled.meets_goal:
+            result.changed_verdicts.append(str(prediction.fleet))
+
+
+def run(seeds: Iterable[int]) -> None:
+    """Audit these scenarios, with a line for each, and then hold the totals against their targets."""
+    results = []
+    for seed in seeds:
+        results.append(result := audit(seed))
+        print(f"{seed:4} {result.wall_s:5.1f} s {result.cpu_s:5.1f} s of CPU  {result.pick}", *result.faults, flush=True)
+    _report(results)
+
+
+def _report(results: list[Result]) -> None:
+    strains = [result.strain for result in results if result.strain is not None]
+    missed = sum(strain > 1 for strain in strains)
+    worst = max(strains, default=0.0)
+    figure = f"{missed} of {len(strains)}; the worst is at {worst:.2f} of its goal"
+    hold("Picks that miss their goal", figure, "under 1%, none past 1.25", missed <= 0.01 * len(strains) and worst <= 1.25)
+    again = sum(bool(result.passes_again) for result in results)
+    hold("Picks that pass at another seed", f"{again} of {len(strains)}", "all", again == len(strains))
+    right = sum(result.better is None for result in results)
+    figure = f"{right} of {len(results)}, of which {len(results) - len(strains)} have no fleet"
+    hold("Near the cheapest, or rightly none", figure, "98%", right >= 0.98 * len(results))
+    advice = [works for result in results for works in result.advice.values()]
+    hold("Advice that works", f"{sum(advice)} of {len(advice)}", "all", all(advice))
+    changed = sum(len(result.changed_verdicts) for result in results)
+    figure = f"{changed} of {sum(result.verdicts for result in results)}"
+    hold("Verdicts that change with the horizon", figure, "none", changed == 0)
+    times_s = [result.wall_s for result in results]
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    median_s = statistics.median(times_s)
+    figure = f"median {median_s:.1f} s, worst {max(times_s):.0f} s; {peak_mb:.0f} MB with the truth's own"
+    hold("plan", figure, "2 s, 30 s, 500 MB", median_s <= 2 and max(times_s) <= 30 and peak_mb < 500)
+    features = Counter(feature for result in results for feature in result.features)
+    print("Features:", ", ".join(f"{feature} {count}" for feature, count in features.most_common()))
+
+
+def main() -> None:
+    """The whole audit."""
+    run(range(SCENARIOS))

@@ -1,0 +1,131 @@
+"""What a deployment really does in the model: every job simulated, for twice the horizon, on other seeds.
+
+It uses the engine and its readings, and nothing of how the planner decides: no skipping, no rounds, no scores, no
+estimates of rare failures and no search. Only the rules that need no simulation, such as memory, are shared.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from workerplan.models.prepared import PreparedScenario
+from workerplan.models.sim.horizon import horizon_for
+from workerplan.models.sim.layout import Layout
+from workerplan.models.sim.outcomes import Outcomes
+from workerplan.models.sim.reading import Reader
+from workerplan.models.sim.running import replicate
+from workerplan.planning.pacing import pace_changes
+from workerplan.prediction.drills import drills
+from workerplan.prediction.goals import targets
+from workerplan.prediction.intervals import interval_of
+from workerplan.prediction.judging import model_error
+from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.rules import broken_rules
+from workerplan.prediction.worst import worst_for
+from workerplan.scenario import Deployment, Fleet, Scenario
+
+SEED = 20_270
+STEPS = 60e6
+FEWEST = 6
+MOST = 200
+HOPELESS = 1.5
+CONCURRENCY_RATIO = 1.2
+DEFAULT_MOST_INSTANCES = 50
+
+
+def _ratios(reader: Reader, outcomes: Outcomes, allowance: bool) -> Iterator[float]:
+    """Each goal's figure in the worst of twenty runs, over its limit."""
+    if not outcomes.finished.all() or outcomes.cut_short.mean() > 0.05:
+        yield math.inf
+    for target in targets(reader.layout.prepared.scenario):
+        values = worst_for(target, reader, outcomes).values
+        values = values[np.isfinite(values)]
+        if not len(values):
+            continue
+        if target.limit == 0:
+            yield float((values > 0).mean()) / 0.05
+        elif allowance:
+            yield interval_of(target.metric, values, model_error(reader, outcomes)).high / target.limit
+        else:
+            yield float(np.quantile(values, 0.95)) / target.limit
+
+
+def strain(scenario: Scenario, deployment: Deployment, allowance: bool = False) -> float:
+    """The largest ratio of a figure to its goal, through every drill. The goal is met up to 1."""
+    prepared = PreparedScenario(scenario)
+    if broken_rules(prepared, deployment):
+        return math.inf
+    cases = []
+    for case in [scenario, *drills(prepared, deployment).values()]:
+        each = prepared.with_settings(case)
+        reader = Reader(Layout(each, deployment, None, horizon_for(each, deployment, stretch=2)))
+        first = replicate(reader, SEED, [0])
+        # Most of the fleets that are cheaper than a pick are nowhere near, and one run shows it.
+        if allowance and max(_ratios(reader, first, allowance=False)) > HOPELESS:
+            return math.inf
+        cases.append((reader, first))
+    worst = 0.0
+    for reader, first in cases:
+        count = int(np.clip(STEPS / len(cases) / (first.steps[0] + 10_000), FEWEST, MOST))
+        outcomes = first
+        for stop in dict.fromkeys((FEWEST, count)):
+            outcomes = Outcomes.joined([outcomes, replicate(reader, SEED, range(len(outcomes), stop))])
+            if allowance and max(_ratios(reader, outcomes, allowance=False)) > 1:
+                return math.inf
+        worst = max(worst, *_ratios(reader, outcomes, allowance))
+    return worst
+
+
+def _works(scenario: Scenario, deployment: Deployment) -> bool:
+    paced = scenario.set(pace_changes(PreparedScenario(scenario), deployment))
+    return strain(paced, deployment, allowance=True) <= 1
+
+
+def _sized(scenario: Scenario, name: str) -> list[Scenario]:
+    fleet = scenario.fleets[name]
+    return [scenario.set({fleet.key("worker.size"): size.name}) for size in fleet.host.sizes] or [scenario]
+
+
+def _concurrencies(scenario: Scenario, name: str, instances: int) -> list[int]:
+    """A grid from the most that fits down to the mean load."""
+    prepared = PreparedScenario(scenario)
+    fleet = prepared.fleets[name]
+    most = min(fleet.runtime.max_concurrency, fleet.concurrency_that_fits(scenario.goal.max_memory))
+    own = prepared.slot_s * prepared.fleet_mask(name)
+    load = float(prepared.work.rates @ own)
+    if deadline_s := scenario.goal.drain_within:
+        load = max([load, *(float(burst.jobs @ own) / deadline_s for burst in prepared.work.bursts)])
+    steps = math.floor(math.log(max(most, 1) * instances / max(load, 1), CONCURRENCY_RATIO)) + 1
+    return sorted({math.ceil(most / CONCURRENCY_RATIO**step) for step in range(steps)} - {0})
+
+
+def much_cheaper(pick: Prediction) -> str | None:
+    """A deployment that meets the goal for more than 5%, and more than one instance, less than a fixed pick."""
+    for name, chosen in pick.fleets.items():
+        price = chosen.spec.size.cost_per_month
+        saving = max(price or 1.0, 0.05 * pick.cost)
+        for sized in _sized(pick.scenario, name):
+            other_price = sized.fleets[name].size.cost_per_month
+            if (other_price is None) != (price is None) or (price is None and sized.fleets[name].size != chosen.spec.size):
+                continue
+            most = math.ceil((chosen.instances * (price or 1.0) - saving) / (other_price or 1.0) - 1e-9) - 1
+            for instances in sorted({most, most - 1, most // 2}):
+                for concurrency in _concurrencies(sized, name, instances) if instances > 0 else ():
+                    deployment = pick.deployment.but(name, Fleet(instances, concurrency))
+                    if _works(sized, deployment):
+                        return f"{deployment} {sized.changes}"
+    return None
+
+
+def any_fleet(closest: Prediction) -> str | None:
+    """A deployment that meets the goal, from a grid over one fleet at a time on its largest size."""
+    for name in closest.fleets:
+        sized = _sized(closest.scenario, name)[-1]
+        counts = {1, 2, 3, 4, 8, 16, DEFAULT_MOST_INSTANCES, closest.deployment[name].instances}
+        for instances in sorted(counts):
+            for concurrency in _concurrencies(sized, name, instances)[:8]:
+                deployment = closest.deployment.but(name, Fleet(instances, concurrency))
+                if _works(sized, deployment):
+                    return f"{deployment} {sized.changes}"
+    return None
