@@ -59,6 +59,8 @@ TABLES = {
     "Any reply": app.Reply,
     "`[fit]`": fitted.FitRecord,
     "`fit.goodness`": fitted.Goodness,
+    "`[fit.replay]`": fitted.Replay,
+    "`fit.replay.figures`": fitted.Figure,
 }
 INTRODUCTION = """\
 # Scenario reference

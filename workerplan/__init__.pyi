@@ -44,8 +44,11 @@ from .prediction import Prediction as Prediction
 from .prediction import compare as compare
 from .prediction import predict as predict
 from .prediction import timeline as timeline
+from .project import Project as Project
+from .project import init_from as init_from
 from .runs import Run as Run
 from .runs import import_run as import_run
+from .runs import import_runs as import_runs
 from .runs import load_run as load_run
 from .runs import load_runs as load_runs
 from .scenario import Deployment as Deployment

@@ -1,5 +1,6 @@
 """The examples and notebooks that ship with workerplan, and a folder to start from."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,7 @@ PACKAGE = Path(__file__).resolve().parent
 NOT_COPIED = {"__pycache__", "out", "accuracy"}
 
 STARTER = """\
-# Describe your system, then run `workerplan plan scenario.toml`. data/examples has four more to borrow from.
+# Describe your system, then run `workerplan plan scenario.toml`. data/examples has more to borrow from.
 name = "My export"
 
 [work]
@@ -56,14 +57,18 @@ max_throttled = "1%"        # calls that are rejected
 
 def _root() -> Path:
     """A wheel keeps these files inside the package, and a checkout beside it."""
-    return PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent
+    if (PACKAGE / "bundled").is_dir():
+        return PACKAGE / "bundled"
+    return PACKAGE.parent
 
 
 def data_dir() -> Path:
+    """The folder of example scenarios and recorded runs."""
     return _root() / "data"
 
 
 def notebooks_dir() -> Path:
+    """The folder of notebooks."""
     return _root() / "notebooks"
 
 
@@ -75,24 +80,29 @@ def example(name: str) -> Path:
     return examples[stem]
 
 
-def init(folder: PathLike) -> Path:
-    """Write a starter `scenario.toml`, `data/` and `notebooks/`. Nothing is overwritten."""
-    target = Path(folder)
+def copy_examples(folder: PathLike) -> None:
+    """Copy `data/` and `notebooks/` into a folder. Nothing is overwritten."""
     files = [
-        path.relative_to(_root())
-        for tree in (data_dir(), notebooks_dir())
-        for path in sorted(tree.rglob("*"))
-        if path.is_file()
+        path for tree in (data_dir(), notebooks_dir()) for path in sorted(tree.rglob("*")) if path.is_file()
     ]
     try:
         for file in files:
-            wanted = not any(part.startswith(".") or part in NOT_COPIED for part in file.parts)
-            if wanted and not (target / file).exists():
-                (target / file).parent.mkdir(parents=True, exist_ok=True)
-                partial = (target / file).with_name(f".{file.name}.partial")
-                shutil.copyfile(_root() / file, partial).replace(target / file)
+            name = file.relative_to(_root())
+            copy = Path(folder) / name
+            if os.path.lexists(copy) or any(
+                part.startswith(".") or part in NOT_COPIED for part in name.parts
+            ):
+                continue
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy.with_name(f".{copy.name}.partial")).replace(copy)
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror}.") from None
-    if not (target / "scenario.toml").exists():
+
+
+def init(folder: PathLike) -> Path:
+    """Write a starter `scenario.toml`, `data/` and `notebooks/`. Nothing is overwritten."""
+    target = Path(folder)
+    copy_examples(target)
+    if not os.path.lexists(target / "scenario.toml"):
         write_text(target / "scenario.toml", STARTER)
     return target

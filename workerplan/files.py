@@ -9,7 +9,8 @@ from workerplan.errors import InputError
 
 PathLike = str | os.PathLike[str]
 READ_AND_WRITE = 0o666
-RUN_RECORDS = ("run.toml", "scenario.toml", "attempts.csv", "calls.csv", "resources.csv", "locust_stats.csv")
+RUN_RECORDS = (".toml", ".csv")
+"""The kinds of file in which a run folder keeps its record."""
 
 
 def read_text(path: PathLike, max_bytes: int) -> str:
@@ -31,7 +32,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None
         return
     if any(each and os.path.exists(each) and target.samefile(each) for each in inputs):
         raise InputError(f"{path}: is an input, and would be lost. Name another output.")
-    if target.name in RUN_RECORDS and target.with_name("run.toml").exists():
+    if target.suffix in RUN_RECORDS and target.with_name("run.toml").exists():
         raise InputError(f"{path}: is part of a recorded run, and would be lost. Name another output.")
     if not target.is_file():
         raise InputError(f"{path}: is not an ordinary file. Name a file to write.")

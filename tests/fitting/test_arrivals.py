@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from workerplan.fitting import fit
-from workerplan.fitting.arrivals import fit_arrivals
+from workerplan.fitting.work.stream import fit_stream
 from workerplan.models.workload import workload
 from workerplan.runs import read_arrivals
 from workerplan.scenario import Scenario
@@ -63,8 +63,8 @@ def test_other_stated_work_is_left_alone(record, work, source):
 def test_fitted_arrivals_queue_like_the_real_trace(shared, trace, load):
     times, rng = read_arrivals(shared / "public" / "traces" / trace), np.random.default_rng(0)
     scenario = Scenario()
-    stream = workload(scenario.but(work=scenario.work.but(arrivals=fit_arrivals(times, rng))))
+    stream = workload(scenario.but(work=scenario.work.but(arrivals=fit_stream(times, rng))))
     service_s = load * times[-1] / len(times)
 
-    fitted_s = np.mean([mean_wait_s(stream.draw_stream(rng), service_s) for _ in range(20)])
+    fitted_s = np.mean([mean_wait_s(stream.draw_stream(rng, times[-1])[0], service_s) for _ in range(20)])
     assert fitted_s == approx(mean_wait_s(times, service_s), 0.3)

@@ -28,7 +28,7 @@ def fit(
 ) -> None:
     """Fit the scenario's jobs to runs."""
     loaded = load_scenario(scenario, settings)
-    check_output(output, loaded.input_files)
+    check_output(output, [*loaded.input_files, *(file for run in runs or () for file in run.glob("**/*"))])
     from workerplan import fitting
     from workerplan.scenario import save
     from workerplan.scenario.units import read_rate
@@ -40,14 +40,15 @@ def fit(
         }
     except ValueError:
         raise InputError("--point: write slots, then a rate with its unit, as in --point 8=40/s.") from None
-    found = fitting.fit(loaded, *(runs or ()), points=points, seed=seed)
-    save(found.scenario, output)
+    fitted = fitting.fit(loaded, *(runs or ()), points=points, seed=seed)
+    save(fitted.scenario, output)
     if as_json:
         return print_json(
             {
                 "path": str(output),
-                "notes": list(found.notes),
-                "scenario": found.scenario.but(app=None).to_dict(),
+                "notes": list(fitted.notes),
+                "replay": fitted.replay.model_dump(mode="json") | {"sentence": fitted.replay.sentence},
+                "scenario": fitted.scenario.but(app=None).to_dict(),
             }
         )
-    terminal.show_fit(found, output)
+    terminal.show_fit(fitted, output)

@@ -2,7 +2,7 @@
 
 Drain time depends on the mean and waits on the variance. So every candidate has exactly the sample's mean,
 and one is accepted only if both its shape and its spread agree with the data. Otherwise the data speak for
-themselves, as the means of equal slices.
+themselves, as the means of slices that get thinner toward the tail.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from workerplan.fitting.timeline import Array
+from workerplan.fitting.intervals import Array
 from workerplan.scenario import Distribution, Seconds, Time
 
 D = TypeVar("D", bound=Distribution)
@@ -21,29 +21,40 @@ RESAMPLES = 300
 CONSTANT_CV = 0.02
 SLIVER_S = 1e-4  # a step this short on average has no shape worth keeping
 ENOUGH_TO_TEST = 8
+EQUAL_SLICES = 20
+SLICE_EDGES = np.array([*range(0, 90, 10), 85, 90, 93, 96, 98, 99, 99.5, 99.8, 99.9, 99.97, 99.99, 100]) / 100
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """One family, as near to the data as it can be."""
+
     family: str
     distribution: Distribution
-    ks: float  # the Kolmogorov-Smirnov distance from the data
-    aic: float | None  # None for a family that has no density
+    ks: float
+    """The Kolmogorov-Smirnov distance from the data."""
+    aic: float | None
+    """None for a family that has no density."""
 
 
 @dataclass(frozen=True, eq=False)
 class FittedDistribution:
-    data: Array  # sorted; evenly spaced order statistics when there are more than MAX_KEPT
+    """A sample, the distribution chosen for it, and those that were tried."""
+
+    data: Array
+    """Sorted. Evenly spaced order statistics, when there are more than `MAX_KEPT`."""
     samples: int
     chosen: Distribution
     candidates: tuple[Candidate, ...]
 
     @property
     def family(self) -> str:
+        """The chosen family's name."""
         return self.chosen.shape()[0]
 
     @property
     def ks(self) -> float:
+        """The chosen distribution's distance from the data."""
         return next(candidate.ks for candidate in self.candidates if candidate.family == self.family)
 
     def times(self, factor: float) -> "FittedDistribution":
@@ -55,7 +66,20 @@ class FittedDistribution:
 
 
 def rounded(value: float, digits: int = 4) -> float:
+    """The value to a few significant digits."""
     return float(f"{value:.{digits}g}")
+
+
+def seconds(value: float, digits: int = 4) -> Seconds:
+    """A duration, in few enough digits to read."""
+    return Seconds(round(rounded(value, digits), 9))
+
+
+def uncertain(error: float) -> dict[str, Any]:
+    """The `uncertainty` key for a relative standard error, unless it would be nothing."""
+    if error < 5e-4:
+        return {}
+    return {"uncertainty": min(rounded(error, 2), 1.0)}
 
 
 def rescaled(distribution: D, factor: float) -> D:
@@ -63,7 +87,9 @@ def rescaled(distribution: D, factor: float) -> D:
     scaled = distribution.times(factor)
 
     def tidy(value: Any) -> Any:
-        return tuple(map(tidy, value)) if isinstance(value, tuple) else type(value)(rounded(value))
+        if isinstance(value, tuple):
+            return tuple(map(tidy, value))
+        return type(value)(rounded(value))
 
     return scaled.but(**{key: tidy(value) for key, value in scaled if isinstance(value, float | tuple)})
 
@@ -76,8 +102,12 @@ def standard_error(
     A large sample is resampled in part, and the error scaled by the root of the sizes.
     """
     size = len(values)
-    weights = np.ones(size) if weights is None else weights
-    top, bottom = values * weights, weights if counts is None else counts * weights
+    if weights is None:
+        weights = np.ones(size)
+    top = values * weights
+    bottom = weights
+    if counts is not None:
+        bottom = counts * weights
     if not top.any():
         return 0.0
     if size < 3:
@@ -93,21 +123,20 @@ def fit_distribution(
     values: Array, weights: Array | None = None, kind: type[Distribution] = Time, least_spread: float = 0.0
 ) -> FittedDistribution:
     """Values whose standard deviation is within `least_spread` are a constant."""
+    if weights is None:
+        weights = np.ones(len(values))
     order = np.argsort(values)
-    values, weights = values[order].clip(0), np.ones(len(values)) if weights is None else weights[order]
+    values = values[order].clip(0)
+    weights = weights[order]
     shares = np.append(0.0, np.cumsum(weights)) / weights.sum()
     totals = np.append(0.0, np.cumsum(values * weights)) / weights.sum()
     mean = float(totals[-1])
-    cv = math.sqrt(np.average((values - mean) ** 2, weights=weights)) / mean if mean else 0.0
+    cv = math.sqrt(np.average((values - mean) ** 2, weights=weights)) / max(mean, 1e-300)
     kept = min(len(values), MAX_KEPT)
     data = values[np.searchsorted(shares[1:], (np.arange(kept) + 0.5) / kept)]
 
     def make(family: str, **keys: Any) -> Distribution:
-        unit = Seconds if kind is Time else float
-        for key in keys.keys() - {"cv"}:
-            sized = [unit(round(rounded(value), 9)) for value in np.atleast_1d(keys[key])]
-            keys[key] = tuple(sized) if key == "quantiles" else sized[0]
-        return kind.model_validate({"distribution": family, **keys})
+        return _tidy(kind, family, keys)
 
     if cv < CONSTANT_CV or cv * mean <= least_spread or (kind is Time and mean < SLIVER_S):
         chosen = make("constant", mean=mean)
@@ -117,15 +146,33 @@ def fit_distribution(
         Candidate(family, make(family, **keys), _ks(law.cdf(data)), _aic(law, data, len(keys)))
         for family, keys, law in _families(data, mean, cv)
     ]
-    for slices in (20, 50, 100, 200, 1000):
-        count = min(slices, len(values))
-        means = np.diff(np.interp(np.linspace(0, 1, count + 1), shares, totals)) * count
-        if np.mean(means**2) >= 0.98 * (1 + cv**2) * mean**2:
-            break
-    empirical = _step_candidate(make("empirical", quantiles=means), data)
+    empirical = _step_candidate(make("empirical", **_slices(shares, totals)), data)
     acceptable = [candidate for candidate in candidates if _agrees(candidate, data, cv)]
     best = min(acceptable, key=lambda candidate: candidate.aic or 0.0, default=empirical)
     return FittedDistribution(data, len(values), best.distribution, (*candidates, empirical))
+
+
+def _tidy(kind: type[Distribution], family: str, keys: dict[str, Any]) -> Distribution:
+    write = rounded
+    if kind is Time:
+        write = seconds
+    for key in keys.keys() & {"mean", "min", "max"}:
+        keys[key] = write(keys[key])
+    if "quantiles" in keys:
+        keys["quantiles"] = tuple(map(write, keys["quantiles"]))
+    return kind.model_validate({"distribution": family, **keys})
+
+
+def _slices(shares: Array, totals: Array) -> dict[str, Any]:
+    """The keys of an empirical distribution, from the running sums of a sorted sample's weights and values."""
+    count = len(shares) - 1
+    if count <= EQUAL_SLICES:
+        return {"quantiles": np.diff(np.interp(np.linspace(0, 1, count + 1), shares, totals)) * count}
+    edges = np.append(SLICE_EDGES[1 - 1 / count >= SLICE_EDGES], 1.0)
+    means = np.diff(np.interp(edges, shares, totals)) / np.diff(edges)
+    distinct, slice_of = np.unique([rounded(mean) for mean in means.clip(0)], return_inverse=True)
+    percents = 100 * np.bincount(slice_of, np.diff(edges))
+    return {"quantiles": distinct, "weights": tuple(percents.round(2).tolist())}
 
 
 def _families(data: Array, mean: float, cv: float) -> list[tuple[str, dict[str, float], Any]]:
@@ -160,12 +207,12 @@ def _ks(cdf: Array) -> float:
 
 def _step_candidate(distribution: Distribution, data: Array) -> Candidate:
     """A distribution of a few values. Data within rounding of one count as equal to it."""
-    points = np.sort(np.array(distribution.quantiles or [distribution.average], float))
-    slack = 1 + (5e-4 if distribution.quantiles else 3 * CONSTANT_CV)
-    above = np.searchsorted(data, points / slack, "left") / len(data) - np.arange(len(points)) / len(points)
-    below = np.arange(1, len(points) + 1) / len(points) - np.searchsorted(
-        data, points * slack, "right"
-    ) / len(data)
+    points, reached = distribution.steps()
+    slack = 1 + 3 * CONSTANT_CV
+    if distribution.quantiles:
+        slack = 1.0005
+    above = np.searchsorted(data, points / slack, "left") / len(data) - np.append(0.0, reached[:-1])
+    below = reached - np.searchsorted(data, points * slack, "right") / len(data)
     return Candidate(distribution.shape()[0], distribution, float(max(above.max(), below.max(), 0)), None)
 
 

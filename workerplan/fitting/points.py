@@ -9,26 +9,26 @@ import math
 import numpy as np
 
 from workerplan.errors import InputError
-from workerplan.fitting.distributions import rounded
-from workerplan.fitting.evidence import Notes
-from workerplan.fitting.sample import step
-from workerplan.fitting.timeline import Array
+from workerplan.fitting.distributions import rounded, seconds, uncertain
+from workerplan.fitting.intervals import Array
+from workerplan.fitting.notes import Notes
 from workerplan.models.queueing.usl import UslFit, fit_usl
-from workerplan.scenario import Downstream, Job, Scenario, Seconds, Time
+from workerplan.scenario import Downstream, Job, Scenario, Step, Time
 from workerplan.scenario.deployment import MAX_SLOTS
 
 SHARED = "shared"
+UNKNOWN_ERROR = 0.05  # of a curve that has as many parameters as there are points
 
 
 def from_points(scenario: Scenario, slots: Array, per_s: Array, usl: UslFit, notes: Notes) -> Scenario:
-    jobs = {name: [s for s in job.steps if s.call != SHARED] for name, job in scenario.job.items()} or {
-        "job": []
-    }
+    """The scenario whose throughput at each of `slots` is `per_s`. `usl` is the curve through those points."""
+    jobs = {name: [step for step in job.steps if step.call != SHARED] for name, job in scenario.job.items()}
+    jobs = jobs or {"job": []}
     stated_s = scenario.worker.overhead + sum(
-        scenario.shares.get(name, 0) * math.ceil(s.times / s.parallel) * s.time.average
+        scenario.shares.get(name, 0) * math.ceil(step.times / step.parallel) * step.time.average
         for name, steps in jobs.items()
-        for s in steps
-        if s.time
+        for step in steps
+        if step.time
     )
     inside = slots - per_s * stated_s  # by Little's law, the jobs that the stated steps do not account for
     if inside.min() <= 0:
@@ -36,12 +36,16 @@ def from_points(scenario: Scenario, slots: Array, per_s: Array, usl: UslFit, not
             f"The stated steps take {stated_s:.3g} s, longer than these points allow a job. "
             "Shorten or remove them, or check that the points are total concurrency and jobs per second."
         )
-    curve = fit_usl(inside, per_s) if stated_s else usl
+    curve = usl
+    if stated_s:
+        curve = fit_usl(inside, per_s)
     misfit = usl.throughput(slots) / per_s.clip(1e-12) - 1
     spare = len(slots) - 3
-    error = math.sqrt((misfit**2).sum() / spare / len(slots)) if spare > 0 else 0.05
-    latency = Time.model_validate(Seconds(round(rounded(1 / curve.gamma.value), 9)))
-    call = step("production", error, call=SHARED, latency=latency)
+    error = UNKNOWN_ERROR
+    if spare > 0:
+        error = math.sqrt((misfit**2).sum() / spare / len(slots))
+    latency = Time.model_validate(seconds(1 / curve.gamma.value))
+    call = Step(call=SHARED, latency=latency, source="production", **uncertain(error))
     shared = Downstream(contention=rounded(curve.alpha.value), coherency=min(rounded(curve.beta.value), 10))
 
     candidates = np.arange(1, min(max(int(slots.max()), 1), MAX_SLOTS) + 1)
@@ -57,7 +61,8 @@ def from_points(scenario: Scenario, slots: Array, per_s: Array, usl: UslFit, not
     return scenario.but(
         downstream=scenario.downstream | {SHARED: shared},
         job={
-            name: scenario.job.get(name, Job(steps=(call,))).but(steps=(*s, call)) for name, s in jobs.items()
+            name: scenario.job.get(name, Job(steps=(call,))).but(steps=(*steps, call))
+            for name, steps in jobs.items()
         },
         search=scenario.search.but(max_slots=most),
     )

@@ -1,129 +1,254 @@
-"""Checking `wait` steps by simulating the very run that they came from.
+"""The last stage: does the fitted scenario reproduce the runs that it came from?
 
-Where the record cannot part a job's own waiting from its waits for a core or a connection, a `wait` step
-holds both, and the simulator would add the second again. Or too much was taken out as waiting for a core.
-So waits are scaled until the simulated attempts take as long as the recorded ones did.
+Each run is simulated several times, on its own fleet and under the work that was fitted to it. A figure agrees if
+it differs from the simulations by no more than the model's usual error, plus what chance does to a run so short.
 """
 
-import numpy as np
+from dataclasses import dataclass
 
-from workerplan.fitting.arrivals import ENOUGH, backlog_and_stream, fit_arrivals
-from workerplan.fitting.distributions import rescaled
-from workerplan.fitting.evidence import Evidence, Notes
-from workerplan.scenario import Fleet, Scenario, Seconds
+import numpy as np
+import pandas as pd
+
+from workerplan import words
+from workerplan.errors import InputError
+from workerplan.fitting.distributions import rounded
+from workerplan.fitting.evidence import Evidence
+from workerplan.fitting.fleets import with_fleet_keys
+from workerplan.fitting.intervals import open_at
+from workerplan.fitting.parts import whole_name
+from workerplan.fitting.simulation import as_run, simulate
+from workerplan.fitting.work import RecordedWork
+from workerplan.runs import Run
+from workerplan.runs.families import job_numbers
+from workerplan.scenario import Scenario, Seconds, load
+from workerplan.scenario.fitted import Figure, Replay, Replayed
+from workerplan.scenario.scaling import faster
 from workerplan.scenario.work import Work
 
-JOBS = 20_000
-MAX_CALLS = 300_000
-MAX_SLOTS = 1000
-HALVINGS = 8
-TOLERANCE = 0.015  # of an attempt's time
-MOST_ADDED = 0.05
+MOST_RUNS = 4
+MOST_REPLICATIONS = 10
+ROWS = 600_000  # attempts and calls, over a run's replications
+MOST_ROWS = 4_000_000  # in one replication. Of a longer run, only the beginning is replayed
+DEVIATIONS = 2.5
+ERRORS = {"job_mean_s": 0.05, "job_p95_s": 0.15, "wait_mean_s": 0.3, "wait_p95_s": 0.3, "drain_s": 0.05}
+"""The relative error allowed."""
+STORM_DRAIN_ERROR = 0.12
+SHARE_ERROR = 0.08
+SMALL_WAIT = 0.1  # of the mean job time: two waits that differ by less make no difference to a plan
+ENOUGH_FOR_A_CLASS = 200
+MOST_CLASSES = 4
+NOT_SUCCESSES = ("retry", "failed", "interrupted", "unfinished")
+QUEUEING: tuple[Replayed, ...] = ("wait_p95_s", "wait_mean_s", "drain_s")
+
+Figures = dict[tuple[Replayed, str | None], float]
+"""By metric and class."""
 
 
-def wait_factor(scenario: Scenario, evidence: Evidence, rng: np.random.Generator, notes: Notes) -> float:
-    """What the fitted `wait` steps must be multiplied by for the run to come out as it did."""
-    instances = evidence.lanes * evidence.instances_per_lane
-    fleet = Fleet(instances, max(evidence.slots_per_lane // evidence.instances_per_lane, 1))
-    pooled = not evidence.traced and any(
-        fleet.slots * step.parallel > (scenario.downstream[step.call].usable_connections or np.inf)
-        or fleet.concurrency * step.parallel > (scenario.downstream[step.call].pool or np.inf)
-        for _, step in scenario.calls()
-        if step.call and step.call not in evidence.calls.downstream.cat.categories
+@dataclass(frozen=True)
+class _Window:
+    """What is compared, in the run and in its simulations alike."""
+
+    until_s: float
+    """Jobs that start later than this are not seen."""
+    waits: bool
+    drain: bool
+    classes: tuple[str, ...]
+    """Those whose waits are compared apart."""
+
+
+def replay(scenario: Scenario, records: list[tuple[Evidence, RecordedWork]], seed: int) -> Replay:
+    """Hold the scenario against each run, whose own work is given beside it."""
+    figures: list[Figure] = []
+    advice: list[str] = []
+    for evidence, work in sorted(records, key=lambda pair: -len(pair[0].attempts))[:MOST_RUNS]:
+        try:
+            own = _compared(scenario, evidence, work, seed)
+        except InputError:
+            advice.append(f"A simulation of {evidence.run.name} is past the limits. Fit a shorter period.")
+            continue
+        figures += own
+        advice += [_advice(figure, evidence) for figure in own if not figure.agrees]
+    if not all(figure.agrees for figure in figures):
+        return Replay(verdict="differs", advice=tuple(dict.fromkeys(advice)), figures=tuple(figures))
+    if any(figure.metric in QUEUEING for figure in figures):
+        return Replay(verdict="reproduces", figures=tuple(figures))
+    advice = advice or ["Fit traces, or a table of jobs with enqueue times. Or run `workerplan verify`."]
+    return Replay(verdict="unchecked", advice=tuple(advice), figures=tuple(figures))
+
+
+def _compared(scenario: Scenario, evidence: Evidence, recorded: RecordedWork, seed: int) -> list[Figure]:
+    info = evidence.info
+    mix = recorded.unbatched[[name for workers in evidence.fleets.values() for name in workers.classes]]
+    mix = mix[mix.index.isin(scenario.job)]
+    knows_slots = (
+        all(workers.size_is_stated for workers in evidence.fleets.values()) or not evidence.is_sample
     )
-    attempts = evidence.attempts
-    took_s = float(np.average(attempts.end - attempts.start, weights=attempts.weight)) * evidence.speedup
-    waits_s = sum(
-        scenario.shares[name] * step.wait.average
-        for name, job in scenario.job.items()
-        for step in job.steps
-        if step.wait
+    if mix.empty or not knows_slots:
+        return []
+    if not mix.sum():
+        mix += 1.0
+    rows = (len(evidence.attempts) + len(evidence.calls)) * evidence.jobs.rows.weight.mean()
+    part = min(MOST_ROWS / rows, 1.0)
+    work = _work(recorded, part)
+    scenario, deployment = as_run(_on_the_runs_terms(scenario, evidence), evidence, work, mix.to_dict())
+
+    undisturbed = recorded.shown_by == "enqueues" and not info.events
+    all_ended = info.complete and not evidence.run.attempts.outcome.eq("unfinished").any()
+    counts = evidence.attempts.job_class.value_counts()
+    classes = tuple(counts.index[counts >= ENOUGH_FOR_A_CLASS][:MOST_CLASSES])
+    window = _Window(
+        until_s=evidence.attempts.start.max() * evidence.speedup * part if work.duration else np.inf,
+        waits=undisturbed and work.duration is not None,
+        drain=undisturbed and work.duration is None and all_ended and part == 1,
+        classes=classes * (len(counts) > 1),
     )
-    if not (evidence.contended or pooled) or not waits_s or fleet.slots > MAX_SLOTS:
-        return 1.0
-
-    from workerplan.models.sim import record
-
-    trial = _as_run(scenario, evidence, fleet, rng)
-    target_s = took_s + evidence.start_delay_s
-
-    def too_long(factor: float) -> bool:
-        rows = record(with_waits(trial, factor), fleet, 0).attempts
-        each_s = (rows.finished_at - rows.started_at).groupby(rows.job).mean()
-        mean_s = np.average(each_s, weights=[trial.shares[name] for name in each_s.index])
-        return bool(mean_s > target_s * (1 + TOLERANCE / 3))
-
-    step = TOLERANCE * took_s / waits_s
-    if step < 1 and too_long(1 - step):
-        low, high = 0.0, 1.0
-    elif not too_long(1 + step) and too_long(most := 1 + MOST_ADDED * took_s / waits_s):
-        low, high = 1.0, most
-    else:
-        return 1.0
-    for _ in range(HALVINGS):
-        middle = (low + high) / 2
-        low, high = (low, middle) if too_long(middle) else (middle, high)
-    notes.say(
-        f"Simulating the run shows that {1 - low:.0%} of its unexplained time was waiting for a core or a "
-        "connection. The wait steps are shortened by that much."
-        if low < 1
-        else (
-            f"The wait steps are made {low:.2g} times as long, so that a simulation of the run takes as "
-            "long as it did."
+    measured = _figures(evidence.run, window, evidence.speedup)
+    replications = int(np.clip(ROWS / (rows * part), 1, MOST_REPLICATIONS))
+    simulated = [
+        _figures(simulate(scenario, deployment, seed + number), window, 1.0) for number in range(replications)
+    ]
+    figures = []
+    for (metric, job), value in measured.items():
+        values = np.array([each[metric, job] for each in simulated if (metric, job) in each])
+        if not len(values) or not (value or values.any()):
+            continue
+        allowed = _allowed_error(metric, max(value, values.mean()), measured, evidence)
+        allowed += DEVIATIONS * values.std() * np.sqrt(evidence.jobs.rows.weight.mean())
+        figure = Figure(
+            run=evidence.run.name,
+            metric=metric,
+            measured=rounded(value, 3),
+            predicted=rounded(values.mean(), 3),
+            agrees=bool(abs(value - values.mean()) <= allowed),
         )
+        figures.append(figure.but(job=job) if job else figure)
+    return figures
+
+
+def _work(recorded: RecordedWork, part: float) -> Work:
+    if not recorded.span_s:
+        return Work(backlog=max(round((recorded.backlog or recorded.jobs.sum()) * part), 1))
+    duration_s = recorded.span_s * part
+    return Work().but(
+        backlog=recorded.backlog,
+        arrivals=recorded.arrivals and recorded.arrivals.but(uncertainty=0.0),
+        batches=tuple(batch for batch in recorded.batches if batch.at <= duration_s),
+        duration=Seconds(duration_s),
     )
-    return low
 
 
-def with_waits(scenario: Scenario, factor: float) -> Scenario:
-    jobs = {
-        name: job.but(steps=tuple(s.but(wait=rescaled(s.wait, factor)) if s.wait else s for s in job.steps))
-        for name, job in scenario.job.items()
-    }
-    return scenario.but(job=jobs)
-
-
-def _as_run(scenario: Scenario, evidence: Evidence, fleet: Fleet, rng: np.random.Generator) -> Scenario:
-    """The scenario under the run's load, with nothing uncertain and nothing failing."""
-    calls = sum(scenario.shares[name] * step.times for name, step in scenario.calls())
-    count = max(int(min(JOBS, MAX_CALLS / (1 + calls))), 10 * fleet.slots)
-    backlog, times = backlog_and_stream(evidence)
-    work = Work(backlog=count)
-    if len(times) > max(backlog, ENOUGH):
-        arrivals = fit_arrivals(times * evidence.speedup, rng).but(uncertainty=0.0)
-        assert arrivals.rate
-        work = Work(arrivals=arrivals, duration=Seconds(min(count / arrivals.rate.per_s, 3e7)))
-    scenario, sure = _as_sampled(scenario, evidence), {"uncertainty": 0.0}
-    jobs = {
-        name: job.but(steps=tuple(s.but(**sure) for s in job.steps), always_fails=0.0, **sure)
-        for name, job in scenario.job.items()
-    }
-    healthy = {"limits": (), "error_rate": 0.0, "outages": (), "timeout": None}
-    downstream = {name: stated.but(**healthy) for name, stated in scenario.downstream.items()}
-    as_run = scenario.on_cores(evidence.cores(scenario))
-    return as_run.but(work=work, job=jobs, downstream=downstream, event=())
-
-
-def _as_sampled(scenario: Scenario, evidence: Evidence) -> Scenario:
-    """The mix and the stated latencies as they fell in the run, so that luck is not read as waiting."""
-    attempts = evidence.attempts
-    calls = evidence.calls[evidence.calls.ok & (evidence.calls.row >= 0)]
-    seen_s = calls.latency.groupby(
-        [attempts.kind.to_numpy()[calls.row], calls.downstream], observed=True
-    ).mean()
-    mix = attempts.weight.groupby(attempts.kind).sum()
-    kind_of = {name: name if name in mix else name.rpartition("/")[0] for name in scenario.job}
-    jobs = {}
+def _on_the_runs_terms(scenario: Scenario, evidence: Evidence) -> Scenario:
+    """A measured run may be a scale model, with limits and pacing of its own. Its overhead was not sped up."""
+    if evidence.run.scenario_path is None:
+        return scenario
+    ran = faster(load(evidence.run.scenario_path), 1 / evidence.speedup)
+    jobs = dict(scenario.job)
     for name, job in scenario.job.items():
-        parts = [other for other, kind in kind_of.items() if kind == kind_of[name]]
-        steps = []
-        for step in job.steps:
-            alike = [other for other in job.steps if other.call == step.call and other.latency]
-            stated_s = sum(other.times * other.time.average for other in alike if other.time)
-            if step.latency and stated_s and len(parts) == 1 and (name, step.call) in seen_s:
-                factor = seen_s[name, step.call] * evidence.speedup * sum(s.times for s in alike) / stated_s
-                step = step.but(latency=step.latency.times(factor))
-            steps.append(step)
-        within = job.share / (sum(scenario.job[part].share for part in parts) or 1) if len(parts) > 1 else 1
-        jobs[name] = job.but(steps=tuple(steps), share=float(mix.get(kind_of[name], 0.0) * within))
-    return scenario.but(job=jobs)
+        if stated := ran.job.get(whole_name(name, ran.job)):
+            jobs[name] = job.but(pace=stated.pace, max_running=stated.max_running)
+    downstreams = {
+        name: each.overlaid(ran.downstream.get(name)) for name, each in scenario.downstream.items()
+    }
+    scenario = scenario.but(job=jobs, downstream=downstreams, tenants=ran.tenants or scenario.tenants)
+    for name, fleet in scenario.fleets.items():
+        worker = ran.fleets.get(name, fleet).worker
+        scenario = with_fleet_keys(
+            scenario,
+            fleet,
+            pace=worker.pace,
+            autoscale=worker.autoscale,
+            overhead=Seconds(fleet.worker.overhead * evidence.speedup),
+            pickup=Seconds(fleet.worker.pickup * evidence.speedup),
+        )
+    return scenario
+
+
+def _figures(run: Run, window: _Window, speedup: float) -> Figures:
+    rows = run.attempts
+    began = rows.started_at.min()
+    started_s = (rows.started_at - began) * speedup
+    seen = started_s <= window.until_s
+    took_s = ((rows.finished_at - rows.started_at) * speedup)[
+        seen & ~rows.outcome.isin(NOT_SUCCESSES)
+    ].dropna()
+    figures: Figures = {("job_mean_s", None): took_s.mean(), ("job_p95_s", None): took_s.quantile(0.95)}
+    jobs = pd.Series(job_numbers(rows.job_id))
+    if window.drain:
+        figures["drain_s", None] = (rows.finished_at.max() - began) * speedup
+    if window.waits:
+        is_first = ~jobs.iloc[np.argsort(started_s.to_numpy(), kind="stable")].duplicated().sort_index()
+        counted = seen & is_first & (rows.attempt.fillna(1) == 1).astype(bool) & (rows.enqueued_at > began)
+        waits_s = ((rows.started_at - rows.enqueued_at) * speedup)[counted].clip(lower=0)
+        figures["wait_mean_s", None] = waits_s.mean()
+        figures["wait_p95_s", None] = waits_s.quantile(0.95)
+        for name in window.classes:
+            parts = [part for part in rows.job.unique() if whole_name(part, window.classes) == name]
+            figures["wait_p95_s", name] = waits_s[rows.job[counted].isin(parts)].quantile(0.95)
+    if run.calls is not None and len(run.calls):
+        figures["throttled_share", None] = (run.calls.status == "throttled").mean()
+    figures["failed_share", None] = (seen & (rows.outcome == "failed")).sum() / max(jobs[seen].nunique(), 1)
+    return {key: float(value) for key, value in figures.items() if np.isfinite(value)}
+
+
+def _allowed_error(metric: Replayed, larger: float, measured: Figures, evidence: Evidence) -> float:
+    if metric in ("throttled_share", "failed_share"):
+        return min(SHARE_ERROR, 0.01 + larger / 2)
+    error = ERRORS[metric]
+    if measured.get(("throttled_share", None)) and metric != "job_p95_s":
+        error = max(error, STORM_DRAIN_ERROR)
+    least_s = max(0.002 * evidence.speedup, evidence.clock_s * (metric != "job_mean_s"))
+    if metric in ("wait_mean_s", "wait_p95_s"):
+        least_s += SMALL_WAIT * measured.get(("job_mean_s", None), 0.0)
+    return max(error * larger, least_s)
+
+
+def _advice(figure: Figure, evidence: Evidence) -> str:
+    """The likeliest mend for a figure that differs."""
+    name = evidence.run.name
+    if figure.metric == "throttled_share":
+        return "State each limit as its provider does, with `used_by_others` if other clients share it, and fit again."
+    if figure.metric == "failed_share":
+        return "State the queue's [retry] and each client's own retry as they are set, and fit again."
+    if figure.metric not in QUEUEING:
+        return (
+            f"State the `cpus`, `runtime`, `connections` and `pool` that {name} really had, and fit again. "
+            "They decide how much of a job's time was waiting."
+        )
+    if any(workers.instances_varied for workers in evidence.fleets.values()):
+        return f"The instance count changed during {name}. State `autoscale`, or fit a stretch in which it did not."
+    sizes = words.listed(str(workers.size) for workers in evidence.fleets.values())
+    too_slow = figure.predicted > figure.measured
+    if too_slow and not all(workers.size_is_stated for workers in evidence.fleets.values()):
+        return f"The fleet of {name} was taken to be {sizes}. Import it again with its real --fleet."
+    if any(workers.busiest_lane > workers.slots_per_lane for workers in evidence.fleets.values()):
+        return f"More jobs ran at once in {name} than {sizes} can run. Import it again with its real --fleet."
+    if not too_slow and _waited_beside_free_slots(evidence):
+        return (
+            f"In {name}, jobs waited while slots of {sizes} were free. Check that fleet, and that the record has "
+            "every job. Then state any `pace`, `max_running` or prefetch that held them back."
+        )
+    if figure.job:
+        return (
+            "Classes wait differently in the model. State their `priority` or `weight`, or their own fleets."
+        )
+    if figure.metric == "drain_s":
+        return "State the queue's [retry] and its prefetch as they are set, and fit again."
+    return (
+        "Jobs bunch in a way that a rate and a profile do not capture. Replay the real arrivals in their place: "
+        "set work.arrivals to a `trace` that names the run's folder."
+    )
+
+
+def _waited_beside_free_slots(evidence: Evidence) -> bool:
+    """Whether most of the waiting was done while its fleet had room."""
+    beside_free_s = 0.0
+    total_s = 0.0
+    for name, attempts in evidence.attempts.groupby("fleet"):
+        waited = attempts[~(attempts.attempt > 1) & (attempts.start > attempts.enqueued.clip(lower=0))]
+        waits_s = (waited.start - waited.enqueued.clip(lower=0)).to_numpy()
+        running = open_at(
+            attempts.start.to_numpy(), attempts.end.to_numpy(), waited.start.to_numpy() - waits_s / 2
+        )
+        beside_free_s += waits_s[running < 0.9 * evidence.fleets[str(name)].size.slots].sum()
+        total_s += waits_s.sum()
+    return beside_free_s > total_s / 2 and not evidence.is_sample

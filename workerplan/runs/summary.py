@@ -30,12 +30,12 @@ def describe_skipped(skipped: Skipped) -> str:
 
 
 def busiest(attempts: pd.DataFrame) -> int:
-    """Attempts running at once, but for 1% of busy time: log lines lag, and so seem to overlap."""
+    """Attempts running at once, but for 1% of their time: log lines lag, and so seem to overlap."""
     timed = attempts[["started_at", "finished_at"]].dropna()
     edges = np.concatenate([timed.finished_at, timed.started_at])
     order = np.argsort(edges, kind="stable")
     running = np.cumsum(np.repeat([-1, 1], len(timed))[order])[:-1].clip(0)
-    time_at = np.bincount(running, np.diff(edges[order]), minlength=2)[1:].cumsum()
+    time_at = np.bincount(running, running * np.diff(edges[order]), minlength=2)[1:].cumsum()
     return int(np.searchsorted(time_at, 0.99 * time_at[-1])) + 1
 
 

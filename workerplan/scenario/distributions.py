@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from workerplan.scenario.table import Table, Word
-from workerplan.scenario.units import Duration, Number, Seconds
+from workerplan.scenario.units import Duration, Number, Positive, Seconds
 
 Floats = NDArray[np.float64]
 V = TypeVar("V", bound=float)
@@ -53,7 +53,9 @@ class Distribution(Table, Generic[V]):
     max: V | None = None
     """The greatest value of a uniform."""
     quantiles: Annotated[tuple[V, ...], Field(min_length=1, max_length=10_000)] | None = None
-    """Equally likely values: a sample, or the means of equal slices of one."""
+    """Values that are equally likely, unless `weights` says more: a sample, or the means of slices of one."""
+    weights: Annotated[tuple[Positive, ...], Field(max_length=10_000)] | None = None
+    """How likely each of `quantiles` is, relative to the others."""
 
     @classmethod
     def constant(cls, value: float) -> Self:
@@ -79,8 +81,10 @@ class Distribution(Table, Generic[V]):
         """The family, its mean, and its one other parameter (sigma, cv or half-width)."""
         given = {key: value for key, value in self if value is not None and key != "distribution"}
         keys, family = set(given), self.distribution
-        if keys == {"quantiles"} and family in (None, "empirical"):
-            return "empirical", float(np.mean(given["quantiles"])), 0.0
+        if keys - {"weights"} == {"quantiles"} and family in (None, "empirical"):
+            if len(given.get("weights", given["quantiles"])) != len(given["quantiles"]):
+                raise ValueError("give one weight for each of the quantiles")
+            return "empirical", float(np.average(given["quantiles"], weights=self.weights)), 0.0
         if keys == {"min", "max"} and family in (None, "uniform"):
             if given["max"] < given["min"]:
                 raise ValueError("max is below min")
@@ -109,7 +113,7 @@ class Distribution(Table, Generic[V]):
         if family == "constant" or mean == 0:
             return 0.0
         if family == "empirical":
-            return float(np.var(np.array(self.quantiles))) / mean**2
+            return float(np.average((np.array(self.quantiles) / mean - 1) ** 2, weights=self.weights))
         if family == "lognormal":
             return math.expm1(spread**2)
         return {"exponential": 1.0, "gamma": spread**2, "uniform": (spread / mean) ** 2 / 3}[family]
@@ -127,9 +131,16 @@ class Distribution(Table, Generic[V]):
 
             return mean * spread**2 * gammaincinv(spread**-2, u)
         if family == "empirical":
-            values = np.sort(np.array(self.quantiles, dtype=float))
-            return values[(u * len(values)).astype(int)]
+            values, reached = self.steps()
+            return values[np.searchsorted(reached[:-1], u, "right")]
         return mean + (2 * u - 1) * (spread if family == "uniform" else 0.0)
+
+    def steps(self) -> tuple[Floats, Floats]:
+        """The values of a constant or of `quantiles` in order, and the share of all draws up to each."""
+        values = np.array(self.quantiles or [self.average], dtype=float)
+        order = np.argsort(values)
+        reached = np.cumsum(np.array(self.weights or np.ones(len(values)))[order])
+        return values[order], reached / reached[-1]
 
     def sample(self, rng: np.random.Generator, size: int) -> Floats:
         return self.quantile(rng.random(size))
@@ -142,7 +153,7 @@ class Distribution(Table, Generic[V]):
                 return tuple(map(scale, value))
             return (Seconds if isinstance(value, Seconds) else float)(value * factor)
 
-        shape_keys = {"distribution", "sigma", "cv"}
+        shape_keys = {"distribution", "sigma", "cv", "weights"}
         return self.but(**{k: scale(v) for k, v in self if v is not None and k not in shape_keys})
 
 

@@ -1,5 +1,9 @@
 """What `fit` leaves in a scenario about its own work."""
 
+from collections.abc import Callable
+from typing import Literal
+
+from workerplan import words
 from workerplan.scenario.table import Table
 from workerplan.scenario.units import Count, Number
 
@@ -17,6 +21,79 @@ class Goodness(Table):
     """The Kolmogorov-Smirnov distance between the data and the fit."""
 
 
+Replayed = Literal[
+    "job_mean_s", "job_p95_s", "wait_mean_s", "wait_p95_s", "drain_s", "throttled_share", "failed_share"
+]
+LABELS = {
+    "job_mean_s": "mean job time",
+    "job_p95_s": "p95 job time",
+    "wait_mean_s": "mean time in the queue",
+    "wait_p95_s": "p95 time in the queue",
+    "drain_s": "drain time",
+    "throttled_share": "share of calls throttled",
+    "failed_share": "share of jobs failed",
+}
+
+
+class Figure(Table):
+    """One figure of a run, beside the model's."""
+
+    run: str
+    """The run's name."""
+    metric: Replayed
+    """What is compared."""
+    job: str | None = None
+    """The class that it is of. Default: all jobs."""
+    measured: Number
+    """What the run recorded."""
+    predicted: Number
+    """The mean of the run's simulations."""
+    agrees: bool
+    """Whether they differ by no more than chance and the model's usual error allow."""
+
+    @property
+    def label(self) -> str:
+        """What is compared, in words."""
+        if self.job is None:
+            return LABELS[self.metric]
+        return f"{LABELS[self.metric]} of '{self.job}'"
+
+    def __str__(self) -> str:
+        write: Callable[[float], str] = words.duration
+        if self.metric in ("throttled_share", "failed_share"):
+            write = words.percent
+        return f"the {self.label} was {write(self.measured)}, and the model gives {write(self.predicted)}"
+
+
+class Replay(Table):
+    """The fitted scenario, simulated under each run's own load and fleet, and held against that run."""
+
+    verdict: Literal["reproduces", "differs", "unchecked"]
+    """`unchecked` if nothing differs, but no run shows how jobs queued."""
+    advice: tuple[str, ...] = ()
+    """What to do about a verdict other than `reproduces`."""
+    figures: tuple[Figure, ...] = ()
+    """All that was compared."""
+
+    @property
+    def sentence(self) -> str:
+        """The verdict, with the figure that tells most."""
+        differing = [figure for figure in self.figures if not figure.agrees]
+        if differing:
+            return f"The model does not reproduce the evidence: {_most_telling(differing)}."
+        if self.verdict == "reproduces":
+            return f"The model reproduces the evidence: {_most_telling(list(self.figures))}."
+        if self.figures:
+            return "The model reproduces the recorded job times, but how jobs queue could not be checked."
+        return "The model could not be checked against the evidence."
+
+
+def _most_telling(figures: list[Figure]) -> Figure:
+    """The figures that goals are set on come first."""
+    order = ["drain_s", "wait_p95_s", "throttled_share", "failed_share", *LABELS]
+    return min(figures, key=lambda figure: order.index(figure.metric))
+
+
 class FitRecord(Table):
     """Written by `fit`. It changes no prediction."""
 
@@ -26,3 +103,5 @@ class FitRecord(Table):
     """What the fit assumed."""
     goodness: tuple[Goodness, ...] = ()
     """One entry per fitted distribution."""
+    replay: Replay | None = None
+    """Whether the fitted scenario reproduces those runs."""

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from workerplan.planning.checking import Check
     from workerplan.planning.findings import Finding
     from workerplan.planning.plans import Plan
+    from workerplan.project import Project
     from workerplan.runs import Run
 
 FLEETS_PER_TABLE = 3
@@ -228,16 +229,33 @@ def show_run(run: "Run") -> None:
 
 
 def show_fit(fit: "Fit", path: Path) -> None:
+    """What was fitted, what was assumed, and whether the result reproduces its evidence."""
     from workerplan.planning.inputs import inputs
 
     _say(path, "bold", wrap=False)
     rows = [
         [each.key, each.value, each.source]
         for each in inputs(fit.scenario)
-        if each.key.startswith(("job.", "worker.", "downstream.", "work.arr"))
+        if each.key.startswith(
+            ("job.", "worker.", "fleet.", "downstream.", "work.arr", "work.batches", "tenants")
+        )
     ]
     _table(["Input", "Value", "Source"], rows)
     _show_notes(fit.notes)
+    _say(f"\n{fit.replay.sentence}", "bold")
+    for advice in fit.replay.advice:
+        _say(advice, indent=2)
+
+
+def show_project(project: "Project") -> None:
+    """The runs and the fit behind a new scenario, and what it still asks."""
+    for run in project.runs:
+        show_run(run)
+    show_fit(project.fit, project.scenario_path)
+    _say(f"\nAnswer these in {project.scenario_path}, where each is marked TODO:", "bold")
+    for question in project.questions:
+        _say(f"[{question.key}] {question.text}", indent=2)
+    _say(f"\nThen run `workerplan plan {project.scenario_path}`.", wrap=False)
 
 
 def show_verification(verification: "Verification") -> None:

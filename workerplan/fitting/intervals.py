@@ -25,21 +25,23 @@ def open_at(starts: Array, ends: Array, times: Array) -> Array:
     return np.searchsorted(np.sort(starts), times, "right") - np.searchsorted(np.sort(ends), times, "right")
 
 
-def turns(starts: Array, ends: Array, servers: int, lanes: ArrayLike = 0) -> Array:
+def freed_at(starts: Array, ends: Array, servers: int, lanes: ArrayLike = 0) -> Array:
     """When one of `servers` came free for each interval, taken in order of start; -inf if one always was.
 
     The k-th to start can be served once k - servers have ended. That conserves busy time in any order of
     service.
     """
     lanes = np.broadcast_to(lanes, starts.shape)
-    order, by_end = np.lexsort((starts, lanes)), np.lexsort((ends, lanes))
+    by_start = np.lexsort((starts, lanes))
+    by_end = np.lexsort((ends, lanes))
     freed = np.full(len(starts), -np.inf)
-    later, earlier = order[servers:], by_end[: max(len(starts) - servers, 0)]
+    later = by_start[servers:]
+    earlier = by_end[: max(len(starts) - servers, 0)]
     freed[later] = np.where(lanes[later] == lanes[earlier], ends[earlier], -np.inf)
     return freed
 
 
-class Load:
+class Occupancy:
     """The summed weight of the open intervals, over time."""
 
     def __init__(self, starts: Array, ends: Array, weights: Array | float = 1.0) -> None:
