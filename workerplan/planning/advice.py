@@ -12,9 +12,7 @@ from workerplan.prediction.preparing import prepare
 from workerplan.progress import announce
 from workerplan.scenario import Deployment, Fleet, Scenario
 
-Kind = Literal[
-    "settings", "pace", "parallel", "timeout", "priority", "cap", "own fleet", "limit", "goal", "bounds"
-]
+Kind = Literal["settings", "pace", "priority", "cap", "own fleet", "limit", "goal", "bounds"]
 WAYS_OUT: tuple[Kind, ...] = ("limit", "goal", "bounds")
 """These change the question. The others are settings that a team can change by itself."""
 FAR_FEWER_SLOTS = 0.5

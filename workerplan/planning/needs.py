@@ -15,6 +15,7 @@ from workerplan.models.workload import HOUR_S, Burst
 from workerplan.planning.bisection import first_true
 from workerplan.prediction.goals import FAMILY_METRICS, Target, classes_behind
 from workerplan.scenario.deployment import MAX_SLOTS
+from workerplan.scenario.distributions import Floats
 
 AIMED_LOAD = 0.95
 """An estimate leaves this much for the allowance on times and for chance."""
@@ -76,6 +77,21 @@ def _allowed_s(prepared: PreparedScenario, targets: list[Target], burst: Burst, 
     return max(allowed_s, 1e-3) if allowed_s < math.inf else _window_s(prepared)
 
 
+def _overtaking(prepared: PreparedScenario, burst: Burst) -> Floats:
+    """One for each class whose later jobs can run before a burst is done. The others queue behind it."""
+    jobs = prepared.scenario.job
+    own = [name for name, count in zip(jobs, burst.jobs, strict=True) if count]
+    if any(prepared.scenario.enqueues()) or any(
+        job.weight or job.max_running or job.pace for job in jobs.values()
+    ):
+        return np.ones(len(jobs))
+    lowest = min(jobs[name].priority for name in own)
+    fleets = {prepared.fleet_names[name] for name in own}
+    return prepared.mask(
+        n for n, job in jobs.items() if job.priority > lowest or prepared.fleet_names[n] not in fleets
+    )
+
+
 def likely_share(prepared: PreparedScenario, targets: list[Target], ceiling: Ceiling) -> float:
     """The share of a ceiling that the goal needs at the worst time: the peak, with the hardest burst on top."""
     work = prepared.work
@@ -86,7 +102,9 @@ def likely_share(prepared: PreparedScenario, targets: list[Target], ceiling: Cei
     for burst in work.bursts:
         allowed_s = _allowed_s(prepared, targets, burst, ceiling)
         during = work.stream_by(np.array([burst.at, burst.at + allowed_s]))
-        stream = ceiling.load(float(during[1] - during[0]) / allowed_s * work.family(None))
+        stream = ceiling.load(
+            float(during[1] - during[0]) / allowed_s * work.family(None) * _overtaking(prepared, burst)
+        )
         bursts.append(stream + float(ceiling.per_job @ burst.jobs) / _available(ceiling, allowed_s))
     return max(ceiling.load(work.peak_rates(_window_s(prepared))), ceiling.load(work.rates), *bursts)
 

@@ -109,6 +109,8 @@ def _latency(margin: LatencyRange | None) -> str:
     high = f"{words.percent(slower.factor - 1)} slower" if slower.factor > 1 else "no slower than now"
     tried = " (the most tried)"
     text = f"It holds with calls from {low}{'' if faster.beyond else tried} to {high}{'' if slower.beyond else tried}."
+    if slower.beyond:
+        text += f" Any slower, and {slower.beyond}."
     if faster.beyond:
         text += f" Faster calls let the same slots make more of them, and then {faster.beyond}."
     return text

@@ -9,7 +9,6 @@ from workerplan.planning.proposals.situation import Ladder, Situation
 
 __all__ = ["Situation", "proposals"]
 
-TUNING = (tuning.pace, tuning.parallel, tuning.timeouts)
 ISOLATION = (isolation.priority, isolation.batch_apart, isolation.cap, isolation.own_fleet)
 RELAXING = (relaxing.oversized_calls, relaxing.higher_limits, relaxing.later_goals, relaxing.wider_bounds)
 
@@ -17,11 +16,11 @@ RELAXING = (relaxing.oversized_calls, relaxing.higher_limits, relaxing.later_goa
 def proposals(situation: Situation) -> list[Ladder]:
     """Every ladder that is worth simulating."""
     settings = list(tuning.settings(situation))
-    sources = [*TUNING, *ISOLATION]
+    sources = [tuning.pace, *ISOLATION]
     if situation.pick is None:
         sources += RELAXING
     ladders = [ladder for source in sources for ladder in source(situation) if ladder]
     if settings and any(miss.cause == "lost" for miss in situation.failing.misses):
         # Nothing else can work while deploys lose jobs.
-        ladders = [[tuning.together(settings[0][0], rung) for rung in ladder] for ladder in ladders]
+        ladders = [[tuning.together(settings[0][-1], rung) for rung in ladder] for ladder in ladders]
     return [*settings, *ladders]

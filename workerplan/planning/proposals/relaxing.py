@@ -49,7 +49,7 @@ def higher_limits(situation: Situation) -> Iterator[Ladder]:
     prepared = situation.prepared
     failing = situation.failing
     at_fault = [ceiling for ceiling in situation.forbidding if ceiling.setting]
-    if not situation.forbidding:
+    if not situation.forbidding and not any(oversized_calls(situation)):
         blamed = {failing.bottleneck, *(miss.resource for miss in failing.misses)}
         near = [each for each in prepared.reachable() if each.setting and each.resource in blamed]
         shares = {ceiling: likely_share(prepared, situation.targets, ceiling) for ceiling in near}
