@@ -138,7 +138,7 @@ class FleetCase:
         prediction = self.whole.prediction
         figures = prediction.fleets[self.spec.name].metrics if job is None else prediction.classes[job]
         interval = figures.get(metric)
-        return interval and interval.mean
+        return interval.mean if interval else None
 
     def misses(self, *causes: str) -> bool:
         """Whether the goal is missed for one of these causes, in a way that this fleet bears on."""
