@@ -203,6 +203,15 @@ def test_a_timeout_shorter_than_the_calls(make):
     assert after.meets_goal and not before.meets_goal
 
 
+def test_a_limit_that_rejects_nothing_is_not_blamed_for_other_failures(make):
+    scenario = make("""work.backlog = 10\nworker.runtime = "celery"\ngoal.drain_within = "1h"
+    downstream.api = { limits = ["100/s", "9000/h"], timeout = "1s" }
+    job.a.steps = [{ call = "api", latency = "2s" }]""")
+    assert [finding.key for finding in find(predict(scenario, "1x1")) if finding.severity == "fault"] == [
+        "timeout"
+    ]
+
+
 def test_a_timeout_that_only_a_rare_job_reaches(make):
     tail = {"median": "5s", "p95": "20s"}
     changes = {"worker.runtime": "rq", "work.duration": None, "job.send.steps.0.wait": tail}
@@ -239,7 +248,7 @@ def test_a_call_larger_than_the_limit(make):
     downstream.llm.limits = [{ rate = "30000/min", counts = "cost" }]
     job.ask.steps = [{ call = "llm", latency = "80s", cost = 36000 }]""")
     (finding,) = found(predict(scenario, "1x1"), "oversized-call")
-    assert finding.numbers == {"asked": 36_000, "capacity": 30_000}
+    assert finding.numbers == {"oversized_share": 1, "capacity": 30_000}
 
 
 def test_inputs_say_which_of_each_fleets_values_are_assumed(make):

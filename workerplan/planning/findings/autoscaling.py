@@ -120,8 +120,8 @@ def cold_start(fleet: FleetCase) -> Iterator[Finding]:
         "cold-start",
         fault_if(fleet.misses("slow"), otherwise="note"),
         f"At zero instances, a job waits up to {words.duration(poll_s)} for a poll and then "
-        f"{words.duration(boot_s)} for a boot: about {words.duration(poll_s / 2 + boot_s)}, against a goal of "
-        f"{words.duration(fleet.promptness_s)}.",
+        f"{words.duration(boot_s)} for a boot. That is {words.duration(poll_s / 2 + boot_s)} on average and "
+        f"{words.duration(poll_s + boot_s)} at most, against a goal of {words.duration(fleet.promptness_s)}.",
         "Set min to 1.",
         _changes(fleet, min=1),
         {"mean_s": poll_s / 2 + boot_s, "longest_s": poll_s + boot_s, "goal_s": fleet.promptness_s},

@@ -3,21 +3,26 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from workerplan import words
 from workerplan.models.limiters import largest_cost
 from workerplan.planning.findings.case import FleetCase
 from workerplan.planning.findings.finding import Finding
-from workerplan.scenario import Limit, Step
+from workerplan.scenario import Amount, Limit, Step
+
+TAILS = np.geomspace(1.0, 1e-12, 1201)
 
 
-def _asked(step: Step, limit: Limit, quantile: float | None = None) -> float:
-    """What one call asks of a limit as it starts: on average, or at a quantile."""
-    amounts = [step.reserves.get(meter, step.cost_of(meter)) for meter in limit.meters]
-    if not amounts:
-        return 1.0
-    if quantile is None:
-        return sum(amount.average for amount in amounts)
-    return sum(float(amount.quantile(quantile)) for amount in amounts)
+def _amounts(step: Step, limit: Limit) -> list[Amount]:
+    """What one call asks of each cost that a limit counts, as it starts. Empty if the limit counts calls."""
+    return [step.reserves.get(meter, step.cost_of(meter)) for meter in limit.meters]
+
+
+def _share_too_large(step: Step, limit: Limit, capacity: float) -> float:
+    """The share of calls that ask for more than a capacity, if their several costs are large together."""
+    asked = np.sum([amount.quantile(1 - TAILS) for amount in _amounts(step, limit)], axis=0)
+    return float(TAILS[asked > capacity].max(initial=0.0))
 
 
 def _capacity(fleet: FleetCase, downstream: str, limit: Limit) -> float:
@@ -32,16 +37,19 @@ def oversized_calls(fleet: FleetCase) -> Iterator[Finding]:
     for job, _, step in fleet.calls():
         name = str(step.call)
         for limit in fleet.scenario.downstream[name].limits:
+            if not limit.meters:
+                continue
             capacity = _capacity(fleet, name, limit)
-            asked = _asked(step, limit, 1 - fleet.tolerable_failed_share)
-            if limit.meters and asked > capacity:
+            share = _share_too_large(step, limit, capacity)
+            if share > fleet.tolerable_failed_share:
+                most = f"{words.number(capacity)} {limit.unit}"
                 yield Finding(
                     "oversized-call",
                     "fault",
-                    f"One call of {job} can ask for {words.number(asked)} {limit.unit}, and {name}'s limit of "
-                    f"{limit} has room for {words.number(capacity)} at most. Such a call is always rejected.",
-                    f"Keep each call within {words.number(capacity)} {limit.unit}, or have the limit raised.",
-                    numbers={"asked": asked, "capacity": capacity},
+                    f"Of {job}'s calls to {name}, {words.percent(share)} ask for more than {most}. The limit of "
+                    f"{limit} never has that much room, so it rejects them every time.",
+                    f"Keep each call within {most}, or have the limit raised.",
+                    numbers={"oversized_share": share, "capacity": capacity},
                 )
 
 
@@ -70,7 +78,7 @@ def _most_at_once(fleet: FleetCase, step: Step) -> Iterator[tuple[float, str]]:
     downstream = fleet.scenario.downstream[name]
     latency_s = max(step.latency.average if step.latency else 0.0, 1e-9)
     for limit in downstream.limits:
-        asked = _asked(step, limit)
+        asked = sum(amount.average for amount in _amounts(step, limit)) if limit.meters else 1.0
         if limit.excess != "reject" or not asked:
             continue
         at_once = _capacity(fleet, name, limit) / asked

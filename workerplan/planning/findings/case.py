@@ -41,10 +41,6 @@ class Case:
             FleetCase(self, spec) for spec in specs if any(self.prepared.shares[job] for job in spec.jobs)
         ]
 
-    def misses(self, *causes: str) -> bool:
-        """Whether the prediction misses its goal for one of these causes."""
-        return any(miss.cause in causes for miss in self.prediction.misses)
-
     def after(self, changes: dict[str, Any]) -> "Case":
         """The same prediction, beside the scenario as these changes leave it."""
         return replace(self, prepared=PreparedScenario(self.scenario.set(changes)))
@@ -144,6 +140,14 @@ class FleetCase:
         """Whether the goal is missed for one of these causes, in a way that this fleet bears on."""
         misses = self.whole.prediction.misses
         return any(miss.cause in causes and self.spec.name in miss.fleets for miss in misses)
+
+    def is_rejected_by(self, downstream: str) -> bool:
+        """Whether a downstream rejects calls in the prediction, or is likely enough to that the goal is missed."""
+        prediction = self.whole.prediction
+        runs = (prediction, *prediction.drills.values())
+        shares = [run.downstreams[downstream]["throttled_share"] for run in runs]
+        is_named = any(miss.resource == downstream for miss in prediction.misses)
+        return is_named or any(share and share.mean for share in shares)
 
     @cached_property
     def job_times(self) -> JobTimes:

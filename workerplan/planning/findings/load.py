@@ -18,7 +18,7 @@ def lowest_limit(case: Case) -> Iterator[Finding]:
     prepared = case.prepared
     for name in case.scenario.downstream:
         limits = [each for each in prepared.ceilings() if each.resource == name and each.kind == "limit"]
-        if len(limits) < 2:
+        if len(limits) < 2 or not prepared.per_job.calls[name]:
             continue
         lowest = limits[0]
         calls_per_s = lowest.jobs_per_s * prepared.per_job.calls[name]

@@ -75,9 +75,9 @@ def unpaced(fleet: FleetCase) -> Iterator[Finding]:
     rate = safe_pace(prepared, group, peak)
     allowed_per_s = ceiling.jobs_per_s * float(prepared.work.mix @ prepared.mask(fleet.classes))
     able_per_s = peak * fleet.concurrency / max(prepared.per_job_of(fleet.spec.name).slot_s, 1e-9)
-    does_harm = fleet.misses("throttled", "failed")
+    does_harm = fleet.misses("throttled", "failed") and fleet.is_rejected_by(ceiling.resource)
     overlaps = peak > fleet.instances and able_per_s > allowed_per_s
-    if rate is None or not (overlaps or fleet.misses("throttled", "failed", *TOO_FEW)):
+    if rate is None or not (overlaps or does_harm or fleet.misses(*TOO_FEW)):
         return
     whose = "The fleet's"
     if overlaps:

@@ -26,6 +26,8 @@ class Wait:
     clause: str
     is_announced: bool
     """Whether `Retry-After` says how long it is."""
+    is_met: bool
+    """Whether any call meets it in the prediction."""
 
 
 def limit_waits(fleet: FleetCase) -> Iterator[Wait]:
@@ -44,13 +46,15 @@ def limit_waits(fleet: FleetCase) -> Iterator[Wait]:
             per_job = prepared.per_job_of(fleet.spec.name)
             seconds = per_job.spends(name, limit) / per_job.calls[name] / limit.per_s
         clause = f"{ceiling.label} can take {words.duration(seconds)} to admit a call again"
-        yield Wait(name, seconds, clause, fleet.scenario.downstream[name].sends_retry_after)
+        is_announced = fleet.scenario.downstream[name].sends_retry_after
+        yield Wait(name, seconds, clause, is_announced, is_met=fleet.is_rejected_by(name))
 
 
 def _outage_waits(fleet: FleetCase) -> Iterator[Wait]:
     for name in dict.fromkeys(str(step.call) for _, _, step in fleet.calls()):
         for outage in fleet.scenario.downstream[name].outages:
-            yield Wait(name, outage.lasts, f"{name}'s outage lasts {words.duration(outage.lasts)}", False)
+            clause = f"{name}'s outage lasts {words.duration(outage.lasts)}"
+            yield Wait(name, outage.lasts, clause, is_announced=False, is_met=True)
 
 
 def retries(fleet: FleetCase) -> Iterator[Finding]:
@@ -81,7 +85,7 @@ def _finding(fleet: FleetCase, wait: Wait) -> Finding:
     base_s = policy.base if 0 < policy.base < wait.seconds else 1.0
     # A queue's exponential backoff may bring its library's jitter with it.
     margin = 1 if client and client.jitter == "none" else JITTER_MARGIN
-    doublings = max(1, math.ceil(math.log2(margin * wait.seconds / base_s + 1)))
+    doublings = max(2, math.ceil(math.log2(margin * wait.seconds / base_s + 1)))
     doubling = f"double the delay from {words.duration(base_s)}, {words.count(doublings, 'time')}"
     values: dict[str, Any]
     if wait.is_announced:
@@ -101,7 +105,7 @@ def _finding(fleet: FleetCase, wait: Wait) -> Finding:
         cover = f"retries cover {words.duration(round(covered_s, 1))}"
     return Finding(
         "retries",
-        fault_if(fleet.misses("failed")),
+        fault_if(wait.is_met and fleet.misses("failed")),
         f"{wait.clause}, but {cover}. A job that meets it fails.",
         advice,
         {f"{key}.{name}": value for name, value in values.items()},
