@@ -19,7 +19,13 @@ def cap_keys(scenario: Scenario, fleet: FleetSpec) -> list[str]:
 class _Cap:
     most: int
     running: int = 0
-    parked: deque[Callable[[], None]] = field(default_factory=deque)
+    promised: set[str] = field(default_factory=set)
+    """The jobs that it has woken, whose room is not there for a newcomer."""
+    parked: deque[tuple[str, Callable[[], None]]] = field(default_factory=deque)
+
+    @property
+    def is_full(self) -> bool:
+        return self.running + len(self.promised) >= self.most
 
 
 class Caps:
@@ -32,12 +38,14 @@ class Caps:
         self._per_tenant = scenario.tenants.max_running if scenario.tenants else None
         self._of_tenant: dict[str | None, _Cap] = {}
 
-    def acquire(self, name: str, tenant: str | None, wake: Callable[[], None]) -> bool:
+    def acquire(self, job: str, name: str, tenant: str | None, wake: Callable[[], None]) -> bool:
         """Count a job against its caps. If one is full, return False, and call `wake` when it may try again."""
         caps = self._caps(name, tenant)
         for cap in caps:
-            if cap.running >= cap.most:
-                cap.parked.append(wake)
+            cap.promised.discard(job)
+        for cap in caps:
+            if cap.is_full:
+                cap.parked.append((job, wake))
                 _unpark(caps)  # it may have been woken for room at its other cap
                 return False
         for cap in caps:
@@ -51,6 +59,13 @@ class Caps:
             cap.running -= 1
         _unpark(caps)
 
+    def forget(self, job: str, name: str, tenant: str | None) -> None:
+        """A job will never ask again, so any room that it was promised goes to the next."""
+        caps = self._caps(name, tenant)
+        for cap in caps:
+            cap.promised.discard(job)
+        _unpark(caps)
+
     def _caps(self, name: str, tenant: str | None) -> list[_Cap]:
         if self._per_tenant and tenant not in self._of_tenant:
             self._of_tenant[tenant] = _Cap(self._per_tenant)
@@ -59,5 +74,7 @@ class Caps:
 
 def _unpark(caps: list[_Cap]) -> None:
     for cap in caps:
-        if cap.running < cap.most and cap.parked:
-            cap.parked.popleft()()
+        if cap.parked and not cap.is_full:
+            job, wake = cap.parked.popleft()
+            cap.promised.add(job)
+            wake()

@@ -75,7 +75,6 @@ class LeaseQueue:
         self._gates: dict[tuple[str | None, tuple[str, ...]], _Gate] = {}
         self._pace_timer: asyncio.TimerHandle | None = None
         self._paced_s = math.inf
-        self._dispatching = False
 
     def jobs(self) -> set[str]:
         """Every job that it may still deliver."""
@@ -150,13 +149,9 @@ class LeaseQueue:
 
     def _dispatch(self) -> None:
         """Do all that can be done now, and set an alarm for the next job that a pacer holds back."""
-        if self._dispatching:  # a cap has woken a job, which the loop below will come to
-            return
-        self._dispatching = True
         self._paced_s = math.inf
         while self._open_gates() or any(self._serve(instance) for instance in self._in_turn()):
             pass
-        self._dispatching = False
         if self._pace_timer:
             self._pace_timer.cancel()
         if self._paced_s < math.inf:
@@ -179,6 +174,8 @@ class LeaseQueue:
         self._consumers[instance] = self._consumers.pop(instance)
         if self._clock.now() - entry.enqueued_at <= (self._runtime.expires_after or math.inf):
             self._lease(instance, entry)
+        else:
+            self._caps.forget(entry.job, entry.name, entry.tenant)
         return True
 
     def _may_fetch(self, instance: str, name: str) -> bool:
@@ -203,7 +200,9 @@ class LeaseQueue:
         entry = lease.entry
         if lease.receipt not in consumer.leases:
             return
-        lease.has_permit = self._caps.acquire(entry.name, entry.tenant, lambda: self._unpark(lease))
+        lease.has_permit = self._caps.acquire(
+            entry.job, entry.name, entry.tenant, lambda: self._unpark(lease)
+        )
         if not lease.has_permit:
             self._drop(lease)
             lease.acknowledged = True
@@ -217,9 +216,10 @@ class LeaseQueue:
             consumer.ready.append(lease)
 
     def _unpark(self, lease: Lease) -> None:
-        """The job is offered at once, before the fleet that gave up a tenant's permit can take it again."""
+        """Another fleet's queue can be what calls this, so the dispatch is put off until that has finished."""
         del self._parked[lease.receipt]
-        self.put(lease.entry, front=True)
+        self._waiting.put(lease.entry, front=True)
+        asyncio.get_running_loop().call_soon(self._dispatch)
 
     def _open_gates(self) -> bool:
         """Let one paced job through, if any may go."""
