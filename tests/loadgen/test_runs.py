@@ -89,6 +89,7 @@ def test_priority_and_pacing_are_the_librarys_own(run, runtime):
     changes = {
         "worker.runtime": runtime,
         "worker.pace": "1/100ms",
+        "runtime.pace_by_class": False,  # paced apart, the two classes would take turns
         "job.urgent": {"steps": [{"wait": "10ms"}], "priority": 1},
     }
     result = run(TINY, "1x1", changes)
