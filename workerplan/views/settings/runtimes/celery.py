@@ -184,10 +184,10 @@ def _rate_limits(planned: PlannedFleet) -> dict[str, str]:
 
 
 def _rate(per_s: float) -> str:
-    for unit, seconds in (("s", 1), ("m", 60)):
-        if per_s * seconds >= 1 - 1e-9:
-            return f"{per_s * seconds:.6g}/{unit}"
-    return f"{per_s * 3600:.6g}/h"
+    """In whichever unit is shortest to write, and gives at least one if any does."""
+    counts = {unit: per_s * seconds for unit, seconds in (("s", 1), ("m", 60), ("h", 3600))}
+    units = [unit for unit, count in counts.items() if count >= 1 - 1e-9] or ["h"]
+    return min((f"{counts[unit]:.6g}/{unit}" for unit in units), key=len)
 
 
 def _retry_options(retry: Retry) -> dict[str, str]:
