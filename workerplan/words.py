@@ -54,6 +54,11 @@ def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def uncapitalised(text: str) -> str:
+    """The text with a small first letter, for the middle of a sentence."""
+    return text[:1].lower() + text[1:]
+
+
 def sentence(clause: str) -> str:
     """A clause as a whole sentence."""
     return f"{capitalised(clause)}."

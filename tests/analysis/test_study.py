@@ -1,12 +1,13 @@
+import shlex
 import shutil
 
 import pandas as pd
 import pytest
 
 import workerplan as wp
-from workerplan.analysis.changes import as_setting, changes_between
+from workerplan.analysis.changes import changes_between
 from workerplan.runs import RunInfo
-from workerplan.scenario.edits import read_settings
+from workerplan.scenario.edits import as_options, read_settings
 from workerplan.views.html import as_text
 from workerplan.views.pages import blocks
 
@@ -83,5 +84,5 @@ def test_a_verification_is_never_fitted_to(tmp_path):
 def test_the_changes_between_two_scenarios_turn_the_file_into_the_second(view_file, changes):
     before = wp.load(view_file("shop"))
     after = before.set(changes)
-    settings = [as_setting(*change) for change in changes_between(before, after).items()]
+    settings = shlex.split(as_options(changes_between(before, after)))[1::2]
     assert wp.load(view_file("shop"), read_settings(settings)).to_dict() == after.to_dict()

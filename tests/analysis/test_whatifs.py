@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import workerplan as wp
-from workerplan.analysis.variants import with_load
+from workerplan.scenario.variants import with_load
 from workerplan.runs import RunInfo
 from workerplan.views.pages import blocks
 
@@ -18,26 +18,30 @@ def plan():
 
 
 def test_the_estimate_lies_between_littles_floor_and_the_limits_ceiling():
-    found = wp.estimate(wp.sketch(**SIMPLE))
-    assert found.frame().set_index("step").result[["The floor", "A ceiling"]].tolist() == [
+    result = wp.estimate(wp.sketch(**SIMPLE))
+    assert result.frame().set_index("step").result[["The floor", "A ceiling"]].tolist() == [
         "5 slots",
         "10 slots",
     ]
-    assert found.fleet == (1, 7)
+    assert result.fleet == (1, 7)
     assert wp.estimate(wp.sketch(**SIMPLE | {"within": "4min"})).fleet is None
 
 
 def test_the_estimate_for_a_stream_leaves_room_for_waits_and_cpu():
-    assert wp.estimate(wp.sketch(arrivals="16/s", latency="1s")).least_slots == 20
+    assert wp.estimate(wp.sketch(arrivals="16/s", latency="1s")).fleets["worker"].least_slots == 20
     patient, hasty = (wp.sketch(arrivals="16/s", latency="1s", wait_p95=wait) for wait in ("5s", "10ms"))
-    assert 16 < wp.estimate(patient).least_slots < wp.estimate(hasty).least_slots
+    assert (
+        16
+        < wp.estimate(patient).fleets["worker"].least_slots
+        < wp.estimate(hasty).fleets["worker"].least_slots
+    )
     assert wp.estimate(wp.sketch(arrivals="30/s", cpu="100ms")).fleet.instances == 4
 
 
 def test_the_map_and_the_cliff_agree_with_the_plan(plan):
     least, most = plan.choice.safe_slots
     row = wp.grid(plan).frame().query("instances == 1")
-    assert row.meets_goal.tolist() == row.concurrency.between(least, most).tolist()
+    assert (row.meets_goal & ~row.marginal).tolist() == row.concurrency.between(least, most).tolist()
     cliff = wp.cliff(plan)
     assert cliff.holds == (least, most)
     assert cliff.frame().failed_share.iloc[-1] > 0.1
@@ -70,13 +74,13 @@ def test_a_looser_deadline_never_costs_more_and_none_beats_the_limit():
 
 
 def test_the_input_that_takes_most_of_the_time_matters_more():
-    found = wp.sensitivity(wp.predict(wp.sketch(**SIMPLE | {"limit": None}, cpu="5ms"), "1x10"))
-    assert list(found.swings)[-1] == "CPU per job"
+    result = wp.sensitivity(wp.predict(wp.sketch(**SIMPLE | {"limit": None}, cpu="5ms"), "1x10"))
+    assert list(result.swings)[-1] == "CPU per job"
 
 
 def test_ceilings_come_lowest_first(plan):
-    found = wp.next_limits(plan).frame()
-    assert found.jobs_per_s.tolist() == pytest.approx([2 * plan.pick.fleet.slots, 20])
+    growths = wp.next_limits(plan).frame().growth
+    assert growths.tolist() == pytest.approx([plan.pick.fleet.slots / 5, 2], rel=0.01)
 
 
 def test_for_a_storm_pacing_cures_and_another_instance_only_looks_faster(plan):

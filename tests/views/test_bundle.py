@@ -7,7 +7,7 @@ from workerplan import bundle
 def test_init_makes_a_folder_that_plans_and_overwrites_nothing(tmp_path):
     folder = wp.init(tmp_path / "new")
     assert wp.plan(wp.load(folder / "scenario.toml"), effort="quick").pick
-    assert len(list(folder.glob("notebooks/*.ipynb"))) == 7
+    assert len(list(folder.glob("notebooks/*.ipynb"))) == 8
     assert len(wp.Study(folder / "data/examples/crm-sync.toml").runs) == 4
 
     edited = [folder / "scenario.toml", folder / "notebooks/3-fit.ipynb"]

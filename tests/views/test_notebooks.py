@@ -21,8 +21,8 @@ def shown(notebook):
     return [output.data for cell in notebook.cells for output in cell.get("outputs", ()) if "data" in output]
 
 
-def test_there_are_seven_each_opening_with_its_question_and_saved_without_outputs():
-    assert [path.name[0] for path in NOTEBOOKS] == list("1234567")
+def test_there_are_eight_each_opening_with_its_question_and_saved_without_outputs():
+    assert [path.name[0] for path in NOTEBOOKS] == list("12345678")
     for path in NOTEBOOKS:
         question, top, *rest = nbformat.read(path, 4).cells
         assert "?**" in question.source
@@ -41,6 +41,7 @@ def test_there_are_seven_each_opening_with_its_question_and_saved_without_output
         (4, "more slots break the goal", "No fleet can meet the goal"),
         (5, "The best remedy for today’s 2x8", "no room to grow"),
         (6, "in a kill of one instance", "outage of receiver"),
+        (8, "The highest safe maximum is", "No fleet meets the goal"),
         (7, "has not been verified", "There is no pick to verify"),
     ],
 )

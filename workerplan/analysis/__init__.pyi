@@ -1,3 +1,7 @@
+from .autoscaling import autoscaled as autoscaled
+from .autoscaling import fixed_or_scaled as fixed_or_scaled
+from .autoscaling import max_sweep as max_sweep
+from .autoscaling import over_time as over_time
 from .costs import cost_curve as cost_curve
 from .drilling import drills as drills
 from .estimating import estimate as estimate

@@ -1,20 +1,15 @@
 """How one scenario differs from another, as the changes that `--set` and `CHANGES` take.
 
 changes = changes_between(stated, advised)      # {"host.grace": "21s"}
-as_options(changes)                             # "--set host.grace=21s"
+assumption(changes)                             # "This assumes that you change ..."
 """
 
 import re
-import shlex
 from collections.abc import Iterator
 from typing import Any
 
-import tomli_w
-
-from workerplan import words
 from workerplan.errors import InputError
 from workerplan.scenario import Deployment, Scenario, load
-from workerplan.scenario.edits import read_settings
 
 Changes = dict[str, Any]
 NOT_COMPARED = ("format", "app", "fit")
@@ -37,6 +32,8 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, Any]]:
     if old == new:
         return
     prefix = f"{key}." if key else ""
+    if isinstance(new, dict) and isinstance(old, str) and new.get("name") == old:
+        old = {"name": old}  # a fleet's `runtime = "celery"` is short for that
     if SET_WHOLE.search(key):
         yield key, _tidy(new)
     elif isinstance(new, dict) and new and isinstance(old, dict | None):
@@ -70,6 +67,20 @@ def as_written(scenario: Scenario) -> Scenario:
         return scenario
 
 
+def with_own_tables(scenario: Scenario) -> Scenario:
+    """The same system, in which no fleet shares its `pace` or `autoscale`, so that one fleet's can be changed."""
+    changes: Changes = {}
+    for table in ("pace", "autoscale"):
+        shared = getattr(scenario.worker, table)
+        if not (shared and scenario.fleet_tables):
+            continue
+        changes[f"worker.{table}"] = None
+        for name, own in scenario.fleet_tables.items():
+            if not getattr(own, table):
+                changes[f"fleet.{name}.{table}"] = shared.model_dump(mode="json", exclude_unset=True)
+    return scenario.set(changes)
+
+
 def running(scenario: Scenario, deployment: Deployment) -> Scenario:
     """The scenario in which this deployment is today's."""
     changes: Changes = {}
@@ -80,55 +91,36 @@ def running(scenario: Scenario, deployment: Deployment) -> Scenario:
     return scenario.set(changes)
 
 
-def as_options(changes: Changes) -> str:
-    """The changes as `--set` options, quoted for a POSIX shell."""
-    return " ".join(f"--set {shlex.quote(as_setting(key, value))}" for key, value in changes.items())
-
-
-def as_setting(key: str, value: Any) -> str:
-    """One change as KEY=VALUE. Text goes without quotes wherever it reads back the same."""
-    if value is None:
-        return f"{key}="
-    if isinstance(value, str) and read_settings([f"key={value}"]) == {"key": value}:
-        return f"{key}={value}"
-    return f"{key}={_inline_toml(value)}"
-
-
-def _inline_toml(value: Any) -> str:
-    if isinstance(value, dict):
-        pairs = (f"{_toml_key(key)} = {_inline_toml(item)}" for key, item in value.items())
-        return "{ " + ", ".join(pairs) + " }"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_inline_toml, value)) + "]"
-    return tomli_w.dumps({"value": _tidy(value)}).removeprefix("value = ").strip()
-
-
-def _toml_key(key: str) -> str:
-    return tomli_w.dumps({key: 0}).removesuffix(" = 0\n")
-
-
 def as_text(value: Any) -> str:
     """A key's value for a reader."""
     if value is None:
         return "not set"
-    if isinstance(value, bool | int | float | dict | list):
-        return _inline_toml(value)
-    return str(value)
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {as_text(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(as_text, value)) + "]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(_tidy(value))
 
 
 def in_words(changes: Changes) -> list[str]:
     """Each change for a reader: "host.grace = 21s". The values under `app` may be secret, and are left out."""
     phrases = []
+    scalers: dict[str, Changes] = {}
     for key, value in changes.items():
+        table, _, name = key.rpartition(".")
         if key.strip().lower().startswith("app"):
             phrases.append(key)
+        elif table.endswith(".autoscale"):
+            scalers.setdefault(table, {})[name] = value
         else:
             phrases.append(f"{key} = {as_text(value)}")
-    return phrases
+    return phrases + [f"{table}: {as_text(values).strip('{ }')}" for table, values in scalers.items()]
 
 
 def assumption(changes: Changes) -> str:
     """The sentence that goes with any result for a changed system. Empty if nothing was changed."""
     if not changes:
         return ""
-    return f"This assumes that you change the settings: {words.listed(in_words(changes))}."
+    return f"This assumes that you change the settings: {'; '.join(in_words(changes))}."

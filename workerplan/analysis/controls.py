@@ -273,14 +273,3 @@ def _nested(
         stops,
         lambda each: read(getattr(each.fleets[spec.name].worker, table)),
     )
-
-
-def with_own_tables(scenario: Scenario) -> Scenario:
-    """The same system, in which no fleet shares its `pace` or `autoscale`, so that a control can set one key."""
-    changes: Changes = {}
-    for name, own in scenario.fleet_tables.items():
-        for table in ("pace", "autoscale"):
-            shared = getattr(scenario.worker, table)
-            if shared and not getattr(own, table):
-                changes[f"fleet.{name}.{table}"] = shared.model_dump(mode="json", exclude_unset=True)
-    return scenario.set(changes)

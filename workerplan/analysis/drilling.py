@@ -1,52 +1,78 @@
-"""A fleet put through a rollout, a kill and an outage, each at peak load and each on its own.
+"""A deployment put through a rollout, a kill and an outage, each at peak load and each on its own.
 
-What one event does is much the same however long the work lasts, so a very large run is cut to a sample that
-outlasts the event. Background errors are left out, so that what is counted is the event's doing.
+What one event does is much the same however long the work lasts, so each is simulated in a short stretch of the
+peak. Background errors are left out, so that what is counted is the event's doing.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from workerplan import words
 from workerplan.analysis.changes import changes_between
+from workerplan.analysis.needs import main_downstreams
+from workerplan.analysis.peaks import Stretch, peak_stretches
 from workerplan.analysis.result import Result
 from workerplan.analysis.review import mends
-from workerplan.analysis.subject import Subject, fleet_words, planned, prediction_of, today
-from workerplan.analysis.variants import main_downstreams
+from workerplan.analysis.subject import Subject, called, planned, prediction_of, simulate, this, today
 from workerplan.errors import InputError
+from workerplan.metrics import DISRUPTION
 from workerplan.models.lifecycle import timetable
+from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.plans import Plan
-from workerplan.prediction import goals
+from workerplan.prediction.drills import with_instance_loss, with_rollout
 from workerplan.prediction.predicting import predict, timeline
 from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.shorten import shorten
-from workerplan.prediction.system import System
-from workerplan.scenario import Event, Scenario, Seconds
+from workerplan.scenario import Scenario, Seconds
 from workerplan.scenario.downstream import Outage
 from workerplan.scenario.units import read_duration
 
-REPLICATIONS = 8
+MOST_REPLICATIONS = 8
+JOBS_SIMULATED = 40_000
+"""Over all the replications of one event. A large system needs few, because its counts are large."""
 NEGLIGIBLE_JOBS = 0.05
-POINTS, MOST_POINTS = 90, 3000
-COUNTS = ("jobs_interrupted", "jobs_lost", "jobs_run_twice", "calls_repeated", "rerun_delay_s", "recovery_s")
+POINTS = 120
+NOT_DRILLED = {
+    "rollout": "The platform starts an invocation for each job, so there is no fleet to roll out.",
+    "kill": "The platform starts an invocation for each job, so there is no instance to kill.",
+    "outage": "The jobs call nothing that could have an outage.",
+}
 
 
 @dataclass(frozen=True, repr=False)
 class Drill(Result):
+    """What one event does to one system."""
+
     name: str
     system: str
     prediction: Prediction
+    stretch: Stretch
     lasts_s: float
     jobs_failed: float
     """Beyond those that fail without the event. Lost jobs are among them."""
-    timeline: pd.DataFrame
-    """One replication, with `time_s` counted from the event."""
+    harm: str
+    """That count as a clause, such as "loses about 24 jobs"."""
     after: "Drill | None" = None
+    """The same event, for the system as it is advised to be."""
+
+    @cached_property
+    def timeline(self) -> pd.DataFrame:
+        """One replication, with `time_s` counted from the event."""
+        stretch = self.stretch
+        until_s = stretch.at_s + stretch.after_s
+        drilled = self.prediction
+        frame = timeline(
+            drilled.scenario, drilled.deployment, seed=drilled.seed, points=POINTS, until_s=until_s
+        )
+        frame = frame.assign(
+            time_s=frame.time_s - stretch.at_s, backlog=frame.backlog + stretch.jobs_left_out
+        )
+        return frame[frame.time_s >= -stretch.after_s / 4].reset_index(drop=True)
 
     def rows(self) -> list[dict[str, Any]]:
         peaks = {
@@ -55,7 +81,9 @@ class Drill(Result):
             for key in ("peak_calls_per_s", "peak_connections")
             if (value := figures[key])
         }
-        counts = {metric: self.prediction.mean(metric) for metric in COUNTS}
+        counts = {metric: self.prediction.mean(metric) for metric in DISRUPTION}
+        if (counts["recovery_s"] or 0.0) > self.stretch.after_s + (counts["rerun_delay_s"] or 0.0):
+            counts["recovery_s"] = None  # the stretch is too short to tell
         return [{"drill": self.name, "jobs_failed": self.jobs_failed} | counts | peaks]
 
     def frame(self) -> pd.DataFrame:
@@ -64,6 +92,8 @@ class Drill(Result):
 
 @dataclass(frozen=True, repr=False)
 class Drills(Result):
+    """What each event does to one system."""
+
     base: Prediction
     each: dict[str, Drill]
     title: str
@@ -76,18 +106,13 @@ class Drills(Result):
 
     def __getitem__(self, kind: str) -> Drill | str:
         """The `rollout`, `kill` or `outage`; or why this scenario has none."""
-        absent = {
-            "rollout": "The platform starts an invocation for each job, so there is no fleet to roll out.",
-            "kill": "The platform starts an invocation for each job, so there is no instance to kill.",
-            "outage": "The jobs call nothing that could have an outage.",
-        }
-        if kind not in absent:
-            raise InputError(f"There is no drill '{kind}'. Choose from: {', '.join(absent)}.")
-        return self.each.get(kind, absent[kind])
+        if kind not in NOT_DRILLED:
+            raise InputError(f"There is no drill '{kind}'. Choose from: {', '.join(NOT_DRILLED)}.")
+        return self.each.get(kind, NOT_DRILLED[kind])
 
 
 def drills(subject: Subject, outage: str = "1min", *, executor: Executor | None = None) -> Drills:
-    """`outage` is how long the most critical downstream is down."""
+    """Drill the system as it stands, and then as advised. `outage` is how long the most critical downstream is down."""
     try:
         outage_s = read_duration(outage)
     except ValueError as error:
@@ -100,62 +125,118 @@ def drills(subject: Subject, outage: str = "1min", *, executor: Executor | None 
     title, changed = later[0]
     assumes = changes_between(subject.scenario, changed.scenario)
     after = replace(_drilled(title, changed, outage_s, executor), assumes=assumes)
-    each = {
-        kind: replace(
-            drill, detail=f"{drill.detail} {after.each[kind].finding}".strip(), after=after.each[kind]
-        )
-        for kind, drill in first.each.items()
-    }
-    return replace(first, detail=f"{first.detail} {after.answer}".strip(), each=each, after=after)
+    each = dict(first.each)
+    for kind in first.each.keys() & after.each.keys():
+        detail = f"{each[kind].detail} {after.each[kind].finding}".strip()
+        each[kind] = replace(each[kind], detail=detail, after=after.each[kind])
+    return replace(first, detail=after.answer, each=each, after=after)
 
 
 def _systems(subject: Plan | Prediction, executor: Executor | None) -> list[tuple[str, Prediction]]:
     """The system as it stands, and then as it is advised to be, if that differs."""
     base = prediction_of(subject)
+    fleet = called(base)
     if isinstance(subject, Prediction):
-        systems = [(fleet_words(base), base)]
+        systems = [(words.capitalised(this(base)), base)]
         if changes := mends(base):
-            mended = predict(base.scenario.set(changes), base.fleet, seed=base.seed, executor=executor)
-            systems.append((f"The mended {fleet_words(mended)}", mended))
+            mended = simulate(base.scenario.set(changes), base.deployment, base.seed, executor)
+            systems.append((f"The mended {fleet}", mended))
         return systems
-    pick = (f"The {'planned' if subject.pick else 'closest fleet,'} {fleet_words(base)}", base)
+    base = subject.to_paste or base
+    pick = (f"The {'planned' if subject.pick else 'closest'} {fleet}", base)
     is_changed = changes_between(subject.scenario, base.scenario)
     if current := today(subject, executor):
-        if is_changed or current.fleet != base.fleet:
-            return [(f"Today’s {fleet_words(current)}", current), pick]
-    elif is_changed:
-        unchanged = predict(subject.scenario, base.fleet, seed=base.seed, executor=executor)
-        return [(f"With today’s settings, {fleet_words(base)}", unchanged), pick]
+        if is_changed or current.deployment != base.deployment:
+            return [(f"Today’s {called(current)}", current), pick]
+    elif is_changed and not any(each.autoscale for each in base.fleets.values()):
+        unchanged = simulate(subject.scenario, base.deployment, base.seed, executor)
+        return [(f"With today’s settings, {this(base)}", unchanged), pick]
     return [pick]
 
 
+class _Event(NamedTuple):
+    kind: str
+    name: str
+    lasts_s: float
+    added_to: Callable[[Scenario, float], Scenario]
+    """Gives a scenario with the event at a time."""
+
+
+def _events(base: Prediction, outage_s: float) -> Iterator[_Event]:
+    hosts = [each.spec.host for each in base.fleets.values() if each.spec.has_instances]
+    if hosts:
+        yield _Event("rollout", "a rollout", _rollout_s(base), with_rollout)
+        name = "a kill of one instance" + " in each fleet" * (len(hosts) > 1)
+        yield _Event("kill", name, max(host.replace_after + host.boot for host in hosts), with_instance_loss)
+    for name in main_downstreams(PreparedScenario(base.scenario))[:1]:
+
+        def with_outage(scenario: Scenario, at_s: float, name: str = name) -> Scenario:
+            outage = Outage.model_construct(at=Seconds(at_s), lasts=Seconds(outage_s))
+            down = scenario.downstream[name].but(outages=(outage,))
+            return scenario.but(downstream=scenario.downstream | {name: down})
+
+        yield _Event("outage", f"an outage of {name} for {words.duration(outage_s)}", outage_s, with_outage)
+
+
+def _rollout_s(base: Prediction) -> float:
+    rolled = with_rollout(base.scenario.but(event=()), 0.0)
+    lives = [life for each in base.fleets.values() for life in timetable(rolled, each.spec, each.instances)]
+    return max(at for life in lives for at in (life.starts_at, life.stops_at) if at < math.inf)
+
+
 def _drilled(title: str, base: Prediction, outage_s: float, executor: Executor | None) -> Drills:
-    calm = _sample(base, outage_s)
+    events = list(_events(base, outage_s))
+    if not events:
+        return Drills("There is nothing to drill: no instances, and no calls.", "", base, {}, title)
+    tried: dict[str, list[Drill]] = {event.kind: [] for event in events}
+    for stretch in peak_stretches(base, max(event.lasts_s for event in events)):
+        calm = _run(stretch.scenario, stretch, base.seed, executor)
+        for event in events:
+            disturbed = _run(event.added_to(stretch.scenario, stretch.at_s), stretch, base.seed, executor)
+            tried[event.kind].append(_drill(title, event, stretch, calm, disturbed))
+    each = {kind: max(drilled, key=_gravity) for kind, drilled in tried.items()}
+    by_harm: dict[str, list[str]] = {}
+    for drill in each.values():
+        by_harm.setdefault(drill.harm, []).append(drill.name)
+    harms = [f"{harm} in {words.listed(names, 'or')}" for harm, names in by_harm.items()]
+    return Drills(f"{title} {'. It '.join(harms)}.", "", base, each, title)
 
-    def run(scenario: Scenario) -> Prediction:
-        return predict(scenario, base.fleet, seed=base.seed, replications=REPLICATIONS, executor=executor)
 
-    system, usual = System.of(calm), _failed(run(calm))
-    at_s, each = system.peak_at(base.fleet), {}
-    for kind, name, scenario, lasts_s in _events(system, base, Seconds(at_s), Seconds(outage_s)):
-        found = run(scenario)
-        failed = max(0.0, _failed(found) - usual, found.mean("jobs_lost") or 0.0)
-        after_s = 2 * lasts_s + max(30.0, 5 * system.per_job.slot_s)
-        before_s = min(at_s, after_s / 4)
-        until_s = at_s + after_s
-        points = min(MOST_POINTS, math.ceil(POINTS * until_s / (before_s + after_s)))
-        frame = timeline(scenario, base.fleet, seed=base.seed, points=points, until_s=until_s)
-        frame = frame.assign(
-            time_s=frame.time_s - at_s, backlog=frame.backlog + base.scenario.work.backlog - calm.work.backlog
-        )
-        frame = frame[frame.time_s >= -before_s - until_s / points].reset_index(drop=True)
-        each[kind] = Drill(*_words(title, name, found, failed), name, title, found, lasts_s, failed, frame)
+def _run(scenario: Scenario, stretch: Stretch, seed: int, executor: Executor | None) -> Prediction:
+    pairs = round(JOBS_SIMULATED / PreparedScenario(stretch.scenario).work.jobs / 2)
+    replications = min(MOST_REPLICATIONS, 2 * max(1, pairs))
+    return predict(scenario, stretch.deployment, seed=seed, replications=replications, executor=executor)
 
-    worst = max(each.values(), key=lambda drill: drill.jobs_failed, default=None)
-    if worst is None:
-        return Drills("There is nothing to drill: no instances, and no calls.", "", base, each, title)
-    harms = [_harm(drill.prediction, drill.jobs_failed) + f" in {drill.name}" for drill in each.values()]
-    return Drills(f"{title} {words.listed(harms)}.", "", base, each, title)
+
+def _gravity(drill: Drill) -> tuple[float, float]:
+    return drill.jobs_failed, drill.prediction.mean("jobs_interrupted") or 0.0
+
+
+def _drill(title: str, event: _Event, stretch: Stretch, calm: Prediction, disturbed: Prediction) -> Drill:
+    lost = disturbed.mean("jobs_lost") or 0.0
+    failed = lost
+    if _fails_more(calm, disturbed):
+        failed = max(lost, _failed(disturbed) - _failed(calm))
+    if failed >= NEGLIGIBLE_JOBS:
+        harm = f"{'loses' if lost > failed / 2 else 'fails'} {_about(failed, 'job')}"
+    elif any(miss.cause == "lost" for miss in disturbed.misses):
+        harm = "loses a job now and then"
+    else:
+        harm = "loses no job"
+    finding = f"{title} {harm} in {event.name}."
+    return Drill(
+        finding, _effects(disturbed), event.name, title, disturbed, stretch, event.lasts_s, failed, harm
+    )
+
+
+def _fails_more(calm: Prediction, disturbed: Prediction) -> bool:
+    """Where jobs fail anyway, a difference that chance could make is not the event's doing."""
+    usual = calm.metrics["failed_share"]
+    return usual is None or (disturbed.mean("failed_share") or 0.0) > usual.high
+
+
+def _failed(prediction: Prediction) -> float:
+    return (prediction.mean("failed_share") or 0.0) * (prediction.mean("jobs") or 0.0)
 
 
 def _about(amount: float, noun: str) -> str:
@@ -164,57 +245,12 @@ def _about(amount: float, noun: str) -> str:
     return f"about {words.count(round(amount), noun)}"
 
 
-def _harm(prediction: Prediction, failed: float) -> str:
-    if failed < NEGLIGIBLE_JOBS:
-        return "loses no job"
-    if (prediction.mean("jobs_lost") or 0.0) > failed / 2:
-        return f"loses {_about(failed, 'job')}"
-    return f"fails {_about(failed, 'job')}"
-
-
-def _failed(found: Prediction) -> float:
-    return (found.mean("failed_share") or 0.0) * (found.mean("jobs") or 0.0)
-
-
-def _sample(base: Prediction, outage_s: float) -> Scenario:
-    scenario = base.scenario
-    calm = scenario.but(
-        event=(),
-        goal=scenario.goal.but(survive_rollout=False, survive_instance_loss=False),
-        downstream={name: each.but(outages=(), error_rate=0.0) for name, each in scenario.downstream.items()},
-        job={name: job.but(always_fails=0.0) for name, job in scenario.job.items()},
-    )
-    system, host = System.of(calm), calm.host
-    longest_s = max(outage_s, host.replace_after + host.boot, _rollout_s(calm, base))
-    jobs = math.ceil((base.mean("throughput_per_s") or 0.0) * (4 * longest_s + 120))
-    return shorten(calm, system.work, base.fleet.slots, system.ceilings(base.fleet), max(5000, jobs))[0]
-
-
-def _rollout_s(scenario: Scenario, base: Prediction) -> float:
-    lives = timetable(goals.with_rollout(scenario), base.fleet)
-    return max(t for life in lives for t in (life.starts_at, life.stops_at) if t < math.inf)
-
-
-def _events(
-    system: System, base: Prediction, at_s: Seconds, outage_s: Seconds
-) -> Iterator[tuple[str, str, Scenario, float]]:
-    calm, host = system.scenario, system.scenario.host
-    if not calm.runtime.pushed:
-        yield "rollout", "a rollout", goals.with_rollout(calm, at_s), _rollout_s(calm, base)
-        kill = Event.model_construct(kind="kill", at=at_s, down_for=host.replace_after)
-        yield "kill", "a kill of one instance", calm.but(event=(kill,)), host.replace_after + host.boot
-    for name in main_downstreams(calm)[:1]:
-        down = calm.downstream[name].but(outages=(Outage.model_construct(at=at_s, lasts=outage_s),))
-        label = f"an outage of {name} for {words.duration(outage_s)}"
-        yield "outage", label, calm.but(downstream=calm.downstream | {name: down}), outage_s
-
-
-def _words(title: str, name: str, prediction: Prediction, failed: float) -> tuple[str, str]:
-    details = []
+def _effects(prediction: Prediction) -> str:
+    sentences = []
     if interrupted := prediction.mean("jobs_interrupted"):
-        details.append(f"It interrupts {_about(interrupted, 'job')}.")
+        sentences.append(f"It interrupts {_about(interrupted, 'job')}.")
     if prediction.mean("jobs_run_twice") and (delay_s := prediction.mean("rerun_delay_s")):
-        details.append(f"An interrupted job runs again after {words.duration(delay_s)}.")
+        sentences.append(f"An interrupted job runs again after {words.duration(delay_s)}.")
     if repeated := prediction.mean("calls_repeated"):
-        details.append(f"It repeats {_about(repeated, 'call')}, so calls must be safe to make twice.")
-    return f"{title} {_harm(prediction, failed)} in {name}.", " ".join(details)
+        sentences.append(f"It repeats {_about(repeated, 'call')}, so calls must be safe to make twice.")
+    return " ".join(sentences)

@@ -1,24 +1,29 @@
 """A fleet by arithmetic alone, with each step shown. It knows nothing of retries, contention or deploys."""
 
 import math
+from bisect import bisect_left
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from workerplan import words
+from workerplan.analysis.needs import needed_rates
 from workerplan.analysis.result import Result
-from workerplan.analysis.variants import needed_per_s
-from workerplan.models.demand import Ceiling, durations
+from workerplan.models.ceilings import Ceiling
+from workerplan.models.demand import mixed
+from workerplan.models.prepared import PreparedScenario
 from workerplan.models.queueing import ggc
-from workerplan.planning.planner import plannable
-from workerplan.planning.relax import forbidding
-from workerplan.planning.rows import first_true
-from workerplan.prediction import goals
-from workerplan.prediction.system import System
-from workerplan.scenario import Fleet, Scenario
+from workerplan.models.workload import HOUR_S
+from workerplan.planning.needs import least_share
+from workerplan.prediction.goals import classes_behind, targets
+from workerplan.prediction.preparing import prepare
+from workerplan.scenario import Deployment, Fleet, FleetSpec, Scenario
 from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS
 
 HEADROOM = 1.25
 CPU_BUSY = 0.8
+MOST_CEILINGS = 3
+FAR = 10
+"""A ceiling this many times above the lowest is not worth a line."""
 
 
 def sketch(
@@ -36,7 +41,8 @@ def sketch(
 ) -> Scenario:
     """A scenario from a few numbers: each job makes `calls` to one API with a mean `latency`."""
     call = {"call": "api", "times": calls, "latency": {"mean": latency, "cv": 0.5}}
-    tables = {"name": "A few numbers", "job": {"job": {"steps": [{"cpu": cpu}, call] if cpu else [call]}}}
+    steps = [{"cpu": cpu}, call] if cpu else [call]
+    tables = {"name": "A few numbers", "downstream": {"api": {}}, "job": {"job": {"steps": steps}}}
     given = {
         "work.backlog": backlog,
         "work.arrivals": arrivals,
@@ -46,130 +52,208 @@ def sketch(
         "worker.cost_per_month": cost_per_month,
         "downstream.api.limits": limit and [limit],
     }
-    return Scenario.from_dict(tables | {"downstream": {"api": {}}}, "sketch").set(given)
+    return Scenario.from_dict(tables, "sketch").set(given)
 
 
 @dataclass(frozen=True)
 class Line:
+    """One step of the arithmetic."""
+
     step: str
     arithmetic: str
     result: str
 
 
+class FleetEstimate:
+    """The arithmetic for one fleet, beside what the other fleets take of each limit."""
+
+    def __init__(self, prepared: PreparedScenario, spec: FleetSpec) -> None:
+        self.prepared = prepared
+        self.spec = spec
+        self.lines: list[Line] = []
+        rates = needed_rates(prepared)
+        self._own_rates = rates * prepared.fleet_mask(spec.name)
+        self._other_rates = rates - self._own_rates
+        self._mix = self._own_rates
+        if not self._mix.any():
+            self._mix = prepared.work.mix * prepared.fleet_mask(spec.name)
+        self.per_job = mixed(prepared.demands, self._mix)
+        self.job_s = self.per_job.slot_s
+        self.needed_per_s = float(self._own_rates.sum())
+        self.least_slots = self._with_short_waits(self._with_idle_time(self._floor()))
+        self.ceiling: Ceiling | None = None
+        """The lowest that no fleet can raise."""
+        self.most_per_s = math.inf
+        self._find_ceilings()
+        self.slots = self._slots_to_run()
+        self.instances = self._instances()
+
+    @property
+    def most_slots(self) -> int:
+        """The slots that reach the ceiling."""
+        if self.ceiling is None:
+            return MAX_SLOTS
+        return math.floor(self.most_per_s * self.job_s + 1e-9)
+
+    @property
+    def fleet(self) -> Fleet:
+        """The fleet to run."""
+        return Fleet(self.instances, math.ceil(self.slots / self.instances))
+
+    def _floor(self) -> int:
+        per_job = self.per_job
+        parts = {"CPU": per_job.cpu_s} | {f"in {name}": each for name, each in per_job.in_flight_s.items()}
+        rest_s = self.job_s - sum(parts.values())
+        parts["of other time"] = rest_s
+        added = " + ".join(f"{words.duration(each)} {what}" for what, each in parts.items() if each >= 1e-5)
+        if rest_s < -1e-9:
+            added += ", some of it at once"
+        rate = words.rate(self.needed_per_s, "jobs")
+        load = self.needed_per_s * self.job_s
+        self.lines += [
+            Line("Time per job", added, words.duration(self.job_s)),
+            Line("Rate needed", self._why_that_rate(), rate),
+            Line(
+                "The floor",
+                f"{rate} × {words.duration(self.job_s)} (Little’s law)",
+                words.count(load, "slot"),
+            ),
+        ]
+        return max(1, math.ceil(load - 1e-9))
+
+    def _why_that_rate(self) -> str:
+        work = self.prepared.work
+        scenario = self.prepared.scenario
+        if not scenario.work.keeps_coming and scenario.goal.drain_within and not self.spec.table:
+            return f"{work.one_off_jobs.sum():,.0f} jobs ÷ {words.duration(scenario.goal.drain_within)}"
+        if any(burst.jobs @ self._own_rates for burst in work.bursts):
+            return "the arrivals, with the backlog or batch by its deadline"
+        return "the rate of arrivals" if work.is_flat else "the rate of arrivals at the peak"
+
+    def _with_idle_time(self, least: int) -> int:
+        load = self.needed_per_s * self.job_s
+        for target in targets(self.prepared.scenario):
+            if target.metric == "busy_share" and target.fleet == self.spec.name:
+                least = max(1, math.ceil(load / target.limit - 1e-9))
+                arithmetic = f"{words.number(load)} ÷ {words.percent(target.limit)} busy"
+                self.lines.append(Line("With idle time", arithmetic, words.count(least, "slot")))
+        return least
+
+    def _with_short_waits(self, least: int) -> int:
+        scenario = self.prepared.scenario
+        goals = [
+            target
+            for target in targets(scenario)
+            if target.metric in ("wait_p95_s", "wait_mean_s")
+            and set(classes_behind(scenario, target)) & set(self.spec.jobs)
+        ]
+        if not (goals and scenario.work.arrivals and self.needed_per_s * self.job_s):
+            return least
+        times = self.prepared.durations(self.spec.name)
+        scv = float(times.var() / times.mean() ** 2) if times.any() else 0.0
+        burstiness = scenario.work.arrivals.burstiness
+
+        def is_enough(slots: int) -> bool:
+            queue = ggc(self.needed_per_s, self.job_s, slots, burstiness, scv)
+            waits = {"wait_p95_s": queue.wait_quantile_s(0.95), "wait_mean_s": queue.wait_mean_s}
+            return queue.stable and all(waits[goal.metric] <= max(goal.limit, 1e-3) for goal in goals)
+
+        least += bisect_left(range(least, MAX_SLOTS), True, key=is_enough)
+        how = "Allen-Cunneen, a formula for the time in the queue when arrivals and job times vary"
+        self.lines.append(Line("With a short queue", how, words.count(least, "slot")))
+        return least
+
+    def _find_ceilings(self) -> None:
+        mix = self._mix / (self._mix.sum() or 1.0)
+        allowed = {
+            ceiling: max(0.0, 1 - ceiling.load(self._other_rates)) / ceiling.load(mix)
+            for ceiling in self.prepared.reachable()
+            # A quota for the day is spent by the amount of work, however many slots do it.
+            if ceiling.load(mix) and ceiling.period_s <= HOUR_S
+        }
+        for ceiling in sorted(allowed, key=allowed.__getitem__)[:MOST_CEILINGS]:
+            per_s = allowed[ceiling]
+            if per_s > FAR * self.most_per_s:
+                break
+            arithmetic = f"{words.rate(per_s, 'jobs')} × {words.duration(self.job_s)}, from {ceiling.label}"
+            self.lines.append(Line("A ceiling", arithmetic, words.count(per_s * self.job_s, "slot")))
+            if self.ceiling is None:
+                self.ceiling = ceiling
+                self.most_per_s = per_s
+
+    def _slots_to_run(self) -> int:
+        least = self.least_slots
+        midway = round(math.sqrt(least * self.most_slots))
+        slots = max(least, min(math.ceil(HEADROOM * least), midway))
+        rule = "a quarter above the floor"
+        if self.ceiling:
+            rule += ", but no more than midway to the ceiling"
+        self.lines.append(Line("Slots to run", rule, words.count(slots, "slot")))
+        return slots
+
+    def _instances(self) -> int:
+        spec = self.spec
+        if not spec.has_instances:
+            return 1
+        scenario = self.prepared.scenario
+        widest = scenario.search.max_concurrency or spec.runtime.max_concurrency
+        fits = max(1, min(widest, spec.concurrency_that_fits(scenario.goal.max_memory)))
+        cores = self.needed_per_s * self.per_job.cpu_s
+        instances = max(1, math.ceil(cores / (CPU_BUSY * spec.cores)), math.ceil(self.slots / fits))
+        arithmetic = (
+            f"enough for {words.number(cores, 2)} vCPU of work at {CPU_BUSY * spec.cores:g} each, "
+            f"and for {words.count(self.slots, 'slot')} at up to {fits:,} each"
+        )
+        self.lines.append(Line("Instances", arithmetic, words.count(instances, "instance")))
+        return instances
+
+
 @dataclass(frozen=True, repr=False)
 class Estimate(Result):
-    lines: list[Line]
-    fleet: Fleet | None
-    job_s: float
-    needed_per_s: float
-    least_slots: int
-    ceiling: Ceiling | None
-    """The lowest that no fleet can raise."""
+    """The arithmetic for each fleet."""
+
+    fleets: dict[str, FleetEstimate]
+    fleet: Fleet | Deployment | None
+    """What to run. None if no fleet can meet the goal."""
 
     def rows(self) -> list[dict[str, Any]]:
-        return [asdict(line) for line in self.lines]
+        return [{"fleet": name} | asdict(line) for name, each in self.fleets.items() for line in each.lines]
 
 
 def estimate(scenario: Scenario) -> Estimate:
     """The floor from Little's law, the ceiling from the limits, and a fleet between the two."""
-    system = plannable(scenario)
-    job_s, rate, ceiling = system.per_job.slot_s, needed_per_s(system), next(iter(system.binding()), None)
-    lines, least = _floor(system, rate)
-    most = math.floor(ceiling.jobs_per_s * job_s + 1e-9) if ceiling else MAX_SLOTS
-    for each in system.binding()[:3]:
-        allows = f"{words.rate(each.jobs_per_s, 'jobs')} × {words.duration(job_s)}"
-        lines.append(
-            Line(
-                "A ceiling", f"{allows}, from {each.label}", f"{words.number(each.jobs_per_s * job_s)} slots"
-            )
+    prepared = prepare(scenario)
+    fleets = {name: FleetEstimate(prepared, spec) for name, spec in prepared.fleets.items()}
+    needed = {ceiling: least_share(prepared, targets(scenario), ceiling) for ceiling in prepared.reachable()}
+    fullest = max(needed, key=needed.__getitem__, default=None)
+    if fullest and needed[fullest] > 1:
+        finding = (
+            f"No fleet can do it: the goal needs {words.times(needed[fullest])} what {fullest.label} allows."
         )
+        return Estimate(finding, "", fleets, None)
+    for each in fleets.values():
+        if each.slots >= MAX_SLOTS or each.instances > MAX_INSTANCES:
+            finding = f"It takes {each.slots:,} slots or more, which is past what can be planned."
+            return Estimate(finding, "", fleets, None)
 
-    def result(finding: str, detail: str, fleet: Fleet | None = None) -> Estimate:
-        return Estimate(finding, detail, lines, fleet, job_s, rate, least, ceiling)
-
-    if over := forbidding(system):
-        allowed = f"{over[0].label} allows {words.rate(over[0].jobs_per_s)}"
-        return result(f"No fleet can do it: the goal needs {words.rate(rate, 'jobs')}, and {allowed}.", "")
-    slots = max(least, min(math.ceil(HEADROOM * least), round(math.sqrt(least * most))))
-    rule = f"a quarter above the floor{', but no more than midway to the ceiling' if ceiling else ''}"
-    lines.append(Line("Slots to run", rule, words.count(slots, "slot")))
-    line, instances = _instances(system, rate, slots)
-    if slots > MAX_SLOTS or instances > MAX_INSTANCES:
-        return result(
-            f"It takes {slots:,} slots on {instances:,} instances, which is past what can be planned.", ""
-        )
-    lines += [] if scenario.runtime.pushed else [line]
-    fleet = Fleet(instances, math.ceil(slots / instances))
-    detail = (
-        f"Fewer than {words.count(least, 'slot')} cannot meet the goal" if least > 1 else "One slot would do"
+    deployment = Deployment({name: each.fleet for name, each in fleets.items()})
+    if only := deployment.only:
+        finding = f"By arithmetic, run {words.count(only.instances, 'instance')} × concurrency {only.concurrency:,}."
+        [detail] = map(_range_words, fleets.values())
+        return Estimate(finding, detail, fleets, only)
+    finding = (
+        f"By arithmetic, run {words.listed(f'{name} at {fleet}' for name, fleet in deployment.items())}."
     )
-    detail += (
-        f", and more than {most:,} reach {ceiling.label}." if ceiling else ". No stated limit sets a ceiling."
+    detail = " ".join(
+        f"For {name}, {words.uncapitalised(_range_words(each))}" for name, each in fleets.items()
     )
-    finding = f"By arithmetic, run {words.count(instances, 'instance')} × concurrency {fleet.concurrency:,}."
-    return result(finding, detail, fleet)
+    return Estimate(finding, detail, fleets, deployment)
 
 
-def _floor(system: System, rate: float) -> tuple[list[Line], int]:
-    scenario, per_job, work = system.scenario, system.per_job, system.work
-    job_s, deadline_s = per_job.slot_s, scenario.goal.drain_within
-    shares = {"CPU": per_job.cpu_s} | {f"in {name}": s for name, s in per_job.in_flight_s.items()}
-    shares["of other time"] = job_s - sum(shares.values())
-    added = " + ".join(f"{words.duration(s)} {what}" for what, s in shares.items() if s >= 1e-5)
-    overlap = ", some of it at once" if shares["of other time"] < -1e-9 else ""
-    by_deadline = deadline_s and rate > work.arriving_per_s
-    asked = (
-        f"{work.backlog:,} jobs ÷ {words.duration(deadline_s or 0)}"
-        if by_deadline
-        else "the mean rate of arrivals"
-    )
-    load = rate * job_s
-    least = max(1, math.ceil(load - 1e-9))
-    lines = [
-        Line("Time per job", added + overlap, words.duration(job_s)),
-        Line("Rate needed", asked, words.rate(rate, "jobs")),
-        Line(
-            "The floor",
-            f"{words.rate(rate, 'jobs')} × {words.duration(job_s)} (Little’s law)",
-            f"{words.number(load)} slots",
-        ),
-    ]
-    if busiest := goals.max_busy(scenario):
-        least = max(1, math.ceil(load / busiest - 1e-9))
-        lines.append(
-            Line(
-                "With idle time",
-                f"{words.number(load)} ÷ {words.percent(busiest)} busy",
-                words.count(least, "slot"),
-            )
-        )
-    goal, arrivals = scenario.goal, scenario.work.arrivals
-    if arrivals and load and (goal.wait_p95 is not None or goal.wait_mean is not None):
-        times = durations(scenario)
-        scv = float(times.var() / times.mean() ** 2) if times.any() else 0.0
-
-        def short_enough(slots: int) -> bool:
-            queue = ggc(work.arriving_per_s, job_s, slots, arrivals.burstiness, scv)
-            waits = ((queue.wait_quantile_s(0.95), goal.wait_p95), (queue.wait_mean_s, goal.wait_mean))
-            return queue.stable and all(most is None or wait <= max(most, 1e-3) for wait, most in waits)
-
-        least = first_true(min(least, MAX_SLOTS), MAX_SLOTS, short_enough)
-        how = f"Allen-Cunneen, with burstiness {arrivals.burstiness:g} and job variability {scv:.2f}"
-        lines.append(Line("With short waits", how, words.count(least, "slot")))
-    return lines, least
-
-
-def _instances(system: System, rate: float, slots: int) -> tuple[Line, int]:
-    scenario, cores = system.scenario, rate * system.per_job.cpu_s
-    widest = scenario.search.max_concurrency or scenario.runtime.max_concurrency
-    fits = max(
-        1, first_true(1, widest, lambda c: goals.memory_used(scenario, c) > scenario.goal.max_memory) - 1
-    )
-    needed = max(1, math.ceil(cores / (CPU_BUSY * scenario.cores)), math.ceil(slots / fits))
-    cpu = f"{words.number(cores, 2)} cores of work at {CPU_BUSY * scenario.cores:g} each"
-    line = Line(
-        "Instances",
-        f"enough for {cpu}, and for {slots:,} slots at up to {fits:,} each",
-        words.count(needed, "instance"),
-    )
-    return line, 1 if scenario.runtime.pushed else needed
+def _range_words(fleet: FleetEstimate) -> str:
+    floor = "One slot would do"
+    if fleet.least_slots > 1:
+        floor = f"Fewer than {fleet.least_slots:,} slots cannot meet the goal"
+    if fleet.ceiling is None:
+        return f"{floor}. No stated limit sets a ceiling."
+    return f"{floor}, and more than {fleet.most_slots:,} reach {fleet.ceiling.label}."

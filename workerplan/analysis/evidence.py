@@ -18,7 +18,7 @@ from workerplan.experiments.comparing import Comparison, compare_run, deployment
 from workerplan.files import PathLike
 from workerplan.prediction.prediction import Prediction
 from workerplan.runs import Run, load_runs
-from workerplan.scenario import Fleet, FleetSpec, Rate, Scenario, Seconds, load
+from workerplan.scenario import Fleet, FleetSpec, Rate, Scenario, Seconds, fitted, load
 from workerplan.scenario.miniatures import with_fleets
 from workerplan.scenario.scaling import faster
 from workerplan.scenario.work import Arrivals, Work
@@ -46,17 +46,19 @@ def fitted_runs(scenario: Scenario) -> list[Run]:
 
 
 def fleet_of(run: Run) -> Fleet | None:
-    return Fleet(run.info.instances or 1, run.info.concurrency) if run.info.concurrency else None
-
-
-def speedup_of(run: Run) -> float:
-    return run.info.speedup
+    """The one fleet that made a run, if the run says."""
+    if not run.info.concurrency:
+        return None
+    return Fleet(run.info.instances or 1, run.info.concurrency)
 
 
 def name_of(run: Run) -> str:
     """Its folder's name, with the fleet where that does not say it."""
-    name, fleet = run.path.name if run.path else run.info.origin or "run", fleet_of(run)
-    return name if fleet is None or str(fleet) in name else f"{name} ({fleet})"
+    name = run.path.name if run.path else run.info.origin or "run"
+    fleet = fleet_of(run)
+    if fleet is None or str(fleet) in name:
+        return name
+    return f"{name} ({fleet})"
 
 
 def conditions(scenario: Scenario, run: Run) -> Scenario | None:
@@ -89,7 +91,8 @@ def _with_jobs_of(scenario: Scenario, ran: Scenario, speedup: float) -> Scenario
 
 def _as_arrived(work: Work, run: Run) -> Work:
     """By chance, a short stream brings more or fewer jobs than its rate says."""
-    arrivals, arrived = work.arrivals, (run.info.jobs or 0) - work.backlog
+    arrivals = work.arrivals
+    arrived = (run.info.jobs or 0) - work.backlog
     if (
         arrivals
         and arrivals.rate
@@ -109,7 +112,8 @@ def _work(run: Run) -> Work | None:
     later = np.sort(enqueued[enqueued > rows.started_at.min()].to_numpy())
     if len(later) < 10 or later[-1] - later[0] < 1:
         return Work(backlog=len(enqueued))
-    gaps, span_s = np.diff(later), float(later[-1] - later[0])
+    gaps = np.diff(later)
+    span_s = float(later[-1] - later[0])
     burstiness = min(2500.0, float(gaps.var() / gaps.mean() ** 2))
     arrivals = Arrivals.model_construct(rate=Rate(len(later) / span_s, 1.0), burstiness=burstiness)
     waiting = len(enqueued) - len(later)
@@ -118,6 +122,8 @@ def _work(run: Run) -> Work | None:
 
 @dataclass(frozen=True)
 class Replayed:
+    """One run, and each of its measurements beside the model's interval."""
+
     run: Run
     prediction: Prediction | None
     comparisons: list[Comparison]
@@ -125,13 +131,21 @@ class Replayed:
 
 @dataclass(frozen=True, repr=False)
 class Replay(Result):
+    """Each run beside the model."""
+
     each: list[Replayed]
+    when_fitted: fitted.Replay | None = None
+    """What `fit` found of the runs that were not simulated again."""
 
     @property
-    def fits_well(self) -> bool:
-        """Whether about as many measurements fall inside their intervals as should."""
-        inside = [comparison.inside for one in self.each for comparison in one.comparisons]
-        return bool(inside) and sum(inside) >= GOOD_FIT * len(inside)
+    def fits_well(self) -> bool | None:
+        """Whether about as many measurements agree with the model as should. None if that cannot be told."""
+        verdicts = []
+        if inside := [comparison.inside for one in self.each for comparison in one.comparisons]:
+            verdicts.append(sum(inside) >= GOOD_FIT * len(inside))
+        if self.when_fitted and self.when_fitted.verdict != "unchecked":
+            verdicts.append(self.when_fitted.verdict == "reproduces")
+        return all(verdicts) if verdicts else None
 
     def rows(self) -> list[dict[str, Any]]:
         return [
@@ -142,10 +156,25 @@ class Replay(Result):
         ]
 
 
-def replay(scenario: Scenario, runs: Iterable[Run], *, seed: int = 0) -> Replay:
-    """Simulate each run, and hold the measurement against the prediction."""
-    each = [_replayed(scenario, run, seed) for run in runs]
+def replay(scenario: Scenario, runs: Iterable[Run], *, afresh: bool = True, seed: int = 0) -> Replay:
+    """Simulate each run, and hold the measurement against the prediction.
+
+    `fit` replays an imported run under its very arrivals, so its verdict on one stands. Without `afresh`, so does
+    its verdict on a run against the mock.
+    """
+    record = scenario.fit.replay if scenario.fit else None
+    folders = {Path(folder).resolve() for folder in scenario.fit.runs} if scenario.fit and record else set()
+    each = []
+    when_fitted = None
+    for run in runs:
+        if run.path and run.path.resolve() in folders and not (afresh and run.scenario_path):
+            when_fitted = record
+            each.append(Replayed(run, None, []))
+        else:
+            each.append(_replayed(scenario, run, seed))
     comparisons = [c for one in each for c in one.comparisons]
+    if when_fitted and not comparisons:
+        return Replay(when_fitted.sentence, " ".join(when_fitted.advice), each, when_fitted)
     if not comparisons:
         why = "No run gives its fleet and when its jobs were enqueued" if each else "No run is recorded"
         return Replay(f"{why}, so the model has not been held against one.", "", each)
@@ -157,7 +186,9 @@ def replay(scenario: Scenario, runs: Iterable[Run], *, seed: int = 0) -> Replay:
     )
     if unclean := [name_of(one.run) for one in each if one.run.info.saturated or not one.run.info.complete]:
         detail += f" Incomplete, or on a saturated machine: {words.listed(unclean)}."
-    return Replay(finding, detail, each)
+    if when_fitted:
+        detail += f" Of the imported runs: {words.uncapitalised(when_fitted.sentence)}"
+    return Replay(finding, detail, each, when_fitted)
 
 
 def _replayed(scenario: Scenario, run: Run, seed: int) -> Replayed:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workerplan import words
-from workerplan.analysis.gauges import main_gauge, row_of, through
+from workerplan.analysis.gauges import Gauge, main_gauge, row_of, through
 from workerplan.analysis.neighbours import Neighbours, spread
 from workerplan.analysis.result import Result
 from workerplan.analysis.subject import Subject, assumed_changes, planned
@@ -13,26 +13,30 @@ from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Fleet, Scenario
 from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS
 
-INSTANCE_COUNTS = 4
-CONCURRENCIES = 10
-
 
 @dataclass(frozen=True, repr=False)
 class Grid(Result):
     """Each cell is a simulated size of one fleet."""
 
     base: Prediction
+    fleet: str
+    gauge: Gauge
+    """The part of the goal that a cell gives, where it is met."""
     size: Fleet
     """The cell that `base` is in."""
     instances: list[int]
     concurrencies: list[int]
     cells: dict[Fleet, Prediction]
+    marginal: set[Fleet]
+    """The cells that meet the goal too narrowly to be picked."""
     over_cap: dict[Fleet, str]
     """The cells that `[search]` rules out, each with the key that does so."""
 
     def rows(self) -> list[dict[str, Any]]:
         return [
-            size._asdict() | row_of(prediction) | {"over_cap": self.over_cap.get(size)}
+            size._asdict()
+            | row_of(prediction)
+            | {"marginal": size in self.marginal, "over_cap": self.over_cap.get(size)}
             for size, prediction in self.cells.items()
         ]
 
@@ -46,48 +50,68 @@ def exceeded_cap(scenario: Scenario, size: Fleet) -> str | None:
     return None
 
 
-def grid(subject: Subject, fleet: str | None = None, *, executor: Executor | None = None) -> Grid:
-    """Sizes around the pick. With several fleets, one is varied: `fleet`, or else the largest."""
+def grid(
+    subject: Subject,
+    fleet: str | None = None,
+    *,
+    shape: tuple[int, int] = (4, 10),
+    executor: Executor | None = None,
+) -> Grid:
+    """Sizes around the pick. With several fleets, one is varied: `fleet`, or else the largest.
+
+    `shape` is how many counts of instances, and how many concurrencies, are simulated.
+    """
     subject = planned(subject, executor)
     neighbours = Neighbours(subject, fleet, executor)
     base = neighbours.base
     size = neighbours.size
+    columns, rows = shape
     instances = [1]
     if neighbours.spec.has_instances:
-        most = min(MAX_INSTANCES, max(INSTANCE_COUNTS, 2 * size.instances))
-        instances = spread(
-            size.instances / 3, most, INSTANCE_COUNTS, {size.instances, max(1, size.instances - 1)}
-        )
+        most = min(MAX_INSTANCES, max(columns, 2 * size.instances))
+        instances = spread(size.instances / 3, most, columns, {size.instances, max(1, size.instances - 1)})
     narrowest = size.slots / max(instances) / 1.3
-    widest = max(CONCURRENCIES, 2.5 * size.concurrency)
-    concurrencies = spread(narrowest, widest, CONCURRENCIES, neighbours.landmarks)
+    concurrencies = spread(narrowest, max(rows, 2.5 * size.concurrency), rows, neighbours.landmarks)
     sizes = [
         Fleet(count, width) for count in instances for width in concurrencies if count * width <= MAX_SLOTS
     ]
+    with_margin = [each for each in sizes if neighbours.has_margin(each)]
     cells = {each: neighbours.at(each) for each in sizes}
+    marginal = {each for each in sizes if cells[each].meets_goal and each not in with_margin}
     over_cap = {each: key for each in sizes if (key := exceeded_cap(base.scenario, each))}
 
-    finding = _finding(cells, over_cap, neighbours.whose)
+    gauge = main_gauge(base, neighbours.name)
     detail = (
-        f"Each cell gives the {main_gauge(base).label.lower()}{through(base)}; "
-        "or, where that is the fault, the share of jobs that fail or of calls that are throttled."
+        f"Each cell gives the {words.uncapitalised(gauge.label)}{through(base)}. "
+        "Where the fault is jobs that fail or calls that are throttled, it gives their share."
     )
-    if neighbours.spec.worker.autoscale:
+    if neighbours.setup.policy:
         detail += " Instances are the autoscaler’s maximum."
-    assumes = assumed_changes(subject)
-    return Grid(finding, detail, base, size, instances, concurrencies, cells, over_cap, assumes=assumes)
+    return Grid(
+        finding=_finding(len(sizes), with_margin, over_cap, neighbours.whose),
+        detail=detail,
+        base=base,
+        fleet=neighbours.name,
+        gauge=gauge,
+        size=size,
+        instances=instances,
+        concurrencies=concurrencies,
+        cells=cells,
+        marginal=marginal,
+        over_cap=over_cap,
+        assumes=assumed_changes(subject),
+    )
 
 
-def _finding(cells: dict[Fleet, Prediction], over_cap: dict[Fleet, str], whose: str) -> str:
-    working = [size for size, prediction in cells.items() if prediction.meets_goal]
+def _finding(cells: int, working: list[Fleet], over_cap: dict[Fleet, str], whose: str) -> str:
     allowed = [size for size in working if size not in over_cap]
-    tried = f"{len(cells) - len(over_cap)} sizes{whose}"
+    tried = f"{cells - len(over_cap)} sizes{whose}"
     if over_cap:
         tried += " within your cap"
     if allowed:
-        return f"The goal is met by {len(allowed)} of the {tried}."
-    finding = f"The goal is met by none of the {tried}."
+        return f"The goal is safely met by {len(allowed)} of the {tried}."
+    finding = f"The goal is safely met by none of the {tried}."
     if working:
-        keys = words.listed(sorted({over_cap[size] for size in working}))
-        finding += f" Raising {keys} would allow {min(working)}, which meets it."
+        cheapest = min(working)
+        finding += f" Raising {over_cap[cheapest]} would allow {cheapest}, which meets it."
     return finding

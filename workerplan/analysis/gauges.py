@@ -6,64 +6,62 @@ from typing import Any
 
 from workerplan import words
 from workerplan.metrics import METRICS, SUMMARY
-from workerplan.prediction import goals
+from workerplan.prediction.drills import INSTANCE_LOSS, ROLLOUT
+from workerplan.prediction.goals import Target, classes_behind
 from workerplan.prediction.intervals import Interval
-from workerplan.prediction.prediction import Miss, Prediction
+from workerplan.prediction.misses import Cause, Miss
+from workerplan.prediction.prediction import Prediction
 
-CAUSES = {
+CAUSES: dict[Cause, str] = {
     "memory": "out of memory",
     "host": "over the host’s cap",
     "connections": "too many connections",
     "stuck": "never ends",
+    "unstable": "falls behind",
     "lost": "loses jobs",
     "failed": "fails jobs",
     "throttled": "throttled",
-    "unstable": "falls behind",
+    "max": "unsafe maximum",
     "slow": "too slow",
     "busy": "too busy",
 }
 """Each way of missing the goal in a word or two, gravest first."""
 GOAL_WORDS = {
-    "drain_within": "to finish within {}",
-    "wait_p95": "at most {} in the queue for 95% of jobs",
-    "wait_mean": "a mean of at most {} in the queue",
-    "finish_p95": "95% of jobs finished within {}",
+    "drain_s": "to finish within {}",
+    "wait_p95_s": "at most {} in the queue for 95% of jobs",
+    "wait_mean_s": "a mean of at most {} in the queue",
+    "finish_p95_s": "95% of jobs finished within {}",
 }
-"""Each goal on time, by its key."""
-GAUGED_CAUSES = ("slow", "busy", "throttled", "failed")
+"""Each goal on time, by its metric."""
 
 
 @dataclass(frozen=True)
 class Gauge:
-    """One part of the goal, and what a fleet does against it at the worst time."""
+    """One part of the goal, and what a deployment does against it at the worst time."""
 
-    metric: str
-    job: str | None
-    """The class whose goal it is, or None for the scenario's."""
+    target: Target
+    label: str
+    """The metric's label, with the class or the fleet."""
     value: Interval | None
-    """None if it grows without bound."""
-    limit: float
+    """None if it grows without bound, or if no job is measured."""
+    met: bool
 
     @property
-    def label(self) -> str:
-        """The metric's label, with the class."""
-        if self.job is None:
-            return METRICS[self.metric].label
-        return f"{METRICS[self.metric].label} ({self.job})"
+    def metric(self) -> str:
+        """Its key in `METRICS`."""
+        return self.target.metric
+
+    @property
+    def limit(self) -> float:
+        """The most that the goal allows."""
+        return self.target.limit
 
     @property
     def ratio(self) -> float:
         """The interval's high end over the goal."""
-        if self.value is None:
-            return math.inf
-        if self.limit:
+        if self.value is not None and self.limit:
             return self.value.high / self.limit
-        return math.inf if self.value.high else 0.0
-
-    @property
-    def met(self) -> bool:
-        """Whether the whole interval is within the goal."""
-        return self.ratio <= 1
+        return 0.0 if self.met else math.inf
 
     @property
     def in_doubt(self) -> bool:
@@ -77,58 +75,81 @@ class Gauge:
     def reading(self) -> str:
         """The mean, or the high end if only that misses the goal."""
         if self.value is None:
-            return "keeps growing"
+            return "no such job" if self.met else "keeps growing"
         if self.in_doubt:
             return f"up to {self.format(self.value.high)}"
         return self.format(self.value.mean)
 
     def of(self, other: Prediction) -> "Gauge":
         """The same part of the goal, for another prediction."""
-        same = (gauge for gauge in gauges(other) if (gauge.metric, gauge.job) == (self.metric, self.job))
-        return next(same, Gauge(self.metric, self.job, other.metrics.get(self.metric), self.limit))
+        for gauge in gauges(other):
+            if gauge.label == self.label:
+                return gauge
+        value = other.metrics.get(self.metric)
+        return Gauge(self.target, self.label, value, met=value is not None and value.high <= self.limit)
 
 
 def gauges(prediction: Prediction) -> list[Gauge]:
     """Each part of the goal. Those on time come first."""
     read = []
-    if (busiest := goals.max_busy(prediction.scenario)) is not None:
-        busy = prediction.utilisation["slots"]
-        read.append(Gauge("busy_share", None, Interval(busy, busy, busy), busiest))
-    for target in goals.targets(prediction.scenario):
-        values = [
-            (figures.metrics if target.job is None else figures.classes[target.job]).get(target.metric)
-            for figures in (prediction, *prediction.drills.values())
-        ]
-        worst = values[0] and max(filter(None, values), key=lambda value: value.high)
-        read.append(Gauge(target.metric, target.job, worst, target.limit))
-    return sorted(read, key=lambda gauge: METRICS[gauge.metric].unit != "seconds")
+    for row in prediction.goals:
+        label = METRICS[row.metric].label
+        if row.job:
+            label += f" for {row.job}"
+        elif row.target.fleet and len(prediction.fleets) > 1:
+            label += f" in {row.target.fleet}"
+        read.append(Gauge(row.target, label, row.value, row.met))
+    return sorted(read, key=lambda gauge: not gauge.target.is_time)
 
 
-def main_gauge(prediction: Prediction) -> Gauge:
-    """The goal on speed that the fleet is nearest to missing, or else the first that there is."""
+def main_gauge(prediction: Prediction, fleet: str | None = None) -> Gauge:
+    """The goal on speed that is nearest to being missed, or else the first that there is.
+
+    With `fleet`, it is chosen among the goals that are most nearly that fleet's own.
+    """
     read = gauges(prediction)
-    on_speed = [gauge for gauge in read if METRICS[gauge.metric].kind == "speed"]
-    return max(on_speed or read[:1], key=lambda gauge: gauge.ratio)
+    on_speed = [gauge for gauge in read if METRICS[gauge.metric].kind == "speed"] or read[:1]
+    return max(on_speed, key=lambda gauge: (_ownership(prediction, gauge.target, fleet), gauge.ratio))
+
+
+def _ownership(prediction: Prediction, target: Target, fleet: str | None) -> float:
+    """The share of the classes behind a target that the fleet runs."""
+    if fleet is None:
+        return 1.0
+    if target.fleet:
+        return float(target.fleet == fleet)
+    classes = classes_behind(prediction.scenario, target)
+    return sum(name in prediction.fleets[fleet].spec.jobs for name in classes) / len(classes)
 
 
 def other_misses(prediction: Prediction) -> list[Miss]:
-    """The ways of missing the goal that no gauge shows, such as running out of memory."""
-    if all(gauge.met for gauge in gauges(prediction)):
-        return list(prediction.misses)
-    return [miss for miss in prediction.misses if miss.cause not in GAUGED_CAUSES]
+    """The ways of missing the goal that no gauge's figure shows, such as running out of memory."""
+    return [miss for miss in prediction.misses if miss.metric is None or miss.value is None]
 
 
-def main_cause(prediction: Prediction) -> str | None:
-    """The gravest way in which a fleet misses the goal, as a key of `CAUSES`."""
-    causes = {miss.cause for miss in prediction.misses}
-    return next((cause for cause in CAUSES if cause in causes), None)
+def main_miss(prediction: Prediction) -> Miss | None:
+    """The gravest way in which a deployment misses the goal."""
+    return min(prediction.misses, key=lambda miss: list(CAUSES).index(miss.cause), default=None)
+
+
+def main_cause(prediction: Prediction) -> Cause | None:
+    """The cause of `main_miss`, as a key of `CAUSES`."""
+    miss = main_miss(prediction)
+    return miss.cause if miss else None
+
+
+def why_not(prediction: Prediction) -> str:
+    """The gravest miss as a clause. A queue that falls behind misses much else, which would only bury the reason."""
+    miss = main_miss(prediction)
+    return miss.text if miss else ""
 
 
 def through(prediction: Prediction) -> str:
-    """The drills that a fleet's gauges include, as a clause."""
-    if not prediction.drills:
+    """The drills that a prediction's gauges include, as a clause."""
+    kinds = [kind for kind in (ROLLOUT, INSTANCE_LOSS) if kind in prediction.drills]
+    if not kinds:
         return ""
-    return f", through {words.listed(map(words.one, prediction.drills))}"
+    return f", through {words.listed(map(words.one, kinds))}"
 
 
 def row_of(prediction: Prediction) -> dict[str, Any]:

@@ -1,19 +1,24 @@
 """Which input matters most, and which limit is reached next."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 from workerplan import words
 from workerplan.analysis.gauges import Gauge, main_gauge, row_of
+from workerplan.analysis.needs import main_downstreams
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import Subject, assumed_changes, fleet_words, planned, prediction_of, vary
-from workerplan.analysis.variants import needed_per_s, variants
+from workerplan.analysis.subject import Subject, assumed_changes, planned, prediction_of, this, vary
+from workerplan.analysis.sweeps import fixed_limit_words
 from workerplan.errors import InputError
-from workerplan.models.demand import Ceiling
+from workerplan.models.prepared import PreparedScenario
+from workerplan.planning import margins
 from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.system import System
+from workerplan.scenario import Scenario
+from workerplan.scenario.variants import with_cpu, with_latency, with_limits, with_load
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +39,21 @@ class Sensitivity(Result):
         ]
 
 
+def _inputs(scenario: Scenario) -> dict[str, Callable[[float], Scenario]]:
+    """Each input worth varying, with a function from a factor on it to a scenario."""
+    prepared = PreparedScenario(scenario)
+    inputs: dict[str, Callable[[float], Scenario]] = {"the load": partial(with_load, scenario)}
+    if prepared.per_job.cpu_s:
+        inputs["CPU per job"] = partial(with_cpu, scenario)
+    for name in main_downstreams(prepared):
+        downstream = scenario.downstream[name]
+        inputs[f"{name}'s latency"] = partial(with_latency, scenario, downstream=name)
+        if downstream.limits or downstream.connections:
+            label = f"{name}'s {'limit' if downstream.limits else 'connections'}"
+            inputs[label] = partial(with_limits, scenario, downstream=name)
+    return inputs
+
+
 def sensitivity(subject: Subject, change: float = 0.2, *, executor: Executor | None = None) -> Sensitivity:
     """Each input lowered and raised by `change`. Those that turn the verdict rank first."""
     if not 0 < change < 1:
@@ -43,7 +63,7 @@ def sensitivity(subject: Subject, change: float = 0.2, *, executor: Executor | N
     gauge = main_gauge(base)
     swings = {
         name: (vary(base, scaled(1 - change), executor), vary(base, scaled(1 + change), executor))
-        for name, scaled in variants(base.scenario).items()
+        for name, scaled in _inputs(base.scenario).items()
     }
 
     def level(prediction: Prediction) -> float:
@@ -60,7 +80,7 @@ def sensitivity(subject: Subject, change: float = 0.2, *, executor: Executor | N
     ranked = sorted(swings, key=lambda name: (turns_verdict(name), swing(name)), reverse=True)
     step = words.percent(change)
     less, more = (gauge.of(prediction).reading() for prediction in swings[ranked[0]])
-    finding = f"What matters most to {fleet_words(base)} is {ranked[0]}."
+    finding = f"What matters most to {this(base)} is {ranked[0]}."
     detail = f"{gauge.label}: {less} with {step} less, and {more} with {step} more. "
     effect = "breaks the goal" if base.meets_goal else "is enough to meet the goal"
     if turning := list(filter(turns_verdict, ranked)):
@@ -73,29 +93,25 @@ def sensitivity(subject: Subject, change: float = 0.2, *, executor: Executor | N
 
 @dataclass(frozen=True, repr=False)
 class Limits(Result):
-    ceilings: list[Ceiling]
-    """Lowest first."""
-    needed_per_s: float
+    """Every resource that the jobs use, in the order in which growth would fill them."""
+
+    each: list[margins.NextLimit]
 
     def rows(self) -> list[dict[str, Any]]:
-        return [{"ceiling": c.label, "kind": c.kind, "jobs_per_s": c.jobs_per_s} for c in self.ceilings]
+        return [asdict(limit) for limit in self.each]
 
 
 def next_limits(subject: Subject) -> Limits:
-    """Every ceiling on the fleet's throughput, in the order in which they would bind."""
+    """The multiple of today's load at which each resource is full, at the worst time."""
     subject = planned(subject)
     base = prediction_of(subject)
-    system = System.of(base.scenario)
-    ceilings = system.binding(base.fleet)
-    if not ceilings:
-        return Limits("The jobs take no time, so nothing limits them.", "", [], needed_per_s(system))
-    first, *rest = ceilings
-    finding = f"The lowest ceiling is {first.label}"
-    if rest:
-        finding += (
-            f"; next, {words.percent(rest[0].jobs_per_s / first.jobs_per_s - 1)} higher, is {rest[0].label}"
-        )
-    detail = "Nothing that the jobs call has a stated limit, so more workers lift every ceiling."
-    if fixed := next(iter(system.binding()), None):
-        detail = f"With {fixed.label}, no fleet can do more than {words.rate(fixed.jobs_per_s, 'jobs')}."
-    return Limits(f"{finding}.", detail, ceilings, needed_per_s(system), assumes=assumed_changes(subject))
+    limits = margins.next_limits(base)
+    if not limits:
+        return Limits("The jobs take no time, so nothing limits them.", "", [])
+    first, *rest = (f"{limit.label}, at {words.times(limit.growth)} this load" for limit in limits[:2])
+    finding = " ".join([f"The first limit is {first}.", *(f"The next is {each}." for each in rest)])
+    detail = (
+        fixed_limit_words(base)
+        or "Nothing that the jobs call has a stated limit, so more workers lift them all."
+    )
+    return Limits(finding, detail, limits, assumes=assumed_changes(subject))

@@ -2,105 +2,82 @@
 
 import math
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from workerplan.analysis.subject import deployment_of, final_plan, prediction_of, simulate
+from workerplan.analysis.subject import final_plan, prediction_of
 from workerplan.errors import InputError, suggest
-from workerplan.planning.pacing import pace_changes
-from workerplan.planning.planner import PACE_HEADROOMS
+from workerplan.planning.candidates import Candidates, Policy, Setup, deployment_of
+from workerplan.planning.fleet_search import SafeRange
 from workerplan.planning.plans import Plan
-from workerplan.prediction.predicting import predict
-from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.system import System
+from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.prediction import FleetFigures, Prediction
+from workerplan.prediction.preparing import prepare
 from workerplan.scenario import Fleet, Scenario
 
 
-@dataclass(frozen=True)
-class SafeRange:
-    """The concurrencies at which the plan found the goal met, on the pick's count of instances."""
-
-    least: int
-    most: int
-    is_open: bool
-    """The goal is not missed past `most`: the search ended there, or more slots would only wait."""
-
-
 def safe_range(plan: Plan, fleet: str) -> SafeRange | None:
-    """The one safe range that every view quotes. None if there is no pick."""
+    """The one safe range that every view quotes. None if there is no pick, or the fleet is autoscaled."""
     choice = final_plan(plan).choice
-    if choice is None:
-        return None
-    return SafeRange(choice.least, choice.most, choice.top != "fails")
+    return choice.ranges.get(fleet) if choice else None
 
 
-def largest_fleet(prediction: Prediction) -> str:
-    """The name of the fleet with the most instances, and then the most slots."""
-    deployment = deployment_of(prediction)
-    return max(deployment, key=lambda name: deployment[name])
+def chosen_fleet(prediction: Prediction, name: str | None) -> str:
+    """The fleet that was named. Without a name, one that misses the goal, or else the one with most instances."""
+    if name is None:
+        blamed = {fleet for miss in prediction.misses for fleet in miss.fleets}
+        fleets = prediction.fleets
+        return max(
+            fleets, key=lambda each: (each in blamed, fleets[each].instances_billed, fleets[each].fleet)
+        )
+    if name not in prediction.fleets:
+        raise InputError(f"There is no fleet '{name}'. {suggest(name, prediction.fleets)}")
+    return name
 
 
 class Neighbours:
-    """Simulates other sizes of one fleet: the largest, unless one is named.
+    """Simulates other sizes of one fleet. Under an autoscaler, the count of instances is the scaler's maximum.
 
-    Under an autoscaler, the count of instances is the scaler's maximum.
+    Around a plan, each size gets the pace that the plan would choose for it, and those that the plan has already
+    simulated keep their verdicts.
     """
 
     def __init__(self, subject: Plan | Prediction, fleet: str | None, executor: Executor | None) -> None:
         self.base = prediction_of(subject)
-        self.executor = executor
-        self.deployment = deployment_of(self.base)
-        self.name = fleet or largest_fleet(self.base)
-        if self.name not in self.deployment:
-            raise InputError(f"There is no fleet '{self.name}'. {suggest(self.name, self.deployment)}")
-        self.spec = self.base.scenario.fleets[self.name]
-        self.size = self.deployment[self.name]
-        if (scaler := self.spec.worker.autoscale) and scaler.max:
-            self.size = Fleet(scaler.max, self.size.concurrency)
-        self.safe = safe_range(subject, self.name) if isinstance(subject, Plan) else None
-        self._known = {self.size: self.base}
-        self._system = System.of(self.base.scenario)
-        # Where the plan chose the pace, each neighbour gets the pace that the plan would have chosen for it.
-        chosen = (h for h in PACE_HEADROOMS if self._paced(self.size, h) == self.base.scenario)
-        self._headroom = next(chosen, None)
+        self.name = chosen_fleet(self.base, fleet)
+        self.spec = self.base.fleets[self.name].spec
+        self.safe: SafeRange | None = None
+        self._options = SimulationOptions(self.base.seed, executor=executor)
+        self._candidates: Candidates | None = None
+        self._sized: set[str] = set()
+        if isinstance(subject, Plan):
+            search = final_plan(subject).search
+            self.safe = safe_range(subject, self.name)
+            self._candidates = Candidates(search.prepared, self._options, search.candidates.pace_headroom)
+            self._candidates.evaluations |= search.candidates.evaluations
+            self._sized = {name for name, sizes in search.sizes.items() if sizes[0].size}
+        self._setups = {name: self.setup_of(each) for name, each in self.base.fleets.items()}
+        self.setup = self._setups[self.name]
+        most = self.setup.policy.max if self.setup.policy else self.setup.instances
+        self.size = Fleet(most, self.setup.concurrency)
+        self._evaluations: dict[Setup, Evaluation] = {}
+
+    def setup_of(self, fleet: FleetFigures) -> Setup:
+        """What was chosen for a fleet, in the search's terms."""
+        size = fleet.spec.worker.size if fleet.spec.name in self._sized else None
+        policy = None
+        if (scaler := fleet.autoscale) and scaler.max:
+            policy = Policy(scaler.min, scaler.max, scaler.aim)
+        return Setup(size, fleet.instances, fleet.concurrency, policy)
 
     @property
     def whose(self) -> str:
         """A clause that names the fleet, where there are several."""
-        if self.spec.table is None:
+        if len(self._setups) == 1:
             return ""
-        return f" for the fleet {self.name}"
-
-    def _paced(self, size: Fleet, headroom: float | None) -> Scenario:
-        changes = pace_changes(self._system, size, headroom) if headroom else {}
-        return self.base.scenario.set(changes) if changes else self.base.scenario
-
-    def at(self, size: Fleet) -> Prediction:
-        """The prediction with this fleet at another size."""
-        if size not in self._known:
-            self._known[size] = self._simulate(size)
-        return self._known[size]
-
-    def _simulate(self, size: Fleet) -> Prediction:
-        scenario = self._paced(size, self._headroom)
-        start = size
-        if scaler := self.spec.worker.autoscale:
-            policy = scaler.but(max=size.instances, min=min(scaler.min, size.instances))
-            scenario = scenario.set({self.spec.key("worker.autoscale"): policy.model_dump(mode="json")})
-            start = Fleet(min(size.instances, self.deployment[self.name].instances), size.concurrency)
-        deployment = self.deployment.but(self.name, start)
-        quick = simulate(scenario, deployment, self.base.seed, self.executor)
-        if self._contradicts_the_plan(size, quick):
-            return predict(scenario, str(deployment), seed=self.base.seed, executor=self.executor)
-        return quick
-
-    def _contradicts_the_plan(self, size: Fleet, quick: Prediction) -> bool:
-        if self.safe is None or size.instances != self.size.instances:
-            return False
-        if size.concurrency > self.safe.most and self.safe.is_open:
-            return False
-        return quick.meets_goal != (self.safe.least <= size.concurrency <= self.safe.most)
+        return f" of the {self.name} fleet"
 
     @property
     def landmarks(self) -> set[int]:
@@ -108,6 +85,77 @@ class Neighbours:
         if self.safe is None:
             return {self.size.concurrency}
         return {self.size.concurrency, self.safe.least, self.safe.most}
+
+    def at(self, size: Fleet) -> Prediction:
+        """The prediction with this fleet at another size."""
+        return self.with_setup(self._resized(size))
+
+    def with_setup(self, setup: Setup) -> Prediction:
+        """The prediction with another size or scaler for this fleet."""
+        if setup == self.setup:
+            return self.base
+        evaluation = self._evaluation(setup)
+        evaluation.objections("firm", with_margin=False, fleet=self.name)
+        return self._without_others_noise(evaluation.so_far())
+
+    def _without_others_noise(self, prediction: Prediction) -> Prediction:
+        """Another fleet's goal gets few runs here. Where only their wide interval misses it, the base's stands."""
+        settled = {row.target: row for row in self.base.goals if row.met}
+        others = {(miss.metric, miss.job) for miss in prediction.misses if self.name not in miss.fleets}
+        noisy = [
+            row
+            for row in prediction.goals
+            if (row.metric, row.job) in others
+            and row.target in settled
+            and row.value
+            and row.value.mean <= row.limit
+        ]
+        excused = {(row.metric, row.job) for row in noisy}
+        return replace(
+            prediction,
+            goals=tuple(settled[row.target] if row in noisy else row for row in prediction.goals),
+            misses=tuple(miss for miss in prediction.misses if (miss.metric, miss.job) not in excused),
+        )
+
+    def has_margin(self, size: Fleet) -> bool:
+        """Whether a size meets the goal so clearly that a plan could pick it."""
+        if size == self.size:
+            return self.base.meets_goal
+        if self.safe and size.instances == self.size.instances and self._is_past_an_edge(size.concurrency):
+            return False
+        if self._evaluation(self._resized(size)).objections("firm", fleet=self.name):
+            return False
+        return self.at(size).meets_goal
+
+    def _is_past_an_edge(self, concurrency: int) -> bool:
+        assert self.safe
+        return concurrency < self.safe.least or (concurrency > self.safe.most and self.safe.top == "fails")
+
+    def _resized(self, size: Fleet) -> Setup:
+        policy = self.setup.policy
+        if policy is None:
+            return replace(self.setup, instances=size.instances, concurrency=size.concurrency)
+        policy = Policy(min(policy.min, size.instances), size.instances, policy.target)
+        return Setup(self.setup.size, min(self.setup.instances, size.instances), size.concurrency, policy)
+
+    def _evaluation(self, setup: Setup) -> Evaluation:
+        setups = self._setups | {self.name: setup}
+        if self._candidates:
+            return self._candidates.evaluation(setups)
+        if setup not in self._evaluations:
+            scenario = self.base.scenario
+            if setup.policy:
+                scenario = with_policy(scenario, self.name, setup.policy)
+            self._evaluations[setup] = Evaluation(prepare(scenario), deployment_of(setups), self._options)
+        return self._evaluations[setup]
+
+
+def with_policy(scenario: Scenario, fleet: str, policy: Policy) -> Scenario:
+    """The scenario with other values for one fleet's scaler, and nothing else changed."""
+    spec = scenario.fleets[fleet]
+    assert spec.worker.autoscale
+    stated = spec.worker.autoscale.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    return scenario.set({spec.key("worker.autoscale"): stated | policy._asdict()})
 
 
 def spread(low: float, high: float, count: int, including: set[int]) -> list[int]:

@@ -1,4 +1,4 @@
-"""The pick beside the few other fleets that a review will ask about."""
+"""The pick beside the few other deployments that a review will ask about."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -7,28 +7,29 @@ from dataclasses import dataclass
 from typing import Any
 
 from workerplan import words
-from workerplan.analysis.changes import Changes, changes_between
+from workerplan.analysis.changes import Changes, changes_between, running, with_own_tables
 from workerplan.analysis.fleet_map import exceeded_cap
-from workerplan.analysis.gauges import row_of
+from workerplan.analysis.gauges import row_of, why_not
 from workerplan.analysis.neighbours import Neighbours
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import cost_words, deployment_of, final_plan, fleet_words, today
+from workerplan.analysis.subject import called, final_plan, fleet_words, judged, today
 from workerplan.planning.plans import Plan
-from workerplan.prediction.predicting import predict
+from workerplan.planning.wording import cost_words
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Fleet, FleetLike
-from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS
+from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS, read_fleets
 
 TODAY = "Today"
 PROPOSED = "Proposed"
+FIXED = "The best fixed fleet"
 
 
 @dataclass(frozen=True)
 class Option:
-    """One fleet in the comparison."""
+    """One deployment in the comparison."""
 
     role: str
-    """Why it is here, such as "Today" or "Cheaper"."""
+    """Why it is here, such as "Today" or "Proposed"."""
     prediction: Prediction
     changes: Changes
     """The settings in which it differs from the scenario as stated."""
@@ -52,17 +53,16 @@ class Alternatives(Result):
 def alternatives(
     plan: Plan, *fleets: FleetLike | list[FleetLike] | None, executor: Executor | None = None
 ) -> Alternatives:
-    """The pick beside today's fleet, the `fleets` proposed, and those that a reader would think of next."""
+    """The pick beside today's fleet, the `fleets` proposed, and those that a reader would think of next.
+
+    A proposal has the pick's settings at a fixed count. Of several fleets, one that it leaves out is the pick's.
+    """
     neighbours = Neighbours(plan, None, executor)
     pick = neighbours.base
     compared = [("The pick" if plan.pick else "The closest", pick)]
     if current := today(plan, executor):
         compared.append((TODAY, current))
-    for fleet in _flattened(fleets):
-        deployment = pick.scenario.deployment(fleet)
-        compared.append(
-            (PROPOSED, predict(pick.scenario, str(deployment), seed=pick.seed, executor=executor))
-        )
+    compared += [(PROPOSED, _proposal(pick, fleet, executor)) for fleet in _flattened(fleets)]
     for role, prediction in _obvious_others(plan, neighbours):
         if not any(_same(prediction, other) for _, other in compared):
             compared.append((role, prediction))
@@ -85,46 +85,68 @@ def _flattened(fleets: Iterable[FleetLike | list[FleetLike] | None]) -> Iterator
             yield each
 
 
+def _proposal(pick: Prediction, fleet: FleetLike, executor: Executor | None) -> Prediction:
+    scenario = with_own_tables(running(pick.scenario, pick.deployment))
+    deployment = scenario.deployment(fleet)
+    named = [name for name in deployment if read_fleets(fleet).keys() & {name, None}]
+    unscaled = {scenario.fleets[name].key("worker.autoscale"): None for name in named}
+    return judged(with_own_tables(pick.scenario).set(unscaled), deployment, pick.seed, executor)
+
+
 def _same(first: Prediction, second: Prediction) -> bool:
-    return deployment_of(first) == deployment_of(second) and first.scenario == second.scenario
+    return first.deployment == second.deployment and not changes_between(first.scenario, second.scenario)
 
 
 def _obvious_others(plan: Plan, neighbours: Neighbours) -> Iterator[tuple[str, Prediction]]:
+    final = final_plan(plan)
+    for advice in plan.advice:
+        if plan.after_changes is None or advice is not plan.advice[0]:
+            yield words.capitalised(advice.text), advice.prediction
+        elif plan.choice and plan.after_changes.pick:
+            yield words.capitalised(advice.text), plan.after_changes.pick
+    if final.fixed:
+        yield FIXED, final.fixed
+    if final.redundant:
+        yield "Two or more instances", final.redundant
+    if neighbours.setup.policy is None:
+        where = f" in {neighbours.name}" if len(neighbours.base.fleets) > 1 else ""
+        for role, size in _other_sizes(neighbours):
+            yield role + where, neighbours.at(size)
+
+
+def _other_sizes(neighbours: Neighbours) -> Iterator[tuple[str, Fleet]]:
     size = neighbours.size
-    if plan.choice and plan.after_changes and plan.after_changes.pick:
-        yield "With changed settings", plan.after_changes.pick
-    if redundant := final_plan(plan).redundant:
-        yield "Two or more instances", redundant
     if size.instances > 1:
         fewer = size.instances - 1
-        yield "One instance fewer", neighbours.at(Fleet(fewer, math.ceil(size.slots / fewer)))
-    if (safe := neighbours.safe) and safe.least > 1:
-        yield "Too few slots", neighbours.at(Fleet(size.instances, safe.least - 1))
-    if safe and not safe.is_open:
-        yield "Too many slots", neighbours.at(Fleet(size.instances, safe.most + 1))
+        yield "One instance fewer", Fleet(fewer, math.ceil(size.slots / fewer))
+    if (safe := neighbours.safe) and safe.below:
+        yield "Too few slots", Fleet(size.instances, safe.below[0])
+    if safe and safe.above:
+        yield "Too many slots", Fleet(size.instances, safe.above[0])
     double = Fleet(2 * size.instances, size.concurrency)
     if not neighbours.spec.has_instances:
         double = Fleet(1, 2 * size.concurrency)
     if double.slots <= MAX_SLOTS and double.instances <= MAX_INSTANCES:
-        yield "Twice the fleet", neighbours.at(double)
+        yield "Twice the slots", double
 
 
 def _verdict(option: Prediction, plan: Plan) -> str:
     pick = plan.pick
     if option.misses:
-        return words.sentence(option.why_not)
-    for size in deployment_of(option).values():
+        return words.sentence(why_not(option))
+    for size in option.deployment.values():
         if key := exceeded_cap(plan.scenario, size):
             return f"Meets the goal, but is over your cap. Raise {key} to allow it."
-    if pick is None:
-        return "Meets the goal."
-    if option is pick and plan.choice and plan.after_changes and plan.after_changes.pick:
-        return "The cheapest with the settings as they stand."
+    advised = [advice.prediction for advice in plan.advice]
+    if plan.after_changes and plan.after_changes.pick:
+        advised.append(plan.after_changes.pick)
     if option is pick:
+        if any(each.cost < pick.cost for each in advised):
+            return "The cheapest with the settings as they stand."
         return "The cheapest that meets the goal with a margin."
-    if option.cost < pick.cost and plan.after_changes and option is plan.after_changes.pick:
-        return f"Cheaper than the pick, at {cost_words(option)}, once you change the settings."
-    if option.cost < pick.cost:
+    if any(option is each for each in advised):
+        return f"Meets the goal once you make that change, for {cost_words(option)}."
+    if pick is None or option.cost < pick.cost:
         return "Meets the goal in this simulation, but with too little margin to be picked."
     if option.cost > pick.cost:
         return f"Meets the goal, for {cost_words(option)} against {cost_words(pick)}."
@@ -132,8 +154,10 @@ def _verdict(option: Prediction, plan: Plan) -> str:
 
 
 def _asked_about(option: Option) -> str:
-    whose = "Today’s" if option.role == TODAY else "The proposed"
-    fleet = fleet_words(option.prediction)
-    if option.prediction.misses:
-        return f"{whose} {fleet} misses it: {option.prediction.why_not}."
-    return f"{whose} {fleet} meets it."
+    prediction = option.prediction
+    subject = f"Today’s {called(prediction)}"
+    if option.role == PROPOSED:
+        subject = f"The proposed {fleet_words(prediction)}"
+    if prediction.misses:
+        return f"{subject} misses it: {why_not(prediction)}."
+    return f"{subject} meets it."

@@ -1,132 +1,207 @@
-"""Remedies for a fleet in trouble, each tried alone and ranked by what it leaves of the trouble."""
+"""Remedies for a deployment in trouble, each tried alone and ranked by what it leaves of the trouble."""
 
 import math
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from workerplan import words
-from workerplan.analysis.gauges import gauges, main_gauge, row_of
+from workerplan.analysis.changes import Changes
+from workerplan.analysis.gauges import gauges, main_gauge, row_of, why_not
+from workerplan.analysis.neighbours import chosen_fleet, with_policy
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import Subject, planned, prediction_of, simulate, vary
-from workerplan.analysis.variants import with_limits, with_load
-from workerplan.planning.findings import find
-from workerplan.planning.pacing import peak_fetching, safe_pace
+from workerplan.analysis.review import mends
+from workerplan.analysis.subject import (
+    Subject,
+    assumed_changes,
+    called,
+    planned,
+    prediction_of,
+    simulate,
+    this,
+    today,
+    vary,
+)
+from workerplan.models.prepared import PreparedScenario
+from workerplan.planning.candidates import Policy
+from workerplan.planning.margins import next_limits
+from workerplan.planning.pacing import pace_changes
 from workerplan.planning.plans import Plan
-from workerplan.prediction.predicting import predict
-from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.system import System
-from workerplan.scenario import Fleet, Scenario
+from workerplan.prediction.goals import FAILURES
+from workerplan.prediction.prediction import FleetFigures, Prediction
+from workerplan.prediction.safe_max import highest_safe_max
+from workerplan.scenario import Deployment, Fleet, Scenario
 from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS
+from workerplan.scenario.units import read_rate
+from workerplan.scenario.variants import with_limits, with_load
 
 STRESSES = (1.25, 1.5, 2.0, 4.0)
 RAISE_BY = 1.5
+PACE_HEADROOM = 0.95
+CALL_RETRIES = 3
 DO_NOTHING = "Do nothing"
-Attempt = tuple[str, Scenario, Fleet]
+FOLLOW_THE_PLAN = "Follow the plan"
+
+
+class Remedy(NamedTuple):
+    """One change to try."""
+
+    name: str
+    scenario: Scenario
+    deployment: Deployment
 
 
 @dataclass(frozen=True, repr=False)
 class Remedies(Result):
+    """Each remedy's prediction, best first."""
+
     trouble: str
-    """The fleet that is remedied, in words."""
+    """The deployment that is remedied, in words."""
     base: Prediction
     ranked: dict[str, Prediction]
 
     def rows(self) -> list[dict[str, Any]]:
-        return [{"remedy": name} | row_of(p) for name, p in {**self.ranked, DO_NOTHING: self.base}.items()]
+        every = self.ranked | {DO_NOTHING: self.base}
+        return [{"remedy": name} | row_of(prediction) for name, prediction in every.items()]
 
 
 def remedies(subject: Subject, *, executor: Executor | None = None) -> Remedies:
     """Given a plan: for today's fleet if it misses the goal, or else for the pick once it is outgrown."""
-    trouble, base = _in_trouble(planned(subject, executor), executor)
+    subject = planned(subject, executor)
+    current = today(subject, executor) if isinstance(subject, Plan) else None
+    assumes: Changes = {}
+    if current and current.misses:
+        base = current
+        trouble = f"today’s {called(base)}"
+    else:
+        trouble, base = _outgrown(prediction_of(subject), executor)
+        assumes = assumed_changes(subject)
     tried = {
-        name: simulate(scenario, scenario.deployment(fleet), base.seed, executor)
-        for name, scenario, fleet in _attempts(base)
-        if fleet.slots <= MAX_SLOTS and fleet.instances <= MAX_INSTANCES
+        remedy.name: simulate(remedy.scenario, remedy.deployment, base.seed, executor)
+        for remedy in _remedies(base)
+        if remedy.deployment.slots <= MAX_SLOTS and remedy.deployment.instances <= MAX_INSTANCES
     }
     ranked = dict(sorted(tried.items(), key=lambda pair: _harm(pair[1])))
-    cures = [_lower(name) for name, found in ranked.items() if found.meets_goal]
-    best = next(iter(ranked))
+    finding, detail = _words(trouble, base, ranked)
+    is_incurable = not any(each.meets_goal for each in ranked.values())
+    if is_incurable and base is current and isinstance(subject, Plan) and subject.pick:
+        ranked = {FOLLOW_THE_PLAN: subject.pick} | ranked
+        detail += " The plan does, by changing more than one thing."
+    return Remedies(finding, detail, trouble, base, ranked, assumes=assumes)
+
+
+def _words(trouble: str, base: Prediction, ranked: dict[str, Prediction]) -> tuple[str, str]:
     if base.meets_goal:
-        finding = f"No remedy is needed: {trouble} meets the goal."
-    elif cures:
-        finding = f"The best remedy for {trouble} is to {cures[0]}."
-    elif _harm(ranked[best]) < _harm(base):
-        finding = f"No one remedy rescues {trouble}. The nearest is to {_lower(best)}."
-    else:
-        finding = f"None of these remedies helps {trouble}."
-    detail = f"Left alone, {base.why_not}." if base.misses else ""
-    if base.misses and cures[1:]:
+        return f"No remedy is needed: {trouble} meets the goal.", ""
+    detail = f"Left alone, {why_not(base)}."
+    cures = [words.uncapitalised(name) for name, prediction in ranked.items() if prediction.meets_goal]
+    if cures[1:]:
         detail += f" It also meets the goal if you {words.listed(cures[1:], 'or')}."
-    return Remedies(finding, detail, trouble, base, ranked)
+    if cures:
+        return f"The best remedy for {trouble} is to {cures[0]}.", detail
+    best = next(iter(ranked))
+    detail += " None of these meets the goal alone."
+    if _harm(ranked[best]) < _harm(base):
+        return f"No one remedy rescues {trouble}. The nearest is to {words.uncapitalised(best)}.", detail
+    return f"None of these remedies helps {trouble}.", detail
 
 
-def _lower(name: str) -> str:
-    return name[0].lower() + name[1:]
-
-
-def _in_trouble(subject: Plan | Prediction, executor: Executor | None) -> tuple[str, Prediction]:
-    base = prediction_of(subject)
-    if isinstance(subject, Plan) and subject.scenario.today:
-        today = predict(subject.scenario, seed=base.seed, executor=executor)
-        if today.misses:
-            return f"today’s {today.fleet}", today
+def _outgrown(base: Prediction, executor: Executor | None) -> tuple[str, Prediction]:
     if base.misses:
-        return str(base.fleet), base
-    for factor in STRESSES:
-        if (stressed := vary(base, with_load(base.scenario, factor), executor)).misses:
+        return this(base), base
+    likely = min((limit.growth for limit in next_limits(base)), default=1.0)
+    for factor in [each for each in STRESSES[:-1] if each >= 0.9 * likely] + [STRESSES[-1]]:
+        stressed = vary(base, with_load(base.scenario, factor), executor)
+        if stressed.misses:
             break
-    return f"{base.fleet} at {factor:g}× the load", stressed
+    return f"{this(base)} at {factor:g}× the load", stressed
 
 
-def _harm(found: Prediction) -> tuple[float, ...]:
+def _harm(prediction: Prediction) -> tuple[float, ...]:
     """Failing fast looks like draining fast, so failed jobs count before time does."""
-    over = [gauge for gauge in gauges(found) if gauge.ratio > 1]
-    failed = sum(g.value.mean for g in over if g.value and g.metric == "avoidable_failed_share")
-    excess = sum(math.log(min(gauge.ratio, 1e3)) for gauge in over)
+    missed = [gauge for gauge in gauges(prediction) if not gauge.met]
+    failed = sum(gauge.value.mean for gauge in missed if gauge.value and gauge.metric == FAILURES)
+    excess = sum(math.log(min(max(gauge.ratio, 1.0), 1e3)) for gauge in missed)
     return (
-        not found.meets_goal,
+        not prediction.meets_goal,
         round(failed, 3),
-        len(found.misses),
+        len(prediction.misses),
         round(excess, 2),
-        main_gauge(found).ratio,
+        prediction.cost,
+        main_gauge(prediction).ratio,
     )
 
 
-def _attempts(base: Prediction) -> Iterator[Attempt]:
-    scenario, fleet = base.scenario, base.fleet
-    system, per = System.of(scenario), scenario.runtime.pace_per
-    if rate := safe_pace(system, list(scenario.job), per, peak_fetching(scenario, fleet), 0.95):
-        paced = scenario.set({"worker.pace": {"rate": str(rate), "per": per}})
-        yield f"Pace job starts at {rate} per {per}", paced, fleet
-    if limited := {name: d for name, d in scenario.downstream.items() if d.limits and d.sends_retry_after}:
-        changes: dict[str, Any] = {}
-        for name, downstream in limited.items():
-            if not (downstream.retry and downstream.retry.honour_retry_after):
-                changes[f"downstream.{name}.retry.honour_retry_after"] = True
-                changes[f"downstream.{name}.retry.max_retries"] = max(
-                    3, downstream.retry.max_retries if downstream.retry else 0
-                )
-        if changes:
-            yield "Retry each call, honouring Retry-After", scenario.set(changes), fleet
-    if scenario.retry.max_retries and not scenario.retry.resume and any(scenario.calls()):
-        resuming = {"retry.resume": True, "retry.max_retries": scenario.retry.max_retries}
-        yield "Resume at the failed step", scenario.set(resuming), fleet
-    if lowest := next(iter(system.binding()), None):
-        what = f"{lowest.resource}'s {'limit' if lowest.limit else 'connections'}"
-        yield f"Raise {what} by half", with_limits(scenario, RAISE_BY, lowest.resource), fleet
-    if not scenario.runtime.pushed:
-        yield "Add an instance", scenario, Fleet(fleet.instances + 1, fleet.concurrency)
+def _remedies(base: Prediction) -> Iterator[Remedy]:
+    fleet = base.fleets[chosen_fleet(base, None)]
+    whose = f" in {fleet.spec.name}" if len(base.fleets) > 1 else ""
+    for name, scenario in _other_settings(base, fleet, whose):
+        yield Remedy(name, scenario, base.deployment)
+    yield from _other_counts(base, fleet, whose)
     for width in sorted({round(fleet.concurrency / RAISE_BY), math.ceil(fleet.concurrency * RAISE_BY)}):
         if width != fleet.concurrency:
             verb = "Raise" if width > fleet.concurrency else "Lower"
-            yield f"{verb} concurrency to {width:,}", scenario, Fleet(fleet.instances, width)
-    in_deploys = any(miss.drill or miss.cause == "lost" for miss in base.misses)
-    if mends := {
-        k: v
-        for f in (find(base) if in_deploys else ())
-        if f.key in ("sigterm", "grace", "ack", "visibility")
-        for k, v in f.changes.items()
-    }:
-        yield "Mend the shutdown settings", scenario.set(mends), fleet
+            deployment = base.deployment.but(fleet.spec.name, Fleet(fleet.instances, width))
+            yield Remedy(f"{verb} concurrency to {width:,}{whose}", base.scenario, deployment)
+
+
+def _other_settings(base: Prediction, fleet: FleetFigures, whose: str) -> Iterator[tuple[str, Scenario]]:
+    scenario = base.scenario
+    spec = fleet.spec
+    if changes := mends(base):
+        yield "Mend the settings at fault", scenario.set(changes)
+    blamed = [miss.resource for miss in base.misses] + [limit.resource for limit in next_limits(base)]
+    limited = [name for name, each in scenario.downstream.items() if each.limits or each.connections]
+    if name := next((name for name in blamed if name in limited), None):
+        what = "limit" if scenario.downstream[name].limits else "connections"
+        yield f"Raise {name}'s {what} by half", with_limits(scenario, RAISE_BY, name)
+    if not base.mean("throttled_share"):
+        return
+    paced = scenario.set({spec.key("worker.pace"): "1/s"})
+    key = spec.key("worker.pace.rate")
+    if rate := pace_changes(PreparedScenario(paced), base.deployment, PACE_HEADROOM).get(key):
+        per_s = words.rate(read_rate(rate).per_s, "jobs")
+        yield f"Pace job starts at {per_s} per {spec.runtime.pace_per}{whose}", paced.set({key: rate})
+    if changes := _honouring_retry_after(scenario):
+        yield "Retry each call, honouring Retry-After", scenario.set(changes)
+    if spec.retry.max_retries and not spec.retry.resume:
+        resuming = {spec.key("retry.resume"): True, spec.key("retry.max_retries"): spec.retry.max_retries}
+        yield f"Resume at the failed step{whose}", scenario.set(resuming)
+
+
+def _honouring_retry_after(scenario: Scenario) -> Changes:
+    changes: Changes = {}
+    for name, downstream in scenario.downstream.items():
+        retry = downstream.retry
+        if downstream.limits and downstream.sends_retry_after and not (retry and retry.honour_retry_after):
+            changes[f"downstream.{name}.retry.honour_retry_after"] = True
+            changes[f"downstream.{name}.retry.max_retries"] = max(
+                CALL_RETRIES, retry.max_retries if retry else 0
+            )
+    return changes
+
+
+def _other_counts(base: Prediction, fleet: FleetFigures, whose: str) -> Iterator[Remedy]:
+    name = fleet.spec.name
+    scaler = fleet.autoscale
+    if scaler is None:
+        if fleet.spec.has_instances:
+            deployment = base.deployment.but(name, Fleet(fleet.instances + 1, fleet.concurrency))
+            yield Remedy(f"Add an instance{whose}", base.scenario, deployment)
+        return
+    assert scaler.max
+    policies = {
+        f"Raise the scaler’s max to {scaler.max + 1:,}": Policy(scaler.min, scaler.max + 1, scaler.aim),
+    }
+    if scaler.min < scaler.max:
+        policies[f"Raise the scaler’s min to {scaler.min + 1:,}"] = Policy(
+            scaler.min + 1, scaler.max, scaler.aim
+        )
+    safe = highest_safe_max(PreparedScenario(base.scenario), base.deployment, name)
+    if safe and 0 < safe.instances < scaler.max:
+        most = safe.instances
+        policies[f"Lower the scaler’s max to {most:,}"] = Policy(min(scaler.min, most), most, scaler.aim)
+    for text, policy in policies.items():
+        start = Fleet(max(policy.min, min(fleet.instances, policy.max)), fleet.concurrency)
+        yield Remedy(text + whose, with_policy(base.scenario, name, policy), base.deployment.but(name, start))

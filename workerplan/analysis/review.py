@@ -9,10 +9,10 @@ from workerplan import words
 from workerplan.analysis.changes import Changes
 from workerplan.analysis.evidence import as_list
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import Subject, deployment_of, fleet_words, planned, prediction_of
+from workerplan.analysis.subject import Subject, planned, prediction_of, this
 from workerplan.experiments.verifying import Verification, fingerprint, recorded
 from workerplan.files import PathLike
-from workerplan.planning.findings import Finding, find
+from workerplan.planning.findings import Finding, find, mend, merged_changes
 from workerplan.planning.plans import Plan
 from workerplan.prediction.prediction import Prediction
 from workerplan.runs import Run
@@ -34,12 +34,8 @@ class Advice(Result):
 
 
 def mends(prediction: Prediction) -> Changes:
-    """The changes that the findings for this fleet ask for. A graver finding has the last word."""
-    changes: Changes = {}
-    for finding in reversed(find(prediction)):
-        if finding.severity != "note":
-            changes |= finding.changes
-    return changes
+    """The changes to the library's and the host's settings that the findings for this deployment ask for."""
+    return merged_changes(mend(prediction))
 
 
 def advice(subject: Subject) -> Advice:
@@ -77,7 +73,7 @@ def verifications(plan: Plan, *folders: PathLike | Sequence[PathLike] | None) ->
     They are looked for in `folders`, and wherever the command line or a notebook puts them by default: here, in
     the folder above, and beside the scenario.
     """
-    scenarios = [plan.scenario, prediction_of(plan).scenario]
+    scenarios = [each.scenario for each in (plan, prediction_of(plan), plan.to_paste) if each]
     made = [
         each for folder in _places(plan, folders) for each in recorded(scenarios, folder, plan.closest.seed)
     ]
@@ -107,9 +103,9 @@ def standing(plan: Plan, made: Sequence[Verification]) -> Verifications:
     pick = plan.pick
     if pick is None:
         return Verifications("There is no pick to verify.", "", "no pick", made)
-    fleet = fleet_words(pick)
-    wanted = (str(deployment_of(pick)), fingerprint(pick.scenario))
-    own = [each for each in made if (str(each.fleet), each.run.info.verifies) == wanted]
+    fleet = this(pick)
+    fingerprints = {fingerprint(each.scenario) for each in (pick, plan.to_paste) if each}
+    own = [each for each in made if each.fleet == pick.fleet and each.run.info.verifies in fingerprints]
     telling = [each for each in own if each.verdict != "not exercised"]
     if not own:
         return Verifications("The pick has not been verified by a real run.", "", "not verified", made)

@@ -1,18 +1,21 @@
 """The system that an analysis is about, and how to simulate its neighbours."""
 
 from concurrent.futures import Executor
+from weakref import WeakKeyDictionary
 
-from workerplan import words
 from workerplan.analysis.changes import Changes, changes_between
-from workerplan.analysis.gauges import gauges
 from workerplan.planning.planner import plan
 from workerplan.planning.plans import Plan
+from workerplan.planning.search import Search
+from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.predicting import predict
-from workerplan.prediction.prediction import Prediction
-from workerplan.progress import announce
+from workerplan.prediction.prediction import FleetFigures, Prediction
+from workerplan.prediction.preparing import prepare
 from workerplan.scenario import Deployment, Scenario
 
 Subject = Plan | Prediction | Scenario
+_TODAY: WeakKeyDictionary[Search, Prediction] = WeakKeyDictionary()
 
 
 def planned(subject: Subject, executor: Executor | None = None) -> Plan | Prediction:
@@ -23,7 +26,7 @@ def planned(subject: Subject, executor: Executor | None = None) -> Plan | Predic
 
 
 def prediction_of(subject: Plan | Prediction) -> Prediction:
-    """The fleet in question: a plan's pick, or the closest where none works."""
+    """The deployment in question: a plan's pick, or the closest where none works."""
     if isinstance(subject, Plan):
         return subject.pick or subject.closest
     return subject
@@ -37,53 +40,74 @@ def final_plan(subject: Plan) -> Plan:
 
 
 def assumed_changes(subject: Plan | Prediction) -> Changes:
-    """The settings in which the fleet in question differs from the scenario that the user stated."""
+    """The settings in which the deployment in question differs from the scenario that the user stated."""
     return changes_between(subject.scenario, prediction_of(subject).scenario)
 
 
-def deployment_of(prediction: Prediction) -> Deployment:
-    """The size of each fleet."""
-    return prediction.scenario.deployment(str(prediction.fleet))
+def states_today(scenario: Scenario) -> bool:
+    """Whether a scenario gives all that runs today: each fleet's size, and each scaler's maximum."""
+    scalers = [spec.worker.autoscale for spec in scenario.fleets.values()]
+    return scenario.today is not None and all(scaler is None or scaler.max for scaler in scalers)
 
 
 def today(subject: Plan, executor: Executor | None = None) -> Prediction | None:
-    """Today's fleet with today's settings, if the scenario states it."""
-    if subject.scenario.today is None:
-        return None
-    return predict(subject.scenario, seed=subject.closest.seed, executor=executor)
+    """Today's deployment with today's settings, if the scenario states it. It is simulated once for each plan."""
+    scenario = subject.scenario
+    if states_today(scenario) and subject.search not in _TODAY:
+        _TODAY[subject.search] = judged(scenario, scenario.deployment(), subject.closest.seed, executor)
+    return _TODAY.get(subject.search)
 
 
-def simulate(scenario: Scenario, deployment: Deployment, seed: int, executor: Executor | None) -> Prediction:
-    """One point of a sweep. A few replications settle most; one in doubt gets all that `predict` gives."""
-    announce(f"Simulating {deployment}")
-    quick = predict(scenario, str(deployment), seed=seed, effort="quick", executor=executor)
-    missed = [gauge for gauge in gauges(quick) if not gauge.met]
-    if missed and all(gauge.in_doubt for gauge in missed):
-        return predict(scenario, str(deployment), seed=seed, executor=executor)
-    return quick
+def judged(scenario: Scenario, deployment: Deployment, seed: int, executor: Executor | None) -> Prediction:
+    """A deployment that someone asked about. Unless its verdict is clear, it gets all the runs of `predict`."""
+    firm = predict(scenario, deployment, seed=seed, effort="firm", executor=executor)
+    if firm.too_close:
+        return predict(scenario, deployment, seed=seed, executor=executor)
+    return firm
 
 
-def vary(base: Prediction, scenario: Scenario, executor: Executor | None) -> Prediction:
-    """The same fleet and seed, in another scenario."""
-    if scenario == base.scenario:
+def simulate(
+    scenario: Scenario, deployment: Deployment, seed: int, executor: Executor | None, effort: Effort = "firm"
+) -> Prediction:
+    """One point of a figure. Simulation stops at the first clear miss, so it may not have every drill.
+
+    `quick` is enough where no verdict is quoted.
+    """
+    evaluation = Evaluation(prepare(scenario), deployment, SimulationOptions(seed, executor=executor))
+    evaluation.objections(effort, with_margin=False)
+    return evaluation.so_far()
+
+
+def vary(
+    base: Prediction, scenario: Scenario, executor: Executor | None, effort: Effort = "firm"
+) -> Prediction:
+    """The same deployment and seed, in another scenario."""
+    if not changes_between(base.scenario, scenario):
         return base
-    return simulate(scenario, deployment_of(base), base.seed, executor)
+    return simulate(scenario, base.deployment, base.seed, executor, effort)
 
 
-def cost_words(prediction: Prediction) -> str:
-    """The price a month, or the instances where there is no price."""
-    if prediction.cost_per_month is None:
-        return words.count(prediction.cost, "instance")
-    return f"{words.money(prediction.cost_per_month)} a month"
+def size_words(fleet: FleetFigures) -> str:
+    """One fleet in short: "2x8", or "(1 to 6)x8" under an autoscaler."""
+    if scaler := fleet.autoscale:
+        return f"({scaler.min} to {scaler.max})x{fleet.concurrency}"
+    return str(fleet.fleet)
 
 
 def fleet_words(prediction: Prediction) -> str:
-    """A deployment in short: "2x8", "(1 to 6)x8" under an autoscaler, or "fast 1x3, bulk 2x6"."""
-    parts = []
-    for name, fleet in deployment_of(prediction).items():
-        spec = prediction.scenario.fleets[name]
-        size = str(fleet)
-        if scaler := spec.worker.autoscale:
-            size = f"({scaler.min} to {scaler.max})x{fleet.concurrency}"
-        parts.append(f"{name} {size}" if spec.table else size)
-    return ", ".join(parts)
+    """A deployment in short: "2x8", or "fast 1x3, bulk 2x6"."""
+    if len(prediction.fleets) == 1:
+        return size_words(*prediction.fleets.values())
+    return ", ".join(f"{name} {size_words(fleet)}" for name, fleet in prediction.fleets.items())
+
+
+def called(prediction: Prediction) -> str:
+    """What a sentence calls a deployment: its size, unless several fleets would make that too long."""
+    if len(prediction.fleets) == 1:
+        return fleet_words(prediction)
+    return "deployment"
+
+
+def this(prediction: Prediction) -> str:
+    """The same, to stand alone: "2x8", or "this deployment"."""
+    return "this " * (len(prediction.fleets) > 1) + called(prediction)

@@ -1,39 +1,38 @@
 """One thing varied at a time: the slots, the latency of calls, or the load."""
 
-from bisect import bisect_left
-from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import numpy as np
-
 from workerplan import words
-from workerplan.analysis.gauges import row_of
+from workerplan.analysis.gauges import row_of, why_not
 from workerplan.analysis.neighbours import Neighbours, spread
 from workerplan.analysis.result import Result
 from workerplan.analysis.subject import (
     Subject,
     assumed_changes,
     final_plan,
-    fleet_words,
     planned,
     prediction_of,
+    this,
     vary,
 )
-from workerplan.analysis.variants import with_load
-from workerplan.planning.margins import LatencyRange, latency_range, with_latency
+from workerplan.planning.fleet_search import SafeRange
+from workerplan.planning.margins import (
+    Edge,
+    LatencyRange,
+    latency_range,
+    next_limits,
+    room_for_growth,
+)
 from workerplan.planning.plans import Plan
-from workerplan.planning.relax import shortfall
+from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.system import System
-from workerplan.prediction.trial import Method
 from workerplan.scenario import Fleet
 from workerplan.scenario.deployment import MAX_SLOTS
+from workerplan.scenario.variants import with_latency, with_load
 
-HEAVIER = [percent / 100 for percent in (*range(101, 110), *range(110, 200, 5), *range(200, 401, 25))]
-LIGHTER = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
+LIGHTER = (0.9, 0.8, 0.6, 0.4, 0.2, 0.1)
 WHY_FASTER_HURTS = "A faster API lets the same slots make more calls a second, which can pass its own limit."
 
 
@@ -41,14 +40,18 @@ WHY_FASTER_HURTS = "A faster API lets the same slots make more calls a second, w
 class Sweep(Result):
     """A prediction at each value of what is varied."""
 
-    varied: Literal["slots", "latency", "load"]
-    """A count of slots, or a factor on the latency or the load."""
+    varied: Literal["slots", "max", "latency", "load"]
+    """A count of slots, a scaler's maximum, or a factor on the latency or the load."""
     base: Prediction
     present: float
     """The value that `base` has."""
     points: dict[float, Prediction]
     holds: tuple[float, float] | None
     """The range over which the goal is met."""
+    fleet: str | None = field(default=None, kw_only=True)
+    """The fleet that is varied, if one is."""
+    more_is_wasted: bool = field(default=False, kw_only=True)
+    """The range ends where more slots would only wait, and not where the goal is missed."""
 
     def rows(self) -> list[dict[str, Any]]:
         return [{self.varied: value} | row_of(prediction) for value, prediction in self.points.items()]
@@ -56,21 +59,22 @@ class Sweep(Result):
     @property
     def below(self) -> Prediction | None:
         """The nearest point under the range that misses the goal."""
-        return self._first_miss(lambda value: bool(self.holds and value < self.holds[0]), descending=True)
+        return self._first_miss(
+            [value for value in reversed(self.points) if self.holds and value < self.holds[0]]
+        )
 
     @property
     def above(self) -> Prediction | None:
         """The nearest point over the range that misses the goal."""
-        return self._first_miss(lambda value: bool(self.holds and value > self.holds[1]), descending=False)
+        return self._first_miss([value for value in self.points if self.holds and value > self.holds[1]])
 
-    def _first_miss(self, is_outside: Callable[[float], bool], descending: bool) -> Prediction | None:
-        outside = [
-            self.points[value] for value in sorted(self.points, reverse=descending) if is_outside(value)
-        ]
-        return next((prediction for prediction in outside if prediction.misses), None)
+    def _first_miss(self, values: list[float]) -> Prediction | None:
+        return next((self.points[value] for value in values if self.points[value].misses), None)
 
 
-def cliff(subject: Subject, fleet: str | None = None, *, executor: Executor | None = None) -> Sweep:
+def cliff(
+    subject: Subject, fleet: str | None = None, *, points: int = 12, executor: Executor | None = None
+) -> Sweep:
     """The same instances at ever higher concurrency. With several fleets: `fleet`, or else the largest."""
     subject = planned(subject, executor)
     neighbours = Neighbours(subject, fleet, executor)
@@ -78,48 +82,53 @@ def cliff(subject: Subject, fleet: str | None = None, *, executor: Executor | No
     least = min(neighbours.landmarks)
     most = max(neighbours.landmarks)
     top = min(MAX_SLOTS // instances, max(8, 3 * concurrency, most + 1))
-    widths = spread(least / 2, top, 12, neighbours.landmarks | {max(1, least - 1), min(top, most + 1)})
-    points = {float(instances * width): neighbours.at(Fleet(instances, width)) for width in widths}
+    edges = {max(1, least - 1), min(top, most + 1)}
+    widths = spread(least / 2, top, points, neighbours.landmarks | edges)
+    swept = {float(instances * width): neighbours.at(Fleet(instances, width)) for width in widths}
 
-    working = [slots for slots, prediction in points.items() if prediction.meets_goal]
-    holds = None
-    if safe := neighbours.safe:
-        holds = (float(instances * safe.least), float(instances * safe.most))
+    working = [slots for slots, prediction in swept.items() if prediction.meets_goal]
+    holds: tuple[float, float] | None = None
+    if neighbours.safe:
+        holds = neighbours.safe.slots
     elif working:
         holds = (min(working), max(working))
-    finding, detail = _cliff_words(points, holds, f"{words.count(instances, 'instance')}{neighbours.whose}")
-    base = neighbours.base
+    on = "at most " * bool(neighbours.setup.policy) + words.count(instances, "instance") + neighbours.whose
+    finding, detail = _cliff_words(swept, holds, on, neighbours.safe)
     return Sweep(
         finding,
         detail,
         "slots",
-        base,
-        instances * concurrency,
-        points,
+        neighbours.base,
+        neighbours.size.slots,
+        swept,
         holds,
+        fleet=neighbours.name,
+        more_is_wasted=bool(neighbours.safe and neighbours.safe.top == "wasted"),
         assumes=assumed_changes(subject),
     )
 
 
 def _cliff_words(
-    points: dict[float, Prediction], holds: tuple[float, float] | None, on: str
+    points: dict[float, Prediction], holds: tuple[float, float] | None, on: str, safe: SafeRange | None
 ) -> tuple[str, str]:
-    best = max(points, key=lambda slots: points[slots].mean("throughput_per_s") or 0.0)
-    peak = words.rate(points[best].mean("throughput_per_s") or 0.0, "jobs")
-    throughput = f"Throughput peaks at {peak}, with {words.count(best, 'slot')}."
     if holds is None:
-        return f"No concurrency meets the goal on {on}.", throughput
+        slots = min(points, key=lambda slots: (len(points[slots].misses), points[slots].strain))
+        nearest = f"The nearest is {words.count(slots, 'slot')}, where {why_not(points[slots])}."
+        return f"No concurrency meets the goal on {on}.", nearest
     least, most = holds
-    safe = f"On {on}, the safe range is {slot_range(least, most)}"
     under = [slots for slots in points if slots < least and points[slots].misses]
     over = [slots for slots in points if slots > most and points[slots].misses]
-    edges = [
-        f"With {words.count(slots, 'slot')}, {points[slots].why_not}." for slots in (*under[-1:], *over[:1])
+    details = [
+        f"With {words.count(slots, 'slot')}, {why_not(points[slots])}." for slots in under[-1:] + over[:1]
     ]
-    detail = " ".join([*edges, throughput])
+    finding = f"On {on}, the safe range is {slot_range(least, most)}"
+    if safe and safe.top == "wasted":
+        return f"{finding}. More would only wait for {safe.waits_for}.", " ".join(details)
     if over:
-        return f"{safe}, and more slots break the goal.", detail
-    return f"{safe}. No cliff was found above it.", detail
+        return f"{finding}, and more slots break the goal.", " ".join(details)
+    if safe and safe.top == "fails":
+        return f"{finding}, and more slots leave too little margin.", " ".join(details)
+    return f"{finding}. No cliff was found above it.", " ".join(details)
 
 
 def slot_range(least: float, most: float) -> str:
@@ -129,100 +138,111 @@ def slot_range(least: float, most: float) -> str:
     return f"{least:,.0f} to {most:,.0f} slots"
 
 
-def latency_margin(subject: Plan | Prediction, executor: Executor | None = None) -> LatencyRange | None:
-    """How much faster and slower every call may get. None if the goal is missed, or nothing is called."""
-    base = prediction_of(subject)
-    if isinstance(subject, Plan) and final_plan(subject).latency_range:
-        return final_plan(subject).latency_range
-    if base.misses:
-        return None
-    return latency_range(base.scenario, base.fleet, Method(base.seed, executor=executor))
-
-
 def latency_words(margin: LatencyRange) -> str:
     """The range of latency in which the goal holds, as in "from 20% faster to 35% slower"."""
-    faster = "their present speed"
-    if margin.faster.factor < 1:
-        faster = f"{words.percent(1 - margin.faster.factor)} faster"
-    slower = "their present speed"
-    if margin.slower.factor > 1:
-        slower = f"{words.percent(margin.slower.factor - 1)} slower"
-    if not margin.faster.beyond:
-        faster += " (the most tried)"
-    if not margin.slower.beyond:
-        slower += " (the most tried)"
-    return f"from {faster} to {slower}"
+    if margin.faster.factor == margin.slower.factor:
+        return "only at their present speed"
+    return f"from {_edge_words(margin.faster, 'faster')} to {_edge_words(margin.slower, 'slower')}"
 
 
-def latency_sweep(subject: Subject, *, executor: Executor | None = None) -> Sweep:
-    """The same fleet with every call faster, and slower."""
+def _edge_words(edge: Edge, direction: str) -> str:
+    if edge.factor == 1:
+        return "their present speed"
+    tried = "" if edge.beyond else " (the most tried)"
+    return f"{words.percent(abs(edge.factor - 1))} {direction}{tried}"
+
+
+def _around(low: float, high: float, count: int, edges: set[float]) -> list[float]:
+    """About `count` factors from `low` to `high`: the edges, and the rest as evenly spaced as they allow."""
+    percents = spread(100 * low, 100 * high, count, {round(100 * edge) for edge in edges})
+    exact = {round(100 * edge): edge for edge in edges}
+    return [exact.get(percent, percent / 100) for percent in percents]
+
+
+def latency_sweep(subject: Subject, *, points: int = 9, executor: Executor | None = None) -> Sweep:
+    """The same deployment with every call faster, and slower."""
     subject = planned(subject, executor)
     base = prediction_of(subject)
     if not any(base.scenario.calls()):
-        return Sweep(
-            "The jobs make no calls, so no latency can move the plan.", "", "latency", base, 1, {}, None
-        )
-    margin = latency_margin(subject, executor)
+        finding = "The jobs make no calls, so no latency can move the plan."
+        return Sweep(finding, "", "latency", base, 1, {}, None)
+    margin = final_plan(subject).latency_range if isinstance(subject, Plan) else None
+    if margin is None and base.meets_goal:
+        margin = latency_range(base, SimulationOptions(base.seed, executor=executor))
     holds = (margin.faster.factor, margin.slower.factor) if margin else None
     low, high = holds or (1.0, 1.0)
-    factors = {1.0, low, high, *np.linspace(max(0.25, 0.6 * low), 1.35 * high, 7).round(2).tolist()}
-    points = {
-        f: base if f == 1 else vary(base, with_latency(base.scenario, f), executor) for f in sorted(factors)
+    ends = (max(0.25, 0.6 * low), 1.35 * high)
+    factors = _around(*ends, points, {1.0, low, high, *ends})
+    swept = {
+        factor: base if factor == 1 else vary(base, with_latency(base.scenario, factor), executor, "quick")
+        for factor in factors
     }
+
+    fleet = words.capitalised(this(base))
     details = []
     if margin:
-        finding = f"{fleet_words(base)} meets the goal with calls {latency_words(margin)}."
+        finding = f"{fleet} meets the goal with calls {latency_words(margin)}."
         if margin.faster.beyond:
             details += [f"Any faster, and {margin.faster.beyond}.", WHY_FASTER_HURTS]
         if margin.slower.beyond:
             details.append(f"Any slower, and {margin.slower.beyond}.")
-    elif working := [words.percent(factor) for factor, point in points.items() if point.meets_goal]:
-        finding = f"{fleet_words(base)} misses the goal at the present latency."
+    elif working := [words.percent(factor) for factor, each in swept.items() if each.meets_goal]:
+        finding = f"{fleet} misses the goal at the present latency."
         details.append(
             f"It meets it with calls that take {words.listed(working, 'or')} of their present time."
         )
     else:
-        finding = f"{fleet_words(base)} misses the goal at every latency tried."
+        finding = f"{fleet} misses the goal at every latency tried."
     return Sweep(
-        finding, " ".join(details), "latency", base, 1, points, holds, assumes=assumed_changes(subject)
+        finding, " ".join(details), "latency", base, 1, swept, holds, assumes=assumed_changes(subject)
     )
 
 
-def growth(subject: Subject, *, executor: Executor | None = None) -> Sweep:
-    """The same fleet under more load: a larger backlog by the same deadline, or faster arrivals."""
+def growth_words(edge: Edge) -> str:
+    """How much load a deployment can take, as in "35% more load"."""
+    if edge.factor == 1:
+        return "no more load"
+    if edge.factor < 2:
+        return f"{words.percent(edge.factor - 1)} more load"
+    return f"{words.times(edge.factor)} the load{'' if edge.beyond else ', the most tried'}"
+
+
+def growth(subject: Subject, *, points: int = 7, executor: Executor | None = None) -> Sweep:
+    """The same deployment under more load: a larger backlog by the same deadline, or faster arrivals."""
     subject = planned(subject, executor)
     base = prediction_of(subject)
-    fleet = fleet_words(base)
+    fleet = words.capitalised(this(base))
 
-    @cache
-    def at(factor: float) -> Prediction:
-        return vary(base, with_load(base.scenario, factor), executor)
+    def at(factor: float, effort: Effort) -> Prediction:
+        return vary(base, with_load(base.scenario, factor), executor, effort)
 
     details = []
     most: float | None
     if base.meets_goal:
-        breaks = bisect_left(HEAVIER, True, key=lambda factor: not at(factor).meets_goal)
-        most = [1.0, *HEAVIER][breaks]
-        if breaks == len(HEAVIER):
-            finding = f"{fleet} can take {words.times(most)} the load, the most tried."
-        else:
-            finding = f"{fleet} can take {words.percent(most - 1) if breaks else 'no'} more load."
-            details.append(f"Past that, {at(HEAVIER[breaks]).why_not}.")
-    elif most := next((factor for factor in LIGHTER if at(factor).meets_goal), None):
-        finding = f"{fleet} has no room to grow: it meets the goal only at {words.times(most)} this load."
+        edge = final_plan(subject).growth if isinstance(subject, Plan) else None
+        edge = edge or room_for_growth(base, SimulationOptions(base.seed, executor=executor))
+        most = edge.factor
+        finding = f"{fleet} can take {growth_words(edge)}."
+        if edge.beyond:
+            details.append(f"Past that, {edge.beyond}.")
+    elif most := next((factor for factor in LIGHTER if at(factor, "firm").meets_goal), None):
+        finding = f"{fleet} has no room to grow. It meets the goal at {words.times(most)} this load."
     else:
         finding = f"{fleet} has no room to grow: it misses the goal at every load tried."
-    system = System.of(base.scenario)
-    nearest = max(system.binding(), key=lambda ceiling: shortfall(system, ceiling), default=None)
-    if nearest and (used := shortfall(system, nearest)):
-        details.append(
-            f"With {nearest.label}, no fleet can take more than {words.times(1 / used)} the present load."
-        )
+    details.append(fixed_limit_words(base))
 
     reach = most or 1.0
-    factors = {1.0, reach, *np.linspace(0.6 * min(1, reach), 1.4 * max(1, reach), 5).round(2).tolist()}
-    points = {factor: at(factor) for factor in sorted(factors)}
-    holds = None
-    if most:
-        holds = (min(factor for factor, point in points.items() if point.meets_goal), most)
-    return Sweep(finding, " ".join(details), "load", base, 1, points, holds, assumes=assumed_changes(subject))
+    ends = (0.6 * min(1, reach), 1.25 * max(1, reach))
+    factors = _around(*ends, points, {1.0, reach, *ends})
+    swept = {factor: at(factor, "quick") for factor in factors}
+    holds = (factors[0], most) if most else None
+    detail = " ".join(details).strip()
+    return Sweep(finding, detail, "load", base, 1, swept, holds, assumes=assumed_changes(subject))
+
+
+def fixed_limit_words(prediction: Prediction) -> str:
+    """The first limit that more instances cannot raise, as a sentence. Empty if there is none."""
+    for limit in next_limits(prediction):
+        if limit.fleet is None:
+            return f"With {limit.label}, no fleet can take more than {words.times(limit.growth)} this load."
+    return ""

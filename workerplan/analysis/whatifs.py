@@ -8,17 +8,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from workerplan import words
-from workerplan.analysis.changes import Changes, as_written, changes_between, running
-from workerplan.analysis.controls import controls, with_own_tables
+from workerplan.analysis.changes import Changes, as_written, changes_between, running, with_own_tables
+from workerplan.analysis.controls import controls
 from workerplan.analysis.gauges import row_of
 from workerplan.analysis.pins import Pins, load_pins, save_pins
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import Subject, deployment_of, planned, prediction_of
+from workerplan.analysis.subject import Subject, planned, prediction_of, states_today
 from workerplan.errors import InputError, suggest
 from workerplan.files import PathLike
 from workerplan.planning.plans import Plan
 from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.preparing import prepare, require_max
 from workerplan.scenario import Scenario
 
 TODAY = "Today"
@@ -56,7 +57,7 @@ class BoardState:
         self.file = file
         self.seed = start.seed
         self.stated = subject.scenario
-        self.start = running(start.scenario, deployment_of(start))
+        self.start = running(start.scenario, start.deployment)
         self.controls = controls(self.start)
         self.fixed = self._fixed_points()
         self.pinned: dict[str, Scenario] = {}
@@ -69,7 +70,7 @@ class BoardState:
         name = "The start"
         if isinstance(self.subject, Plan):
             name = "The pick" if self.subject.pick else "The closest"
-        if self.stated.today is None:
+        if not states_today(self.stated):
             return {name: self.start}
         return {TODAY: self.stated, name: self.start}
 
@@ -88,6 +89,7 @@ class BoardState:
         try:
             scenario = self.stated.set(changes)
             scenario.deployment()
+            require_max(prepare(scenario))
         except InputError:
             self.notes.append(f"“{name}” no longer fits the scenario, so it is not shown.")
             return None
@@ -156,12 +158,12 @@ class BoardState:
 
     def known(self, scenario: Scenario) -> Prediction | None:
         """The full prediction for a scenario, if it has been made."""
-        return self._predictions.get(scenario.model_dump_json())
+        return self._predictions.get(repr(scenario.to_dict()))
 
     def predict(self, scenario: Scenario) -> Prediction:
         """The full prediction for a scenario. It is made once."""
         prediction = self.known(scenario) or predict(scenario, seed=self.seed)
-        self._predictions[scenario.model_dump_json()] = prediction
+        self._predictions[repr(scenario.to_dict())] = prediction
         return prediction
 
     def side_by_side(self) -> WhatIfs:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from workerplan.cli.options import Settings
+from workerplan.cli.simulating import simulating
 
 
 def notebook(
@@ -23,6 +24,8 @@ def notebook(
     from workerplan import views
     from workerplan.scenario.edits import read_settings
 
-    print(
-        views.export_notebook(name, scenario, output, runs=run or (), changes=read_settings(settings or ()))
-    )
+    with simulating():
+        written = views.export_notebook(
+            name, scenario, output, runs=run or (), changes=read_settings(settings or ())
+        )
+    print(written)

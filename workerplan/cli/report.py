@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from workerplan.cli.options import (
+    Dask,
     Only,
     Replications,
     ScenarioFile,
@@ -14,6 +15,7 @@ from workerplan.cli.options import (
     load_scenario,
     load_simulator,
 )
+from workerplan.cli.simulating import simulating
 from workerplan.errors import InputError
 from workerplan.files import check_output
 
@@ -40,25 +42,29 @@ def report(
     settings: Settings = None,
     seed: Seed = 0,
     replications: Replications = None,
+    dask: Dask = None,
 ) -> None:
     """The design-review document: one HTML file that opens offline."""
     loaded = load_scenario(scenario, settings, only)
     from workerplan import analysis, planning, views
+    from workerplan.scenario.deployment import read_fleets
     from workerplan.views.document import check_report_path
 
     check_report_path(output, loaded)
-    proposed = [loaded.deployment(each) for each in fleet or ()]
+    for each in fleet or ():
+        read_fleets(each)
     if board:
         check_output(output, [board])
         if not board.is_file():
             raise InputError(f"--board {board}: no such file.")
     load_simulator()
-    plan = planning.plan(loaded, seed=seed, replications=replications)
-    written = views.report(
-        plan,
-        output,
-        verifications=analysis.verifications(plan, runs),
-        options=analysis.alternatives(plan, *proposed) if proposed else None,
-        what_ifs=analysis.what_ifs(plan, board) if board else None,
-    )
+    with simulating(dask) as executor:
+        plan = planning.plan(loaded, seed=seed, replications=replications, executor=executor)
+        written = views.report(
+            plan,
+            output,
+            verifications=analysis.verifications(plan, runs),
+            options=analysis.alternatives(plan, *fleet, executor=executor) if fleet else None,
+            what_ifs=analysis.what_ifs(plan, board) if board else None,
+        )
     print(written)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from workerplan.analysis.gauges import main_gauge, through
 from workerplan.analysis.result import Result
 from workerplan.analysis.shapes import shapes
+from workerplan.analysis.subject import this
 from workerplan.fitting import Fit
 from workerplan.planning.plans import Plan
 from workerplan.prediction.prediction import Prediction
@@ -13,6 +14,8 @@ from workerplan.views.tables import read_gauge
 
 @dataclass(frozen=True, repr=False)
 class Answer:
+    """A paragraph for each result."""
+
     paragraphs: list[str]
 
     def __repr__(self) -> str:
@@ -24,11 +27,11 @@ def answer(*results: object) -> Answer:
     return Answer([_in_words(result) for result in results if result is not None])
 
 
-def _achieved(found: Prediction) -> str:
-    gauge = main_gauge(found)
+def _achieved(prediction: Prediction) -> str:
+    gauge = main_gauge(prediction)
     mean, spread, _ = read_gauge(gauge)
     goal = gauge.format(gauge.limit)
-    return f"{gauge.label}{through(found)}: {mean}{spread and f' ({spread})'}, against a goal of {goal}."
+    return f"{gauge.label}{through(prediction)}: {mean}{spread and f' ({spread})'}, against a goal of {goal}."
 
 
 def _in_words(result: object) -> str:
@@ -36,9 +39,9 @@ def _in_words(result: object) -> str:
         case Plan() if result.pick:
             return f"{result.sentences['answer']} {_achieved(result.pick)}"
         case Prediction() if result.misses:
-            return f"In simulation, {result.fleet} misses the goal: {result.why_not}."
+            return f"In simulation, {this(result)} misses the goal: {result.why_not}."
         case Prediction():
-            return f"In simulation, {result.fleet} meets the goal. {_achieved(result)}"
+            return f"In simulation, {this(result)} meets the goal. {_achieved(result)}"
         case Fit():
             return shapes(result).finding
         case Result():

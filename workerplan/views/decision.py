@@ -1,20 +1,24 @@
 """A plan as a reviewer wants it first: what to set, the main risk, the cost, the bottleneck and the margin."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import IntEnum, auto
 
 from workerplan import words
-from workerplan.analysis.gauges import GOAL_WORDS
-from workerplan.analysis.neighbours import largest_fleet, safe_range
-from workerplan.analysis.subject import cost_words, deployment_of, final_plan, fleet_words, prediction_of
-from workerplan.analysis.sweeps import WHY_FASTER_HURTS, latency_words, slot_range
-from workerplan.planning import reasons
+from workerplan.analysis.changes import changes_between
+from workerplan.analysis.gauges import GOAL_WORDS, why_not
+from workerplan.analysis.neighbours import safe_range
+from workerplan.analysis.subject import final_plan, fleet_words, prediction_of
+from workerplan.analysis.sweeps import WHY_FASTER_HURTS, growth_words, latency_words, slot_range
+from workerplan.planning import wording
+from workerplan.planning.advice import Advice
 from workerplan.planning.findings import Finding
 from workerplan.planning.margins import LatencyRange
 from workerplan.planning.plans import Plan
+from workerplan.prediction.goals import targets
 from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.system import System
-from workerplan.scenario import Scenario
+from workerplan.scenario import FleetSpec, Scenario
 from workerplan.views.html import Tone
 
 STATES: dict[str, tuple[str, Tone]] = {
@@ -24,9 +28,12 @@ STATES: dict[str, tuple[str, Tone]] = {
     "no pick": ("No pick to verify", "quiet"),
 }
 SLOT = "A slot runs one job at a time. 2x8 means 2 instances with a concurrency of 8 each, so 16 slots."
+SCALED_SLOT = "(1 to 6)x8 is autoscaled from 1 to 6 instances."
 RISK = "Main risk"
+RISK_UNTIL_MENDED = "Main risk, until you change the settings"
 THIN_MARGIN = 0.25
-"""An API's latency often drifts by this much, so a smaller margin outranks a setting that is only risky."""
+"""Latency and load often drift by this much, so a smaller margin outranks a setting that is only risky."""
+MOST_LISTED = 3
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,19 @@ class Card:
     label: str
     value: str
     detail: str = ""
+
+
+def notation(scenario: Scenario) -> str:
+    """What a slot is, and how this scenario's fleets are written."""
+    if any(spec.worker.autoscale for spec in scenario.fleets.values()):
+        return f"{SLOT} {SCALED_SLOT}"
+    return SLOT
+
+
+def _some(phrases: list[str]) -> list[str]:
+    if len(phrases) > MOST_LISTED + 1:
+        return [*phrases[:MOST_LISTED], f"{len(phrases) - MOST_LISTED} more"]
+    return phrases
 
 
 def load_words(scenario: Scenario) -> str:
@@ -52,12 +72,30 @@ def load_words(scenario: Scenario) -> str:
         loads.append(stream)
     elif arrivals:
         loads.append("a recorded trace of arrivals")
-    for batch in work.batches[:3]:
+    batches = []
+    for batch in work.batches:
         every = f" every {words.duration(batch.every)}" if batch.every else ""
-        loads.append(f"a batch of {words.count(batch.jobs, 'job')}{every}")
-    if len(work.batches) > 3:
-        loads.append("more batches")
-    return words.listed(loads) or "no work stated"
+        batches.append(f"a batch of {words.count(batch.jobs, 'job')}{every}")
+    text = words.listed(loads + _some(batches)) or "no work stated"
+    return text + ", with the jobs that those enqueue" * any(scenario.enqueues())
+
+
+def _goal_words(scenario: Scenario) -> str:
+    aims: dict[str, list[str]] = {}
+    for target in targets(scenario):
+        if target.is_time:
+            aim = GOAL_WORDS[target.metric].format(words.duration(target.limit))
+            aims.setdefault(aim, []).extend(filter(None, [target.job]))
+    phrases = [f"{aim} ({', '.join(_some(jobs))})" if jobs else aim for aim, jobs in aims.items()]
+    return words.listed(_some(phrases))
+
+
+def _today_words(spec: FleetSpec) -> str:
+    assert spec.today
+    size = str(spec.today)
+    if scaler := spec.worker.autoscale:
+        size = f"({scaler.min} to {scaler.max or 'any'})x{spec.today.concurrency}"
+    return f"{spec.name} {size}" if spec.table else size
 
 
 def brief(scenario: Scenario) -> str:
@@ -66,110 +104,165 @@ def brief(scenario: Scenario) -> str:
     runtimes = words.listed(dict.fromkeys(spec.worker.runtime for spec in fleets))
     hosts = words.listed(dict.fromkeys(spec.worker.host for spec in fleets if spec.worker.host))
     sentences = [f"{words.capitalised(load_words(scenario))}, run by {runtimes}{hosts and f' on {hosts}'}."]
-    aims = [
-        aim.format(words.duration(limit))
-        for key, aim in GOAL_WORDS.items()
-        if (limit := getattr(scenario.goal, key)) is not None
-    ]
-    if aims:
-        sentences.append(f"The goal is {words.listed(aims)}.")
+    if goal := _goal_words(scenario):
+        sentences.append(f"The goal is {goal}.")
     if scenario.today:
-        sentences.append(f"Today’s fleet is {str(scenario.today).replace(',', ', ')}.")
+        sentences.append(f"Today it runs {words.listed(map(_today_words, fleets))}.")
     return " ".join(sentences)
 
 
 def headline(plan: Plan) -> tuple[str, str]:
     """What to do, and what else the answer has to say."""
-    if plan.pick is None:
-        return "No fleet can meet the goal.", ""
-    what_to_set = reasons.what_to_set(plan.pick)
+    pick = plan.pick
+    if pick is None:
+        return "No fleet can meet the goal.", plan.sentences["answer"]
+    action = words.uncapitalised(wording.what_to_set(pick))
+    if len(pick.fleets) > 1:
+        action = f"run these {len(pick.fleets)} fleets, for {wording.cost_words(pick)}."
+    more = [wording.excused_failures(pick), plan.sentences.get("cheaper", "")]
     if plan.choice is None:
-        noun = "a setting" if len(plan.changes) == 1 else "the settings"
-        return f"Change {noun}, then {what_to_set[0].lower()}{what_to_set[1:]}", ""
-    return what_to_set, plan.sentences.get("cheaper", "")
+        action = (
+            f"change {'a setting' if len(plan.advice[0].proposed) == 1 else 'the settings'}, then {action}"
+        )
+        more.append(words.sentence(plan.advice[0].text))
+    return words.capitalised(action), " ".join(filter(None, more))
 
 
 def cards(plan: Plan) -> list[Card]:
-    """The cost, the bottleneck and the margin; or the closest fleet and the ways out."""
+    """The cost, the bottleneck and the margins; or the closest fleet and the ways out."""
     pick = prediction_of(plan)
     if plan.pick is None:
-        closest = Card("The closest", fleet_words(pick), words.sentence(pick.why_not or "it has no margin"))
-        ways = [
-            Card("A way out", words.capitalised(way.text), f"Then {way.fleet} works." if way.fleet else "")
-            for way in plan.ways_out
-        ]
-        return [closest, bottleneck(pick), *ways]
-    return [_cost(plan), bottleneck(pick), _margin(plan)]
+        closest = Card("The closest", fleet_words(pick), words.sentence(why_not(pick) or "it has no margin"))
+        return [closest, bottleneck(pick), *map(_way_out, plan.advice)]
+    shown = [_cost(plan), bottleneck(pick)]
+    if len(pick.fleets) == 1:
+        shown.append(margin(plan, *pick.fleets))
+    return [*shown, *_room(final_plan(plan))]
+
+
+def _way_out(advice: Advice) -> Card:
+    return Card(
+        "A way out", words.capitalised(advice.text), f"Then run {wording.with_cost(advice.prediction)}."
+    )
 
 
 def _cost(plan: Plan) -> Card:
     pick = prediction_of(plan)
-    sizes = dict.fromkeys(spec.size.name for spec in pick.scenario.fleets.values() if spec.has_instances)
+    final = final_plan(plan)
+    sizes = dict.fromkeys(fleet.spec.size.name for fleet in pick.fleets.values() if fleet.spec.has_instances)
     details = [f"Each instance: {words.listed(sizes, 'or')}."] if sizes else []
-    redundant = final_plan(plan).redundant
-    if redundant and redundant.cost > pick.cost:
-        details.append(f"With a second instance, {fleet_words(redundant)} takes {cost_words(redundant)}.")
-    return Card("Cost", cost_words(pick), " ".join(details))
+    if final.fixed and final.fixed.cost != pick.cost:
+        details.append(f"The best fixed fleet takes {wording.cost_words(final.fixed)}.")
+    if final.redundant and final.redundant.cost > pick.cost:
+        second = final.redundant
+        details.append(f"With a second instance, {fleet_words(second)} takes {wording.cost_words(second)}.")
+    return Card("Cost", wording.cost_words(pick), " ".join(details))
 
 
 def bottleneck(prediction: Prediction) -> Card:
-    """What the fleet uses most fully."""
-    ceilings = System.of(prediction.scenario).binding(prediction.fleet)
-    own = next((c for c in ceilings if c.resource == prediction.bottleneck), None)
-    if own is None:
-        return Card("Bottleneck", "Nothing is saturated", "The fleet keeps up with arrivals.")
-    return Card("Bottleneck", own.label, f"That allows {words.rate(own.jobs_per_s, 'jobs')}.")
+    """What holds the jobs back at the worst time."""
+    ceiling = prediction.bottleneck_ceiling
+    if ceiling is None:
+        fullest = (
+            f"The fullest is {use.ceiling.label}, at {words.percent(use.share)}." for use in prediction.uses
+        )
+        return Card("Bottleneck", "Nothing is near full", next(fullest, ""))
+    per_s = ceiling.jobs_per_s * float(ceiling.mix @ (ceiling.per_job > 0))
+    return Card("Bottleneck", ceiling.label, f"That allows {words.rate(per_s, 'jobs')}.")
 
 
-def _margin(plan: Plan) -> Card:
-    pick = prediction_of(plan)
-    name = largest_fleet(pick)
-    size = deployment_of(pick)[name]
-    safe = safe_range(plan, name)
-    assert safe
-    detail = f"The pick has {size.slots:,}."
-    if margin := final_plan(plan).latency_range:
-        detail += f" It holds with calls {latency_words(margin)}."
-    slots = slot_range(size.instances * safe.least, size.instances * safe.most)
-    return Card("Safe range", words.capitalised(slots), detail)
+def margin(plan: Plan, fleet: str) -> Card:
+    """One fleet's safe range or, under an autoscaler, its highest safe maximum."""
+    size = prediction_of(plan).deployment[fleet]
+    if safe := safe_range(plan, fleet):
+        ends = {
+            "fails": "More break the goal.",
+            "wasted": f"More would only wait for {safe.waits_for}.",
+            "memory": "More would not fit in memory.",
+            "open": "More were not tried.",
+        }
+        value = words.capitalised(slot_range(*safe.slots))
+        return Card("Safe range", value, f"The pick has {size.slots:,}. {ends[safe.top]}")
+    most = final_plan(plan).safe_max.get(fleet)
+    if most is None:
+        return Card("Highest safe maximum", "Any", "No count would break a limit or a pool.")
+    detail = f"With more, a full queue would break {most.label}."
+    return Card("Highest safe maximum", words.count(most.instances, "instance"), detail)
+
+
+def _room(plan: Plan) -> Iterator[Card]:
+    if plan.growth:
+        calls = f"It holds with calls {latency_words(plan.latency_range)}." if plan.latency_range else ""
+        yield Card("Room for growth", words.capitalised(growth_words(plan.growth)), calls)
+
+
+class Gravity(IntEnum):
+    """The kinds of risk, largest first."""
+
+    HARM = auto()
+    POOR_FIT = auto()
+    THIN_MARGIN = auto()
+    RISKY_SETTING = auto()
+    ONE_INSTANCE = auto()
+    WIDE_MARGIN = auto()
+    LESS_THAN_A_JOB = auto()
+    INPUTS = auto()
 
 
 def main_risk(plan: Plan) -> Card | None:
-    """The largest of the risks that remain, after any harm that today's settings already do."""
+    """The largest risk: harm that a setting does, then a thin margin, and so on down `Gravity`."""
     pick = plan.pick
     if pick is None:
         return None
-    ranked = [
-        (_rank(each), Card(RISK, each.text, each.advice)) for each in plan.findings if each.severity != "note"
-    ]
-    if margin := final_plan(plan).latency_range:
-        ranked += _latency_risks(margin)
-    for name, size in deployment_of(pick).items():
-        spec = pick.scenario.fleets[name]
-        if size.instances == 1 and spec.has_instances and not spec.worker.autoscale:
-            whose = f"the fleet {name} stops" if spec.table else "all work stops"
-            ranked.append((3, Card(RISK, f"With one instance, {whose} while it is down.")))
-    ranked.append((6, Card(RISK, "The plan is only as good as its inputs.", provenance(plan))))
+    final = final_plan(plan)
+    ranked = [_finding_risk(plan, finding) for finding in plan.findings if finding.severity != "note"]
+    replay = plan.scenario.fit.replay if plan.scenario.fit else None
+    if replay and replay.verdict == "differs":
+        ranked.append((Gravity.POOR_FIT, Card(RISK, replay.sentence, " ".join(replay.advice))))
+    if final.latency_range:
+        ranked += _latency_risks(final.latency_range)
+    if final.growth and final.growth.beyond:
+        room = final.growth.factor - 1
+        text = f"If the load grows {_by(room)}, the goal is missed."
+        ranked.append((_margin_gravity(room), Card(RISK, text, f"Then {final.growth.beyond}.")))
+    for name, fleet in pick.fleets.items():
+        if fleet.instances == 1 and fleet.spec.has_instances and not fleet.autoscale:
+            whose = f"the {name} fleet stops" if fleet.spec.table else "all work stops"
+            ranked.append((Gravity.ONE_INSTANCE, Card(RISK, f"With one instance, {whose} while it is down.")))
+    ranked.append((Gravity.INPUTS, Card(RISK, "The plan is only as good as its inputs.", provenance(plan))))
     return min(ranked, key=lambda pair: pair[0])[1]
 
 
-def _rank(finding: Finding) -> float:
+def _finding_risk(plan: Plan, finding: Finding) -> tuple[float, Card]:
+    assert plan.to_paste
+    is_mended = finding.changes.keys() & changes_between(plan.scenario, plan.to_paste.scenario).keys()
+    card = Card(RISK_UNTIL_MENDED if is_mended else RISK, finding.text, finding.advice)
     if finding.numbers.get("jobs_interrupted", 1) < 1:
-        return 5
-    return 0 if finding.severity == "fault" else 2
+        return Gravity.LESS_THAN_A_JOB, card
+    if finding.severity == "fault":
+        return Gravity.HARM, card
+    return Gravity.RISKY_SETTING, card
 
 
-def _latency_risks(margin: LatencyRange) -> list[tuple[float, Card]]:
-    risks = []
-    for edge, direction, why in ((margin.faster, "faster", WHY_FASTER_HURTS), (margin.slower, "slower", "")):
+def _by(room: float) -> str:
+    return f"by more than {words.percent(room)}" if room else "at all"
+
+
+def _margin_gravity(room: float) -> float:
+    """Among margins of one kind, the thinner comes first."""
+    kind = Gravity.THIN_MARGIN if room < THIN_MARGIN else Gravity.WIDE_MARGIN
+    return kind + room / (1 + room)
+
+
+def _latency_risks(margin: LatencyRange) -> Iterator[tuple[float, Card]]:
+    for edge, change, why in (
+        (margin.faster, "speed up", WHY_FASTER_HURTS),
+        (margin.slower, "slow down", ""),
+    ):
         if edge.beyond:
             room = abs(edge.factor - 1)
-            when = f"more than {words.percent(room)}" if room else "any"
-            card = Card(
-                RISK, f"If calls get {when} {direction}, the goal is missed.", f"Then {edge.beyond}. {why}"
-            )
-            risks.append(((1 if room < THIN_MARGIN else 4) + room / 10, card))
-    return risks
+            text = f"If calls {change} {_by(room)}, the goal is missed."
+            yield _margin_gravity(room), Card(RISK, text, f"Then {edge.beyond}. {why}".strip())
 
 
 def provenance(plan: Plan) -> str:

@@ -6,11 +6,12 @@ from pathlib import Path
 from markupsafe import Markup
 
 from workerplan import analysis
+from workerplan.analysis.autoscaling import scaled_fleets
 from workerplan.analysis.evidence import as_runs, fitted_runs
 from workerplan.analysis.inputs import all_inputs
 from workerplan.analysis.options import Alternatives
 from workerplan.analysis.review import Verifications, standing
-from workerplan.analysis.subject import assumed_changes, prediction_of
+from workerplan.analysis.subject import assumed_changes, prediction_of, today
 from workerplan.analysis.whatifs import WhatIfs
 from workerplan.errors import InputError
 from workerplan.experiments.verifying import Verification
@@ -28,6 +29,10 @@ from workerplan.views.pull_request import summary
 from workerplan.views.settings import plan_settings
 
 LONG_TITLE = 70
+# A report simulates about as many deployments as its plan did. The notebooks draw finer figures.
+MAP_SHAPE = (3, 5)
+CLIFF_POINTS = 8
+SWEEP_POINTS = 5
 MARKDOWN = (".md", ".markdown")
 HTML = (".html", ".htm")
 
@@ -73,6 +78,7 @@ def report(
     sections = {
         "Settings and findings": _settings(plan),
         "Alternatives": _alternatives(plan, options or analysis.alternatives(plan)),
+        "Fixed or autoscaled": _autoscaling(plan),
         "Evidence": _evidence(plan, checked, as_runs(runs) or fitted_runs(plan.scenario)),
         "Deploys and crashes": _deploys(plan),
         "What if": _what_ifs(plan, what_ifs),
@@ -98,7 +104,7 @@ def _decision(plan: Plan, checked: Verifications, links: list[Markup]) -> Markup
         "header",
         tag("div.top", name, badge(*decision.STATES[checked.state])),
         tag("h1.long" if len(title) > LONG_TITLE else "h1", title.removesuffix(".")),
-        tag("p.soft", decision.brief(plan.scenario), " ", decision.SLOT),
+        tag("p.soft", decision.brief(plan.scenario), " ", decision.notation(plan.scenario)),
         plan_body(plan),
         tag("p.soft", checked.answer, " ", decision.provenance(plan)),
         tag("nav", *links),
@@ -114,21 +120,30 @@ def _settings(plan: Plan) -> Iterator[Block]:
 
 def _alternatives(plan: Plan, options: Alternatives) -> Iterator[Block]:
     yield from blocks(options)
-    yield tables.assumes(assumed_changes(plan))
-    yield from blocks(analysis.grid(plan))
-    yield from blocks(analysis.cliff(plan))
+    if not scaled_fleets(plan):
+        yield tables.assumes(assumed_changes(plan))
+        yield from blocks(analysis.grid(plan, shape=MAP_SHAPE))
+        yield from blocks(analysis.cliff(plan, points=CLIFF_POINTS))
+
+
+def _autoscaling(plan: Plan) -> Iterator[Block]:
+    if scaled_fleets(plan):
+        yield tables.assumes(assumed_changes(plan))
+        yield from blocks(analysis.fixed_or_scaled(plan))
+        yield from blocks(analysis.over_time(plan))
+        yield from blocks(analysis.max_sweep(plan, points=SWEEP_POINTS))
 
 
 def _evidence(plan: Plan, checked: Verifications, runs: list[Run]) -> Iterator[Block]:
     yield from blocks(checked)
     if not runs:
         return
-    replay = analysis.replay(plan.scenario, runs, seed=plan.closest.seed)
+    replay = analysis.replay(plan.scenario, runs, afresh=False, seed=plan.closest.seed)
     yield tag("h3", "Recorded runs, beside the model")
     yield from blocks(replay)
     if replay.fits_well:
         yield paragraph("Agreeing with these runs shows a good fit. It does not test the pick.", soft=True)
-    elif any(each.comparisons for each in replay.each):
+    elif replay.fits_well is not None:
         yield tag("p.missed", "The model does not describe these runs well, so treat the plan with care.")
 
 
@@ -149,19 +164,20 @@ def _what_ifs(plan: Plan, from_board: WhatIfs | None) -> Iterator[Block]:
     if from_board and from_board.own:
         yield from blocks(from_board)
     yield tables.assumes(assumed_changes(plan))
-    for ask in (analysis.latency_sweep, analysis.growth, analysis.sensitivity, analysis.next_limits):
-        yield from blocks(ask(plan))
-    yield from blocks(analysis.remedies(plan))
+    yield from blocks(analysis.latency_sweep(plan, points=SWEEP_POINTS))
+    yield from blocks(analysis.growth(plan, points=SWEEP_POINTS))
+    yield from blocks(analysis.next_limits(plan))
+    if (current := today(plan)) and current.misses:
+        yield from blocks(analysis.remedies(plan))
 
 
 def _assumptions(plan: Plan) -> Iterator[Block]:
-    pick = prediction_of(plan)
+    pick = plan.to_paste or prediction_of(plan)
     yield paragraph(
         "Stated values are taken as given. A latency that the mock only replayed is still stated. "
         "Nine real runs in ten should fall inside each interval. A goal is met when the whole interval is."
     )
     yield tables.inputs(all_inputs(plan.scenario, pick.scenario))
-    yield notes(pick.notes)
     if plan.scenario.fit:
         yield notes(plan.scenario.fit.notes)
 

@@ -23,6 +23,7 @@ from workerplan.fitting import Fit
 from workerplan.metrics import METRICS
 from workerplan.planning.inputs import SOURCES
 from workerplan.runs import Run
+from workerplan.scenario import fitted
 from workerplan.views import decision, tables
 from workerplan.views.figures import measured
 from workerplan.views.html import (
@@ -46,6 +47,7 @@ VERDICTS: dict[str, tuple[str, Tone]] = {
     "not exercised": ("did not put the prediction to the test", "warn"),
 }
 MOST_CLASSES = 20
+MOST_FIGURES = 16
 
 
 def study_page(study: Study) -> list[Block]:
@@ -61,7 +63,7 @@ def study_page(study: Study) -> list[Block]:
     if study.changes:
         lines.append(f" Changed: {'; '.join(in_words(study.changes))}.")
     about = [tag("b", study.stated.name, ". "), decision.brief(study.stated), tag("small", *lines)]
-    return [tag("div.card", *about, tag("small", decision.SLOT))]
+    return [tag("div.card", *about, tag("small", decision.notation(study.stated)))]
 
 
 def _link(file: Path | None) -> Markup:
@@ -75,9 +77,14 @@ def _link(file: Path | None) -> Markup:
 
 def estimate_page(estimate: Estimate) -> list[Block]:
     """Each step of the arithmetic, and the floor and ceiling drawn."""
-    rows = ([tag("b", line.step), line.arithmetic, tag("b.main", line.result)] for line in estimate.lines)
-    drawn: Block = measured.estimate_figure(estimate) if estimate.job_s else paragraph(estimate.finding)
-    return [table(["Step", "Arithmetic", "Result"], rows), drawn, paragraph(estimate.detail)]
+    page: list[Block] = []
+    for name, fleet in estimate.fleets.items():
+        step = f"Step ({name})" if len(estimate.fleets) > 1 else "Step"
+        rows = ([tag("b", line.step), line.arithmetic, tag("b.main", line.result)] for line in fleet.lines)
+        page.append(table([step, "Arithmetic", "Result"], rows))
+    if any(fleet.job_s for fleet in estimate.fleets.values()):
+        return [*page, measured.estimate_figure(estimate), paragraph(estimate.detail)]
+    return [*page, paragraph(estimate.answer)]
 
 
 def run_page(run: Run) -> list[Block]:
@@ -164,9 +171,11 @@ def fit_page(fit: Fit) -> list[Block]:
                 tables.source(SOURCES[step.source]),
             ]
         )
-    fitted = shapes(fit)
-    drawn: Block = measured.shapes_figure(fitted) if fitted.each else paragraph(fitted.finding)
-    return [table(["Job", "Step", "Mean", "p95", "Shape", "Source"], rows, "tight") + notes(fit.notes), drawn]
+    steps = table(["Job", "Step", "Mean", "p95", "Shape", "Source"], rows, "tight") + notes(fit.notes)
+    if fit.replay and fit.replay.verdict == "differs":
+        steps += tag("p.missed", fit.replay.sentence)
+    compared = shapes(fit)
+    return [steps, measured.shapes_figure(compared) if compared.each else paragraph(compared.finding)]
 
 
 def models_page(models: Models) -> list[Block]:
@@ -189,7 +198,7 @@ def models_page(models: Models) -> list[Block]:
 
 def _signed(error: float) -> str:
     if math.isinf(error):
-        return "finds it unstable"
+        return "says that the queue keeps growing"
     return f"{'+' if error > 0 else '−'}{words.percent(abs(error))}"
 
 
@@ -206,9 +215,28 @@ def replay_page(replay: Replay) -> list[Block]:
     body = tag("p", tag("b", replay.finding), " ", replay.detail)
     if rows:
         body += table(["Run", *(METRICS[name].label for name in metrics)], rows)
+    if replay.when_fitted and replay.when_fitted.figures:
+        body += _when_fitted(replay.when_fitted)
     if others := [each.run for each in replay.each if not each.comparisons]:
         body += runs_table(others)
     return [body]
+
+
+def _when_fitted(record: fitted.Replay) -> Markup:
+    rows = []
+    for figure in sorted(record.figures, key=lambda figure: figure.agrees)[:MOST_FIGURES]:
+        write = words.percent if figure.metric in ("throttled_share", "failed_share") else words.duration
+        mark = badge("✓ agrees", "good") if figure.agrees else badge("✕ differs", "bad")
+        rows.append(
+            [
+                figure.run,
+                words.capitalised(figure.label),
+                write(figure.measured),
+                write(figure.predicted),
+                mark,
+            ]
+        )
+    return table(["Run", "", "Recorded", "The model, when it was fitted", ""], rows, "tight")
 
 
 def _beside_model(comparison: Comparison | None) -> object:

@@ -22,6 +22,7 @@ from workerplan.bundle import notebooks_dir
 from workerplan.errors import InputError, RunError, suggest
 from workerplan.experiments.guard import NO_REAL_RUNS
 from workerplan.files import PathLike, check_output, read_text
+from workerplan.progress import announce
 from workerplan.scenario import load
 from workerplan.version import __version__
 from workerplan.views.html import tag
@@ -91,7 +92,12 @@ def execute(path: Path, parameters: Mapping[str, Any], must_apply: bool = True) 
     if tagged:
         notebook.cells.insert(tagged[0] + 1, nbformat.v4.new_code_cell(overrides))
     kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
-    client = NotebookClient(notebook, kernel, resources={"metadata": {"path": str(path.parent)}})
+
+    def announce_cell(cell: nbformat.NotebookNode, cell_index: int) -> None:
+        announce(f"Running cell {cell_index + 1} of {len(notebook.cells)} of {path.name}")
+
+    resources = {"metadata": {"path": str(path.parent)}}
+    client = NotebookClient(notebook, kernel, resources=resources, on_cell_execute=announce_cell)
     try:
         return client.execute(cleanup_kc=True, stderr=subprocess.DEVNULL, env=os.environ | KERNEL_ENVIRONMENT)
     except CellExecutionError as error:

@@ -1,6 +1,5 @@
 """Teaches Jupyter to show results. They are registered by name, so nothing is imported until one is shown."""
 
-import json
 from typing import Any
 
 PLOTLY = "application/vnd.plotly.v1+json"
@@ -56,7 +55,7 @@ def _show(result: Any) -> None:
         if isinstance(block, Chart):
             config = {"displayModeBar": False, "responsive": True}
             display(bundle(caption(block)), raw=True)
-            display({PLOTLY: json.loads(block.plot().to_json()) | {"config": config}}, raw=True)
+            display({PLOTLY: block.plot() | {"config": config}}, raw=True)
         elif block:
             display(bundle(block), raw=True)
 

@@ -1,6 +1,5 @@
 """Blocks as one HTML file that needs no network: Plotly is inlined once, and draws every figure."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -33,7 +32,7 @@ def write_page(
     parts = []
     for block in blocks:
         if isinstance(block, Chart):
-            block = embedded(json.loads(block.plot().to_json()), caption(block))
+            block = embedded(block.plot(), caption(block))
         parts.append(block)
     template = jinja2.Template((TEMPLATES / "page.html").read_text(encoding="utf-8"), autoescape=True)
     page = template.render(title=title, stylesheet=stylesheet(), plotly=Markup(get_plotlyjs()), blocks=parts)

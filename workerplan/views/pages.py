@@ -8,6 +8,7 @@ import plotly.graph_objects as go
 from markupsafe import Markup
 
 from workerplan import words
+from workerplan.analysis.autoscaling import FixedOrScaled, OverTime
 from workerplan.analysis.costs import CostCurve
 from workerplan.analysis.drilling import Drill, Drills
 from workerplan.analysis.estimating import Estimate
@@ -22,7 +23,7 @@ from workerplan.analysis.remedying import Remedies
 from workerplan.analysis.result import Result
 from workerplan.analysis.review import Advice, Verifications, mends
 from workerplan.analysis.study import Study
-from workerplan.analysis.subject import assumed_changes, cost_words, fleet_words, prediction_of
+from workerplan.analysis.subject import assumed_changes, fleet_words, prediction_of
 from workerplan.analysis.sweeps import Sweep
 from workerplan.analysis.timing import TimeSpent
 from workerplan.analysis.whatifs import WhatIfs
@@ -32,6 +33,7 @@ from workerplan.fitting import Fit
 from workerplan.metrics import METRICS, SUMMARY
 from workerplan.planning.checking import Check
 from workerplan.planning.plans import Plan
+from workerplan.planning.wording import cost_words, excused_failures
 from workerplan.prediction.prediction import Prediction, Predictions
 from workerplan.runs import Run
 from workerplan.scenario import Scenario
@@ -50,7 +52,7 @@ def blocks(result: object) -> list[Block]:
     return [paragraph(result)]
 
 
-def figure(result: object) -> go.Figure:
+def figure(result: object) -> "go.Figure":
     """The result's first Plotly figure, to restyle or save."""
     for block in blocks(result):
         if isinstance(block, Chart):
@@ -77,9 +79,11 @@ blocks.register(Grid, _drawn(fleets.grid_figure, "cells"))
 blocks.register(CostCurve, _drawn(fleets.cost_figure, "points"))
 blocks.register(Sweep, _drawn(sweeps.sweep_figure, "points"))
 blocks.register(Sensitivity, _drawn(whatifs.sensitivity_figure, "swings"))
-blocks.register(Limits, _drawn(whatifs.limits_figure, "ceilings"))
+blocks.register(Limits, _drawn(whatifs.limits_figure, "each"))
 blocks.register(Remedies, _drawn(whatifs.remedies_figure, "ranked"))
 blocks.register(Drill, _drawn(timelines.drill_figure, "timeline"))
+blocks.register(OverTime, _drawn(timelines.over_time_figure, "runs"))
+blocks.register(FixedOrScaled, _drawn(fleets.fixed_or_scaled_figure, "fixed"))
 blocks.register(Study, evidence_pages.study_page)
 blocks.register(Estimate, evidence_pages.estimate_page)
 blocks.register(Run, evidence_pages.run_page)
@@ -96,8 +100,14 @@ def plan_body(plan: Plan) -> Markup:
     body = paragraph(decision.headline(plan)[1])
     if risk := decision.main_risk(plan):
         body += tables.cards([risk], "div.card.risk")
-    body += tables.cards(decision.cards(plan))
-    return body + tables.assumes(assumed_changes(plan)) + tables.against_goal(prediction_of(plan))
+    pick = prediction_of(plan)
+    body += tables.fleets(plan) + tables.cards(decision.cards(plan)) + tables.assumes(assumed_changes(plan))
+    return (
+        body
+        + tables.against_goal(pick)
+        + paragraph(plan.sentences.get("sharing", ""), soft=True)
+        + notes(pick.notes)
+    )
 
 
 @blocks.register
@@ -112,6 +122,7 @@ def _prediction_body(prediction: Prediction) -> Markup:
         tag("p.lead", title, verdict(prediction.meets_goal))
         + tables.against_goal(prediction)
         + paragraph(words.sentence(prediction.why_not) if prediction.misses else "")
+        + paragraph(excused_failures(prediction))
         + paragraph(tag("b", "Bottleneck: "), f"{bottleneck.value}. {bottleneck.detail}")
     )
 
@@ -135,7 +146,9 @@ def _predictions(predictions: Predictions) -> list[Block]:
 
 @blocks.register
 def _check(check: Check) -> list[Block]:
-    return [_prediction_body(check.prediction) + tables.findings(check.findings)]
+    return [
+        _prediction_body(check.prediction) + notes(check.prediction.notes) + tables.findings(check.findings)
+    ]
 
 
 @blocks.register

@@ -5,19 +5,20 @@ from collections.abc import Iterable, Iterator
 
 from workerplan import words
 from workerplan.analysis.changes import assumption, in_words
-from workerplan.analysis.gauges import gauges, other_misses
+from workerplan.analysis.gauges import gauges, other_misses, why_not
 from workerplan.analysis.options import PROPOSED, Alternatives
 from workerplan.analysis.review import standing
-from workerplan.analysis.subject import assumed_changes, cost_words, fleet_words, prediction_of, today
-from workerplan.analysis.sweeps import growth
+from workerplan.analysis.subject import assumed_changes, fleet_words, prediction_of, size_words, today
+from workerplan.analysis.sweeps import fixed_limit_words
 from workerplan.analysis.whatifs import WhatIfs
 from workerplan.experiments.verifying import Verification
 from workerplan.planning.plans import Plan
+from workerplan.planning.wording import cost_words
 from workerplan.prediction.prediction import Prediction
 from workerplan.version import __version__
 from workerplan.views import decision
 from workerplan.views.settings import plan_settings
-from workerplan.views.tables import read_gauge
+from workerplan.views.tables import read_gauge, scaler_words
 
 
 class Summary(str):
@@ -46,7 +47,8 @@ def summary(
     for setting in plan_settings(plan):
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", setting.text))])
         sections += [f"{_text(setting.where)}:", f"{fence}{setting.language}\n{setting.text}\n{fence}"]
-    sections.append(f"{decision.SLOT} Made by workerplan {__version__}, with seed {pick.seed}.")
+    made_by = f"Made by workerplan {__version__}, with seed {pick.seed}."
+    sections.append(f"{decision.notation(plan.scenario)} {pick.horizon.sentence} {made_by}")
     return Summary("\n\n".join(filter(None, sections)) + "\n")
 
 
@@ -54,10 +56,15 @@ def _facts(plan: Plan, verifications: list[Verification]) -> Iterator[tuple[str,
     yield "Load assumed", words.sentence(decision.load_words(plan.scenario))
     if current := today(plan):
         yield "Today", _verdict(current)
+    if plan.pick and len(plan.pick.fleets) > 1:
+        for name, fleet in plan.pick.fleets.items():
+            safe = decision.margin(plan, name)
+            size = ", ".join(filter(None, [size_words(fleet), scaler_words(fleet)]))
+            yield f"Fleet {name}", f"{size}. {safe.label}: {safe.value.lower()}."
     for card in filter(None, [decision.main_risk(plan), *decision.cards(plan)]):
         yield card.label, f"{card.value.removesuffix('.')}. {card.detail}"
-    room = growth(plan)
-    yield "Room for growth", f"{room.finding} {room.detail}"
+    if limit := fixed_limit_words(prediction_of(plan)):
+        yield "The limit to growth", limit
     yield "Evidence", f"{standing(plan, verifications).answer} {decision.provenance(plan)}"
 
 
@@ -75,7 +82,7 @@ def _proposals(options: Alternatives | None, what_ifs: WhatIfs | None) -> Iterat
 def _verdict(prediction: Prediction) -> str:
     fleet = f"{fleet_words(prediction)}, for {cost_words(prediction)},"
     if prediction.misses:
-        return f"{fleet} misses the goal: {prediction.why_not}."
+        return f"{fleet} misses the goal: {why_not(prediction)}."
     return f"{fleet} meets the goal."
 
 

@@ -37,10 +37,11 @@ def _sparkline(series: Series) -> Markup:
     colour = BLUE
     shapes = []
     if series.limit:
-        reading += f", limit {series.format(series.limit)}"
+        reading += f", {series.limit_words}"
         level = height(series.limit)
         shapes.append(tag("path", d=f"M0,{level}H{SIZE}", stroke=TEXT, style="stroke-dasharray: 4 3"))
-        if peak >= NEAR_LIMIT * series.limit:
+        reached = sum(series.values) / len(series.values) if series.is_quota else peak
+        if reached >= NEAR_LIMIT * series.limit:
             colour = ORANGE
     shapes.append(tag("polygon", points=f"0,{SIZE} {points} {SIZE},{SIZE}", fill=tint(colour, 0.18)))
     shapes.append(tag("polyline", points=points, fill="none", stroke=colour, style="stroke-width: 1.6"))

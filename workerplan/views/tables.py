@@ -8,15 +8,18 @@ from workerplan import words
 from workerplan.analysis.changes import Changes, assumption, in_words
 from workerplan.analysis.drilling import Drills
 from workerplan.analysis.gauges import CAUSES, Gauge, gauges, main_cause, main_gauge, other_misses, through
+from workerplan.analysis.needs import main_downstreams
 from workerplan.analysis.options import Alternatives, Option
-from workerplan.analysis.subject import cost_words, fleet_words
-from workerplan.analysis.variants import main_downstreams
+from workerplan.analysis.subject import fleet_words, size_words
 from workerplan.analysis.whatifs import WhatIfs
-from workerplan.metrics import DISRUPTION, METRICS
+from workerplan.metrics import DISRUPTION, METRICS, Metric
+from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.findings import Finding
 from workerplan.planning.inputs import Input
-from workerplan.prediction.prediction import Prediction
-from workerplan.views.decision import Card
+from workerplan.planning.plans import Plan
+from workerplan.planning.wording import cost_words
+from workerplan.prediction.prediction import FleetFigures, Prediction
+from workerplan.views.decision import Card, bottleneck, margin
 from workerplan.views.html import NOTHING, Tone, badge, interval, span, stacked, table, tag, verdict
 from workerplan.views.settings import Setting, changes_from_today
 
@@ -44,6 +47,38 @@ def cards(shown: Iterable[Card], kind: str = "div.card") -> Markup:
         tag(kind, tag("div.label", card.label), tag("div.value", card.value), card.detail) for card in shown
     )
     return tag("div.cards", *drawn)
+
+
+def fleets(plan: Plan) -> Markup:
+    """A row for each of several fleets. Nothing for one, which the headline gives."""
+    pick = plan.pick
+    if pick is None or len(pick.fleets) == 1:
+        return NOTHING
+    rows = []
+    for name, fleet in pick.fleets.items():
+        safe = margin(plan, name)
+        cost = words.count(fleet.instances_billed, "instance")
+        if fleet.cost_per_month is not None:
+            cost = f"{words.money(fleet.cost_per_month)} a month"
+        rows.append(
+            [
+                tag("b", name),
+                stacked(tag("b", size_words(fleet)), scaler_words(fleet)),
+                stacked(cost, fleet.spec.size.name),
+                stacked(f"{safe.label}: {safe.value.lower()}", safe.detail),
+            ]
+        )
+    return table(["Fleet", "Run", "Cost", "Margin"], rows, "tight")
+
+
+def scaler_words(fleet: FleetFigures) -> str:
+    """What a fleet's scaler aims at. Empty if it has none."""
+    scaler = fleet.autoscale
+    if scaler is None:
+        return ""
+    if scaler.watches == "cpu":
+        return f"target {words.percent(scaler.aim)} CPU"
+    return f"target {words.count(scaler.aim, 'queued job')} per instance"
 
 
 def read_gauge(gauge: Gauge) -> tuple[str, str, str]:
@@ -74,7 +109,7 @@ def _meter(gauge: Gauge) -> Markup:
         filled = GOAL_AT * value / gauge.limit if gauge.limit else float(value > 0)
         return f"width: {100 * min(1.0, filled):.1f}%"
 
-    bars = [tag("span", style="width: 100%")]
+    bars = [] if gauge.met else [tag("span", style="width: 100%")]
     if gauge.value:
         bars = [tag("span.band", style=width(gauge.value.high)), tag("span", style=width(gauge.value.mean))]
     goal = tag("span.goal", style=f"left: {100 * GOAL_AT:g}%")
@@ -91,7 +126,7 @@ def side_by_side(predictions: Sequence[Prediction]) -> Markup:
         [
             stacked(tag("b", fleet_words(each)), cost_words(each)),
             *(interval(name, each.metrics.get(name)) for name in metrics),
-            each.bottleneck,
+            bottleneck(each).value,
             verdict(each.meets_goal),
         ]
         for each in predictions
@@ -185,21 +220,31 @@ def inputs(every: Iterable[Input]) -> Markup:
     return table(["Input", "Value", "Source"], rows, "tight")
 
 
+def _drill_cell(metric: Metric, value: float | None, highest: float) -> str:
+    if value is None:
+        return "–"
+    if metric.unit == "per second":
+        return words.rate(value, metric.noun, like=highest)
+    if metric.unit == "count":
+        value = round(value, 1)
+    return metric.format(value)
+
+
 def drills(drilled: Drills) -> Markup:
     """What each event does to one system, on average."""
     columns = drilled.rows()
     formats = {"jobs_failed": ("Jobs failed or lost", METRICS["jobs_lost"])}
     formats |= {name: (METRICS[name].label, METRICS[name]) for name in DISRUPTION}
-    for name in main_downstreams(drilled.base.scenario):
+    for name in main_downstreams(PreparedScenario(drilled.base.scenario)):
         formats[f"{name}.peak_calls_per_s"] = (f"Peak calls to {name}", METRICS["peak_calls_per_s"])
-        formats[f"{name}.peak_connections"] = (f"Peak connections to {name}", METRICS["peak_connections"])
+        if drilled.base.scenario.downstream[name].connections:
+            formats[f"{name}.peak_connections"] = (f"Peak connections to {name}", METRICS["peak_connections"])
     rows = []
     for key, (label, metric) in formats.items():
         values = [column.get(key) for column in columns]
-        if metric.unit == "count":
-            values = [value and round(value, 1) for value in values]
         if any(value is not None for value in values):
-            rows.append([label, *("–" if value is None else metric.format(value) for value in values)])
+            highest = max(value or 0.0 for value in values)
+            rows.append([label, *(_drill_cell(metric, value, highest) for value in values)])
     header = [
         f"{drilled.title}, at peak load",
         *(words.capitalised(each.name) for each in drilled.each.values()),

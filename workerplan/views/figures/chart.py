@@ -7,11 +7,13 @@ On a page, the title and the legend are HTML, so that they wrap, and Plotly draw
     panel.line([0, 10], [600, 0], BLUE)
 """
 
+import json
 import textwrap
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import plotly.graph_objects as go
+from plotly.io.json import to_json_plotly
 
 from workerplan.views.figures.theme import BLUE, GREY, TEMPLATE, TEXT, plain, tint
 
@@ -105,7 +107,9 @@ class Panel:
         )
         self.note(text, x=1, xref=across, y=y, xanchor="right", yanchor="bottom")
 
-    def mark(self, x: float, text: str = "", side: Literal["left", "right"] = "right", row: int = 0) -> None:
+    def mark(
+        self, x: float, text: str = "", side: Literal["left", "right"] = "right", row: float = 0
+    ) -> None:
         """A vertical line, with its label on one `side`. Labels that may collide take a `row` each."""
         upright = f"{self.y} domain"
         self.shape(
@@ -114,6 +118,13 @@ class Panel:
         if text:
             anchor = "left" if side == "right" else "right"
             self.note(text, x=x, y=1, yref=upright, xanchor=anchor, yanchor="top", yshift=-LINE_PX * row)
+
+    def mark_rows(self, x: float, rows: Sequence[float], bars: int = 1) -> None:
+        """A vertical line across the bars of each row, which leaves their names clear."""
+        for row in rows:
+            self.shape(
+                "line", x0=x, x1=x, y0=row - 0.55, y1=row + bars - 0.45, line={"color": TEXT, "width": 2}
+            )
 
     def shade(self, start: float, end: float, name: str, colour: str = BLUE) -> None:
         """A stretch of the horizontal axis."""
@@ -184,8 +195,8 @@ class Chart:
         if name:
             self.legend.setdefault(name, Key(colour, glyph))
 
-    def plot(self) -> go.Figure:
-        """The panels alone. The figure has no width of its own, so it takes that of its window."""
+    def plot(self) -> dict[str, Any]:
+        """The panels alone, as Plotly's JSON. It has no width of its own, so it takes that of its window."""
         top_px = self.panels[0].above_px
         bottom_px = self.panels[-1].below_px
         height_px = sum(panel.above_px + panel.height + panel.below_px for panel in self.panels)
@@ -200,11 +211,11 @@ class Chart:
             edge_px -= panel.height + panel.below_px
         margin = {"l": 4, "r": 14, "t": top_px, "b": bottom_px}
         layout |= {"template": TEMPLATE, "autosize": True, "height": height_px, "margin": margin}
-        return go.Figure({"data": self.traces, "layout": layout})
+        return json.loads(to_json_plotly({"data": self.traces, "layout": layout}))
 
-    def figure(self) -> go.Figure:
+    def figure(self) -> "go.Figure":
         """One Plotly figure that holds the title and the legend too, to restyle or save."""
-        figure = self.plot()
+        figure = go.Figure(self.plot())
         title = plain(self.title, TITLE_CHARACTERS)
         title_px = 16 + 22 * (title.count("<br>") + 1)
         figure.layout.margin.t += title_px

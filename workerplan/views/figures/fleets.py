@@ -1,17 +1,22 @@
 """Figures for choosing a fleet: the map, and cost against the goal."""
 
 from workerplan import words
+from workerplan.analysis.autoscaling import FixedOrScaled
 from workerplan.analysis.costs import CostCurve
 from workerplan.analysis.fleet_map import Grid
 from workerplan.analysis.gauges import CAUSES, gauges, main_cause, main_gauge
-from workerplan.analysis.subject import cost_words, fleet_words
+from workerplan.analysis.subject import fleet_words, size_words
+from workerplan.planning.wording import cost_words
 from workerplan.prediction.prediction import Prediction
 from workerplan.views.figures.chart import Chart
-from workerplan.views.figures.theme import BLUE, GOLD, ORANGE, plain, time_unit
+from workerplan.views.figures.theme import BLUE, GOLD, GREY, ORANGE, metric_unit, plain, time_unit
 
 CELL_PX = 40
+PAST_GOAL = 3
+"""A time is drawn up to this many times its goal. Longer ones are put along the top."""
 DARK_TEXT = "#1b2430"
 MET = ("✓", "#1d5fa8")
+MARGINAL = ("close", "#cfe2f5")
 OVER_CAP = ("over cap", "#f3e7b3")
 # A cell's word and colour: greys for too few slots, oranges for too many, purples for a broken rule.
 CELLS = {
@@ -24,6 +29,7 @@ CELLS = {
     "stuck": ("stuck", "#ec9a4a"),
     "memory": ("memory", "#e6d7ec"),
     "connections": ("pools", "#d3bbdd"),
+    "max": ("unsafe", "#fde3c6"),
     "host": ("host cap", "#c2a4d0"),
 }
 HARMS = {"throttled": "throttled_share", "failed": "avoidable_failed_share", "lost": "avoidable_failed_share"}
@@ -47,6 +53,9 @@ def grid_figure(grid: Grid) -> Chart:
         elif size in grid.over_cap:
             word, colour = OVER_CAP
             meaning = "would meet the goal, but is over your cap"
+        elif size in grid.marginal:
+            word, colour = MARGINAL
+            meaning = "meets the goal, with too little margin"
         elif size == grid.size and not cause:
             word = "★ pick"
         chart.key(meaning, colour)
@@ -57,7 +66,7 @@ def grid_figure(grid: Grid) -> Chart:
         panel.shape("rect", **box, layer="below", fillcolor=colour, line=outline)
         cells["x"].append(x)
         cells["y"].append(y)
-        cells["text"].append("<br>".join(filter(None, [f"<b>{word}</b>", _reading(grid.base, prediction)])))
+        cells["text"].append("<br>".join(filter(None, [f"<b>{word}</b>", _reading(grid, prediction)])))
         cells["hovertext"].append(
             plain(f"{size}, {cost_words(prediction)}: {prediction.why_not or meaning}", 44)
         )
@@ -69,9 +78,9 @@ def grid_figure(grid: Grid) -> Chart:
     return chart
 
 
-def _reading(base: Prediction, cell: Prediction) -> str:
+def _reading(grid: Grid, cell: Prediction) -> str:
     cause = main_cause(cell)
-    shown = [main_gauge(base).of(cell)] if cause is None else []
+    shown = [grid.gauge.of(cell)] if cause is None else []
     if cause in ("slow", "busy"):
         shown = [main_gauge(cell)]
     elif cause in HARMS:
@@ -114,4 +123,43 @@ def cost_figure(curve: CostCurve) -> Chart:
         panel.mark(curve.goal_s / unit.size, f"your goal, {words.duration(curve.goal_s)}")
     panel.xaxis["range"] = [0, 1.07 * max(curve.points) / unit.size]
     panel.yaxis["range"] = [0, 1.4 * max(costs, default=1) or 1]
+    return chart
+
+
+def fixed_or_scaled_figure(compared: FixedOrScaled) -> Chart:
+    """The goal on time against the cost. Lower and further left is better."""
+    chart = Chart(compared.finding)
+    gauge = compared.gauge
+    every = [*compared.fixed, *compared.scaled]
+    values = [value.mean for each in every if (value := gauge.of(each).value)]
+    top = max(1.25 * gauge.limit, min(1.15 * max(values, default=0), PAST_GOAL * gauge.limit)) or 1
+    unit = metric_unit(gauge.metric, [top])
+    money = "$ a month" if compared.pick.cost_per_month is not None else "instances on average"
+    panel = chart.panel(f"{gauge.label} ({unit.name})", f"Cost ({money})", 240)
+    for each in every:
+        fleet = each.fleets[compared.fleet]
+        reading = gauge.of(each)
+        height = min(0.97 * top, reading.value.mean if reading.value else top) / unit.size
+        name, colour, symbol = (
+            ("Autoscaled", BLUE, "circle") if fleet.autoscale else ("Fixed", GREY, "square")
+        )
+        if each.misses:
+            name, colour = (f"{name}, misses the goal", ORANGE)
+        elif each is compared.pick:
+            name, colour, symbol = ("The pick", GOLD, "star")
+        target = f", target {words.number(fleet.autoscale.aim)}" if fleet.autoscale else ""
+        about = f"{size_words(fleet)}{target}, for {cost_words(each)}: {each.why_not or reading.reading()}"
+        panel.points(
+            [each.cost], [height], colour, name, symbol, hovertext=[plain(about, 44)], hoverinfo="text"
+        )
+        if each is compared.pick or not fleet.autoscale:
+            side = (
+                {"yanchor": "top", "yshift": -6}
+                if height > 0.8 * top / unit.size
+                else {"yanchor": "bottom", "yshift": 6}
+            )
+            panel.note(size_words(fleet), x=each.cost, y=height, **side)
+    panel.level(gauge.limit / unit.size, f"goal {gauge.format(gauge.limit)}")
+    panel.xaxis["range"] = [0, 1.15 * max(each.cost for each in every) or 1]
+    panel.yaxis["range"] = [0, top / unit.size]
     return chart

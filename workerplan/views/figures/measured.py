@@ -7,7 +7,7 @@ import numpy as np
 
 from workerplan import words
 from workerplan.analysis import timing
-from workerplan.analysis.estimating import Estimate
+from workerplan.analysis.estimating import Estimate, FleetEstimate
 from workerplan.analysis.evidence import name_of
 from workerplan.analysis.formulas import SIMULATOR, Case, finding_for
 from workerplan.analysis.shapes import SHARES, Shapes
@@ -45,27 +45,31 @@ FORMULA_MARKERS = (("square", GREY), ("diamond", GOLD), ("triangle-up", PLUM))
 def estimate_figure(estimate: Estimate) -> Chart:
     """Throughput rises with the slots, from the floor until a limit stops it."""
     chart = Chart(estimate.finding)
-    ceiling = estimate.ceiling
-    slots = estimate.fleet.slots if estimate.fleet else estimate.least_slots
-    knee = ceiling.jobs_per_s * estimate.job_s if ceiling else math.inf
+    for name, fleet in estimate.fleets.items():
+        if fleet.job_s:
+            whose = f" of {name}" if len(estimate.fleets) > 1 else ""
+            _estimate_panel(chart, fleet, whose, is_possible=estimate.fleet is not None)
+    return chart
+
+
+def _estimate_panel(chart: Chart, fleet: FleetEstimate, whose: str, is_possible: bool) -> None:
+    slots = fleet.fleet.slots if is_possible else fleet.least_slots
+    knee = fleet.most_per_s * fleet.job_s
     end = max(4.0, 1.3 * max(slots, knee) if knee < 5 * slots else 2.0 * slots)
-    top = 1.25 * max(estimate.needed_per_s, min(end, knee) / estimate.job_s)
+    top = 1.25 * max(fleet.needed_per_s, min(end, knee) / fleet.job_s)
     unit = rate_unit([top], "jobs")
-    panel = chart.panel(f"Throughput ({unit.name})", "Slots in all", 220)
+    panel = chart.panel(f"Throughput{whose} ({unit.name})", "Slots in all", 130 if whose else 220)
     xs = [0.0, min(knee, end), end]
-    throughputs = [min(x, knee) / estimate.job_s / unit.size for x in xs]
+    throughputs = [min(x, knee) / fleet.job_s / unit.size for x in xs]
     panel.line(xs, throughputs, BLUE, "Slots ÷ time per job, up to the ceiling")
-    panel.level(estimate.needed_per_s / unit.size, f"needed: {words.rate(estimate.needed_per_s, 'jobs')}")
-    if ceiling and knee < end:
-        panel.level(ceiling.jobs_per_s / unit.size, f"the ceiling: {words.rate(ceiling.jobs_per_s, 'jobs')}")
-    if estimate.fleet:
-        panel.shade(
-            estimate.least_slots, max(estimate.least_slots, min(knee, end)), "Between floor and ceiling"
-        )
-        panel.mark(slots, str(estimate.fleet), "left")
+    panel.level(fleet.needed_per_s / unit.size, f"needed: {words.rate(fleet.needed_per_s, 'jobs')}")
+    if knee < end:
+        panel.level(fleet.most_per_s / unit.size, f"the ceiling: {words.rate(fleet.most_per_s, 'jobs')}")
+    if is_possible:
+        panel.shade(fleet.least_slots, max(fleet.least_slots, min(knee, end)), "Between floor and ceiling")
+        panel.mark(slots, str(fleet.fleet), "left")
     panel.xaxis["range"] = [0, end]
     panel.yaxis["range"] = [0, top / unit.size]
-    return chart
 
 
 def time_figure(spent: timing.TimeSpent) -> Chart:

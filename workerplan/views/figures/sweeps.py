@@ -10,7 +10,14 @@ from workerplan.prediction.intervals import Interval
 from workerplan.views.figures.chart import Chart, Panel
 from workerplan.views.figures.theme import BLUE, ORANGE, PLUM, metric_unit, plain
 
-AXES = {"slots": "Slots in all", "latency": "Latency (% of present)", "load": "Load (% of present)"}
+AXES = {
+    "max": "The autoscaler’s maximum (instances)",
+    "slots": "Slots in all",
+    "latency": "Latency (% of present)",
+    "load": "Load (% of present)",
+}
+COUNTS = ("slots", "max")
+"""The others are factors, drawn in percent."""
 MOST_GAUGES = 3
 PAST_GOAL = 4
 """A runaway wait would flatten the part that matters, so an axis stops at this many times the goal."""
@@ -19,7 +26,7 @@ PAST_GOAL = 4
 def sweep_figure(sweep: Sweep) -> Chart:
     """The goal that is nearest, those that break at the edges, and for a cliff the throughput."""
     chart = Chart(sweep.finding)
-    scale = 1 if sweep.varied == "slots" else 100
+    scale = 1 if sweep.varied in COUNTS else 100
     xs = [scale * value for value in sweep.points]
     for gauge in _gauges_to_draw(sweep):
         _gauge_panel(chart, sweep, xs, gauge)
@@ -29,14 +36,19 @@ def sweep_figure(sweep: Sweep) -> Chart:
         values = [point.metrics["throughput_per_s"] for point in sweep.points.values()]
         unit = metric_unit("throughput_per_s", [value.high for value in values if value])
         _banded(chart.panel(f"Throughput ({unit.name})", height=110), xs, values, unit.size, BLUE)
+    if sweep.varied == "max":
+        money = "$ a month" if sweep.base.cost_per_month is not None else "instances on average"
+        chart.panel(f"Cost ({money})", height=90).line(
+            xs, [each.cost for each in sweep.points.values()], BLUE
+        )
     _mark_other_misses(chart.panels[0], sweep, xs)
     for panel in chart.panels:
         if sweep.holds:
-            pad = 0.25 if sweep.varied == "slots" else 0
+            pad = 0.25 if sweep.varied in COUNTS else 0
             panel.shade(scale * sweep.holds[0] - pad, scale * sweep.holds[1] + pad, "Meets the goal")
         panel.mark(scale * sweep.present)
         panel.xaxis["range"] = [min(xs), max(xs)]
-    chart.key("This fleet" if sweep.varied == "slots" else "At present", glyph="┊")
+    chart.key("This fleet" if sweep.varied in COUNTS else "At present", glyph="┊")
     _label_edges(chart, sweep, scale)
     chart.panels[-1].name_x(AXES[sweep.varied])
     return chart
@@ -44,7 +56,10 @@ def sweep_figure(sweep: Sweep) -> Chart:
 
 def _gauges_to_draw(sweep: Sweep) -> list[Gauge]:
     edges = [sweep.below, sweep.above] if sweep.holds else list(sweep.points.values())
-    drawn = [main_gauge(sweep.base)]
+    drawn = [main_gauge(sweep.base, sweep.fleet)]
+    if sweep.varied == "max":
+        drawn += [gauge for gauge in gauges(sweep.base) if gauge.metric == "throttled_share"]
+        edges = list(sweep.points.values())
     for edge in filter(None, edges):
         missed = [gauge for gauge in gauges(edge) if not gauge.met]
         drawn += sorted(missed, key=lambda gauge: -gauge.ratio)[:2]
@@ -100,9 +115,13 @@ def _label_edges(chart: Chart, sweep: Sweep, scale: float) -> None:
     if sweep.holds is None:
         return
     middle = (min(sweep.points) + max(sweep.points)) / 2
-    unit = "" if sweep.varied == "slots" else "%"
-    edges = (("under", sweep.holds[0], sweep.below), ("over", sweep.holds[1], sweep.above))
-    for row, (direction, value, beyond) in enumerate(edges, start=1):
-        if beyond and (cause := main_cause(beyond)):
-            text = f"{direction} {words.number(scale * value)}{unit}: {CAUSES[cause]}"
-            chart.panels[0].mark(scale * value, text, "right" if value < middle else "left", row)
+    unit = "" if sweep.varied in COUNTS else "%"
+    under, over = (beyond and main_cause(beyond) for beyond in (sweep.below, sweep.above))
+    edges = [
+        ("under", sweep.holds[0], under and CAUSES[under]),
+        ("over", sweep.holds[1], "no faster" if sweep.more_is_wasted else over and CAUSES[over]),
+    ]
+    for row, (direction, value, reason) in enumerate(edges):
+        if reason:
+            text = f"{direction} {words.number(scale * value)}{unit}: {reason}"
+            chart.panels[0].mark(scale * value, text, "right" if value < middle else "left", row + 0.6)

@@ -10,8 +10,6 @@ import textwrap
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import plotly.graph_objects as go
-
 from workerplan.metrics import METRICS
 
 TEXT = "#727d8c"
@@ -43,8 +41,8 @@ _AXIS = {
     "exponentformat": "none",
     "separatethousands": True,
 }
-TEMPLATE = go.layout.Template(
-    layout={
+TEMPLATE = {
+    "layout": {
         "font": {"family": 'Inter, "Segoe UI", Lato, system-ui, sans-serif', "size": 13, "color": TEXT},
         "colorway": SERIES,
         "paper_bgcolor": TRANSPARENT,
@@ -53,7 +51,7 @@ TEMPLATE = go.layout.Template(
         "yaxis": _AXIS | {"ticklabelstandoff": 5},
         "hoverlabel": {"bgcolor": "white", "align": "left", "font": {"color": "#1b2430"}},
     }
-)
+}
 
 
 def plain(text: object, width: int = 0) -> str:

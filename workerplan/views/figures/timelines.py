@@ -1,46 +1,88 @@
 """Figures of one simulated run over time."""
 
+from typing import NamedTuple
+
+from workerplan.analysis import timelines
+from workerplan.analysis.autoscaling import OverTime
 from workerplan.analysis.drilling import Drill
-from workerplan.analysis.timelines import Series, downstream_series, queue_series
+from workerplan.analysis.needs import main_downstreams
+from workerplan.analysis.timelines import SECONDS, Series
+from workerplan.models.prepared import PreparedScenario
 from workerplan.views.figures.chart import Chart, Panel
-from workerplan.views.figures.theme import BLUE, GREY, ORANGE, Unit, rate_unit, time_unit
+from workerplan.views.figures.theme import BLUE, GREY, ORANGE, Unit, time_unit
 
 PANEL_PX = 90
-MOST_PANELS = 4
+MOST_DOWNSTREAM_PANELS = 2
 
 
-def series_panel(chart: Chart, clock: Unit, *lines: tuple[Series, str, str]) -> Panel:
-    """A panel for one quantity. Each of `lines` is a series of it, with a colour and a name."""
-    first = lines[0][0]
-    top = max(first.limit or 0, *(max(series.values) for series, _, _ in lines))
-    unit = Unit("", 1)
-    if first.kind == "seconds":
-        unit = time_unit([top])
-    elif first.kind == "rate":
-        unit = rate_unit([top], first.noun)
-    panel = chart.panel(f"{first.title} ({unit.name})" if unit.name else first.title, height=PANEL_PX)
-    for series, colour, name in lines:
-        times = [round(time_s / clock.size, 4) for time_s in series.times_s]
-        panel.line(times, [round(value / unit.size, 4) for value in series.values], colour, name, width=1.8)
-    if first.limit:
-        panel.level(first.limit / unit.size, f"limit {first.format(first.limit)}")
-    panel.yaxis["range"] = [0, (1.3 if first.limit else 1.1) * top / unit.size or 1]
-    return panel
+class System(NamedTuple):
+    """One system's series, and how its lines are drawn."""
+
+    series: list[Series]
+    colour: str
+    name: str
+
+
+def _panels(chart: Chart, clock: Unit, systems: list[System]) -> list[Panel]:
+    """A panel for each of the first system's series, with a line for each system."""
+    panels = []
+    for index, first in enumerate(systems[0].series):
+        lines = [(each.series[index], each.colour, each.name) for each in systems if index < len(each.series)]
+        top = max(first.limit or 0, *(max(series.values) for series, _, _ in lines))
+        unit = time_unit([top]) if first.unit == SECONDS else Unit(first.unit, 1)
+        is_count = first.unit != SECONDS and "/" not in first.unit
+        panel = chart.panel(first.title if is_count else f"{first.title} ({unit.name})", height=PANEL_PX)
+        for series, colour, name in reversed(lines):
+            times = [round(time_s / clock.size, 4) for time_s in series.times_s]
+            values = [round(value / unit.size, 4) for value in series.values]
+            panel.line(times, values, colour, name, width=1.8)
+        if first.limit:
+            panel.level(first.limit / unit.size, first.limit_words)
+        panel.yaxis["range"] = [0, (1.3 if first.limit else 1.1) * top / unit.size or 1]
+        panels.append(panel)
+    return panels
 
 
 def drill_figure(drill: Drill) -> Chart:
     """The queue and the downstreams through an event: as things stand, and as advised."""
     chart = Chart(drill.finding)
-    systems = [(drill, BLUE, "")]
+    drawn = [(drill, BLUE, "")]
     if drill.after:
-        systems = [(drill, ORANGE, drill.system), (drill.after, BLUE, drill.after.system)]
-    columns = []
-    for each, colour, name in systems:
-        every = [*queue_series(each.timeline), *downstream_series(each.prediction.scenario, each.timeline)]
-        columns.append({series.title: (series, colour, name) for series in every})
-    clock = time_unit([drill.timeline.time_s.max()])
-    for title in list(columns[0])[:MOST_PANELS]:
-        panel = series_panel(chart, clock, *(column[title] for column in columns if title in column))
+        drawn = [(drill, ORANGE, drill.system), (drill.after, BLUE, drill.after.system)]
+    names = main_downstreams(PreparedScenario(drill.prediction.scenario))
+    systems = []
+    for each, colour, name in drawn:
+        scenario = each.prediction.scenario
+        frame = each.timeline
+        prepared = PreparedScenario(scenario)
+        calls = [timelines.downstream_series(prepared, frame, downstream)[0] for downstream in names]
+        queue = [timelines.backlog_series(scenario, frame), timelines.oldest_series(scenario, frame)]
+        systems.append(System(queue + calls[:MOST_DOWNSTREAM_PANELS], colour, name))
+    clock = time_unit([drill.stretch.after_s])
+    for panel in _panels(chart, clock, systems):
         panel.shade(0, drill.lasts_s / clock.size, "While it lasts", GREY)
     chart.panels[-1].name_x(f"Time from the event ({clock.name})")
+    return chart
+
+
+def over_time_figure(over_time: OverTime) -> Chart:
+    """The load, one fleet's instances and oldest job, and its calls against their limits."""
+    chart = Chart(over_time.finding)
+    fleet = over_time.fleet
+    systems = []
+    for (name, (prediction, frame)), colour in zip(over_time.runs.items(), (BLUE, GREY), strict=False):
+        scenario = prediction.scenario
+        prepared = PreparedScenario(scenario)
+        names = main_downstreams(prepared, fleet)
+        calls = [each for name in names for each in timelines.downstream_series(prepared, frame, name)]
+        series = [
+            timelines.load_series(frame),
+            timelines.instance_series(scenario, frame, fleet),
+            timelines.oldest_series(scenario, frame, fleet),
+            *calls[:MOST_DOWNSTREAM_PANELS],
+        ]
+        systems.append(System(series, colour, name))
+    clock = time_unit(systems[0].series[0].times_s)
+    _panels(chart, clock, systems)
+    chart.panels[-1].name_x(f"Time ({clock.name})")
     return chart

@@ -1,14 +1,17 @@
 """Figures for what-ifs: the input that matters most, the limits in order, and remedies."""
 
+from typing import Any
+
 from workerplan import words
 from workerplan.analysis.gauges import CAUSES, gauges, main_cause, main_gauge
 from workerplan.analysis.influence import Limits, Sensitivity
 from workerplan.analysis.remedying import DO_NOTHING, Remedies
-from workerplan.analysis.subject import cost_words
+from workerplan.planning.wording import cost_words
 from workerplan.views.figures.chart import Chart
-from workerplan.views.figures.theme import BLUE, GREY, ORANGE, SKY, metric_unit, rate_unit
+from workerplan.views.figures.theme import BLUE, GREY, ORANGE, SKY, metric_unit
 
 MOST_CEILINGS = 8
+BESIDE: dict[str, Any] = {"mode": "text", "textposition": "middle right", "hoverinfo": "skip"}
 LONGEST_BAR = 4
 """A bar stops at this many times its reference, and its label gives the figure."""
 
@@ -37,29 +40,25 @@ def sensitivity_figure(sensitivity: Sensitivity) -> Chart:
             [row + side for row in rows], [length / unit.size for length in lengths], colour, name, text=texts
         )
         reach = max(reach, *lengths)
-    panel.mark(gauge.limit / unit.size)
-    chart.key(f"The goal, {gauge.format(gauge.limit)}", glyph="┊")
+    panel.mark_rows(gauge.limit / unit.size, rows, bars=2)
+    chart.key(f"The goal, {gauge.format(gauge.limit)}", glyph="│")
     panel.xaxis["range"] = [0, 1.9 * reach / unit.size or 1]
     return chart
 
 
 def limits_figure(limits: Limits) -> Chart:
-    """A bar for each ceiling, lowest first."""
-    ceilings = limits.ceilings[:MOST_CEILINGS]
+    """A bar for each resource, in the order in which growth fills them."""
+    shown = limits.each[:MOST_CEILINGS]
     chart = Chart(limits.finding)
-    longest = min(ceilings[-1].jobs_per_s, LONGEST_BAR * max(ceilings[0].jobs_per_s, limits.needed_per_s))
-    unit = rate_unit([longest], "jobs")
-    panel, rows = chart.rows([each.label for each in ceilings], f"The most that it allows ({unit.name})")
-    for row, ceiling in zip(rows, ceilings, strict=True):
-        name, colour = ("Fixed by a downstream", BLUE)
-        if ceiling.kind in ("slots", "cpu", "pace"):
-            name, colour = ("Rises with the fleet", SKY)
-        text = [words.rate(ceiling.jobs_per_s, "jobs")]
-        panel.bars([row], [min(longest, ceiling.jobs_per_s) / unit.size], colour, name, text=text)
-    if limits.needed_per_s:
-        panel.mark(limits.needed_per_s / unit.size)
-        chart.key(f"Needed: {words.rate(limits.needed_per_s, 'jobs')}", glyph="┊")
-    panel.xaxis["range"] = [0, 1.4 * max(longest, limits.needed_per_s) / unit.size]
+    longest = min(shown[-1].growth, LONGEST_BAR * max(shown[0].growth, 1))
+    panel, rows = chart.rows([limit.label for limit in shown], "The load that fills it (× this load)")
+    for row, limit in zip(rows, shown, strict=True):
+        name = "Rises with the fleet" if limit.fleet else "Shared, whatever the fleet"
+        text = [f"{words.times(limit.growth)} this load"]
+        panel.bars([row], [min(longest, limit.growth)], SKY if limit.fleet else BLUE, name, text=text)
+    panel.mark_rows(1, rows)
+    chart.key("This load, at the worst time", glyph="│")
+    panel.xaxis["range"] = [0, 1.5 * max(longest, 1)]
     return chart
 
 
@@ -70,20 +69,20 @@ def remedies_figure(remedies: Remedies) -> Chart:
     missed = [gauge for gauge in gauges(remedies.base) if not gauge.met]
     gauge = max(missed, key=lambda each: each.ratio, default=main_gauge(remedies.base))
     readings = [gauge.of(option) for option in options.values()]
-    longest = max([gauge.limit, *(each.value.mean for each in readings if each.value)]) or 0.01
+    longest = max([1.5 * gauge.limit, *(each.value.mean for each in readings if each.value)]) or 0.01
     unit = metric_unit(gauge.metric, [longest])
     names = [f"{name} ({cost_words(option)})" for name, option in options.items()]
     panel, rows = chart.rows(names, f"{gauge.label} ({unit.name})")
     for row, option, reading in zip(rows, options.values(), readings, strict=True):
         length = reading.value.mean if reading.value else longest
+        colour = BLUE
+        text = f"<b>{reading.reading()} ✓ meets the goal</b>"
         if cause := main_cause(option):
             colour = GREY if option is remedies.base else ORANGE
-            panel.bars([row], [length / unit.size], colour, text=[f"{reading.reading()} ✕ {CAUSES[cause]}"])
-        else:
-            panel.bars(
-                [row], [length / unit.size], BLUE, text=[f"<b>{reading.reading()} ✓ meets the goal</b>"]
-            )
-    panel.mark(gauge.limit / unit.size)
-    chart.key(f"The goal, {gauge.format(gauge.limit)}", glyph="┊")
+            text = f"{reading.reading()} ✕ {CAUSES[cause]}"
+        panel.bars([row], [length / unit.size], colour)
+        panel.add("scatter", x=[max(length, gauge.limit) / unit.size], y=[row], text=[f" {text}"], **BESIDE)
+    panel.mark_rows(gauge.limit / unit.size, rows)
+    chart.key(f"The goal, {gauge.format(gauge.limit)}", glyph="│")
     panel.xaxis["range"] = [0, 2 * longest / unit.size]
     return chart

@@ -1,5 +1,6 @@
 """The board as a widget. A move gets a provisional answer at once, and the full one from a thread."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,8 +9,8 @@ import ipywidgets
 from IPython.display import DisplayHandle, display
 from markupsafe import Markup
 
-from workerplan.analysis.changes import Changes, as_options, running
-from workerplan.analysis.subject import Subject, deployment_of, planned
+from workerplan.analysis.changes import Changes, running
+from workerplan.analysis.subject import Subject, planned
 from workerplan.analysis.whatifs import BoardState, WhatIfs
 from workerplan.errors import InputError
 from workerplan.files import PathLike
@@ -18,6 +19,7 @@ from workerplan.planning.plans import Plan
 from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Scenario, save
+from workerplan.scenario.edits import as_options
 from workerplan.views import decision, tables
 from workerplan.views.document import report
 from workerplan.views.html import NOTHING, TEMPLATES, standalone, tag
@@ -27,6 +29,8 @@ from workerplan.views.whatif_board.background import Background
 from workerplan.views.whatif_board.inputs import ControlRow, button, grouped, styled
 
 NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
+PATIENCE_S = 0.15
+"""A short simulation that takes longer than this is preceded by arithmetic."""
 STILL = "This is the board as it last stood. Run the notebook to move its controls."
 
 
@@ -175,18 +179,35 @@ class Board:
     def _answer(self) -> None:
         scenario = self.state.scenario
         self._say("")
-        self.readout.add_class("wp-stale")
-        try:
-            known = self.state.known(scenario)
-            first = known or predict(scenario, seed=self.state.seed, effort="quick")
-            self._panel = readout.verdict_panel(first, self.state.changes, provisional=known is None)
-            self.readout.value = standalone(self._panel, tag("div.stale", self._picture))
-        except InputError as error:
-            self.readout.value = standalone(tag("p.missed", error))
-        else:
+        if known := self.state.known(scenario):
+            self._publish(readout.verdict_panel(known, self.state.changes, provisional=False))
             self._in_background(self._settle)
-        finally:
-            self.readout.remove_class("wp-stale")
+            return
+        answered = threading.Event()
+
+        def work() -> None:
+            try:
+                first = predict(scenario, seed=self.state.seed, effort="quick")
+                with self.background.publishing():
+                    self._publish(readout.verdict_panel(first, self.state.changes, provisional=True))
+                    answered.set()
+            except InputError as error:
+                with self.background.publishing():
+                    self._publish(tag("p.missed", error))
+                    answered.set()
+            else:
+                self._settle()
+
+        self._in_background(work)
+        answered.wait(PATIENCE_S)
+        with self.background.lock:
+            if not answered.is_set():
+                self._publish(readout.arithmetic_panel(scenario, self.state.changes))
+
+    def _publish(self, panel: Markup) -> None:
+        """Show a new verdict, over the last picture, which is greyed until it has been redrawn."""
+        self._panel = panel
+        self.readout.value = standalone(panel, tag("div.stale", self._picture))
 
     def _settle(self, message: str = "") -> None:
         """Redraw the picture, which is soon done, and then give the full verdict."""
@@ -211,7 +232,7 @@ class Board:
         new_plan = plan(self.state.scenario, seed=self.state.seed)
         with self.background.publishing():
             if pick := new_plan.pick:
-                self.state.show(running(pick.scenario, deployment_of(pick)))
+                self.state.show(running(pick.scenario, pick.deployment))
                 self._panel = readout.verdict_panel(pick, self.state.changes, provisional=True)
                 self._follow()
         self._settle(" ".join(decision.headline(new_plan)))
