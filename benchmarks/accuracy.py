@@ -97,7 +97,7 @@ def scenario_of(folder: Path, route: Route) -> wp.Scenario:
     if route == "fitted blind":
         run = replace(run, info=run.info.model_copy(update={"latency_replayed": False}), path=None)
         scenario = scenario.set({"job": None})
-    return wp.fit(scenario, run).scenario
+    return wp.fit(scenario, run, replay=False).scenario
 
 
 def compare(folder: Path, route: Route, replications: int = REPLICATIONS) -> list[Case]:
@@ -132,7 +132,7 @@ def _figure(path: str, measured: pd.Series, prediction: wp.Prediction, throttled
 
 def _cell(case: Case, metric: str) -> str:
     cells = []
-    for figure in case.figures:
+    for figure in sorted(case.figures, key=lambda figure: figure.job or ""):
         if figure.metric != metric:
             continue
         text = f"{METRICS[metric].format(figure.real)}, {figure.error:+.1%}"
@@ -145,6 +145,8 @@ def _cell(case: Case, metric: str) -> str:
 
 
 def _print_table(cases: list[Case]) -> None:
+    if not cases:
+        return
     metrics = [metric for metric in STANDARD if any(_cell(case, metric) for case in cases)]
     print(f"\n| Workload | Fleet | {' | '.join(METRICS[metric].label for metric in metrics)} |")
     print("|---|---|" + "--:|" * len(metrics))

@@ -144,6 +144,9 @@ RUNTIMES: dict[str, dict[str, Any]] = {
     "dramatiq": {
         "prefetch": 2,
         "sweep_every": "12min",
+        # A worker looks at the delayed jobs that it holds after each poll, and idle polls are 0.5 to 1 s apart.
+        "poll_every": "750ms",
+        "poll_jitter": "33%",
         "job_timeout": "10min",
         "stop_timeout": "10min",
         "one_core": True,
