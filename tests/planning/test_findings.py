@@ -82,6 +82,16 @@ def test_a_long_retry_after_counts_toward_the_time_unacknowledged(make):
     assert finding.severity == "fault" and finding.numbers["advised_s"] > 2 * 3600
 
 
+def test_a_clients_retries_count_toward_the_time_unacknowledged(make):
+    window = {"rate": "100/min", "algorithm": "fixed-window"}
+    unspent_quota = {"rate": "1000000/day", "algorithm": "fixed-window"}
+    api = {"limits": [window, unspent_quota], "retry": {"max_retries": 3, "honour_retry_after": True}}
+    changes = {"downstream.api": api, "job.send.steps": [{"call": "api", "latency": "1s"}]}
+    scenario = make(PROMPT, changes | {"work.duration": None, "runtime": {"ack": "late", "prefetch": 1}})
+    (finding,) = found(predict(scenario, "1x4"), "visibility")
+    assert finding.numbers["unacknowledged_s"] == 3 * 60 + 1
+
+
 def test_a_finding_changes_only_its_own_fleet(make):
     before, finding, after = advised(make(TWO_FLEETS), "fast=1x4,bulk=1x4", "grace")
     assert (finding.fleet, finding.changes) == ("bulk", {"fleet.bulk.host.grace": "121s"})

@@ -7,6 +7,8 @@ from typing import Any
 
 from workerplan import words
 from workerplan.models.backoff import mean_delays_s
+from workerplan.models.ceilings import Ceiling
+from workerplan.models.workload import HOUR_S
 from workerplan.planning.findings.case import FleetCase
 from workerplan.planning.findings.finding import Finding, fault_if
 from workerplan.scenario import Retry
@@ -15,6 +17,7 @@ from workerplan.scenario.units import write_duration
 JITTER_MARGIN = 4
 """Jitter takes half of the delays away on average, and more from an unlucky job."""
 LEAST_RETRIES = 3
+NEARLY_SPENT = 0.8
 
 
 @dataclass(frozen=True)
@@ -30,21 +33,26 @@ class Wait:
     """Whether any call meets it in the prediction."""
 
 
-def limit_waits(fleet: FleetCase) -> Iterator[Wait]:
-    """For each rate limit that rejects this fleet's calls, the longest until it admits another."""
+def rejecting_limits(fleet: FleetCase) -> Iterator[Ceiling]:
+    """The rate limits that can reject this fleet's calls. No burst reaches a long quota that is far from spent."""
     prepared = fleet.whole.prepared
     own = prepared.work.mix * prepared.fleet_mask(fleet.spec.name)
+    used = fleet.whole.prediction.utilisation
     for ceiling in prepared.reachable():
         limit = ceiling.limit
-        if ceiling.kind != "limit" or not (limit and limit.rate and limit.excess == "reject"):
-            continue
-        if not ceiling.per_job @ own:
-            continue
+        rejects = ceiling.kind == "limit" and limit and limit.rate and limit.excess == "reject"
+        is_near = ceiling.period_s <= HOUR_S or used.get(ceiling.key, 0.0) >= NEARLY_SPENT
+        if rejects and is_near and ceiling.per_job @ own:
+            yield ceiling
+
+
+def _limit_waits(fleet: FleetCase) -> Iterator[Wait]:
+    per_job = fleet.whole.prepared.per_job_of(fleet.spec.name)
+    for ceiling in rejecting_limits(fleet):
         name = ceiling.resource
-        seconds = limit.rate.period_s
-        if not limit.is_window:
-            per_job = prepared.per_job_of(fleet.spec.name)
-            seconds = per_job.spends(name, limit) / per_job.calls[name] / limit.per_s
+        seconds = ceiling.period_s
+        if ceiling.limit and not ceiling.limit.is_window:
+            seconds = per_job.spends(name, ceiling.limit) / per_job.calls[name] / ceiling.per_s
         clause = f"{ceiling.label} can take {words.duration(seconds)} to admit a call again"
         is_announced = fleet.scenario.downstream[name].sends_retry_after
         yield Wait(name, seconds, clause, is_announced, is_met=fleet.is_rejected_by(name))
@@ -59,7 +67,7 @@ def _outage_waits(fleet: FleetCase) -> Iterator[Wait]:
 
 def retries(fleet: FleetCase) -> Iterator[Finding]:
     """For each downstream, the longest refusal that the retries do not outlast."""
-    waits = [wait for wait in (*limit_waits(fleet), *_outage_waits(fleet)) if not _is_outlasted(fleet, wait)]
+    waits = [wait for wait in (*_limit_waits(fleet), *_outage_waits(fleet)) if not _is_outlasted(fleet, wait)]
     longest = {wait.downstream: wait for wait in sorted(waits, key=lambda wait: wait.seconds)}
     for wait in longest.values():
         yield _finding(fleet, wait)

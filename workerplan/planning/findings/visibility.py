@@ -1,14 +1,15 @@
 """Findings about a visibility timeout that is not renewed: too short runs jobs twice, and too long hides them."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from workerplan import words
 from workerplan.models.backoff import longest_delay_s
 from workerplan.planning.findings.case import FleetCase
 from workerplan.planning.findings.finding import Finding, fault_if
-from workerplan.planning.findings.retries import limit_waits
+from workerplan.planning.findings.retries import rejecting_limits
 from workerplan.planning.findings.shutdown import time_to_finish_s
 from workerplan.planning.rounding import round_timeout_s
+from workerplan.scenario import Retry
 from workerplan.scenario.units import write_duration
 
 MARGIN = 3
@@ -71,17 +72,36 @@ def _time_unacknowledged(fleet: FleetCase) -> dict[str, float]:
     parts = {"of retry delay": _retry_delay_s(fleet), "waiting in the worker": _prefetched_s(fleet)}
     if fleet.runtime.ack == "late":
         parts["running"] = fleet.job_times.longest_s
+        parts["of a client's retries"] = _client_retries_s(fleet)
     return parts
+
+
+def _longest_delay_s(fleet: FleetCase, retry: Retry, downstreams: Container[str]) -> float:
+    """The longest delay of one retry, where these downstreams may ask for a longer one than the policy's own."""
+    asked_s = [
+        max(ceiling.period_s, ceiling.at_once / ceiling.per_s)  # a large call waits for a full bucket
+        for ceiling in rejecting_limits(fleet)
+        if retry.honour_retry_after and ceiling.resource in downstreams
+    ]
+    return max([longest_delay_s(retry), *asked_s])
 
 
 def _retry_delay_s(fleet: FleetCase) -> float:
     retry = fleet.spec.retry
     if fleet.runtime.retries_wait_in != "worker" or not retry.max_retries:
         return 0.0
-    delays_s = [longest_delay_s(retry)]
-    if retry.honour_retry_after:
-        delays_s += [wait.seconds for wait in limit_waits(fleet)]
-    return max(delays_s)
+    return _longest_delay_s(fleet, retry, fleet.scenario.downstream)
+
+
+def _client_retries_s(fleet: FleetCase) -> float:
+    """How long a job sleeps if one of its calls needs every retry of its client."""
+    clients = {
+        str(step.call): fleet.scenario.downstream[str(step.call)].retry for _, _, step in fleet.calls()
+    }
+    sleeps_s = [
+        retry.max_retries * _longest_delay_s(fleet, retry, [name]) for name, retry in clients.items() if retry
+    ]
+    return max(sleeps_s, default=0.0)
 
 
 def _prefetched_s(fleet: FleetCase) -> float:
@@ -90,7 +110,8 @@ def _prefetched_s(fleet: FleetCase) -> float:
     for_a_slot_s = 0.0
     if rounds := prefetched_per_slot(fleet):
         # A batch can fill the prefetch with the slowest class alone.
-        for_a_slot_s = rounds * float(times.samples.mean(axis=1).max()) + times.longest_s / fleet.concurrency
+        job_s = float(times.samples.mean(axis=1).max())
+        for_a_slot_s = rounds * job_s + (times.longest_s + _client_retries_s(fleet)) / fleet.concurrency
     pacers = fleet.whole.prepared.pacers[fleet.spec.name]
     gap_s = max((fleet.instances / pacer.per_s(fleet.instances) for pacer in pacers), default=0.0)
     return max(for_a_slot_s, max(1, fleet.runtime.prefetch) * fleet.concurrency * gap_s)
