@@ -1,14 +1,18 @@
 """A run gives the shape of arrivals. The amount of work stays the user's question."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from pytest import approx
 
-from workerplan.fitting import fit
+from workerplan import fitting
 from workerplan.fitting.work.stream import fit_stream
 from workerplan.models.workload import workload
 from workerplan.runs import read_arrivals
 from workerplan.scenario import Scenario
+
+fit = partial(fitting.fit, replay=False)
 
 
 def ping(attempt):

@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
 
-from workerplan.fitting import fit
+from workerplan import fitting
 from workerplan.scenario import Scenario
+
+fit = partial(fitting.fit, replay=False)
 
 
 def scenario(runtime="lease", cpus=64, **tables):

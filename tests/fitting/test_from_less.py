@@ -1,16 +1,19 @@
 """Runs that lack something, or in which something went wrong."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
 
+from workerplan import fitting
 from workerplan.errors import InputError
-from workerplan.fitting import fit
 from workerplan.runs import Run, RunInfo
 from workerplan.scenario import Scenario, load
+
+fit = partial(fitting.fit, replay=False)
 
 BACKLOG = Scenario.from_dict({"work": {"backlog": 1000}, "worker": {"cpus": 64}})
 STATED = BACKLOG.set(

@@ -32,6 +32,9 @@ ATTEMPTS = table(
     enqueued_at=maybe(0.0, 0.3),
     outcome=maybe("ok", "ok", *OUTCOMES),
     cpu_s=maybe(0.0, 0.4),
+    parent_id=maybe(None, *"126"),
+    fleet=maybe("x", "y"),
+    tenant=maybe("s", "t"),
 )
 CALLS = table(
     job_id=maybe(*"12345"),

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import workerplan as wp
@@ -25,3 +27,9 @@ def test_it_is_also_fitted_on_a_busy_event_loop(make):
     fitted = wp.fit(truth.set({"job": None, "worker.pickup": None}), record(truth, wp.Fleet(1, 20))).scenario
     waits = [wp.predict(each, "1x20").mean("wait_mean_s") for each in (fitted, truth)]
     assert waits[0] == pytest.approx(waits[1], rel=0.1)
+
+
+def test_a_delay_is_not_overhead_where_no_job_ever_queued():
+    run = wp.import_run(Path(__file__).parents[1] / "data" / "imports" / "idle-delay.json", fleet="1x2")
+    worker = wp.fit(wp.Scenario(), run).scenario.worker
+    assert (worker.overhead, worker.pickup) == (0, pytest.approx(0.25, 0.01))

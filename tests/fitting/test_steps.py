@@ -1,14 +1,18 @@
 """From a clean run, the fit gives back the steps that made it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from workerplan.fitting import fit
+from workerplan import fitting
 from workerplan.fitting.distributions import fit_distribution
 from workerplan.scenario import Scenario, load, save
+
+fit = partial(fitting.fit, replay=False)
 
 BACKLOG = Scenario.from_dict({"work": {"backlog": 1000}, "worker": {"cpus": 64}})
 
@@ -170,3 +174,13 @@ def test_the_reference_runs_are_three_calls(shared, demand, name):
     assert [step.times for _, step in fitted.calls()] == [3]
     took_s = np.mean(attempts["finished_at"] - attempts["started_at"])
     assert sum(demand(fitted).values()) == approx(took_s, 0.005)
+
+
+def test_a_heavy_tail_takes_few_values_and_keeps_its_spread():
+    rng = np.random.default_rng(0)
+    values = np.where(rng.random(50_000) < 0.998, 0.1, 30) * rng.lognormal(0, 0.5, 50_000)
+    chosen = fit_distribution(values).chosen
+
+    assert len(chosen.quantiles) <= 20
+    assert (chosen.average, chosen.scv) == approx((values.mean(), values.var() / values.mean() ** 2), 0.04)
+    assert np.mean(chosen.sample(rng, 200_000) > 5) == approx(0.002, 0.15)

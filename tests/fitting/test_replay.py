@@ -1,0 +1,68 @@
+"""The replay passes an honest record, and says what is wrong with one that the model cannot explain."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import workerplan as wp
+from workerplan.models import sim
+from workerplan.runs import Run
+from workerplan.scenario import Scenario
+
+BLANK = Scenario.from_dict({"worker": {"cpus": 64}})
+
+
+def job(attempt):
+    yield from attempt.call("api", attempt.lognormal(0.3))
+
+
+@pytest.fixture(scope="module")
+def busy(record):
+    """Four slots, 85% busy."""
+    return record(job, arrivals=np.cumsum(np.random.default_rng(0).exponential(0.3 / 3.4, 4000)))
+
+
+def test_an_honest_record_is_reproduced_and_the_verdict_is_saved(busy, tmp_path):
+    fit = wp.fit(BLANK, busy)
+
+    assert (fit.replay.verdict, fit.replay.advice) == ("reproduces", ())
+    assert "p95 time in the queue" in fit.replay.sentence
+    assert wp.load(wp.save(fit.scenario, tmp_path / "fitted.toml")).fit.replay == fit.replay
+
+
+@pytest.mark.parametrize(
+    ("concurrency", "advice"), [(8, "slots of 1x8 were free"), (3, "More jobs ran at once")]
+)
+def test_a_wrong_fleet_is_found_out(busy, concurrency, advice):
+    replay = wp.fit(
+        BLANK, replace(busy, info=busy.info.model_copy(update={"concurrency": concurrency}))
+    ).replay
+
+    assert replay.verdict == "differs"
+    assert "does not reproduce" in replay.sentence
+    assert any(advice in each for each in replay.advice)
+
+
+def test_a_priority_that_was_not_stated_is_found_out(make):
+    truth = make("""
+        work = { arrivals = "9/s", duration = "2000s" }
+        job.urgent = { priority = 1, steps = [{ wait = { mean = "200ms" } }] }
+        job.bulk.steps = [{ wait = { mean = "200ms" } }]
+    """)
+    run = sim.record(truth, "1x2")
+    replay = wp.fit(truth.set({"job.urgent.priority": None}), run).replay
+
+    assert "urgent" in [figure.job for figure in replay.figures if not figure.agrees]
+    assert any("priority" in each for each in replay.advice)
+    assert wp.fit(truth, run).replay.verdict == "reproduces"
+
+
+def test_a_limit_that_the_record_went_past_is_found_out(busy):
+    replay = wp.fit(BLANK.set({"downstream.api.limits": ["5/s"]}), busy).replay
+    assert "throttled_share" in [figure.metric for figure in replay.figures if not figure.agrees]
+
+
+def test_job_times_alone_are_not_called_reproduced(busy):
+    replay = wp.fit(BLANK, Run(busy.info, busy.attempts.drop(columns="enqueued_at"))).replay
+    assert (replay.verdict, len(replay.advice)) == ("unchecked", 1)
