@@ -1,4 +1,4 @@
-"""Time and peak memory of `workerplan import` on a million jobs, in each format, as a whole process."""
+"""Time and peak memory of `workerplan import` on a million jobs or spans, in each format, as a whole process."""
 
 import json
 import tempfile
@@ -10,7 +10,8 @@ import pandas as pd
 
 from benchmarks.harness import command, hold
 
-JOBS, FLOWER_JOBS = 1_000_000, 100_000  # Flower keeps no more by default
+JOBS = 1_000_000
+FEWER_JOBS = {"flower": 100_000, "otlp": 250_000}  # Flower keeps no more by default, and a job has four spans
 TARGET_S, TARGET_MB = 15, 1000
 TIME_ZERO, GAP_S, JOB_S = 1_798_761_600, 0.05, 0.4
 
@@ -71,6 +72,31 @@ def table(job: str, start: float) -> str:
     return f"{job},export,{start - 1:.3f},{start:.3f},{start + JOB_S:.3f},ok\n"
 
 
+def otlp(job: str, start: float) -> str:
+    """A producer, a consumer and two calls, with the attributes that Celery's and Requests' spans have."""
+
+    def span(number: int, parent: int, kind: int, attributes: dict[str, str]) -> str:
+        began = int((start + 0.01 * number) * 1e9)
+        pairs = ",".join(
+            f'{{"key":"{key}","value":{{"stringValue":"{text}"}}}}' for key, text in attributes.items()
+        )
+        return (
+            f'{{"traceId":"{job}","spanId":"{number:016x}","parentSpanId":"{parent:016x}","name":"export",'
+            f'"kind":{kind},"startTimeUnixNano":"{began}","endTimeUnixNano":"{began + int(JOB_S * 1e9 / number)}",'
+            f'"attributes":[{pairs}],"status":{{}},"flags":256}}'
+        )
+
+    task = {
+        "celery.task_name": "crm.tasks.export",
+        "messaging.message.id": job,
+        "messaging.destination": "celery",
+    }
+    call = {"http.method": "GET", "http.url": f"https://api.example.com/v1/{job}", "http.status_code": "200"}
+    spans = [span(1, 0, 4, task), span(2, 1, 5, task | {"celery.state": "SUCCESS"})]
+    spans += [span(3, 2, 3, call), span(4, 2, 3, call)]
+    return '{"resourceSpans":[{"scopeSpans":[{"spans":[' + ",".join(spans) + "]}]}]}\n"
+
+
 # The text before the jobs, a job's text, and the text between jobs and after them.
 FORMATS: dict[str, tuple[str, Callable[[str, float], str], str, str]] = {
     "celery": ("", celery, "", ""),
@@ -79,6 +105,7 @@ FORMATS: dict[str, tuple[str, Callable[[str, float], str], str, str]] = {
     "sidekiq": ("", sidekiq, "", ""),
     "sidekiq-json": ("", sidekiq_json, "", ""),
     "bullmq": ("[", bullmq, ",", "]"),
+    "otlp": ("", otlp, "", ""),
     "csv": ("job_id,job,enqueued_at,started_at,finished_at,outcome\n", table, "", ""),
 }
 FORMATS["parquet"] = FORMATS["csv"]
@@ -86,7 +113,7 @@ FORMATS["parquet"] = FORMATS["csv"]
 
 def measure(name: str) -> None:
     before, text, between, after = FORMATS[name]
-    jobs = FLOWER_JOBS if name == "flower" else JOBS
+    jobs = FEWER_JOBS.get(name, JOBS)
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "log")
         with log.open("w") as file:

@@ -70,7 +70,9 @@ def test_evidence_that_is_refused_leaves_nothing_behind(tmp_path):
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("scenario.toml").write_text('[app]\ncommand = "worker"\nenv = { KEY = "SECRET" }\n')
+    Path("scenario.toml").write_text(
+        '[app]\ncommand = "worker -c {concurrency}"\ntask = "sync"\nenv = { KEY = "SECRET" }\n'
+    )
     Path("kept.toml").write_text("")
     Path("kept.toml").chmod(0o444)
     Path("worker.log").write_bytes((DATA / "imports" / "activejob.log").read_bytes())
@@ -96,7 +98,7 @@ def project(tmp_path, monkeypatch):
 )
 def test_no_output_replaces_an_input_or_a_read_only_file(project, command):
     before = contents(project)
-    with pytest.raises(wp.InputError):
+    with pytest.raises(wp.InputError, match=r"would be lost|read-only|already exists"):
         run(*command.split())
     assert contents(project) == before
 

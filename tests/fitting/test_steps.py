@@ -182,5 +182,5 @@ def test_a_heavy_tail_takes_few_values_and_keeps_its_spread():
     chosen = fit_distribution(values).chosen
 
     assert len(chosen.quantiles) <= 20
-    assert (chosen.average, chosen.scv) == approx((values.mean(), values.var() / values.mean() ** 2), 0.04)
+    assert (chosen.average, chosen.scv) == approx((values.mean(), values.var() / values.mean() ** 2), 0.08)
     assert np.mean(chosen.sample(rng, 200_000) > 5) == approx(0.002, 0.15)

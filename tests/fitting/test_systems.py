@@ -44,7 +44,7 @@ def fan_out(make):
 
 def test_children_are_steps_of_their_parent_and_no_arrivals(fan_out):
     fit = wp.fit(BLANK, fan_out)
-    call, enqueue, wait = fit.scenario.job["account"].steps
+    _, enqueue, wait = fit.scenario.job["account"].steps
 
     assert (enqueue.enqueue, enqueue.times, wait.wait.average) == ("contact", 15, approx(0.3, 0.01))
     assert calls_of(fit.scenario) == {"account": 3, "contact": 1}
@@ -84,17 +84,19 @@ def test_a_job_that_enqueues_its_own_next_run_is_a_stream():
     assert scenario.work.arrivals.rate.per_s == approx(0.1, 0.01)
 
 
-def test_calls_that_name_no_job_go_to_the_class_that_was_running(fan_out):
-    run = replace(fan_out, calls=fan_out.calls.drop(columns=["job_id", "attempt"]))
+def without_job_ids(run):
+    return replace(run, calls=run.calls.drop(columns=["job_id", "attempt"]))
+
+
+def test_calls_that_name_no_job_go_to_the_class_that_was_running(make):
+    run = without_job_ids(in_production(record(make(FAN_OUT, {"work": {"backlog": 60}}), "1x4")))
     assert calls_of(wp.fit(BLANK, run, replay=False).scenario) == approx({"account": 3, "contact": 1}, 0.1)
 
 
-def test_they_are_reported_as_unknown_where_the_classes_always_ran_together():
-    starts = np.arange(200.0) + 0.5
-    attempts = pd.DataFrame({"job": ["a"] * 200 + ["b"] * 200, "started_at": np.tile(starts, 2)})
-    calls = pd.DataFrame({"downstream": "api", "started_at": starts + 0.1, "finished_at": starts + 0.3})
-    run = Run(RunInfo(), attempts.assign(finished_at=attempts.started_at + 0.9), calls)
-    assert any("among the classes is unknown" in note for note in wp.fit(BLANK, run, replay=False).notes)
+def test_they_are_reported_as_unknown_where_the_mix_never_varies(make):
+    run = record(make(FAN_OUT, {"work.arrivals.burstiness": 0}), "1x4")
+    notes = wp.fit(BLANK, without_job_ids(in_production(run)), replay=False).notes
+    assert any("among the classes is unknown" in note for note in notes)
 
 
 @pytest.fixture(scope="module")

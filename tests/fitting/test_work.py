@@ -73,7 +73,7 @@ def test_nights_are_not_holes():
     days = [poisson(0.2, day * DAY + 9 * HOUR, day * DAY + 17 * HOUR, day) for day in range(4)]
     arrivals = fitted(log(a=np.concatenate(days))).work.arrivals
 
-    assert arrivals.rate.per_s * max(arrivals.profile) == approx(0.2, 0.2)
+    assert arrivals.rate.per_s * np.quantile(arrivals.profile, 0.85) == approx(0.2, 0.05)
     assert np.mean(np.array(arrivals.profile) < 0.1) == approx(2 / 3, abs=0.05)
 
 

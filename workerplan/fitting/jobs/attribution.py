@@ -1,22 +1,22 @@
 """Which class made the calls that name no job.
 
-A call was made by one of the attempts that were running. Each class makes calls at its own rate for each second
-that one of its attempts runs, and the mix of running attempts varies. So the rates are a Poisson regression, which
-expectation-maximisation solves. Where the mix never varies they cannot be told apart, and the fit says so.
+The calls in a window of time are the attempts of each class in it, times that class's calls per attempt. As the mix
+of classes varies from window to window, a regression tells them apart. Where it never varies, the fit says that they
+are unknown.
 """
 
 import numpy as np
 import pandas as pd
 
-from workerplan.fitting.intervals import Array, open_at
+from workerplan.fitting.intervals import Array, Occupancy, open_at
 from workerplan.fitting.jobs.around import SeenCalls
 from workerplan.fitting.notes import Notes
 from workerplan.scenario import Scenario
 
-ROUNDS = 200
-MOST_CALLS = 50_000  # for the regression
-KNOWN_WITHIN = 0.15  # the standard error of a class's calls, relative to them or to the mean of all classes
-NONE_BELOW = 0.02  # of a downstream's calls: a class that seems to make fewer makes none
+WINDOW = 4  # attempts of the slowest class, end to end
+MOST_WINDOWS = 2000
+SPARE_WINDOWS = 3
+KNOWN_WITHIN = 0.1  # the standard error of a class's calls, relative to them or to the mean of all classes
 
 
 def attribute(
@@ -53,34 +53,65 @@ def attribute(
 def _by_running_attempts(
     calls: pd.DataFrame, attempts: pd.DataFrame, whole_attempts: pd.Series, downstream: str, notes: Notes
 ) -> tuple[Array, Array]:
-    """The probability that each class (columns) made each call, and the relative error of each class's total."""
+    """How much of each call is each class's (columns), and the relative error of each class's total."""
     middles = ((calls.start + calls.end) / 2).to_numpy()
     classes = [attempts[attempts.job_class == name] for name in whole_attempts.index]
-    running = np.column_stack([open_at(own.start.to_numpy(), own.end.to_numpy(), middles) for own in classes])
     busy_s = np.array([(own.end - own.start).sum() for own in classes]).clip(1e-9)
-    by_time = np.tile(busy_s / busy_s.sum(), (len(calls), 1))
-    running = np.where(running.any(axis=1, keepdims=True), running, by_time)
-
-    some = running[:: len(calls) // MOST_CALLS + 1]
-    rates = np.ones(len(classes))
-    for _ in range(ROUNDS):
-        rates = _normalised(some * rates).mean(axis=0) * len(calls) / busy_s
-    scores = some / (some @ rates).clip(1e-300)[:, None]
-    information = scores.T @ scores * len(calls) / len(some) / np.outer(busy_s, busy_s)
-    variances = np.diag(np.linalg.inv(information + np.eye(len(classes)) / len(calls) ** 2))
-    totals = rates * busy_s
-    errors = np.sqrt((variances - totals).clip(0))  # the count itself is known; only its division is not
-    if (errors > KNOWN_WITHIN * np.maximum(totals, totals.mean())).any():
+    totals, errors = _regression(np.sort(middles), classes, _cuts(attempts, classes))
+    if not (errors <= KNOWN_WITHIN * np.maximum(totals, totals.mean())).all():
         notes.say(
             f"How the calls to {downstream} divide among the classes is unknown. They are shared by running time, "
             "which is right only for this mix of jobs. State each class's call steps, or record each call's job."
         )
-        return by_time, np.full(len(classes), 0.5)
+        return np.tile(busy_s / busy_s.sum(), (len(calls), 1)), np.full(len(classes), 0.5)
     notes.say(f"Calls to {downstream} are shared among the classes by which attempts were running.")
-    rates[totals < np.minimum(np.maximum(2 * errors, NONE_BELOW * totals.sum()), totals.max())] = 0.0
-    made_by = running * rates
-    made_by[~made_by.any(axis=1)] = rates * busy_s
-    return _normalised(made_by), errors / totals.clip(1)
+    totals[totals < np.minimum(2 * errors, totals.max())] = 0.0
+    running = np.column_stack([open_at(own.start.to_numpy(), own.end.to_numpy(), middles) for own in classes])
+    made_by = _normalised((running + 1e-9) * totals / busy_s)
+    # Who was running says whose latency a call shows. The regression says how many each class made.
+    return made_by * totals / totals.sum() * len(calls) / made_by.sum(axis=0).clip(
+        1e-300
+    ), errors / totals.clip(1)
+
+
+def _cuts(attempts: pd.DataFrame, classes: list[pd.DataFrame]) -> Array:
+    """Times that part the run into windows, each at the moment nearby when the fewest attempts were running."""
+    starts = attempts.start.to_numpy()
+    ends = np.sort(attempts.end.to_numpy())
+    longest_s = max((own.end - own.start).mean() for own in classes)
+    window_s = max(WINDOW * longest_s, (ends[-1] - starts.min()) / MOST_WINDOWS, 1e-6)
+    running = pd.Series(open_at(starts, ends, ends), ends)
+    return np.unique([starts.min() - 1, *running.groupby(ends // window_s).idxmin(), ends[-1]])
+
+
+def _regression(middles: Array, classes: list[pd.DataFrame], cuts: Array) -> tuple[Array, Array]:
+    """Each class's calls in all, and the standard error of that."""
+    from scipy.optimize import nnls
+
+    made = np.diff(np.searchsorted(middles, cuts, "right")).astype(float)
+    done = _attempts_in_windows(classes, cuts, 0.0, 1.0)
+    totals, residual = nnls(done, made, maxiter=1000)
+    spare = len(made) - len(classes)
+    if spare < SPARE_WINDOWS or not totals.any():
+        return totals, np.full(len(classes), np.inf)
+    # Even an exact fit leaves a call or so in doubt in each window.
+    variance = max(residual**2 / spare, 1.0)
+    variances = variance * np.diag(np.linalg.inv(done.T @ done + 1e-14 * np.eye(len(classes))))
+    # Nor is it known when, in an attempt that a cut divides, its calls were made.
+    early = nnls(_attempts_in_windows(classes, cuts, 0.0, 0.5), made, maxiter=1000)[0]
+    late = nnls(_attempts_in_windows(classes, cuts, 0.5, 1.0), made, maxiter=1000)[0]
+    return totals, np.sqrt(variances + (early - late) ** 2 / 4)
+
+
+def _attempts_in_windows(classes: list[pd.DataFrame], cuts: Array, since: float, until: float) -> Array:
+    """The share of each class's attempts (columns) in each window, counting only this part of each attempt."""
+    columns = []
+    for own in classes:
+        starts = own.start.to_numpy()
+        took_s = (own.end.to_numpy() - starts).clip(1e-6)
+        progress = Occupancy(starts + since * took_s, starts + until * took_s, 1 / (until - since) / took_s)
+        columns.append(progress.over(cuts[:-1], cuts[1:]) / len(own))
+    return np.column_stack(columns)
 
 
 def _normalised(rows: Array) -> Array:

@@ -39,11 +39,11 @@ def fit_stream(
     total = np.searchsorted(times, edges, "right").astype(float)
     counts = np.diff(total)
     burstiness = _scv(gaps)
-    keys: dict[str, Any] = {}
+    keys: dict[str, Any] = {"rate": readable_rate(weight * len(gaps) / span_s)}
     if parts >= FEWEST_PARTS and _bunched(gaps, edges, rng):
         if has_room(duration_s, span_s):
             burstiness = _scv(np.diff(np.interp(times, edges, total)))
-            keys = _profile(times, np.arange(len(times), dtype=float), parts, burstiness)
+            keys = _profile(times, weight * np.arange(len(times)), parts, weight * burstiness)
         else:
             burstiness = max(burstiness, counts.var(ddof=1) / counts.mean())
     error = math.sqrt(burstiness / len(gaps))
@@ -51,7 +51,7 @@ def fit_stream(
     if abs(math.log(max(burstiness, 1e-9))) > 3 * 2 / math.sqrt(len(gaps)):
         unsampled = max(1 + (burstiness - 1) * weight, 0.0)  # sampling brings any stream nearer to Poisson
         keys["burstiness"] = min(round(rounded(unsampled, 3), 4), MAX_BURSTINESS)
-    return Arrivals(rate=readable_rate(weight * len(gaps) / span_s), **keys, **uncertain(error))
+    return Arrivals(**keys, **uncertain(error))
 
 
 def fit_counted_stream(edges: Array, jobs: Array, duration_s: float | None = None) -> Arrivals:
@@ -60,11 +60,11 @@ def fit_counted_stream(edges: Array, jobs: Array, duration_s: float | None = Non
     total = np.append(0.0, np.cumsum(jobs))
     parts = _part_count(min(total[-1] / JOBS_PER_PART, len(jobs)), span_s)
     counts = np.diff(np.interp(np.linspace(0, span_s, parts + 1), edges, total))
-    keys: dict[str, Any] = {}
+    keys: dict[str, Any] = {"rate": readable_rate(total[-1] / span_s)}
     uneven = counts.var() > counts.mean() * (1 + 4 * math.sqrt(2 / parts))
     if parts >= FEWEST_PARTS and uneven and has_room(duration_s, span_s):
         keys = _profile(edges, total, parts, 1.0)
-    return Arrivals(rate=readable_rate(total[-1] / span_s), **keys, **uncertain(total[-1] ** -0.5))
+    return Arrivals(**keys, **uncertain(total[-1] ** -0.5))
 
 
 def has_room(duration_s: float | None, span_s: float) -> bool:
@@ -97,7 +97,7 @@ def _part_count(most: float, span_s: float) -> int:
 
 
 def _profile(times: Array, total: Array, parts: int, burstiness: float) -> dict[str, Any]:
-    """The keys of a profile, from a running total of jobs. What is past the last whole day counts as the first."""
+    """A rate with its profile, from a running total of jobs. Time past the last whole day joins the first."""
     span_s = float(times[-1])
     period_s = period_of(span_s)
     one_period = np.linspace(0, min(period_s, span_s), parts + 1)
@@ -107,7 +107,11 @@ def _profile(times: Array, total: Array, parts: int, burstiness: float) -> dict[
     profile = _without_noise(rates / rates.mean(), burstiness / counts.mean())
     while len(profile) % 2 == 0 and len(profile) > 2 and np.ptp(profile.reshape(-1, 2), axis=1).max() < ALIKE:
         profile = profile.reshape(-1, 2).mean(axis=1)
-    return {"profile": tuple(profile.round(2).tolist()), "period": seconds(period_s, 9)}
+    return {
+        "rate": readable_rate(rates.mean()),
+        "profile": tuple(profile.round(2).tolist()),
+        "period": seconds(period_s, 9),
+    }
 
 
 def _without_noise(rates: Array, noise: float) -> Array:
@@ -136,6 +140,11 @@ def _scv(gaps: Array) -> float:
 
 def _bunched(gaps: Array, edges: Array, rng: np.random.Generator) -> bool:
     """Whether counts vary more, at a fine or a coarse scale, than they do with the gaps shuffled."""
+    silences = gaps[gaps > 2 * edges[1]]
+    if (silences**2).sum() > (
+        gaps**2
+    ).sum() / 2:  # as by night. Shuffling moves these, and leaves them as long
+        return True
     every = len(gaps) // MOST_SHUFFLED + 1
     gaps = np.add.reduceat(gaps, np.arange(0, len(gaps), every))
 
