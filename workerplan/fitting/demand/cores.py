@@ -104,7 +104,16 @@ def _with_cpu(
             full = FULL
         return place_cpu(gaps, np.minimum(cpu_s, attempts.end - attempts.start).to_numpy(), cores, full)
 
-    runtime = evidence.workers.spec.runtime
+    workers = evidence.workers
+    busy_cores = gaps.length.sum() / max(attempts.end.max() - attempts.start.min(), 1e-9) / workers.lanes
+    if evidence.traced and process_cpu_s is None and not workers.cores_are_known and busy_cores > cores / 2:
+        notes.say(
+            f"No CPU time was recorded, and the time outside calls would fill {busy_cores:.2g} cores of an instance. "
+            "It is taken as waiting. If it is CPU, state `cpus` and fit again."
+        )
+        return gaps.assign(cpu=0.0, wait=gaps.length, on_core=False)
+
+    runtime = workers.spec.runtime
     turn_s = 0.0
     if runtime.one_core and cores <= 1:
         turn_s = runtime.cpu_slice or np.inf

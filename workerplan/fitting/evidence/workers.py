@@ -30,6 +30,7 @@ class Workers:
     instances_varied: bool
     cores: float
     """What one instance had in this run, which need not be what the scenario gives it."""
+    cores_are_known: bool
 
     @property
     def slots_per_lane(self) -> int:
@@ -86,4 +87,7 @@ def workers_of(run: Run, name: str, attempts: pd.DataFrame, spec: FleetSpec, clo
         busiest_lane=busiest,
         instances_varied=bool(most > 1.25 * fewest and most - fewest > 1),
         cores=stated.cores or cores,
+        cores_are_known=bool(
+            stated.cores or spec.runtime.one_core or spec.stated & {"worker.cpus", "worker.size"}
+        ),
     )

@@ -5,7 +5,7 @@ To add an instrumentation, add a row to `INSTRUMENTATIONS` and its names to `JOB
 
 import math
 import re
-from array import array
+import struct
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +22,11 @@ from workerplan.runs.reading.table import BATCH_ROWS, TEXT
 
 Attributes = dict[str, Any]
 MAX_SPANS = 10_000_000
+
+NODE = dict.fromkeys(["trace", "id", "parent", "link"], "q")
+NODE |= {"started_at": "d", "finished_at": "d", "role": "i", "process": "i"}
+"""What is kept of every span, with the type of each field."""
+_pack_node = struct.Struct("=" + "".join(NODE.values())).pack
 
 # A span's role in the tree
 INTERNAL, SERVER, CLIENT, PRODUCER, CONSUMER, WILL_RETRY, GAVE_UP = range(7)
@@ -136,9 +141,7 @@ class Collector:
 
     def __init__(self, tenant: str | None) -> None:
         self._tenant = tenant or ""
-        self._hashes = array("q")
-        self._times = array("d")
-        self._places = array("i")
+        self._tree = bytearray()
         self._consumers = _job_rows()
         self._producers = _job_rows()
         text = pa.large_string()
@@ -198,10 +201,10 @@ class Collector:
         parent = 0
         if parent_id and parent_id.strip("0"):
             parent = hash((trace_id, parent_id))
-        self._hashes.extend((trace, hash((trace_id, span_id)), parent, hash(link) if link else 0))
-        self._times.extend((started_at, finished_at))
-        self._places.extend((role, self._process))
-        if weight := _weight(trace_state, attributes):
+        own = hash((trace_id, span_id))
+        linked = hash(link) if link else 0
+        self._tree += _pack_node(trace, own, parent, linked, started_at, finished_at, role, self._process)
+        if (trace_state or "sampler.type" in attributes) and (weight := _weight(trace_state, attributes)):
             self._weights[trace] = weight
         self._count += 1
         if self._count % BATCH_ROWS == 0:
@@ -240,15 +243,9 @@ class Collector:
 
     def finish(self) -> Spans:
         """What was collected, as tables."""
-        columns: dict[str, np.ndarray] = {}
-        for values, names in (
-            (self._hashes, ("trace", "id", "parent", "link")),
-            (self._times, ("started_at", "finished_at")),
-            (self._places, ("role", "process")),
-        ):
-            columns |= dict(zip(names, np.asarray(values).reshape(-1, len(names)).T, strict=True))
+        nodes = np.frombuffer(self._tree, list(NODE.items()))
         return Spans(
-            tree=pd.DataFrame(columns, copy=False),
+            tree=pd.DataFrame({name: nodes[name] for name in NODE}, copy=False),
             consumers=self._consumers.frame(),
             producers=self._producers.frame(),
             clients=self._clients.frame(),
@@ -259,12 +256,14 @@ class Collector:
 
 def _first(attributes: Attributes, names: tuple[str, ...]) -> Any:
     for name in names:
-        if value := attributes.get(name):
+        if name in attributes and (value := attributes[name]):
             return value
     return None
 
 
 def _text(value: Any) -> str | None:
+    if value is None:
+        return None
     if isinstance(value, str):
         return value[:300] or None
     if isinstance(value, int | float):
@@ -273,6 +272,8 @@ def _text(value: Any) -> str | None:
 
 
 def _number(value: Any) -> float:
+    if value is None:
+        return math.nan
     try:
         return float(value)
     except (TypeError, ValueError):

@@ -133,6 +133,9 @@ def _read_otlp(text: str, collector: Collector) -> None:
 
 
 def _add_otlp(span: _OtlpSpan, collector: Collector) -> None:
+    events = {}
+    for event in span.events:
+        events[event.name] = event.time_unix_nano / 1e9
     link = None
     if span.links:
         link = (span.links[0].trace_id, span.links[0].span_id)
@@ -152,13 +155,18 @@ def _add_otlp(span: _OtlpSpan, collector: Collector) -> None:
         span.end_time_unix_nano / 1e9,
         span.status is not None and span.status.code in OTLP_ERRORS,
         _otlp_attributes(span.attributes),
-        {event.name: event.time_unix_nano / 1e9 for event in span.events},
+        events,
         span.trace_state,
     )
 
 
+@cache
+def _alone_or_listed(kind: Any) -> Any:
+    return kind | list[kind]
+
+
 def _one_or_many(text: str | Raw, kind: Any) -> list[Any]:
-    decoded = _decoder(kind | list[kind])(text)
+    decoded = _decoder(_alone_or_listed(kind))(text)
     if isinstance(decoded, list):
         return decoded
     return [decoded]

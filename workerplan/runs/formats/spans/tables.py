@@ -124,7 +124,7 @@ def _account(task: Import, spans: Spans, consumers: pd.DataFrame, attempts: pd.D
 
 def _waiting(task: Import, producers: pd.DataFrame, attempts: pd.DataFrame) -> pd.DataFrame:
     """Jobs that were enqueued, and were still in the queue when the traces ended."""
-    unstarted = producers[producers.job_id.notna() & ~producers.job_id.isin(attempts.job_id)]
+    unstarted = producers[producers.job_id.notna() & (positions(producers.job_id, attempts.job_id) < 0)]
     unstarted = unstarted.assign(enqueued_at=np.fmax(unstarted.started_at, unstarted.due_at))
     waiting = unstarted[still_queued(unstarted, attempts) & ~(unstarted.due_at > attempts.finished_at.max())]
     task.skip(len(unstarted) - len(waiting), "job", "enqueued, but not seen to run")
