@@ -208,7 +208,8 @@ def _comments(
         (): [
             f"Fitted from {source}. {fitted.replay.sentence}",
             *fitted.replay.advice,
-            "Answer each TODO below, then run `workerplan plan scenario.toml`.",
+            "Answer each TODO below, then run `workerplan plan scenario.toml`. If you state connections, cpus or "
+            "calls, first fit again: `workerplan fit scenario.toml runs -o fitted.toml`.",
         ]
     }
     for question in questions:
