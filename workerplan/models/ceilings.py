@@ -232,6 +232,8 @@ def _workers(
         if len(prepared.pacers[fleet.name]) > 1:
             key += f".{pacer.classes[0]}"
         label = f"the pace of {pacer.rate} per {pacer.per}"
+        if key != "pace":
+            label += f" for {pacer.classes[0] if len(pacer.classes) == 1 else fleet.name}"
         per_job = prepared.mask(pacer.classes)
         yield Ceiling(
             key,

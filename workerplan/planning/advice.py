@@ -1,7 +1,7 @@
 """Advice is a change to the scenario that has been planned again, and confirmed, before it is given."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from workerplan.errors import InputError
@@ -42,6 +42,7 @@ class Advice:
     proposed: dict[str, Any]
     """The change alone."""
     prediction: Prediction
+    search: Search = field(repr=False, compare=False)
 
     @property
     def fleet(self) -> Fleet | Deployment:
@@ -78,14 +79,16 @@ def tried(
     """The proposal as advice, if it makes the goal possible or does better than `beat`."""
     announce(f"Trying advice: {proposal.text}")
     try:
-        prepared = prepare(scenario.set(proposal.changes))
-        choice = Search(prepared, options).cheapest(with_ranges=False, under=beat.cost if beat else None)
+        search = Search(prepare(scenario.set(proposal.changes)), options)
+        choice = search.cheapest(with_ranges=False, under=beat.cost if beat else None)
     except InputError:  # the host does not sell it, or it is past a limit
         return None
     if choice is None or (beat and not _is_better(choice.prediction, beat)):
         return None
     changes = changes_between(scenario, choice.prediction.scenario)
-    return Advice(proposal.kind, proposal.text, proposal.why, changes, proposal.changes, choice.prediction)
+    return Advice(
+        proposal.kind, proposal.text, proposal.why, changes, proposal.changes, choice.prediction, search
+    )
 
 
 def _is_better(new: Prediction, old: Prediction) -> bool:

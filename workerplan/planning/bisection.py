@@ -40,3 +40,12 @@ def locate(low: int, high: int, guess: int, compare: Callable[[int], int], strid
 def first_true(low: int, high: int, guess: int, test: Callable[[int], bool], stride: int = 1) -> int:
     """The first number that passes a test which all later ones pass too. One past `high` if none does."""
     return locate(low, high, guess, lambda probe: TOO_HIGH if test(probe) else TOO_LOW, stride).above
+
+
+def places_that_hold(count: int, guess: int, fails: Callable[[int, bool], bool], stride: int = 1) -> int:
+    """How many of `count` places hold, where each is further from one that is known to.
+
+    `fails(place, thorough)` is first asked the quick way. The last place to pass that is then asked thoroughly.
+    """
+    holding = first_true(0, count - 1, guess, lambda place: fails(place, False), stride)
+    return first_true(0, holding - 1, holding - 1, lambda place: fails(place, True), stride)

@@ -9,7 +9,15 @@ from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from workerplan.planning.bisection import GOOD, TOO_HIGH, TOO_LOW, Bracket, first_true, locate
+from workerplan.planning.bisection import (
+    GOOD,
+    TOO_HIGH,
+    TOO_LOW,
+    Bracket,
+    first_true,
+    locate,
+    places_that_hold,
+)
 from workerplan.planning.candidates import Candidates, Setup, Setups
 from workerplan.planning.sizes import Cost, SizeOption, stride_at
 from workerplan.prediction.evaluation import Evaluation
@@ -67,9 +75,11 @@ class FleetSearch:
         """The evaluation of the deployment with this setup for the fleet."""
         return self.candidates.evaluation({**self.setups, self.name: setup})
 
-    def objections(self, setup: Setup, effort: Effort = "search") -> list[Miss]:
+    def objections(self, setup: Setup, effort: Effort = "search", with_drills: bool = True) -> list[Miss]:
         """Why a setup will not do."""
-        return self.evaluation(setup).objections(self.candidates.options.at_most(effort), fleet=self.scope)
+        return self.evaluation(setup).objections(
+            self.candidates.options.at_most(effort), fleet=self.scope, with_drills=with_drills
+        )
 
     def size_of(self, setup: Setup) -> SizeOption:
         """The option that a setup uses."""
@@ -171,14 +181,20 @@ class FleetSearch:
     def least_concurrency(self, good: Setup) -> Setup:
         """The setup at the lowest concurrency that clearly works."""
         option = self.size_of(good)
-        values = [value for value in option.concurrencies(good.instances) if value < good.concurrency]
+        lower = [
+            value for value in reversed(option.concurrencies(good.instances)) if value < good.concurrency
+        ]
+        guess = sum(value * good.instances >= option.likely_slots for value in lower)
+        holding = self._holding(good, lower, guess)
+        return replace(good, concurrency=lower[holding - 1]) if holding else good
 
-        def works(place: int) -> bool:
-            return not self.objections(replace(good, concurrency=values[place]), "firm")
+    def _holding(self, good: Setup, concurrencies: list[int], guess: int) -> int:
+        """How many of these concurrencies, which lead away from a good one, clearly work."""
 
-        guess = bisect_left(values, option.likely_slots / good.instances)
-        place = first_true(0, len(values) - 1, guess, works, stride_at(good.concurrency // 2))
-        return replace(good, concurrency=values[place]) if place < len(values) else good
+        def fails(place: int, with_drills: bool) -> bool:
+            return bool(self.objections(replace(good, concurrency=concurrencies[place]), "firm", with_drills))
+
+        return places_that_hold(len(concurrencies), guess, fails, stride_at(good.concurrency))
 
     def safe_range(self, good: Setup) -> SafeRange:
         """The range around a setup that works. Each end is a concurrency that was simulated, and passed."""
@@ -188,12 +204,7 @@ class FleetSearch:
         useful, waits_for = self._useful_concurrency(good)
         top = max(useful, math.ceil(HEADROOM * least), good.concurrency)
         values = [value for value in every if good.concurrency < value <= top]
-
-        def fails(place: int) -> bool:
-            return bool(self.objections(replace(good, concurrency=values[place]), "firm"))
-
-        guess = bisect_right(values, self._harmless_concurrency(good))
-        place = first_true(0, len(values) - 1, guess, fails, stride_at(good.concurrency))
+        place = self._holding(good, values, bisect_right(values, self._harmless_concurrency(good)))
         most = values[place - 1] if place else good.concurrency
         lower = [value for value in every if value < least]
         safe = SafeRange(good.instances, least, most, "open", option.least_slots)
@@ -233,7 +244,7 @@ class FleetSearch:
     def _harmless_concurrency(self, setup: Setup) -> float:
         """Where the upper end probably is. A fleet that is never behind can go past it."""
         prepared = self.candidates.prepared
-        if not prepared.work.bursts:
+        if not any(burst.jobs @ prepared.fleet_mask(self.name) for burst in prepared.work.bursts):
             return math.inf
         return min(self._concurrencies_that_fill(setup, harmful=True), default=(math.inf, None))[0]
 

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 from workerplan.errors import InputError
-from workerplan.planning.bisection import first_true
+from workerplan.planning.bisection import places_that_hold
 from workerplan.planning.needs import likely_share
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import targets
@@ -60,21 +61,26 @@ def edge(
 ) -> Edge:
     """Bisect the factors from 1 to `furthest`, which may be below 1, for the last at which the goal holds."""
     steps = math.ceil(abs(math.log(furthest)) / math.log(RESOLUTION))
+    factors = [furthest ** (step / steps) for step in range(1, steps + 1)]
     reasons: dict[int, str] = {}
 
-    def fails(step: int) -> bool:
-        try:
-            evaluation = Evaluation(prepare(vary(furthest ** (step / steps))), deployment, options)
-            misses = evaluation.objections(options.at_most("firm"), with_margin=False)
-            reasons[step] = "; ".join(miss.text for miss in misses[:1])
-        except InputError:
-            reasons[step] = "the scenario would be past what the host or the simulator allows"
-        return bool(reasons[step])
+    @cache
+    def evaluation(place: int) -> Evaluation:
+        return Evaluation(prepare(vary(factors[place])), deployment, options)
 
-    start = round(steps * math.log(guess or furthest) / math.log(furthest))
-    stride = 2 if 0 <= start < steps else steps // 2
-    first = first_true(1, steps, start, fails, stride)
-    return Edge(round(furthest ** ((first - 1) / steps), 3), reasons.get(first))
+    def fails(place: int, with_drills: bool) -> bool:
+        try:
+            misses = evaluation(place).objections(
+                options.at_most("firm"), with_margin=False, with_drills=with_drills
+            )
+            reasons[place] = misses[0].text if misses else ""
+        except InputError:
+            reasons[place] = "the scenario would be past what the host or the simulator allows"
+        return bool(reasons[place])
+
+    start = round(steps * math.log(guess or furthest) / math.log(furthest)) - 1
+    holding = places_that_hold(steps, start, fails, stride=2 if 0 <= start < steps - 1 else steps // 2)
+    return Edge(round(factors[holding - 1], 3) if holding else 1.0, reasons.get(holding))
 
 
 def latency_range(pick: Prediction, options: SimulationOptions) -> LatencyRange | None:
@@ -108,6 +114,8 @@ def next_limits(prediction: Prediction) -> list[NextLimit]:
     limits = []
     for ceiling in prepared.ceilings(prediction.deployment):
         share = likely_share(prepared, goals, ceiling)
+        if ceiling.grows_with_instances and any(event.kind == "scale" for event in prediction.scenario.event):
+            continue  # its capacity changes during the run
         is_elastic = ceiling.fleet is not None and prepared.fleets[ceiling.fleet].worker.autoscale
         if not is_elastic and ceiling.kind != "contention":
             share = max(share, measured.get(ceiling.key, 0.0))

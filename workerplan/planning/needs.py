@@ -28,10 +28,30 @@ def _available(ceiling: Ceiling, within_s: float) -> float:
     return max(1e-300, ceiling.at_once + ceiling.per_s * within_s)
 
 
+def _least_at_peak(prepared: PreparedScenario, targets: list[Target], ceiling: Ceiling) -> float:
+    """Jobs that must start promptly have to be served about as fast as they come, even in the busiest window."""
+    scenario = prepared.scenario
+    if not scenario.work.arrivals or prepared.work.is_flat:
+        return 0.0
+    is_one_queue = (
+        len(prepared.fleets) == 1 and len({(j.priority, j.weight) for j in scenario.job.values()}) == 1
+    )
+    waits = [each for each in targets if each.metric == "wait_p95_s" and (each.job or is_one_queue)]
+    prompt = prepared.mask(job for each in waits for job in classes_behind(scenario, each))
+    window_s = min(_window_s(prepared), prepared.work.duration_s)
+    # All but a twentieth of that window's jobs start by its end plus the wait, and are done one job's time later.
+    allowed_s = window_s + max((each.limit for each in waits), default=0.0) + float(prepared.slot_s.max())
+    jobs = 0.95 * window_s * prepared.work.peak_rates(window_s) * prompt
+    return float(ceiling.per_job @ jobs) / (ceiling.per_s * (allowed_s + ceiling.period_s) + ceiling.at_once)
+
+
 def least_share(prepared: PreparedScenario, targets: list[Target], ceiling: Ceiling) -> float:
     """The share of a ceiling that the goal needs at the very least. Above 1, that ceiling forbids the goal."""
     work = prepared.work
-    shares = [ceiling.load(work.rates) * prepared.scenario.work.recurs]
+    shares = [
+        ceiling.load(work.rates) * prepared.scenario.work.recurs,
+        _least_at_peak(prepared, targets, ceiling),
+    ]
     for target in targets:
         for burst in work.bursts * (target.metric == "drain_s"):
             jobs = burst.jobs
@@ -53,6 +73,22 @@ def forbidding(prepared: PreparedScenario, targets: list[Target]) -> list[Ceilin
     return sorted(
         (ceiling for ceiling, share in shares.items() if share > 1), key=lambda ceiling: -shares[ceiling]
     )
+
+
+def longest_job_s(prepared: PreparedScenario, target: Target) -> float:
+    """The time that a burst's longest job passes in one run of twenty. No fleet can drain it sooner."""
+    scenario = prepared.scenario
+    has_timeouts = any(each.timeout for each in scenario.downstream.values())
+    if has_timeouts or any(fleet.runtime.job_timeout for fleet in prepared.fleets.values()):
+        return 0.0
+    longest_s = 0.0
+    for name in classes_behind(scenario, target):
+        place = prepared.work.class_names.index(name)
+        jobs = max((float(burst.jobs[place]) for burst in prepared.work.bursts), default=0.0)
+        for step in scenario.job[name].steps:
+            if step.time and jobs * step.times >= 1:
+                longest_s = max(longest_s, float(step.time.quantile(0.95 ** (1 / (jobs * step.times)))))
+    return longest_s
 
 
 def _window_s(prepared: PreparedScenario) -> float:

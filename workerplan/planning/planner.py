@@ -31,15 +31,13 @@ def plan(
 ) -> Plan:
     """The cheapest deployment that meets the goal, and why; or why there is none, and what would help."""
     options = SimulationOptions(seed, replications, effort, executor)
-    stated = _as_stated(plannable(scenario), options)
+    stated = _planned(Search(plannable(scenario), options))
     situation = Situation(stated.search, stated.recommended, _failing(stated))
     advice = confirmed(scenario, proposals(situation), options, stated.recommended)
     result = replace(stated, advice=advice)
     if not advice or advice[0].kind in WAYS_OUT:
         return result
-    changed = _as_stated(
-        prepare(scenario.set(advice[0].proposed)), options, with_margins=stated.choice is None
-    )
+    changed = _planned(advice[0].search, with_margins=stated.choice is None)
     if changed.recommended is None:
         return result
     findings = stated.findings
@@ -77,8 +75,9 @@ def plannable(scenario: Scenario) -> PreparedScenario:
     return prepared
 
 
-def _as_stated(prepared: PreparedScenario, options: SimulationOptions, with_margins: bool = True) -> Plan:
-    search = Search(prepared, options)
+def _planned(search: Search, with_margins: bool = True) -> Plan:
+    prepared = search.prepared
+    options = search.options
     choice = search.cheapest()
     if choice is None:
         closest = search.closest()

@@ -179,6 +179,12 @@ def _redundant(plan: "Plan", pick: Prediction) -> str:
 def _why_none(search: Search, closest: Prediction) -> str:
     if search.forbidding:
         return f"No fleet can meet the goal: {_forbidden(search)}"
+    if search.outlasted:
+        longest = words.duration(max(search.outlasted.values()))
+        return (
+            f"No fleet can meet the goal: among so many jobs, the longest alone takes over {longest} in one run "
+            "of twenty. Split long jobs, or give them a timeout and a retry."
+        )
     sizes = [option for options in search.sizes.values() for option in options]
     most = max(option.max_instances for option in sizes)
     widest = max(option.max_concurrency for option in sizes)

@@ -6,7 +6,7 @@ from itertools import permutations
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.candidates import Candidates, Setup, Setups
 from workerplan.planning.fleet_search import FleetSearch, SafeRange
-from workerplan.planning.needs import forbidding
+from workerplan.planning.needs import forbidding, longest_job_s
 from workerplan.planning.pacing import pace_groups, paced_limits
 from workerplan.planning.policies import PolicySearch
 from workerplan.planning.sizes import size_options
@@ -49,6 +49,10 @@ class Search:
         self.options = options
         self.candidates = Candidates(prepared, options)
         self.forbidding = forbidding(prepared, self.candidates.targets)
+        drains = [target for target in self.candidates.targets if target.metric == "drain_s"]
+        longest_s = {target: longest_job_s(prepared, target) for target in drains}
+        self.outlasted = {target: seconds for target, seconds in longest_s.items() if seconds > target.limit}
+        """Each deadline that a single job can outlast, and how long that job takes."""
         self.sizes = {name: size_options(self.candidates, name) for name in prepared.fleets}
         self._earlier: list[Evaluation] = []
         self._chosen: Setups | None = None
@@ -71,9 +75,9 @@ class Search:
 
     def cheapest(self, with_ranges: bool = True, under: float | None = None) -> Choice | None:
         """The pick. Without ranges it is found sooner, and is nearer to an edge. It must cost at most `under`."""
-        if self.forbidding:
+        if self.forbidding or self.outlasted:
             return None
-        for headroom in PACE_HEADROOMS:
+        for headroom in PACE_HEADROOMS[PACE_HEADROOMS.index(self.candidates.pace_headroom) :]:
             if headroom != self.candidates.pace_headroom:
                 self._earlier = self.evaluations
                 self.candidates = Candidates(self.prepared, self.options, headroom)

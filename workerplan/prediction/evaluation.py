@@ -42,25 +42,29 @@ class Evaluation:
             self.cases[drill] = Case(prepared, self.deployment, self.targets, self.options, drill)
         return self.cases[drill]
 
-    def objections(self, effort: Effort, with_margin: bool = True, fleet: str | None = None) -> list[Miss]:
+    def objections(
+        self, effort: Effort, with_margin: bool = True, fleet: str | None = None, with_drills: bool = True
+    ) -> list[Miss]:
         """The first reasons found why this deployment will not do. It stops simulating as soon as it has one.
 
         `with_margin` also objects to what is met too narrowly for a pick. With `fleet`, only what bears on that
         fleet counts.
         """
-        for misses in self._misses_in_turn(effort, with_margin, fleet):
+        names = [None, *self.drills] if with_drills else [None]
+        for misses in self._misses_in_turn(names, effort, with_margin, fleet):
             relevant = [miss for miss in misses if fleet is None or fleet in miss.fleets]
             if relevant:
                 return relevant
         return []
 
-    def _misses_in_turn(self, effort: Effort, with_margin: bool, fleet: str | None) -> Iterator[list[Miss]]:
+    def _misses_in_turn(
+        self, names: list[str | None], effort: Effort, with_margin: bool, fleet: str | None
+    ) -> Iterator[list[Miss]]:
         yield self.broken_rules
-        names = [None, *self.drills]
         # A first look at every case is cheap, and a clear miss in one spares a close call in another.
         for name in names:
             case = self.case(name)
-            if case.verdict.is_clear(len(case.outcomes)):
+            if case.verdict.is_clear(len(case.outcomes), fleet):
                 yield case.verdict.misses
         for name in names:
             case = self.case(name)

@@ -66,14 +66,20 @@ def _stated(goal: JobGoal, job: str | None) -> Iterator[Target]:
 
 def classes_behind(scenario: Scenario, target: Target) -> list[str]:
     """The classes whose jobs make up a target's figure."""
-    if target.job is None:
+    if target.job is None and target.metric != "drain_s":
         return list(scenario.job)
-    classes = [target.job]
+    classes = _in_bursts(scenario) if target.job is None else [target.job]
     if target.metric in FAMILY_METRICS:
         for parent in classes:
             children = [step.enqueue for step in scenario.job[parent].steps]
             classes += [child for child in dict.fromkeys(children) if child and child not in classes]
     return classes
+
+
+def _in_bursts(scenario: Scenario) -> list[str]:
+    named = [batch.job for batch in scenario.work.batches]
+    is_mixed = bool(scenario.work.backlog) or None in named
+    return [name for name, job in scenario.job.items() if name in named or (is_mixed and job.share)]
 
 
 def has_time_goal(scenario: Scenario) -> bool:

@@ -12,6 +12,7 @@ from workerplan.prediction import risks
 from workerplan.prediction.goals import FAILURES, Target, classes_behind
 from workerplan.prediction.intervals import ModelError, clearance, interval_of
 from workerplan.prediction.misses import Cause, GoalRow, Miss, during, goal_clause
+from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.worst import worst_for
 
 ONE_RUN_IN_TWENTY = 0.05
@@ -60,13 +61,20 @@ class Judge:
     """Holds one case's outcomes against the targets."""
 
     def __init__(
-        self, reader: Reader, outcomes: Outcomes, drill: str | None, allowance: bool, can_go_on: bool
+        self,
+        reader: Reader,
+        outcomes: Outcomes,
+        drill: str | None,
+        options: SimulationOptions,
+        can_go_on: bool,
     ) -> None:
         self.reader = reader
         self.prepared = reader.layout.prepared
         self.outcomes = outcomes
         self.drill = drill
-        self.error = model_error(reader, outcomes) if allowance else None
+        self.error = model_error(reader, outcomes) if options.allowance else None
+        # The interval of a search's first two runs is too wide to say anything, so there the best estimate decides.
+        self.intervals_decide = len(outcomes) >= FEW_RUNS or options.replications is not None
         self.is_noisy = can_go_on and bool(outcomes.skipped_s.any())
         self.verdict = Verdict()
 
@@ -159,7 +167,7 @@ class Judge:
         else:
             allowance = self.error.of(target.metric, value.mean) if self.error else 0.0
             score = clearance(values, target.limit, allowance, self.is_noisy)
-            if score >= 0 and value.high > target.limit:  # the wider interval of a few runs decides
+            if score >= 0 and value.high > target.limit and self.intervals_decide:
                 score = -1e-9
             elif score < 0 and value.high <= target.limit:
                 score = 0.0

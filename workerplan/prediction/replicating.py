@@ -62,7 +62,7 @@ class Case:
         self.targets = targets
         self.options = options
         self.drill = drill
-        self.horizon = horizon_for(prepared, deployment, options.stretch)
+        self.horizon = horizon_for(prepared, deployment, options.stretch, ends_after_events=drill is not None)
         self.round = 0
         self.reader = self._reader(None if options.replications else ROUNDS[0].sample_jobs)
         self.outcomes = self._run(range(options.replications or ROUNDS[0].replications))
@@ -127,6 +127,4 @@ class Case:
         return Outcomes.joined(parts)
 
     def _judge(self, can_go_on: bool) -> Verdict:
-        return Judge(self.reader, self.outcomes, self.drill, self.options.allowance, can_go_on).judge(
-            self.targets
-        )
+        return Judge(self.reader, self.outcomes, self.drill, self.options, can_go_on).judge(self.targets)

@@ -77,7 +77,7 @@ def _chance(expected: float) -> float:
 
 def _runs_in_a_day(reader: Reader) -> float:
     """A steady load is judged over a day, so that the verdict does not depend on the horizon."""
-    if not reader.wraps or reader.layout.prepared.scenario.event:
+    if not reader.layout.horizon.repeats or reader.layout.prepared.scenario.event:
         return 1.0
     return max(DAY_S, reader.layout.horizon.window_s) / reader.layout.horizon.end_s
 

@@ -49,7 +49,7 @@ def worst_for(target: Target, reader: Reader, outcomes: Outcomes) -> Worst:
     totals = outcomes.running_totals
     horizon = reader.layout.horizon
     jobs = np.diff(totals["jobs", target.job].mean(axis=0))
-    windows = windows_of(jobs, horizon.window_bins, horizon.window_jobs, reader.wraps)
+    windows = windows_of(jobs, horizon.window_bins, horizon.window_jobs, horizon.repeats)
     if target.metric == FAILURES:
         part = totals["avoidable", target.job]
         whole = totals["jobs", target.job]
@@ -95,7 +95,7 @@ def uses(reader: Reader, outcomes: Outcomes) -> list[Use]:
         if ("used", ceiling.key) not in outcomes.running_totals:
             continue
         bins = max(horizon.window_bins, math.ceil(ceiling.period_s / horizon.bin_s - 1e-9))
-        windows = windows_of(lasting, bins, 0, reader.wraps)
+        windows = windows_of(lasting, bins, 0, horizon.repeats)
         used = windows.totals(outcomes.running_totals["used", ceiling.key].mean(axis=0))
         lasts_s = windows.totals(edges)
         if not horizon.endless:

@@ -38,6 +38,8 @@ RARE_CLASS_JOBS = 100
 """A sample holds at least this many jobs of each class that has a goal or much of the work."""
 QUICK_LIMIT_S = 120.0
 """A sample covers several periods of a limit this quick. A slower one is carried through a skip by arithmetic."""
+WINDOWS_AFTER_A_DRILL = 2
+"""One holds the drill's own harm, and the next shows whether the fleet has caught up."""
 GRID = 288
 
 
@@ -61,6 +63,8 @@ class Horizon:
     """The stretch of the scenario's time that one replication covers."""
 
     endless: bool
+    repeats: bool
+    """Whether its end is followed by what its start is like."""
     warm_up_s: float
     end_s: float
     """When the measured load ends. With a stated duration or none at all, the run goes on until its jobs are done."""
@@ -84,8 +88,13 @@ class Horizon:
         return max(1, min(self.bins, round(self.window_s / self.bin_s)))
 
 
-def horizon_for(prepared: PreparedScenario, deployment: Deployment, stretch: float = 1.0) -> Horizon:
-    """The horizon of a deployment. `stretch` makes an endless one that many times longer, to check it."""
+def horizon_for(
+    prepared: PreparedScenario, deployment: Deployment, stretch: float = 1.0, ends_after_events: bool = False
+) -> Horizon:
+    """The horizon of a deployment. `stretch` makes an endless one that many times longer, to check it.
+
+    A drill `ends_after_events`, since the rest of the cycle would only repeat the run without one.
+    """
     scenario = prepared.scenario
     work = prepared.work
     ceilings = prepared.ceilings(deployment)
@@ -93,6 +102,7 @@ def horizon_for(prepared: PreparedScenario, deployment: Deployment, stretch: flo
     settle_s = _settle_s(prepared)
     variability = _variability(prepared)
     warm_up_s = 0.0
+    is_whole = True
     end_s = work.duration_s
     arrivals_until = work.duration_s + 1e-9
     if work.endless:
@@ -100,8 +110,17 @@ def horizon_for(prepared: PreparedScenario, deployment: Deployment, stretch: flo
         cycle_s = common_period_s([*work.periods_s, *(c.period_s for c in slow if c.period_s > window_s)])
         warm_up_s = stretch * _warm_up_s(prepared, ceilings, slow, settle_s, variability)
         end_s = span_s = _whole(stretch * _measured_s(prepared, ceilings, window_s, cycle_s), cycle_s)
+        cycle_end_s = end_s
+        if ends_after_events:
+            last_s = max(event.at for event in scenario.event) + settle_s
+            end_s = span_s = min(
+                end_s, _whole(stretch * (last_s + WINDOWS_AFTER_A_DRILL * window_s), window_s)
+            )
+        is_whole = end_s == cycle_end_s
         # Jobs that are still waiting when as long again has passed would wait for ever.
-        arrivals_until = end_s + max(end_s, 2 * _longest_deadline_s(prepared), SAMPLE_SETTLINGS * settle_s)
+        arrivals_until = end_s + max(
+            cycle_end_s, 2 * _longest_deadline_s(prepared), SAMPLE_SETTLINGS * settle_s
+        )
     else:
         # Bins have to reach the end of a run, which is not known. A slower run ends in one long last bin.
         jobs = work.one_off_jobs + work.rates * end_s
@@ -114,6 +133,7 @@ def horizon_for(prepared: PreparedScenario, deployment: Deployment, stretch: flo
         bin_s = window_s / BINS_PER_WINDOW
     return Horizon(
         endless=work.endless,
+        repeats=work.endless and is_whole and not work.one_off_jobs.any(),
         warm_up_s=warm_up_s,
         end_s=end_s,
         arrivals_until=arrivals_until,

@@ -59,11 +59,6 @@ class Reader:
         }
         self.time_windows = {job: self._windows_by_arrival(job) for job in self._goals}
 
-    @property
-    def wraps(self) -> bool:
-        """Whether the end of the horizon is followed by what its start is like."""
-        return self.layout.horizon.endless and not self.layout.prepared.work.one_off_jobs.any()
-
     def _classes(self, job: str | None) -> Array:
         return self.layout.prepared.mask(self.layout.prepared.scenario.job if job is None else [job])
 
@@ -72,7 +67,7 @@ class Reader:
         jobs = np.ones(1)
         if self.layout.wait_bins > 1:
             jobs = self.layout.prepared.work.arriving(horizon.edges) @ self._classes(job)
-        return windows_of(jobs, horizon.window_bins, horizon.window_jobs, self.wraps)
+        return windows_of(jobs, horizon.window_bins, horizon.window_jobs, horizon.repeats)
 
     def read(self, tables: Tables, finished: Array) -> Outcomes:
         """The outcomes of the replications whose tables these are."""

@@ -100,6 +100,8 @@ def later_goals(situation: Situation) -> Iterator[Ladder]:
             reached_s[row.target] = max(row.limit, *floors)
         elif row.target.is_time and not row.met:
             reached_s[row.target] = max(row.limit, row.value.high if row.value else 0.0)
+    for target, longest_s in situation.search.outlasted.items():
+        reached_s[target] = max(reached_s.get(target, 0.0), 2 * longest_s)
     if not reached_s and situation.has_seen("slow") and situation.has_seen("throttled", "failed"):
         reached_s = {target: target.limit for target in situation.targets if target.is_time}
     ladder = []
