@@ -13,6 +13,7 @@ import pandas as pd
 import workerplan as wp
 from benchmarks.harness import hold
 from workerplan.metrics import METRICS
+from workerplan.models.prepared import PreparedScenario
 from workerplan.prediction.intervals import Interval
 from workerplan.scenario.edits import read_settings
 
@@ -69,6 +70,8 @@ class Case:
     options: str
     figures: list[Figure]
     verdict_agrees: bool
+    formula_error: float | None
+    """For a backlog, the relative error of the drain time by the usual formula: jobs × job time ÷ slots."""
 
     @property
     def missed(self) -> bool:
@@ -112,7 +115,12 @@ def compare(folder: Path, route: Route, replications: int = REPLICATIONS) -> lis
         really_met = (throttled <= THROTTLED) & (runs["metrics.failed_share"] == 0)
         figures = [_figure(path, runs[path], prediction, throttled.mean() > THROTTLED) for path in runs]
         agrees = prediction.meets_goal == really_met.all()
-        cases.append(Case(folder.name, route, options, list(filter(None, figures)), agrees))
+        formula_error = None
+        if "metrics.drain_s" in runs:
+            prepared = PreparedScenario(changed)
+            formula_s = prepared.work.jobs * prepared.per_job.slot_s / prediction.deployment.slots
+            formula_error = formula_s / runs["metrics.drain_s"].mean() - 1
+        cases.append(Case(folder.name, route, options, list(filter(None, figures)), agrees, formula_error))
     return cases
 
 
@@ -166,5 +174,7 @@ def main() -> None:
         figures = [figure for case in own for figure in case.figures if figure.real]
         inside = [figure.predicted.holds(value) for figure in figures for value in figure.measured]
         print(f"\nSingle measurements inside their 90% interval: {sum(inside)} of {len(inside)}.")
+        errors = [case.formula_error for case in own if case.formula_error is not None]
+        print(f"The slot formula's drain time is off by {min(errors):+.0%} to {max(errors):+.0%}.")
         met = sum(not case.missed for case in own)
         hold(f"Fleets predicted to the standard, {route}", f"{met} of {len(own)}", "all", met == len(own))

@@ -198,8 +198,8 @@ class Supervisor:
 
     def _write_info(self, complete: bool) -> None:
         notes = [*self._why_it_ended, *self._health.complaints, *self._source.notes]
-        for backend in self._backends:
-            notes += [*backend.remarks, *as_notes(backend.gaps())]
+        notes += [remark for backend in self._backends for remark in backend.remarks]
+        notes += as_notes(gap for backend in self._backends for gap in backend.gaps())
         info = describe(self._run, self._backend_of, self._instances, self._health, notes)
         outcome = {"complete": complete, "reached_limit": self._reached_limit}
         info.model_copy(update=outcome).write(self._run.order.folder / "run.toml")

@@ -3,6 +3,7 @@
 Each runtime's folder lists its own gaps, with the help of the functions here.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -35,8 +36,11 @@ class Gap(NamedTuple):
 
 
 def as_notes(gaps: Iterable[Gap]) -> list[str]:
-    """One sentence for each gap that touches the scenario."""
-    return [f"Not honoured: {', '.join(gap.keys)}: {gap.instead}." for gap in gaps if gap.keys]
+    """One sentence for each thing that happens instead, with every key that it stands in for."""
+    keys: dict[str, list[str]] = defaultdict(list)
+    for gap in gaps:
+        keys[gap.instead] += gap.keys
+    return [f"Not honoured: {', '.join(own)}: {instead}." for instead, own in keys.items() if own]
 
 
 def stated(fleet: FleetSpec, *keys: str) -> list[str]:
