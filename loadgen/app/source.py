@@ -13,6 +13,7 @@ from loadgen.instances.instance import Instance
 from loadgen.instances.lifecycle import Instances
 from loadgen.jobs.source import JobSource
 from workerplan import words
+from workerplan.models.prepared import PreparedScenario
 from workerplan.scenario import Seconds
 
 FEWEST_JOBS = 2
@@ -92,7 +93,8 @@ class AppJobs(JobSource):
 
     def _seconds_per_job(self, trial: Trial) -> float:
         """The time that the run needs for each job and its children, by its slots or by a rate limit."""
-        needs_s = [1e-6, trial.slot_s / self._run.order.deployment.slots]
+        slots = PreparedScenario(self.scenario).at_most(self._run.order.deployment).slots
+        needs_s = [1e-6, trial.slot_s / slots]
         for name, calls in trial.calls.items():
             limits = self.scenario.downstream[name].limits
             shared = [limit for limit in limits if limit.per == "all" and not limit.meters]

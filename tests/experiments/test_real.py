@@ -1,5 +1,7 @@
 """The simulator, and the verdicts of `verify`, against real workers."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import workerplan as wp
@@ -14,6 +16,14 @@ PROGRAMS = {
 SLACK_S = 1.0  # one job: real workers restart the jobs that come back in a slightly different order
 
 
+@pytest.fixture(scope="module")
+def first_tries(request):
+    """The runs mostly sleep, so three go at once. A case that is tried again runs afresh."""
+    chosen = [item.callspec.params["case"] for item in request.session.items if "first_tries" in item.fixturenames]
+    with ThreadPoolExecutor(3) as threads:
+        yield {case: threads.submit(deploys.compare, case) for case in chosen}
+
+
 @pytest.mark.real
 @pytest.mark.parametrize(
     "case",
@@ -22,8 +32,9 @@ SLACK_S = 1.0  # one job: real workers restart the jobs that come back in a slig
         for case in deploys.CASES
     ],
 )
-def test_deploys_and_crashes_do_what_the_simulator_says(case):
-    figures, exit_s = deploys.compare(case)
+def test_deploys_and_crashes_do_what_the_simulator_says(case, first_tries):
+    first_try = first_tries.pop(case, None)
+    figures, exit_s = first_try.result() if first_try else deploys.compare(case)
     assert {name: figures[name][1] for name in deploys.COUNTS} == {
         name: figures[name][0].mean for name in deploys.COUNTS
     }

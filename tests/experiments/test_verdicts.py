@@ -121,3 +121,12 @@ def test_a_sample_that_could_not_finish_is_refused_before_it_runs(make, tmp_path
     with pytest.raises(InputError, match="--only"):
         verifying.verify(scenario, "fast=1x2,bulk=10x1000", tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_children_with_no_enqueue_time_leave_only_their_parents_waits_to_compare(make, run_of):
+    scenario = make(TWO_FLEETS)
+    run = wp.load_run(run_of(scenario))
+    attempts = run.attempts.assign(enqueued_at=run.attempts.enqueued_at.where(run.attempts.parent_id.isna()))
+    verification = judge(scenario, replace(run, attempts=attempts))
+    assert verification.verdict == "confirmed"
+    assert [each.job for each in verification.comparisons if each.metric == "wait_p95_s"] == ["email"]

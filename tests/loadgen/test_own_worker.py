@@ -32,7 +32,11 @@ def sync(contact_id):
     if contact_id == int(os.environ.get("BAD_CONTACT", 1002)):
         raise KeyError(contact_id)
     if os.environ.get("FANS_OUT") and contact_id:
-        sync.delay(0)
+        child.apply_async(queue=os.environ.get("CHILD_QUEUE"))
+
+@app.task
+def child():
+    urllib.request.urlopen(os.environ["CRM_URL"]).read()
 
 def enqueue(payload):
     return sync.delay(**payload)
@@ -264,10 +268,18 @@ def test_a_limit_that_the_mock_could_not_apply_is_refused(run, app):
 
 
 @marked
-def test_the_children_of_a_celery_task_name_their_parent(run, app):
-    attempts = run(app, changes={"app.env": {"FANS_OUT": "1", "BAD_CONTACT": "-1"}}).attempts
-    parents = attempts[attempts.parent_id.isna()]
-    assert len(parents) == 10 and sorted(attempts.parent_id.dropna()) == sorted(parents.job_id)
+def test_the_children_of_a_celery_task_cross_fleets_and_name_their_parent(run, app):
+    command = ON_CELERY["app.command"] + " -n {instance}"
+    changes = {
+        "fleet": {"parents": {"jobs": ["tasks.sync"]}, "children": {"jobs": ["tasks.child"]}},
+        "app.command": None,
+        "app.commands": {"parents": command, "children": f"{command} -Q later"},
+        "app.env": {"FANS_OUT": "1", "BAD_CONTACT": "-1", "CHILD_QUEUE": "later"},
+    }
+    attempts = run(app, "parents=1x2,children=1x1", changes).attempts
+    parents = attempts[attempts.fleet == "parents"]
+    children = attempts[attempts.fleet == "children"]
+    assert len(parents) == 10 and sorted(children.parent_id) == sorted(parents.job_id)
 
 
 @pytest.mark.parametrize(

@@ -120,9 +120,9 @@ def compare_run(
 
 
 def _comparisons(scenario: Scenario, prediction: Prediction, run: Run) -> Iterator[Comparison]:
-    yield from _paired(_metrics_of_a_run(scenario), prediction.metrics, run.metrics(), None)
+    yield from _paired(_metrics_of_a_run(scenario, run), prediction.metrics, run.metrics(), None)
     by_class = run.class_metrics()
-    for name in _telling_classes(scenario, by_class):
+    for name in _telling_classes(scenario, run, by_class):
         yield from _paired(_metrics_of_a_class(scenario), prediction.classes[name], by_class[name], name)
 
 
@@ -136,15 +136,22 @@ def _paired(
             yield Comparison(metric, interval, value, job)
 
 
-def _metrics_of_a_run(scenario: Scenario) -> list[str]:
+def _knows_every_wait(run: Run) -> bool:
+    """The jobs that the user's own jobs enqueue are recorded with no time of enqueue."""
+    first = run.attempts.drop_duplicates("job_id")
+    return bool(first.enqueued_at.notna().all())
+
+
+def _metrics_of_a_run(scenario: Scenario, run: Run) -> list[str]:
     """One measure of each thing. To judge many that move together would only widen every interval."""
     work = scenario.work
+    waits = work.keeps_coming and _knows_every_wait(run)
     applies = {
         "drain_s": work.backlog,
         "throughput_per_s": True,
-        "wait_mean_s": work.keeps_coming,
-        "wait_p95_s": work.keeps_coming,
-        "finish_p95_s": work.keeps_coming and any(scenario.enqueues()),
+        "wait_mean_s": waits,
+        "wait_p95_s": waits,
+        "finish_p95_s": work.keeps_coming and run.attempts.parent_id.notna().any(),
         "throttled_share": True,
         "failed_share": True,
         "instances_mean": any(fleet.worker.autoscale for fleet in scenario.fleets.values()),
@@ -159,12 +166,14 @@ def _metrics_of_a_class(scenario: Scenario) -> list[str]:
     return ["drain_s", "failed_share"]
 
 
-def _telling_classes(scenario: Scenario, measured: dict[str, Metrics]) -> list[str]:
-    """The whole run's figures can hide a class that has a goal of its own, or a whole fleet."""
+def _telling_classes(scenario: Scenario, run: Run, measured: dict[str, Metrics]) -> list[str]:
+    """The whole run's figures can hide a class that has a goal of its own, or a whole fleet, or be unknown."""
     if len(scenario.job) == 1:
         return []
     jobs = {name: measured.get(name, {}).get("jobs") or 0 for name in scenario.job}
     classes = {name for name, job in scenario.job.items() if job.goal}
+    if not _knows_every_wait(run):
+        classes.add(max(scenario.shares, key=scenario.shares.__getitem__))
     if len(scenario.fleets) > 1:
         classes |= {max(fleet.jobs, key=jobs.__getitem__) for fleet in scenario.fleets.values()}
     return [name for name in scenario.job if name in classes and jobs[name] >= FEWEST_CLASS_JOBS]
@@ -192,5 +201,6 @@ def _resolution(comparison: Comparison, prediction: Prediction) -> float:
     if unit == "per second":
         return (lag_s + RESOLUTION_S) * comparison.predicted.mean**2 / jobs
     if unit == "share" and comparison.predicted.high:
-        return max(RESOLUTION_SHARE, 1 / jobs)
+        own_jobs = prediction.classes.get(comparison.job or "", prediction.metrics).get("jobs")
+        return max(RESOLUTION_SHARE, 1 / max(1.0, own_jobs.mean if own_jobs else jobs))
     return 0.0
