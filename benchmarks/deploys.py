@@ -89,10 +89,10 @@ def main() -> None:
         "|\n|---|--:|--:|--:|--:|--:|--:|--:|"
     )
     for case in CASES:
-        found, exit_s = compare(case)
-        counts = [f"{found[name][1]:g} / {found[name][0].mean:g}" for name in COUNTS]
+        figures, exit_s = compare(case)
+        counts = [f"{figures[name][1]:g} / {figures[name][0].mean:g}" for name in COUNTS]
         delays = [
             f"{real:.1f} s / {p.low:.1f} to {p.high:.1f} s" if p and real else ""
-            for p, real in map(found.get, DELAYS)
+            for p, real in map(figures.get, DELAYS)
         ]
         print(f"| {' | '.join([case, *counts, *delays, f'{exit_s:.1f} s' if exit_s else ''])} |", flush=True)

@@ -34,7 +34,7 @@ class JobRecord:
     """None where the run has one fleet."""
     attempts: int = 0
     last_outcome: str | None = None
-    settled: bool = False
+    done: bool = False
     """It has succeeded, or failed for good."""
 
 
@@ -49,8 +49,8 @@ class Attempt:
     finished_at: float | None = None
     outcome: str = "unfinished"
     cpu_s: float | None = None
-    settles: bool = False
-    """This is the attempt that settled its job."""
+    is_last: bool = False
+    """With this attempt its job succeeded, or failed for good."""
 
 
 class Recorder:
@@ -70,19 +70,19 @@ class Recorder:
         """Of the jobs that were expected, those that another job enqueued."""
         self.running: set[Attempt] = set()
         self.starts = 0
-        self.settled = 0
+        self.done = 0
         self.failed = 0
         self.calls = 0
         self.throttled = 0
         self.slot_s = 0.0
         """The time that finished attempts have taken, in all."""
-        self._newly_settled: list[Attempt] = []
+        self._newly_done: list[Attempt] = []
         self._unwritten: deque[tuple[float, Attempt]] = deque()
 
     @property
-    def all_settled(self) -> bool:
+    def all_done(self) -> bool:
         """Whether every known job has succeeded or failed for good."""
-        return self.settled == len(self.jobs)
+        return self.done == len(self.jobs)
 
     def open(self, folder: Path) -> None:
         """Create the tables in a run folder."""
@@ -125,10 +125,10 @@ class Recorder:
         job = attempt.job
         if attempt.number == job.attempts:
             job.last_outcome = outcome
-        if outcome in ("ok", "failed") and not job.settled:
-            job.settled = True
-            attempt.settles = True
-            self.settled += 1
+        if outcome in ("ok", "failed") and not job.done:
+            job.done = True
+            attempt.is_last = True
+            self.done += 1
             self.failed += outcome == "failed"
         self._unwritten.append((self._clock.now(), attempt))
 
@@ -159,10 +159,10 @@ class Recorder:
         now = self._clock.epoch()
         self._write("resources", time=now, instance=instance, cpu_s=cpu_s, rss_bytes=rss_bytes)
 
-    def take_newly_settled(self) -> list[Attempt]:
-        """The attempts that have settled a job since this was last called."""
-        attempts = self._newly_settled
-        self._newly_settled = []
+    def take_newly_done(self) -> list[Attempt]:
+        """The last attempts of the jobs that have ended since this was last called."""
+        attempts = self._newly_done
+        self._newly_done = []
         return attempts
 
     def flush(self, older_than_s: float = WRITE_AFTER_S) -> None:
@@ -180,7 +180,7 @@ class Recorder:
             self.end(attempt, "unfinished", None)
         self.flush(0)
         for job in self.jobs.values():
-            if job.settled or job.id in cut_short:
+            if job.done or job.id in cut_short:
                 continue
             lost = still_queued is not None and job.id not in still_queued
             reads_as_lost = job.last_outcome == "interrupted"
@@ -207,8 +207,8 @@ class Recorder:
             tenant=job.tenant,
             fleet=job.fleet,
         )
-        if attempt.settles:
-            self._newly_settled.append(attempt)
+        if attempt.is_last:
+            self._newly_done.append(attempt)
 
     def _write(self, table: str, **cells: object) -> None:
         if writer := self._writers.get(table):

@@ -172,7 +172,7 @@ class Supervisor:
         return not self._feed.unsent and not self._run.recorder.running
 
     def _known_to_be_done(self) -> bool:
-        return self._source.knows_every_job and self._idle() and self._run.recorder.all_settled
+        return self._source.knows_every_job and self._idle() and self._run.recorder.all_done
 
     async def _queues_look_empty(self) -> bool:
         """Only the queues know of jobs that expired, that were lost with an instance, or that the user's jobs added."""
@@ -191,7 +191,7 @@ class Supervisor:
     async def _close_record(self) -> None:
         recorder = self._run.recorder
         alive = {attempt.job.id for attempt in recorder.running}
-        if not recorder.all_settled:
+        if not recorder.all_done:
             alive |= await self._queued()
         recorder.close(alive)
         self._report()
@@ -208,7 +208,7 @@ class Supervisor:
         recorder = self._run.recorder
         progress = Progress(
             total=max(self._scheduled + recorder.children, len(recorder.jobs)),
-            done=recorder.settled,
+            done=recorder.done,
             failed=recorder.failed,
             throttled=recorder.throttled,
             elapsed_s=max(0.0, self._run.clock.now()),

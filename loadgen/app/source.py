@@ -5,7 +5,7 @@ import uuid
 
 from loadgen.app.backend import AppBackend
 from loadgen.app.startup import StartupGuard
-from loadgen.app.trial import Trial, run_trial
+from loadgen.app.trial import TrialResult, run_trial
 from loadgen.clock import wait_for
 from loadgen.context import RunContext
 from loadgen.feed.feed import Feed, ScheduledJob
@@ -75,7 +75,7 @@ class AppJobs(JobSource):
                 "Raise app.start_within, or measure a smaller fleet."
             )
 
-    def _times_that_fit(self, trial: Trial) -> list[float]:
+    def _times_that_fit(self, trial: TrialResult) -> list[float]:
         """When each job is due: all of the schedule, or as much of its start as the fleet can do in the time."""
         times: list[float] = self._schedule.times.tolist()
         aim_s = self._run.order.aim_s
@@ -91,7 +91,7 @@ class AppJobs(JobSource):
         self._shorten_scenario(times[:fitting])
         return times[:fitting]
 
-    def _seconds_per_job(self, trial: Trial) -> float:
+    def _seconds_per_job(self, trial: TrialResult) -> float:
         """The time that the run needs for each job and its children, by its slots or by a rate limit."""
         slots = PreparedScenario(self.scenario).at_most(self._run.order.deployment).slots
         needs_s = [1e-6, trial.slot_s / slots]

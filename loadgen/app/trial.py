@@ -11,7 +11,7 @@ QUIET_S = 0.1
 """How long nothing must happen for the trial to be over. A child on its way to a worker is briefly nowhere."""
 
 
-class Trial(NamedTuple):
+class TrialResult(NamedTuple):
     """What one job took, together with all the jobs that it enqueued."""
 
     jobs: int
@@ -20,7 +20,7 @@ class Trial(NamedTuple):
     """By mocked downstream."""
 
 
-async def run_trial(backend: AppBackend, feed: Feed, job: ScheduledJob) -> Trial:
+async def run_trial(backend: AppBackend, feed: Feed, job: ScheduledJob) -> TrialResult:
     """Enqueue one job, and wait for it and its children. Raises a `RunError` unless all goes well."""
     recorder = backend.run.recorder
     clock = backend.run.clock
@@ -32,7 +32,7 @@ async def run_trial(backend: AppBackend, feed: Feed, job: ScheduledJob) -> Trial
 
     def over() -> bool:
         nonlocal busy_at
-        if feed.unsent or not recorder.all_settled or any(backend.in_redis()):
+        if feed.unsent or not recorder.all_done or any(backend.in_redis()):
             busy_at = clock.now()
         return clock.now() - busy_at > QUIET_S
 
@@ -42,7 +42,7 @@ async def run_trial(backend: AppBackend, feed: Feed, job: ScheduledJob) -> Trial
     calls = {name: endpoint.calls - calls_before[name] for name, endpoint in backend.endpoints.items()}
     if problem := _problem(backend, calls, failed(), ended):
         raise backend.error(problem)
-    return Trial(len(recorder.jobs), recorder.slot_s, calls)
+    return TrialResult(len(recorder.jobs), recorder.slot_s, calls)
 
 
 def _problem(backend: AppBackend, calls: dict[str, int], failed: bool, ended: bool) -> str | None:
@@ -65,7 +65,7 @@ def _problem(backend: AppBackend, calls: dict[str, int], failed: bool, ended: bo
             if endpoint.unrouted:
                 problem += f" No route of app.mock.{name} matches {endpoint.unrouted}."
         return problem
-    if not ended and recorder.settled:
+    if not ended and recorder.done:
         return (
             f"The jobs that the trial job enqueued did not finish {within}. Check that the worker reads "
             "their queue. Then make the fan-out smaller, or raise app.start_within."

@@ -99,11 +99,11 @@ class Feed:
             self.unsent -= 1
             if late_s is not None:
                 self.lateness_s.append(late_s)
-        finished = [self._as_request(attempt) for attempt in recorder.take_newly_settled()]
+        finished = [self._as_request(attempt) for attempt in recorder.take_newly_done()]
         return {"finished": finished, "over": self._over}
 
     def _as_request(self, last: Attempt) -> tuple[str, float, bool]:
-        """A settled job's name, its time from when it was due, and whether it succeeded."""
+        """An ended job's name, its time from when it was due, and whether it succeeded."""
         began = last.started_at
         if last.job.due_s is not None:
             began = self._run.clock.time_zero + last.job.due_s

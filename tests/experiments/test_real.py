@@ -19,7 +19,9 @@ SLACK_S = 1.0  # one job: real workers restart the jobs that come back in a slig
 @pytest.fixture(scope="module")
 def first_tries(request):
     """The runs mostly sleep, so three go at once. A case that is tried again runs afresh."""
-    chosen = [item.callspec.params["case"] for item in request.session.items if "first_tries" in item.fixturenames]
+    chosen = [
+        item.callspec.params["case"] for item in request.session.items if "first_tries" in item.fixturenames
+    ]
     with ThreadPoolExecutor(3) as threads:
         yield {case: threads.submit(deploys.compare, case) for case in chosen}
 

@@ -107,7 +107,7 @@ async def run_embedded(scenario, seed):
             for _ in range(backend.size.concurrency):
                 tasks.create_task(run_slot(handlers, queues[backend.fleet.name], name, log))
         await feeding
-        while not run.recorder.all_settled:
+        while not run.recorder.all_done:
             assert clock.now() < 3600, "some jobs never end"
             await asyncio.sleep(1.0137)
         for backend, name in instances:

@@ -10,7 +10,8 @@ from workerplan.analysis.changes import Changes
 from workerplan.analysis.evidence import as_list
 from workerplan.analysis.result import Result
 from workerplan.analysis.subject import Subject, planned, prediction_of, this
-from workerplan.experiments.verifying import Verification, fingerprint, recorded
+from workerplan.experiments.verification import Verification
+from workerplan.experiments.verifying import fingerprint, recorded
 from workerplan.files import PathLike
 from workerplan.planning.findings import Finding, find, mend, merged_changes
 from workerplan.planning.plans import Plan

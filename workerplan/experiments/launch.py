@@ -25,9 +25,9 @@ from workerplan.runs.folder import load_run
 from workerplan.runs.run import Run, require_vacant
 from workerplan.scenario import Deployment, FleetLike, Scenario
 
-MAX_JOBS = 1_000_000
-MAX_INSTANCES = 64
-MAX_SLOTS = 4096
+MAX_RUN_JOBS = 1_000_000
+MAX_RUN_INSTANCES = 64
+MAX_RUN_SLOTS = 4096
 MAX_PROCESSES = 32
 STOP_WITHIN_S = 0.7
 
@@ -76,9 +76,13 @@ def launch(
         last_words = "".join(log.read().decode(errors="replace").strip().splitlines()[-1:])
     if last_report.get("bad_input"):
         raise InputError(last_report["error"])
-    how = f"was killed by signal {-code}" if code < 0 else f"crashed: {last_words.rstrip('.')}"
-    kept = f" What was recorded is in {folder}." if Path(folder, "run.toml").exists() else ""
-    raise RunError(last_report.get("error", f"The run's supervisor {how}.") + kept)
+    how = f"crashed: {last_words.rstrip('.')}"
+    if code < 0:
+        how = f"was killed by signal {-code}"
+    message = last_report.get("error", f"The run's supervisor {how}.")
+    if Path(folder, "run.toml").exists():
+        message += f" What was recorded is in {folder}."
+    raise RunError(message)
 
 
 def _check(scenario: Scenario, deployment: Deployment, limit_s: float, processes: int) -> None:
@@ -86,9 +90,9 @@ def _check(scenario: Scenario, deployment: Deployment, limit_s: float, processes
         raise scenario.error("job", "there is nothing to run. Add a [job.NAME], or your own worker as [app]")
     if scenario.work.endless:
         raise scenario.error("work.duration", "a real run needs an end. Say how long jobs keep coming")
-    if not 0 < (jobs := workload(scenario).jobs) <= MAX_JOBS:
+    if not 0 < (jobs := workload(scenario).jobs) <= MAX_RUN_JOBS:
         raise scenario.error(
-            "work", f"a real run takes from 1 to {MAX_JOBS:,} jobs, and this has {jobs:,.0f}"
+            "work", f"a real run takes from 1 to {MAX_RUN_JOBS:,} jobs, and this has {jobs:,.0f}"
         )
     if not 0 < limit_s < math.inf:
         raise InputError("A real run's time limit must be above zero.")
@@ -100,9 +104,9 @@ def _check(scenario: Scenario, deployment: Deployment, limit_s: float, processes
         lives = instances_to_boot(scenario, scenario.fleets[name], fleet.instances, limit_s)
         instances += lives
         slots += lives * fleet.concurrency
-    if instances > MAX_INSTANCES or slots > MAX_SLOTS:
+    if instances > MAX_RUN_INSTANCES or slots > MAX_RUN_SLOTS:
         raise InputError(
-            f"{deployment} is past a real run's limit of {MAX_INSTANCES} instances or {MAX_SLOTS:,} slots, "
+            f"{deployment} is past a real run's limit of {MAX_RUN_INSTANCES} instances or {MAX_RUN_SLOTS:,} slots, "
             "counting replacements and a scaler's max. Measure a smaller fleet."
         )
 

@@ -12,15 +12,32 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from workerplan.scenario import Autoscale, FleetSpec, Host, Job, Pace, Runtime, Scenario, Seconds, Step
+from workerplan.scenario import (
+    Autoscale,
+    Downstream,
+    FleetSpec,
+    Host,
+    Job,
+    Limit,
+    Pace,
+    Rate,
+    Runtime,
+    Scenario,
+    Seconds,
+    Step,
+)
 from workerplan.scenario.retries import QueueRetry
-from workerplan.scenario.scaling import faster, narrower
+from workerplan.scenario.scaling import faster
 from workerplan.scenario.table import Table
 from workerplan.scenario.work import Arrivals, Batch
 from workerplan.scenario.worker import Event, NamedHost, NamedRuntime
 
 SHORTEST_VISIBILITY_S = 5.0
 """A real library would take a pause of the machine for a dead worker if its timeout were shorter."""
+FEWEST_CALLS = 3
+LARGE_CALL = 0.999
+"""A limit that is made smaller still holds `FEWEST_CALLS` whose costs are at this quantile."""
+MOST_CONTENTION = 10.0
 
 
 class Narrowing(NamedTuple):
@@ -154,11 +171,52 @@ def narrowed(scenario: Scenario, share: float, fleets: Mapping[str, tuple[float,
     pool_share = max(part.concurrency for part in parts.values())
     narrow = with_fleets(scenario, narrow_fleet).but(
         job={name: narrow_class(name, job) for name, job in scenario.job.items()},
-        downstream={name: narrower(each, share, pool_share) for name, each in scenario.downstream.items()},
+        downstream={
+            name: _narrow_downstream(scenario, name, share, pool_share) for name in scenario.downstream
+        },
         event=tuple(map(narrow_event, scenario.event)),
         tenants=tenants,
     )
     return _with_more_work(narrow, dict.fromkeys(scenario.job, share))
+
+
+def _narrow_downstream(scenario: Scenario, name: str, share: float, pool_share: float) -> Downstream:
+    downstream = scenario.downstream[name]
+
+    def narrow_limit(limit: Limit) -> Limit:
+        if limit.rate is None:
+            return limit.but(in_flight=_part_of(limit.in_flight, share))
+        return resized(limit, share, max(share, least_capacity(scenario, name, limit)))
+
+    return downstream.but(
+        limits=tuple(map(narrow_limit, downstream.limits)),
+        connections=_part_of(downstream.usable_connections, share),
+        reserved=0,
+        pool=_part_of(downstream.pool, pool_share),
+        contention=min(MOST_CONTENTION, downstream.contention / share),
+        coherency=min(MOST_CONTENTION, downstream.coherency / share**2),
+    )
+
+
+def least_capacity(scenario: Scenario, downstream: str, limit: Limit) -> float:
+    """The smallest part of a limit's capacity that would not refuse calls for their size alone."""
+    costs = [
+        sum(
+            float(step.reserves.get(meter, step.cost_of(meter)).quantile(LARGE_CALL))
+            for meter in limit.meters
+        )
+        for _, step in scenario.calls(downstream)
+    ]
+    return min(1.0, FEWEST_CALLS * max([1.0, *costs]) / limit.capacity())
+
+
+def resized(limit: Limit, speed: float, capacity: float) -> Limit:
+    """A rate limit with its sustained rate and its capacity each multiplied."""
+    assert limit.rate
+    if not limit.is_window:
+        return limit.but(rate=limit.rate.times(speed), burst=limit.burst and max(1.0, limit.burst * capacity))
+    count = max(1.0, round(limit.rate.count * capacity))
+    return limit.but(rate=Rate(count, count / (limit.rate.per_s * speed)))
 
 
 def _narrow_scaler(autoscale: Autoscale, part: Narrowing) -> Autoscale:

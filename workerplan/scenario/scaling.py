@@ -1,10 +1,10 @@
-"""Parts of a scenario at another scale: on a faster clock, or for a share of the fleet."""
+"""Any part of a scenario on a faster clock. `miniatures` scales whole scenarios."""
 
 from typing import Any
 
 from pydantic import BaseModel
 
-from workerplan.scenario import Downstream, Limit, Rate, Seconds
+from workerplan.scenario import Limit, Rate, Seconds
 
 
 def faster(value: Any, factor: float) -> Any:
@@ -24,29 +24,3 @@ def faster(value: Any, factor: float) -> Any:
             update={key: new for key, item in value if (new := faster(item, factor)) != item}
         )
     return value
-
-
-def narrower(downstream: Downstream, share: float, thinner: float) -> Downstream:
-    def whole(count: int | None, factor: float) -> int | None:
-        return count and max(1, round(count * factor))
-
-    return downstream.but(
-        limits=tuple(
-            resized(limit, share, share) if limit.rate else limit.but(in_flight=whole(limit.in_flight, share))
-            for limit in downstream.limits
-        ),
-        connections=whole(downstream.usable_connections, share),
-        reserved=0,
-        pool=whole(downstream.pool, thinner),
-        contention=min(10.0, downstream.contention / share),
-        coherency=min(10.0, downstream.coherency / share**2),
-    )
-
-
-def resized(limit: Limit, speed: float, capacity: float) -> Limit:
-    """A rate limit with its sustained rate and its capacity each multiplied. It still holds a whole call."""
-    assert limit.rate
-    if limit.algorithm == "token-bucket":
-        return limit.but(rate=limit.rate.times(speed), burst=limit.burst and max(1.0, limit.burst * capacity))
-    count = max(1.0, round(limit.rate.count * capacity))
-    return limit.but(rate=Rate(count, count / (limit.rate.per_s * speed)))

@@ -14,7 +14,7 @@ from workerplan.analysis.review import Verifications, standing
 from workerplan.analysis.subject import assumed_changes, prediction_of, today
 from workerplan.analysis.whatifs import WhatIfs
 from workerplan.errors import InputError
-from workerplan.experiments.verifying import Verification
+from workerplan.experiments.verification import Verification
 from workerplan.files import PathLike, check_output, write_text
 from workerplan.planning.planner import plan as make_plan
 from workerplan.planning.plans import Plan

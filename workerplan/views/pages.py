@@ -28,7 +28,7 @@ from workerplan.analysis.sweeps import Sweep
 from workerplan.analysis.timing import TimeSpent
 from workerplan.analysis.whatifs import WhatIfs
 from workerplan.errors import InputError
-from workerplan.experiments.verifying import Verification
+from workerplan.experiments.verification import Verification
 from workerplan.fitting import Fit
 from workerplan.metrics import METRICS, SUMMARY
 from workerplan.planning.checking import Check

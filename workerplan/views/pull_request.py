@@ -11,7 +11,7 @@ from workerplan.analysis.review import standing
 from workerplan.analysis.subject import assumed_changes, fleet_words, prediction_of, size_words, today
 from workerplan.analysis.sweeps import fixed_limit_words
 from workerplan.analysis.whatifs import WhatIfs
-from workerplan.experiments.verifying import Verification
+from workerplan.experiments.verification import Verification
 from workerplan.planning.plans import Plan
 from workerplan.planning.wording import cost_words
 from workerplan.prediction.prediction import Prediction

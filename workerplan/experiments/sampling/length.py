@@ -10,12 +10,10 @@ import math
 from workerplan import words
 from workerplan.experiments.sampling.sample import Sample
 from workerplan.models.ceilings import Ceiling
-from workerplan.models.limiters import largest_cost
 from workerplan.models.sim.horizon import horizon_for
 from workerplan.models.workload import HOUR_S, common_period_s, workload
 from workerplan.scenario import Limit, Scenario, Seconds
-from workerplan.scenario.miniatures import shortened
-from workerplan.scenario.scaling import resized
+from workerplan.scenario.miniatures import least_capacity, resized, shortened
 
 CLOSE_ENOUGH = 1.25
 """Work that takes up to this many times the time that was asked for is run whole."""
@@ -28,8 +26,6 @@ SHORTEST_LIMIT = 1 / 20
 """A limit's period, as a part of the run: past the first it is shortened, and never below the second."""
 MAY_BIND = 0.8
 """The load on a limit, at the fleet's full speed, from which chance alone can reach it."""
-FEWEST_CALLS = 3
-"""A shortened limit still holds this many of its largest calls."""
 UNMEASURED_JOB_S = 1.2
 """What the user's own job is taken to last until the run's trial job has shown it."""
 FEWEST_UNMEASURED_JOBS = 20
@@ -45,11 +41,17 @@ def with_an_end(sample: Sample) -> Sample:
     else:
         end_s = max(HOUR_S, common_period_s(sample.prepared.work.periods_s))
     end_s = max([end_s, *(batch.at for batch in scenario.work.batches)])
-    return sample.changed(scenario.but(work=scenario.work.but(duration=Seconds(end_s))))
+    return sample.changed(_lasting(scenario, end_s), endless=True)
+
+
+def _lasting(scenario: Scenario, duration_s: float) -> Scenario:
+    return scenario.but(work=scenario.work.but(duration=Seconds(duration_s)))
 
 
 def cut(sample: Sample) -> Sample:
     """A part of the work, at the same rates."""
+    if sample.endless and sample.prepared.work.duration_s < sample.seconds:  # as on a faster clock
+        sample = sample.changed(_lasting(sample.scenario, sample.seconds))
     whole = sample.prepared.work
     part = sample.seconds / _whole_s(sample)
     if part * CLOSE_ENOUGH >= 1:
@@ -112,5 +114,5 @@ def _within_reach(whole: Sample, scenario: Scenario, part: float) -> tuple[Scena
 def _shortening(whole: Sample, ceiling: Ceiling, limit: Limit, part: float) -> float:
     """What a long limit's period and capacity are multiplied by."""
     for_the_run = SHORTEST_LIMIT * whole.seconds / ceiling.period_s
-    for_its_calls = FEWEST_CALLS * largest_cost(whole.scenario, ceiling.resource, limit) / limit.capacity()
+    for_its_calls = least_capacity(whole.scenario, ceiling.resource, limit)
     return min(1.0, max(part, for_the_run, for_its_calls))

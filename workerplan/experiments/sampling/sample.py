@@ -31,6 +31,8 @@ class Sample:
     speedup: float = 1.0
     pieces: float = 1.0
     """Into how many jobs each one with a large family was divided."""
+    endless: bool = False
+    """Whether the load that it stands for never stops."""
     notes: tuple[str, ...] = ()
 
     def changed(self, scenario: Scenario, *notes: str, **others: Any) -> "Sample":

@@ -10,8 +10,8 @@ from workerplan.models.sim.running import CORES
 from workerplan.scenario import Deployment, Fleet
 from workerplan.scenario.miniatures import Narrowing, narrowed
 
-MAX_INSTANCES = min(4 * CORES, 32)
-"""A rollout doubles this, and a run takes at most 64."""
+MAX_INSTANCES = min(4 * CORES, 24)
+"""Rounding adds a few, a rollout doubles them, and a run takes at most 64."""
 MAX_PROCESSES = 16 * CORES
 MAX_THREADS = min(256 * CORES, 2048)
 MAX_REQUESTS_PER_S = 300.0 * CORES
@@ -33,9 +33,9 @@ def narrow(sample: Sample) -> Sample:
     parts = {}
     fleets = {}
     for name, fleet in largest.items():
-        smaller = _shrunk(fleet, 1 / overload)
-        concurrency = math.ceil(fleet.slots * share / smaller.instances - 1e-9)
-        parts[name] = Narrowing(smaller.instances / fleet.instances, concurrency / fleet.concurrency)
+        instances = math.ceil(fleet.instances * share - 1e-9)
+        concurrency = math.ceil(fleet.slots * share / instances - 1e-9)
+        parts[name] = Narrowing(instances / fleet.instances, concurrency / fleet.concurrency)
         starts_with = max(1, round(sample.deployment[name].instances * parts[name].instances))
         fleets[name] = Fleet(starts_with, concurrency)
     deployment = Deployment(fleets)
