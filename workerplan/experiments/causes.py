@@ -1,11 +1,14 @@
 """Why a run differed from its prediction: the part of a job's time that was furthest from the model."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+import pandas as pd
+
 from workerplan import words
-from workerplan.models.prepared import PreparedScenario
+from workerplan.models.sim import record
 from workerplan.prediction.prediction import Prediction
 from workerplan.runs import Run
 
@@ -13,6 +16,7 @@ BUSY_MACHINE = 0.7
 """Past this share of the machine's CPU, workers begin to wait for a core."""
 NOTICEABLE = 0.015
 """A smaller part of a job's time than this is within the allowance for model error."""
+STANDARD_ERRORS = 2.5
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Cause:
                 "Jobs took as long as modelled, so the likeliest cause is chance (one run in ten falls outside) "
                 "or the rules of a limit or of retries."
             )
-        what = "overhead: outside its calls, a job"
+        what = "overhead: outside its calls, an attempt"
         if self.kind == "latency":
             what = f"latency under load: calls to {self.downstream}"
         return (
@@ -45,37 +49,45 @@ class Cause:
 
 
 def likeliest_cause(run: Run, prediction: Prediction) -> Cause:
-    """Hold each part of a job's time against the model's."""
+    """Hold each part of a job's time against the same part in a simulated run."""
     machine_cpu = run.info.machine_cpu or 0.0
     if machine_cpu > BUSY_MACHINE:
         return Cause("busy machine", machine_cpu)
-    prepared = PreparedScenario(prediction.scenario)
-    extra_s = dict(_slower_calls(run, prepared))
-    succeeded = run.attempts[run.attempts.outcome == "ok"]
-    slot_s = prediction.mean("slot_s_per_job")
-    if len(succeeded) and slot_s and not prediction.mean("throttled_share"):
-        overhead_s = sum(
-            prepared.shares[job] * fleet.worker.overhead
-            for fleet in prepared.fleets.values()
-            for job in fleet.jobs
-        )
-        took_s = float((succeeded.finished_at - succeeded.started_at).mean())
-        gap_s = took_s - (slot_s - overhead_s) - sum(extra_s.values())
-        modelled_s = max(0.0, slot_s - overhead_s - sum(prepared.per_job.in_flight_s.values()))
-        extra_s[Cause("overhead", max(0.0, modelled_s + gap_s), modelled_s)] = gap_s
-    worst = max(extra_s, key=lambda cause: abs(extra_s[cause]), default=None)
-    if worst and abs(extra_s[worst]) > NOTICEABLE * prepared.per_job.slot_s:
-        return worst
-    return Cause("chance")
+    simulated = record(prediction.scenario, prediction.deployment, prediction.seed)
+    added_s = dict(_other_latencies(run, simulated))
+    overhead = Cause("overhead", _outside_calls_s(run), _outside_calls_s(simulated))
+    added_s[overhead] = overhead.measured - overhead.modelled
+    noticeable_s = NOTICEABLE * _durations(simulated.attempts).mean()
+    causes = [cause for cause, seconds in added_s.items() if abs(seconds) > noticeable_s]
+    return max(causes, key=lambda cause: abs(added_s[cause]), default=Cause("chance"))
 
 
-def _slower_calls(run: Run, prepared: PreparedScenario) -> Iterator[tuple[Cause, float]]:
-    """For each downstream, its latency against the model's, and the time that the difference adds to a job."""
+def _other_latencies(run: Run, simulated: Run) -> Iterator[tuple[Cause, float]]:
+    """Each latency that differs from the model's by more than chance, and the time that this adds to an attempt."""
+    modelled = _latencies(simulated)
+    for name, measured in _latencies(run).items():
+        if name not in modelled:
+            continue
+        gap_s = measured.mean() - modelled[name].mean()
+        if abs(gap_s) > STANDARD_ERRORS * math.hypot(measured.sem(), modelled[name].sem()):
+            cause = Cause("latency", float(measured.mean()), float(modelled[name].mean()), name)
+            yield cause, gap_s * len(measured) / len(run.attempts)
+
+
+def _latencies(run: Run) -> dict[str, pd.Series]:
     if run.calls is None:
-        return
+        return {}
     answered = run.calls[run.calls.status == "ok"]
-    took = answered.finished_at - answered.started_at - answered.waited_s.fillna(0.0)
-    for name, measured_s in took.groupby(answered.downstream).mean().items():
-        if calls := prepared.per_job.calls[name]:
-            modelled_s = prepared.per_job.in_flight_s[name] / calls
-            yield Cause("latency", measured_s, modelled_s, name), (measured_s - modelled_s) * calls
+    took = _durations(answered) - answered.waited_s.fillna(0.0)
+    return dict(iter(took.groupby(answered.downstream)))
+
+
+def _outside_calls_s(run: Run) -> float:
+    """The mean time for which an attempt had no call open. Calls in parallel make it read too low."""
+    attempts_s = _durations(run.attempts)
+    in_calls_s = 0.0 if run.calls is None else _durations(run.calls).sum()
+    return max(0.0, float(attempts_s.sum() - in_calls_s) / max(1, attempts_s.count()))
+
+
+def _durations(rows: pd.DataFrame) -> pd.Series:
+    return rows.finished_at - rows.started_at

@@ -4,7 +4,6 @@ prediction, comparisons = compare_run(load(run.scenario_path), run)
 [each.label for each in comparisons if not each.inside]
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -32,7 +31,6 @@ WINDOWS_IN_A_RUN = 6
 """The prediction's `utilisation` is that of the busiest such part of the run."""
 FEWEST_CLASS_JOBS = 20
 """A class with fewer jobs than this has no p95 worth comparing."""
-_MEASURED_AS = {"jobs_lost": "lost"}
 
 
 @dataclass(frozen=True)
@@ -94,9 +92,8 @@ def predict_run(scenario: Scenario, run: Run, seed: int = 0) -> Prediction:
     """Simulate the run's fleets on a scenario whose work is the run's. Its goal is left out, and with it any drill."""
     jobs = {name: job.but(goal=None) for name, job in scenario.job.items()}
     work = workload(scenario)
-    goal = Goal(survive_rollout=False)
-    if scenario.work.recurs:
-        goal = goal.but(window=Seconds(work.duration_s / WINDOWS_IN_A_RUN))
+    span_s = max(1.0, run.attempts.finished_at.max() - run.attempts.started_at.min())
+    goal = Goal(survive_rollout=False).but(window=Seconds(span_s / WINDOWS_IN_A_RUN))
     replications = round(JOBS_TO_SIMULATE / max(1.0, work.jobs))
     replications = min(MOST_REPLICATIONS, max(FEWEST_REPLICATIONS, replications))
     plain = scenario.but(job=jobs, goal=goal)
@@ -131,7 +128,7 @@ def _paired(
 ) -> Iterator[Comparison]:
     for metric in metrics:
         interval = predicted.get(metric)
-        value = measured.get(_MEASURED_AS.get(metric, metric))
+        value = measured.get(metric)
         if interval and value is not None:
             yield Comparison(metric, interval, value, job)
 
@@ -148,14 +145,13 @@ def _metrics_of_a_run(scenario: Scenario, run: Run) -> list[str]:
     waits = work.keeps_coming and _knows_every_wait(run)
     applies = {
         "drain_s": work.backlog,
-        "throughput_per_s": True,
+        "throughput_per_s": not work.keeps_coming,  # otherwise it only says how many jobs happened to come
         "wait_mean_s": waits,
         "wait_p95_s": waits,
         "finish_p95_s": work.keeps_coming and run.attempts.parent_id.notna().any(),
         "throttled_share": True,
         "failed_share": True,
         "instances_mean": any(fleet.worker.autoscale for fleet in scenario.fleets.values()),
-        "jobs_lost": scenario.event,
     }
     return [metric for metric, wanted in applies.items() if wanted]
 
@@ -185,10 +181,12 @@ def _widened(comparison: Comparison, factor: float, prediction: Prediction) -> C
     slack = _resolution(comparison, prediction)
     low = interval.mean - factor * (interval.mean - interval.low) - slack
     high = interval.mean + factor * (interval.high - interval.mean) + slack
-    most = math.inf
-    if METRICS[comparison.metric].unit == "share":
-        most = 1.0
-    wider = Interval(interval.mean, max(0.0, low), min(most, high))
+    metric = METRICS[comparison.metric]
+    if metric.allowance == "wait" and interval.mean > RESOLUTION_S:  # waits have a long tail
+        high = interval.mean * (interval.high / interval.mean) ** factor + slack
+    if metric.unit == "share":
+        high = min(high, 1.0)
+    wider = Interval(interval.mean, max(0.0, low), high)
     return Comparison(comparison.metric, wider, comparison.measured, comparison.job)
 
 
