@@ -130,3 +130,9 @@ def test_children_with_no_enqueue_time_leave_only_their_parents_waits_to_compare
     verification = judge(scenario, replace(run, attempts=attempts))
     assert verification.verdict == "confirmed"
     assert [each.job for each in verification.comparisons if each.metric == "wait_p95_s"] == ["email"]
+
+
+def test_the_waits_of_a_batch_at_time_zero_count_on_both_sides(make, run_of):
+    work = {"batches": [{"jobs": 150}], "arrivals": "2/s", "duration": "20s"}
+    scenario = make(BACKLOG, {"work": work})
+    assert judge(scenario, run_of(scenario, "1x8")).verdict == "confirmed"

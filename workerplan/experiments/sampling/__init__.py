@@ -31,6 +31,7 @@ USUAL_LIMIT = 3
 LONGEST_LIMIT = 5
 """A sample is cut off after between these multiples of the time that was asked for."""
 SPARE_S = 20.0
+ONLY_TO_VERIFY = (families.divide, timers.start_batches_after_zero, timers.add_drills)
 
 
 def sample_of(
@@ -53,7 +54,7 @@ def sample_of(
         raise scenario.error("work", "there is nothing to run. Give a backlog, arrivals or batches")
     sample = length.with_an_end(Sample(scenario, scenario.deployment(fleet), seconds))
     for step in _steps(scenario, full):
-        if to_verify or step not in (families.divide, timers.add_drills):
+        if to_verify or step not in ONLY_TO_VERIFY:
             sample = step(sample)
     if full:
         return replace(sample, limit_s=min(MAX_SECONDS, 2 * (sample.expected_s or math.inf) + 3 * SPARE_S))
@@ -63,14 +64,15 @@ def sample_of(
 
 def _steps(scenario: Scenario, full: bool) -> list[Callable[[Sample], Sample]]:
     if full:
-        return [timers.add_drills]
+        return [timers.start_batches_after_zero, timers.add_drills]
     if scenario.app:  # the user's own jobs cannot be scaled, nor their library's timers
-        return [length.cut, timers.add_drills, timers.hurry_hosts]
+        return [length.cut, timers.start_batches_after_zero, timers.add_drills, timers.hurry_hosts]
     return [
         clock.speed_up,
         width.narrow,
         families.divide,
         length.cut,
+        timers.start_batches_after_zero,
         timers.add_drills,
         timers.hurry_hosts,
         timers.hurry_recovery,

@@ -17,9 +17,19 @@ RETRY_DELAY = 1 / 12
 
 VISIBILITY_IN_JOBS = 4
 """A job must not come back while a live worker has it, so the timeout stays this many times as long as that."""
+JUST_AFTER_ZERO_S = 0.001
 MOST_RETRIES = 5
 RETRIES_MAY_TAKE = 2
 """Retries are left as they are unless the run would take more than this many times as long as was asked."""
+
+
+def start_batches_after_zero(sample: Sample) -> Sample:
+    """A run takes jobs that are due at time zero for its backlog, and would leave their waits out."""
+    work = sample.scenario.work
+    if all(batch.at for batch in work.batches):
+        return sample
+    batches = tuple(batch.but(at=Seconds(batch.at or JUST_AFTER_ZERO_S)) for batch in work.batches)
+    return sample.changed(sample.scenario.but(work=work.but(batches=batches)))
 
 
 def add_drills(sample: Sample) -> Sample:

@@ -1,6 +1,7 @@
 """Fleets that would fill this machine are narrowed, and their load and limits with them."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,6 +19,8 @@ MAX_REQUESTS_PER_S = 300.0 * CORES
 REQUESTS_PER_JOB = 2
 """Beside its calls, a job tells the supervisor of its start and of its end."""
 SPARE_CORES = 0.6 * CORES
+FEWEST_TO_SCALE = 4
+"""A scaler keeps a maximum of this many instances, so that it still has something to decide."""
 
 
 def narrow(sample: Sample) -> Sample:
@@ -26,24 +29,25 @@ def narrow(sample: Sample) -> Sample:
     if overload <= 1:
         return sample
     largest = sample.prepared.at_most(sample.deployment)
-    leader = max(largest.values(), key=lambda fleet: fleet.slots)
-    share = _shrunk(leader, 1 / overload).slots / leader.slots
+    leader = max(largest, key=lambda name: largest[name].slots)
+    share = _shrunk(sample, leader, 1 / overload, math.floor).slots / largest[leader].slots
     if share == 1:
         return sample
+    smaller = Deployment({name: _shrunk(sample, name, share, math.ceil) for name in largest})
     parts = {}
-    fleets = {}
-    for name, fleet in largest.items():
-        instances = math.ceil(fleet.instances * share - 1e-9)
-        concurrency = math.ceil(fleet.slots * share / instances - 1e-9)
-        parts[name] = Narrowing(instances / fleet.instances, concurrency / fleet.concurrency)
-        starts_with = max(1, round(sample.deployment[name].instances * parts[name].instances))
-        fleets[name] = Fleet(starts_with, concurrency)
-    deployment = Deployment(fleets)
-    note = (
-        f"{sample.deployment} would fill this machine, so {deployment} ran, "
-        f"with limits and load at {words.percent(share)}."
-    )
-    return sample.changed(narrowed(sample.scenario, share, parts), note, deployment=deployment)
+    starting = {}
+    for name, fleet in smaller.items():
+        part = Narrowing(
+            fleet.instances / largest[name].instances, fleet.concurrency / largest[name].concurrency
+        )
+        parts[name] = part
+        starting[name] = Fleet(
+            max(1, round(sample.deployment[name].instances * part.instances)), fleet.concurrency
+        )
+    note = f"{largest} would fill this machine, so {smaller} ran, with limits and load at {words.percent(share)}."
+    if largest != sample.deployment:
+        note += " Under an autoscaler, these are the most instances."
+    return sample.changed(narrowed(sample.scenario, share, parts), note, deployment=Deployment(starting))
 
 
 def _machines_needed(sample: Sample) -> float:
@@ -64,8 +68,12 @@ def _machines_needed(sample: Sample) -> float:
     )
 
 
-def _shrunk(fleet: Fleet, share: float) -> Fleet:
-    """Instances go first, so that each one stays as it is for as long as it can."""
-    instances = max(1, math.floor(fleet.instances * share))
-    concurrency = min(fleet.concurrency, math.floor(fleet.slots * share / instances))
-    return Fleet(instances, max(1, concurrency))
+def _shrunk(sample: Sample, name: str, share: float, to_whole: Callable[[float], int]) -> Fleet:
+    """A fleet at its largest, times a share. Instances go first, so that each stays as it is for as long as it can."""
+    fleet = sample.prepared.at_most(sample.deployment)[name]
+    slots = round(fleet.slots * share, 6)
+    instances = to_whole(round(fleet.instances * share, 6))
+    if sample.prepared.fleets[name].worker.autoscale:
+        instances = max(instances, min(FEWEST_TO_SCALE, fleet.instances, to_whole(slots)))
+    instances = max(1, instances)
+    return Fleet(instances, max(1, min(fleet.concurrency, to_whole(slots / instances))))
