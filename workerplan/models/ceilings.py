@@ -14,6 +14,7 @@ import numpy as np
 
 from workerplan.models.contention import slowdown
 from workerplan.models.limiters import largest_cost
+from workerplan.models.pacing import pace_words
 from workerplan.scenario import Deployment, FleetSpec, Limit
 from workerplan.scenario.distributions import Floats
 
@@ -231,7 +232,7 @@ def _workers(
         key = f"{prefix}pace"
         if len(prepared.pacers[fleet.name]) > 1:
             key += f".{pacer.classes[0]}"
-        label = f"the pace of {pacer.rate} per {pacer.per}"
+        label = f"the pace of {pace_words(pacer.rate, pacer.per)}"
         if key != "pace":
             label += f" for {pacer.classes[0] if len(pacer.classes) == 1 else fleet.name}"
         per_job = prepared.mask(pacer.classes)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from workerplan import words
 from workerplan.models.workload import Workload, workload
 from workerplan.scenario import FleetSpec, Rate, Scenario
 
@@ -22,6 +23,14 @@ class Pacer:
     def per_s(self, instances: int) -> float:
         """The starts that it allows a whole fleet."""
         return self.rate.per_s * (instances if self.per == "instance" else 1)
+
+
+def pace_words(rate: Rate, per: str) -> str:
+    """A pace in a sentence: "20.8/min per instance", or "5 every 264 ms over the fleet"."""
+    whose = "per instance" if per == "instance" else "over the fleet"
+    if rate.period_s in (1, 60, 3600, 86_400):
+        return f"{rate} {whose}"
+    return f"{words.number(rate.count)} every {words.duration(rate.period_s)} {whose}"
 
 
 def pacers(scenario: Scenario, fleet: FleetSpec, work: Workload | None = None) -> list[Pacer]:

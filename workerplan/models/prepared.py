@@ -121,6 +121,25 @@ class PreparedScenario:
         """The fleets whose jobs use a ceiling."""
         return tuple(name for name in self.fleets if ceiling.per_job @ self.fleet_mask(name))
 
+    def tenant_factor(self, ceiling: Ceiling) -> float:
+        """How many times the largest tenant's usual load one tenant's own limit can get while a queue is full.
+
+        One parent's children, or one tenant's batch, sit together in the queue, and so take every slot.
+        """
+        if ceiling.limit is None or ceiling.limit.per != "tenant":
+            return 1.0
+        together = [burst.jobs for burst in self.work.bursts if burst.tenant]
+        together += [
+            float(step.count.quantile(0.99)) * self.work.family(step.enqueue)
+            for _, step in self.scenario.enqueues()
+        ]
+        factor = 1 / self.largest_tenant_share
+        if any(
+            factor * float(ceiling.per_job @ jobs) > (ceiling.at_once or ceiling.per_s) for jobs in together
+        ):
+            return factor
+        return 1.0
+
     def at_most(self, deployment: Deployment) -> Deployment:
         """The deployment with each autoscaled fleet at its maximum."""
         fleets = dict(deployment)

@@ -31,7 +31,11 @@ class Check:
     def reason(self) -> str:
         """The verdict in words, with the bottleneck."""
         prediction = self.prediction
-        parts = [wording.verdict(prediction), wording.excused_failures(prediction)]
+        parts = [
+            wording.verdict(prediction),
+            wording.excused_failures(prediction),
+            wording.doubtful_fit(prediction),
+        ]
         if prediction.meets_goal:
             parts.append(wording.what_it_achieves(prediction))
         return " ".join(filter(None, [*parts, wording.bottleneck(prediction)]))

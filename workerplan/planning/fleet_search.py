@@ -28,8 +28,6 @@ from workerplan.prediction.worst import uses
 HEADROOM = 1.5
 """A pick has at most this many times the least concurrency that works. More would only cost memory."""
 COMFORTABLE_MEMORY = 0.8
-WASTED_FROM = 2.0
-"""With this many times the slots that another resource can keep busy, more would only wait for it."""
 NEXT_COUNTS = 3
 """Each count allows different totals of slots, so a narrow range that one count steps over may suit the next."""
 
@@ -200,9 +198,10 @@ class FleetSearch:
         """The range around a setup that works. Each end is a concurrency that was simulated, and passed."""
         option = self.size_of(good)
         every = option.concurrencies(good.instances)
-        least = self.least_concurrency(good).concurrency
+        good = self.least_concurrency(good)
+        least = good.concurrency
         useful, waits_for = self._useful_concurrency(good)
-        top = max(useful, math.ceil(HEADROOM * least), good.concurrency)
+        top = useful if useful > least + 1 else math.ceil(HEADROOM * least)
         values = [value for value in every if good.concurrency < value <= top]
         place = self._holding(good, values, bisect_right(values, self._harmless_concurrency(good)))
         most = values[place - 1] if place else good.concurrency
@@ -233,13 +232,13 @@ class FleetSearch:
         return [
             (float(prepared.slot_s @ mix) / load / setup.instances, ceiling.label)
             for ceiling in prepared.reachable(evaluation.deployment)
-            if ceiling.kind != "slots" and (load := ceiling.load(mix))
+            if ceiling.kind != "slots" and (load := ceiling.load(mix) * prepared.tenant_factor(ceiling))
             if harmful == bool(ceiling.limit and ceiling.limit.excess == "reject")
         ]
 
     def _useful_concurrency(self, setup: Setup) -> tuple[float, str | None]:
         filling, label = min(self._concurrencies_that_fill(setup, harmful=False), default=(math.inf, None))
-        return WASTED_FROM * filling, label
+        return filling + 1e-9, label
 
     def _harmless_concurrency(self, setup: Setup) -> float:
         """Where the upper end probably is. A fleet that is never behind can go past it."""
@@ -253,4 +252,4 @@ class FleetSearch:
         middle = min(round(math.sqrt(safe.least * safe.most)), math.ceil(HEADROOM * safe.least))
         comfortable = self.size_of(good).spec.concurrency_that_fits(COMFORTABLE_MEMORY)
         chosen = replace(good, concurrency=max(safe.least, min(middle, comfortable)))
-        return good if self.objections(chosen) else chosen
+        return replace(good, concurrency=safe.least) if self.objections(chosen) else chosen

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from workerplan.models.ceilings import Ceiling
 from workerplan.models.prepared import PreparedScenario
+from workerplan.models.workload import HOUR_S
 from workerplan.planning.rounding import round_down
 from workerplan.prediction.overlap import peak_fetching
 from workerplan.scenario import Deployment, FleetSpec, Rate
@@ -41,7 +42,24 @@ def paced_limits(prepared: PreparedScenario, classes: Sequence[str]) -> list[Cei
     limits = [
         each for each in prepared.reachable() if each.kind == "limit" and each.limit and each.limit.rate
     ]
-    return [ceiling for ceiling in limits if ceiling.per_job @ own]
+    called = [each for each in limits if each.per_job @ own and not _is_ample_quota(prepared, each)]
+    return sorted(called, key=lambda ceiling: allowed_per_s(prepared, ceiling))
+
+
+def allowed_per_s(prepared: PreparedScenario, ceiling: Ceiling) -> float:
+    """The jobs of the scenario's mix that a limit lets start each second, while the queue is full."""
+    return ceiling.jobs_per_s / prepared.tenant_factor(ceiling)
+
+
+def _is_ample_quota(prepared: PreparedScenario, ceiling: Ceiling) -> bool:
+    """Whether a limit is a long one that the work cannot use up, however fast it is done."""
+    if ceiling.period_s <= HOUR_S:
+        return False
+    work = prepared.work
+    jobs = work.one_off_jobs + work.peak_rates(ceiling.period_s) * ceiling.period_s
+    for burst in work.bursts:
+        jobs = jobs + burst.jobs * math.ceil(ceiling.period_s / burst.every_s)
+    return float(ceiling.per_job @ jobs) < ceiling.at_once
 
 
 def safe_pace(
@@ -56,9 +74,14 @@ def safe_pace(
     if not (limits and share):
         return None
     sharing = pacers if group.per == "instance" else 1
-    per_s = limits[0].jobs_per_s * share * headroom / sharing
+    per_s = allowed_per_s(prepared, limits[0]) * share * headroom / sharing
     if group.fleet.runtime.pace_window:
-        at_once = min(ceiling.head_start for ceiling in limits) * share * WINDOW_PART_OF_BURST / sharing
+        at_once = (
+            min(each.head_start / prepared.tenant_factor(each) for each in limits)
+            * share
+            * WINDOW_PART_OF_BURST
+            / sharing
+        )
         count = max(1, math.floor(min(at_once, per_s)))
         return Rate(count, math.ceil(count / per_s * 1000 - 1e-9) / 1000)
     period_s = next((period for period in (1.0, 60.0) if per_s * period >= 1), 3600.0)

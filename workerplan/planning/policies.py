@@ -96,7 +96,8 @@ class PolicySearch:
     def _best_up_to(self, concurrency: int, most: int) -> Setup | None:
         best = None
         best_billed = math.inf
-        for target in self._targets(concurrency):
+        targets = self._targets(concurrency)
+        for target in targets:
 
             def works(least: int, target: float = target, dearest: float = best_billed) -> bool:
                 setup = self._setup(concurrency, Policy(least, most, target))
@@ -110,7 +111,10 @@ class PolicySearch:
             if self._billed(setup) < best_billed:
                 best = setup
                 best_billed = self._billed(setup)
-            if least == self.floor:  # a lower target could only cost more
+            # A lower target could only cost more, unless it allows a lower `min`.
+            if least == self.floor or not self._works(
+                self._setup(concurrency, Policy(least - 1, most, targets[-1]))
+            ):
                 break
         return best
 

@@ -37,6 +37,7 @@ def _of_choice(plan: "Plan") -> dict[str, str]:
     ranges = [_safe_range(safe, pick.fleets[name]) for name, safe in plan.choice.ranges.items()]
     return {
         "answer": f"{wording.what_to_set(pick)} {wording.excused_failures(pick)}".strip(),
+        "evidence": wording.doubtful_fit(pick),
         "result": wording.what_it_achieves(pick),
         "fixed": _beside_fixed(pick, plan.fixed),
         "safe_max": _safe_max(plan),
@@ -143,7 +144,7 @@ def _beside_fixed(pick: Prediction, fixed: Prediction | None) -> str:
     text = f"The best fixed fleet is {wording.with_cost(fixed)}."
     saving = 1 - pick.cost / fixed.cost if fixed.cost else 0.0
     if saving < 0.01:
-        return f"{text} Scaling saves nothing on this load."
+        return f"{text} Scaling saves nothing on this load, so it may as well run fixed."
     amount = words.count(fixed.cost - pick.cost, "instance") + " on average"
     if fixed.cost_per_month is not None:
         amount = f"{words.money(fixed.cost - pick.cost)} a month"

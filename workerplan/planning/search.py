@@ -13,7 +13,7 @@ from workerplan.planning.sizes import size_options
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import classes_behind
 from workerplan.prediction.misses import TOO_FEW
-from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 
 MOST_SWEEPS = 3
@@ -120,7 +120,7 @@ class Search:
             if setups is None:
                 return None
             ranges = self._centre(setups) if with_ranges else {}
-            fixed = self._confirm(setups)
+            fixed = self._confirm(setups, "search" if scaled else "full")
             if fixed is None:
                 continue
             self._chosen = self._chosen or dict(setups)
@@ -137,12 +137,13 @@ class Search:
                 )
         return None
 
-    def _confirm(self, setups: Setups) -> Prediction | None:
+    def _confirm(self, setups: Setups, effort: Effort = "full") -> Prediction | None:
+        effort = self.options.at_most(effort)
         evaluation = self.candidates.evaluation(setups)
-        if evaluation.objections(self.options.effort):
+        if evaluation.objections(effort):
             return None
-        prediction = evaluation.prediction()
-        return None if evaluation.objections(self.options.effort) else prediction
+        prediction = evaluation.prediction(effort)
+        return None if evaluation.objections(effort) else prediction
 
     def _centre(self, setups: dict[str, Setup]) -> dict[str, SafeRange]:
         """Move each fleet to the middle of its safe range."""

@@ -2,6 +2,7 @@
 
 from workerplan import words
 from workerplan.metrics import METRICS
+from workerplan.models.pacing import pace_words
 from workerplan.planning.pacing import pace_groups
 from workerplan.prediction.misses import GoalRow
 from workerplan.prediction.prediction import FleetFigures, Prediction
@@ -49,7 +50,7 @@ def with_cost(prediction: Prediction) -> str:
         pace = own or group.fleet.worker.pace
         assert pace
         what = group.classes[0] if own else f"{group.fleet.name + ' ' if group.fleet.table else ''}job starts"
-        paces.append(f"{what} at {pace.rate} per {group.per}")
+        paces.append(f"{what} at {pace_words(pace.rate, group.per)}")
     if paces:
         text += f", and pace {words.listed(paces)}"
     if prediction.cost_per_month is not None or prediction.cost != prediction.instances:
@@ -81,6 +82,14 @@ def excused_failures(prediction: Prediction) -> str:
         f"On any fleet, {words.percent(share)} of jobs fail from always_fails or an error_rate, which is more than "
         f"the {allowed} of max_failed. The goal leaves those out."
     )
+
+
+def doubtful_fit(prediction: Prediction) -> str:
+    """A warning, where the fitted scenario does not reproduce the evidence that it came from. Otherwise empty."""
+    fit = prediction.scenario.fit
+    if fit and fit.replay and fit.replay.verdict == "differs":
+        return fit.replay.sentence
+    return ""
 
 
 def _achieved(row: GoalRow, names_fleet: bool) -> str:

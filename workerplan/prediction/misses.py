@@ -104,7 +104,7 @@ def goal_clause(row: GoalRow, names_fleet: bool) -> str:
 
 def overload_clause(ceiling: Ceiling, load: float, jobs_per_s: float) -> str:
     """Why a queue is unstable, where the jobs that use a ceiling arrive at this rate."""
-    served = words.rate(jobs_per_s / load, like=jobs_per_s)
+    served = words.rate(jobs_per_s / load, "jobs", like=jobs_per_s)
     clause = (
         f"the queue grows without end: jobs arrive at {words.rate(jobs_per_s)}, and {ceiling.label} "
         f"can serve {served}"

@@ -208,7 +208,7 @@ def _cut_offs(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iterato
         rates = prepared.work.peak_rates(reader.layout.horizon.window_s) * prepared.fleet_mask(name)
         mix = prepared.work.mix * prepared.fleet_mask(name)
         if any(burst.jobs @ mix for burst in prepared.work.bursts):
-            slowest = max(ceiling.load(mix) for ceiling in reader.ceilings)
+            slowest = max((ceiling.load(mix) for ceiling in reader.ceilings), default=1.0)
             rates = mix / max(slowest, 1e-300)
         expected = sum(
             rates[place] * overrun(job, prepared.class_durations[place], grace_s)[1]

@@ -69,14 +69,13 @@ def _limits(prepared: PreparedScenario, deployment: Deployment, name: str) -> It
     per_instance = [each for each in ceilings if each.fleet == name and each.grows_with_instances]
     fixed = [each for each in ceilings if _holds_back(each) and each not in per_instance]
     others = prepared.work.peak_rates(HOUR_S) * (1 - prepared.fleet_mask(name))
-    for mix, tenant_factor in _full_queues(prepared, name):
+    for mix in _full_queues(prepared, name):
         slowest = max(per_instance, key=lambda ceiling: ceiling.load(mix), default=None)
         if slowest is None or not slowest.load(mix):
             continue
         most_per_s = min((1 / load for each in fixed if (load := each.load(mix))), default=math.inf)
         for ceiling in filter(_rejects, ceilings):
-            assert ceiling.limit
-            load = ceiling.load(mix) * (tenant_factor if ceiling.limit.per == "tenant" else 1.0)
+            load = ceiling.load(mix) * prepared.tenant_factor(ceiling)
             allowed_per_s = max(0.0, 1 - ceiling.load(others)) / max(load, 1e-300)
             if load and allowed_per_s < most_per_s * (1 - 1e-6):
                 at_once = allowed_per_s * slowest.load(mix)
@@ -104,12 +103,10 @@ def _holds_back(ceiling: Ceiling) -> bool:
     return ceiling.kind in ("pace", "cap", "connections") and not ceiling.grows_with_instances
 
 
-def _full_queues(prepared: PreparedScenario, name: str) -> Iterator[tuple[Floats, float]]:
-    """What the fleet's queue can be full of, and how many times the largest tenant's usual share one tenant has."""
+def _full_queues(prepared: PreparedScenario, name: str) -> Iterator[Floats]:
+    """Each mix of classes that the fleet's queue can be full of."""
     own = prepared.fleet_mask(name)
-    mixes = [(prepared.work.family(None) * prepared.work.stream_per_s, 1.0)]
-    for burst in prepared.work.bursts:
-        mixes.append((burst.jobs, 1 / prepared.largest_tenant_share if burst.tenant else 1.0))
-    for jobs, tenant_factor in mixes:
+    stream = prepared.work.family(None) * prepared.work.stream_per_s
+    for jobs in [stream, *(burst.jobs for burst in prepared.work.bursts)]:
         if jobs @ own:
-            yield jobs * own / (jobs @ own), tenant_factor
+            yield jobs * own / (jobs @ own)

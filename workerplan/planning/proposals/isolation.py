@@ -68,7 +68,7 @@ def cap(situation: Situation) -> Iterator[Ladder]:
     for fleet in _crowded_fleets(situation):
         urgent, bulk = _urgent_and_bulk(situation, fleet)
         uncapped = [job for job in bulk if not scenario.job[job].max_running]
-        if uncapped:
+        if uncapped and not (situation.pick is None and situation.has_seen("throttled")):
             yield [_class_cap(situation, uncapped, margin, _why(urgent, bulk)) for margin in (1.1, 1.5, 3.0)]
     yield from _cap_for_a_limit(situation)
     own_limits = [each for each in prepared.shared_ceilings if each.limit and each.limit.per == "tenant"]
@@ -160,7 +160,7 @@ def batch_apart(situation: Situation) -> Iterator[Ladder]:
     data = scenario.to_dict()
     waits = {key: value for key, value in data.get("goal", {}).items() if key in WAIT_KEYS}
     changes: dict[str, Any] = {}
-    sizes = []
+    moved: dict[str, str] = {}
     for index, batch in enumerate(scenario.work.batches):
         mixed = [name for name, share in scenario.shares.items() if share]
         job = batch.job or (mixed[0] if len(mixed) == 1 else None)
@@ -178,7 +178,7 @@ def batch_apart(situation: Situation) -> Iterator[Ladder]:
                 *changes.get(f"{table_key}.jobs", scenario.fleet_of(job).jobs),
                 name,
             ]
-        sizes.append(f"{batch.jobs:,} {job} jobs")
+        moved[job] = name
     if not changes:
         return
     for key, limit in waits.items():
@@ -186,6 +186,6 @@ def batch_apart(situation: Situation) -> Iterator[Ladder]:
         for name, job_table in scenario.job.items():
             if getattr(job_table.goal, key, None) is None:
                 changes[f"job.{name}.goal.{key}"] = limit
-    why = f"The batch of {words.listed(sizes)} sets the size, since its jobs must start as promptly as any other."
+    why = f"The batch of {words.listed(moved)} jobs sets the size, since its jobs must start as promptly as any other."
     text = "put the batch's jobs on a queue of lower priority, and leave them out of the goal on time in the queue"
     yield [Proposal("priority", text, changes, why)]

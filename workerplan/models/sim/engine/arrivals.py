@@ -49,21 +49,28 @@ def _read_trace(world: Record, cursor: Record) -> None:
 @compiled
 def advance_stream(world: Record, cursor: Record, queue_id: int) -> None:
     """Move to the stream's next job that belongs to the queue. At the end, `at` is INF."""
-    while True:
-        if len(world.trace) > 0:
+    is_trace = len(world.trace) > 0
+    is_own = False
+    tenant_draw = 0.0
+    while not is_own:
+        if is_trace:
             _read_trace(world, cursor)
         else:
             cursor.clock += draw(world, cursor.rng, world.gaps)
-            cursor.at = time_at_clock(world, cursor.clock)
-        if cursor.at >= world.arrivals_until:
-            cursor.at = INF
-            return
         if len(world.classes) > 1:
             cursor.job_class = locate(world.class_edges, uniform(cursor.rng))
         if world.has_tenants:
-            cursor.tenant = locate(world.tenant_edges, uniform(cursor.rng))
-        if world.classes[cursor.job_class].queue == queue_id:
+            tenant_draw = uniform(cursor.rng)
+        is_own = world.classes[cursor.job_class].queue == queue_id
+        if not is_own and cursor.clock > world.last_clock:
+            cursor.at = INF
             return
+    if not is_trace:
+        cursor.at = time_at_clock(world, cursor.clock)
+    if world.has_tenants:
+        cursor.tenant = locate(world.tenant_edges, tenant_draw)
+    if cursor.at >= world.arrivals_until:
+        cursor.at = INF
 
 
 @compiled
@@ -138,8 +145,10 @@ def _open_stream(world: Record, cursor: Record, queue_id: int) -> None:
     cursor.rng.state = world.arrival_seed
     cursor.cost = 1.0
     cursor.at = INF
+    world.last_clock = clock_at_time(world, world.arrivals_until)
     if len(world.trace) > 0:
         cursor.clock = math.floor(world.offset_s / world.period_s) * len(world.trace) - 1
+        world.last_clock = (world.arrivals_until / world.period_s + 1) * len(world.trace)
     elif world.profile[len(world.profile) - 1].value > 0:
         cursor.clock = clock_at_time(world, world.offset_s)
     else:

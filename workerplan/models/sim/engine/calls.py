@@ -96,12 +96,12 @@ def _count(world: Record, slot: Record, step: Record) -> None:
 
 
 @compiled
-def _work_s(world: Record, downstream: Record, step: Record) -> float:
-    """The server takes on a call. Returns how long it will need."""
+def _work_s(downstream: Record, alone_s: float) -> float:
+    """The server takes on a call. Returns how long it will need, given how long it would with no other."""
     downstream.in_flight += 1
     downstream.peak_in_flight = max(downstream.peak_in_flight, downstream.in_flight)
     factor = slowdown(float(downstream.in_flight), downstream.contention, downstream.coherency)
-    return draw(world, world.rng, step.time) * factor
+    return alone_s * factor
 
 
 @compiled_apart
@@ -123,7 +123,7 @@ def _serve_call(world: Record, lane: Record, held_s: float, costs: Costs) -> flo
     step = world.steps[lane.step]
     downstream = world.downstreams[step.target]
     slot.calls_admitted += 1
-    takes_s = held_s + _work_s(world, downstream, step)
+    takes_s = held_s + _work_s(downstream, draw(world, world.rng, step.time))
     if step.reserves:
         lane.admitted_at = world.now + held_s
         costs = _costs(world, lane, NO)
@@ -253,8 +253,10 @@ def connect_rarely(world: Record, lane_id: int) -> None:
 def _serve_next(world: Record, pool: Record) -> None:
     downstream = world.downstreams[pool.downstream]
     if pool.abandoned > 0:  # nobody waits for this call any more, but the server does not know that
+        mean_s = pool.abandoned_s / pool.abandoned
         pool.abandoned -= 1
-        ends_at = world.now + _work_s(world, downstream, world.steps[pool.abandoned_step])
+        pool.abandoned_s -= mean_s
+        ends_at = world.now + _work_s(downstream, mean_s)
         schedule(world, ends_at, ABANDONED, pool.downstream << DOWNSTREAM_SHIFT | KEEPS_CONNECTION)
     else:
         _send_rarely(world, popleft(world.lanes, pool.waiters), YES, downstream.reject_latency_s)
@@ -292,8 +294,9 @@ def on_pool_alarm(world: Record, pool_id: int) -> None:
             pool.armed = True
             schedule(world, gives_up_at, POOL_ALARM, pool_id)
         else:
-            pool.abandoned += patience_s(downstream) < downstream.pool_timeout_s
-            pool.abandoned_step = lane.step
+            if patience_s(downstream) < downstream.pool_timeout_s:
+                pool.abandoned += 1
+                pool.abandoned_s += draw(world, world.rng, world.steps[lane.step].time)
             lane.pool = NONE
             _send_rarely(world, popleft(world.lanes, pool.waiters), NO, 0.0)
 

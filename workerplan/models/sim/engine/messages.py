@@ -78,6 +78,7 @@ def copy_of(world: Record, job_id: int) -> int:
     copy.pending = 0
     root = world.jobs[job.root]
     root.copies += 1
+    world.created -= 1
     world.halted |= root.copies == MOST_COPIES
     return copy_id
 

@@ -205,7 +205,7 @@ POOL = record(
     downstream=INT,
     armed=BOOL,
     abandoned=INT,
-    abandoned_step=INT,
+    abandoned_s=FLOAT,
 )
 OUTAGE = record(starts_at=FLOAT, ends_at=FLOAT)  # times of the scenario
 DOWNSTREAM = record(
@@ -442,6 +442,7 @@ WORLD = record(
     gaps=DRAW,
     first_stream_number=INT,
     arrivals_until=FLOAT,
+    last_clock=FLOAT,  # the stream's clock by then, so that a very rare class is not looked for without end
     times_backlog=BOOL,
     has_tenants=BOOL,
     largest_tenant=INT,
@@ -453,7 +454,7 @@ WORLD = record(
     jobs_used=INT,
     free_job=INT,
     live=INT,
-    created=INT,
+    created=INT,  # jobs, not counting copies
     children=INT,
     # The horizon. Its times are the scenario's.
     end_s=FLOAT,
