@@ -188,3 +188,18 @@ def test_nothing_to_fit_is_refused_with_the_mend(record):
         fit(BACKLOG, record(export, until=0.01))
     with pytest.raises(InputError, match="longer than these points allow"):
         fit(STATED, points={1: 10, 2: 20})
+
+
+@pytest.mark.parametrize("lacks", ["earlier attempts", "the starts of failures"])
+def test_failures_count_even_where_the_record_does_not_time_them(record, lacks):
+    def job(attempt):
+        yield from attempt.wait(0.1)
+        if attempt.rng.random() < 0.2:
+            attempt.fail()
+
+    run = record(job, 1000, without=["calls"])
+    rows = run.attempts.drop_duplicates("job_id", keep="last")
+    if lacks == "the starts of failures":
+        rows = run.attempts.assign(started_at=run.attempts.started_at.where(run.attempts.outcome == "ok"))
+    fitted = fit(BACKLOG, replace(run, attempts=rows)).scenario
+    assert fitted.downstream["own-errors"].error_rate == approx(0.2, 0.15)

@@ -117,3 +117,12 @@ def test_fleets_are_told_by_the_classes_that_their_instances_run(write):
     )
     attempts = import_run(write(f"job,host,started_at,finished_at\n{rows}")).attempts
     assert set(zip(attempts.job, attempts.fleet, strict=True)) == {("mail", "fast"), ("sync", "bulk")}
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"), [("activejob.log", " ", "\u00a0"), ("console-spans.jsonl", "}\n", "},\n")]
+)
+def test_marks_that_copying_leaves_change_nothing(write, file, old, new):
+    first, second, rest = (IMPORTS / file).read_text().split("\n", 2)
+    copied = write(f"{first}\n".replace(old, new) + f"{second}\n{rest}")
+    assert import_run(copied).digest() == import_run(IMPORTS / file).digest()

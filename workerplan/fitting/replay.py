@@ -166,7 +166,7 @@ def _on_the_runs_terms(scenario: Scenario, evidence: Evidence) -> Scenario:
 def _figures(run: Run, window: _Window, speedup: float) -> Figures:
     rows = run.attempts
     began = rows.started_at.min()
-    started_s = (rows.started_at - began) * speedup
+    started_s = (rows.started_at.fillna(rows.finished_at) - began) * speedup
     seen = started_s <= window.until_s
     took_s = ((rows.finished_at - rows.started_at) * speedup)[
         seen & ~rows.outcome.isin(NOT_SUCCESSES)

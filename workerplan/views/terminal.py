@@ -236,9 +236,8 @@ def show_fit(fit: "Fit", path: Path) -> None:
     rows = [
         [each.key, each.value, each.source]
         for each in inputs(fit.scenario)
-        if each.key.startswith(
-            ("job.", "worker.", "fleet.", "downstream.", "work.arr", "work.batches", "tenants")
-        )
+        if each.key.startswith(("job.", "downstream.", "work.arr", "work.batches", "tenants"))
+        or each.key.endswith((".overhead", ".pickup"))
     ]
     _table(["Input", "Value", "Source"], rows)
     _show_notes(fit.notes)

@@ -6,6 +6,7 @@ that did succeed in the end. Jobs that failed for good, beyond what it would giv
 
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from workerplan.fitting.distributions import rounded
@@ -31,27 +32,36 @@ def failures_in_attempts(records: list[Evidence], scenario: Scenario) -> dict[st
     replayed = records[0].info.latency_replayed
     if replayed and not records[0].traced:
         return {}
-    tables = []
-    for number, evidence in enumerate(records):
-        attempts = evidence.attempts[~evidence.attempts.cut]
-        explained = attempts.bad_call | (not evidence.traced and not evidence.calls.ok.all())
-        tables.append(attempts.assign(run=number, own=attempts.failed & ~explained, ok=~attempts.failed))
     failures = {}
-    for name, attempts in pd.concat(tables, ignore_index=True).groupby("job_class"):
+    for name, jobs in pd.concat(map(_by_job, records)).groupby("job_class"):
         stated = scenario.job.get(str(name))
-        if attempts.own.any() and not (replayed and stated and stated.always_fails):
-            failures[str(name)] = _of_class(attempts, scenario.fleet_of(str(name)).retry.max_retries)
+        if jobs.own.any() and not (replayed and stated and stated.always_fails):
+            failures[str(name)] = _of_class(jobs, scenario.fleet_of(str(name)).retry.max_retries)
     return failures
 
 
-def _of_class(attempts: pd.DataFrame, max_retries: int) -> Failures:
-    jobs = attempts.groupby(["run", "job"]).agg(
-        ok=("ok", "max"), own=("own", "sum"), gave_up=("gave_up", "max")
-    )
-    recovered = jobs[jobs.ok]
+def _by_job(evidence: Evidence) -> pd.DataFrame:
+    """The jobs that ended an attempt: whether each `succeeded` or `gave_up`, and its `own` failures."""
+    jobs = evidence.jobs
+    outcomes = evidence.run.attempts.outcome
+    attempts = evidence.attempts
+    if evidence.traced:
+        own = np.bincount(attempts.job, attempts.failed & ~attempts.bad_call, len(jobs.rows))
+    elif evidence.calls.ok.all():
+        # Some records keep only a job's last attempt, or no start for one that failed. Its tries still count.
+        own = jobs.rows.tries - np.bincount(jobs.of_attempt, ~outcomes.isin(["retry", "failed"]))
+    else:
+        own = np.zeros(len(jobs.rows))
+    gave_up = np.bincount(jobs.of_attempt, outcomes.isin(["failed"])) > 0
+    rows = jobs.rows[["job_class", "succeeded"]].assign(own=own, gave_up=gave_up)
+    return rows[jobs.rows.finished_at.notna()]
+
+
+def _of_class(jobs: pd.DataFrame, max_retries: int) -> Failures:
+    recovered = jobs[jobs.succeeded]
     at_random = float(recovered.own.sum() / max(recovered.own.sum() + len(recovered), 1))
     # A job still being retried when the run ended counts if it has failed more often than chance allows.
-    hopeless = ~jobs.ok & (jobs.own > 0) & (jobs.gave_up | (at_random**jobs.own < 0.01))
+    hopeless = ~jobs.succeeded & (jobs.own > 0) & (jobs.gave_up | (at_random**jobs.own < 0.01))
     return _beyond_chance(float(hopeless.mean()), at_random, max_retries)
 
 

@@ -75,6 +75,7 @@ def _matches(source: Source, blocks: Iterable[str], pattern: re.Pattern[str]) ->
         for block in blocks:
             if "\x1b" in block or "\\u001b" in block:
                 block = COLOUR.sub("", block)
+            block = block.replace("\u00a0", " ")  # as a log that was copied from a web page has
             lines += block.count("\n") + (not block.endswith("\n"))
             yield transposed(map(key, pattern.groupindex), pattern.findall(block))
 

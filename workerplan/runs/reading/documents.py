@@ -12,6 +12,7 @@ from workerplan.runs.reading import stream
 
 OPENING = re.compile(r'\{\s*(?:"|$)|\[\s*(?:[\[{]|$)')
 CLOSING = {"{": "}", "[": "]"}
+ENDING = " \t,"  # what may follow a document on its line
 
 
 def documents(path: Path) -> Iterator[str]:
@@ -24,13 +25,13 @@ def documents(path: Path) -> Iterator[str]:
             if lines:
                 lines.append(line)
                 size += len(line)
-                if line.rstrip() == CLOSING[lines[0][0]]:
-                    yield "".join(lines)
+                if line.rstrip(ENDING) == CLOSING[lines[0][0]]:
+                    yield "".join(lines).rstrip(ENDING)
                     lines = []
             elif OPENING.match(line):
-                one_a_line = one_a_line or line.rstrip().endswith(CLOSING[line[0]])
+                one_a_line = one_a_line or line.rstrip(ENDING).endswith(CLOSING[line[0]])
                 if one_a_line and len(line) > 2:
-                    yield line
+                    yield line.rstrip(ENDING)
                 else:
                     lines = [line]
                     size = len(line)

@@ -64,9 +64,8 @@ def _read_text(task: Import, source: Source) -> list[Series]:
                 continue
             [sample] = family.samples
             time = float(sample.timestamp or np.nan)
-            if (
-                time < values.EARLIEST_EPOCH_S
-            ):  # OpenMetrics stamps in seconds, and the parser took milliseconds
+            # OpenMetrics stamps in seconds, and the parser took milliseconds.
+            if time < values.EARLIEST_EPOCH_S:
                 time *= 1000
             samples[sample.name, tuple(sorted(sample.labels.items()))].append((time, sample.value))
     return [Series(name, dict(labels), *np.array(rows).T) for (name, labels), rows in samples.items()]
@@ -108,8 +107,9 @@ def _read_json(task: Import, source: Source) -> list[Series]:
 
 def _read_csv(task: Import, source: Source) -> list[Series]:
     titles, table = read_all_columns(source.path, TIME_COLUMNS)
-    times = values.times_s(table, "0", values.unit_in_name(titles[0]))
-    readable = task.readable(table, {"0": times}) & times.notna()
+    named = replace(table, cells=pd.DataFrame({key(titles[0]): table["0"]}))
+    times = values.times_s(named, titles[0], values.unit_in_name(titles[0]))
+    readable = task.readable(named, {titles[0]: times}) & times.notna()
     if not values.on_a_grid(times) and not any(map(QUERY.fullmatch, titles)):
         raise InputError(
             f"{source.path}: it has a time column, '{titles[0]}', but no end or duration, and its times are not "

@@ -78,7 +78,7 @@ class _OtlpSpan(_Otlp, gc=False):
     end_time_unix_nano: int = 0
     parent_span_id: str | None = None
     trace_state: str | None = None
-    name: str = ""
+    name: str | None = None
     kind: int | str = 0
     attributes: tuple[_KeyValue, ...] = ()
     events: tuple[_OtlpEvent, ...] = ()
@@ -149,7 +149,7 @@ def _add_otlp(span: _OtlpSpan, collector: Collector) -> None:
         span.span_id,
         span.parent_span_id,
         link,
-        span.name,
+        span.name or "",
         _kind(span.kind),
         span.start_time_unix_nano / 1e9,
         span.end_time_unix_nano / 1e9,
