@@ -7,7 +7,7 @@ import pytest
 
 import workerplan as wp
 from workerplan.models import sim
-from workerplan.runs import Run
+from workerplan.runs import Run, RunInfo
 from workerplan.scenario import Scenario
 
 BLANK = Scenario.from_dict({"worker": {"cpus": 64}})
@@ -66,3 +66,15 @@ def test_a_limit_that_the_record_went_past_is_found_out(busy):
 def test_job_times_alone_are_not_called_reproduced(busy):
     replay = wp.fit(BLANK, Run(busy.info, busy.attempts.drop(columns="enqueued_at"))).replay
     assert (replay.verdict, len(replay.advice)) == ("unchecked", 1)
+
+
+def test_ends_that_are_stamped_late_do_not_add_a_slot(busy):
+    rows = busy.attempts.assign(finished_at=busy.attempts.finished_at + 0.003)
+    [workers] = wp.fit(BLANK, Run(RunInfo(), rows), replay=False).workers
+    assert str(workers.size) == "1x4"
+
+
+def test_a_slot_that_never_ran_is_not_explained_away_as_overhead(record):
+    run = record(job, slots=5)
+    fit = wp.fit(BLANK, replace(run, info=run.info.model_copy(update={"concurrency": 6})))
+    assert (fit.scenario.worker.overhead, fit.replay.verdict) == (0, "differs")

@@ -28,6 +28,7 @@ FIGURES = (
     "instances_mean",
     "instances_peak",
 )
+FEWEST_IN_A_BACKLOG = 20
 COUNTS = ("jobs", "succeeded", "failed", "lost", "unfinished", "interrupted", "run_again")
 
 
@@ -236,6 +237,9 @@ def _with_families(jobs: pd.DataFrame, attempts: pd.DataFrame, info: RunInfo, cl
     family_enqueued_at = jobs.enqueued_at.to_numpy()[nearest(parent, parent < 0)]
     arrived = family_enqueued_at > clock.backlog_until
     in_backlog = family_enqueued_at <= clock.backlog_until
+    roots_waiting = (in_backlog & (parent < 0)).sum()
+    if info.time_zero is None and roots_waiting < FEWEST_IN_A_BACKLOG < arrived.sum():
+        in_backlog[:] = False  # they are only the first arrivals of a stream
     if info.source == "mock" and in_backlog.any() and not arrived.any():
         in_backlog[:] = True  # whatever the run did not enqueue itself, the backlog's jobs did
     # An unfinished job holds its family open. A lost one has no end, and does not.

@@ -11,12 +11,14 @@ import pandas as pd
 
 from workerplan.fitting.demand.cores import Division, shortened
 from workerplan.fitting.evidence import Evidence
+from workerplan.fitting.evidence.workers import OVERLAP_S
 from workerplan.fitting.intervals import Array, Occupancy, apart, freed_at
 from workerplan.fitting.notes import Notes
 from workerplan.scenario import Scenario
 
 ENOUGH = 10
 STALL_S = 0.025  # a gap longer than this, and than ten usual ones, is an empty queue or a pause
+SMALL_S = 0.005
 MOST_OVERHEAD_S = 0.25
 MOST_PICKUP_S = 5.0  # the slowest of the queues that poll do so every few seconds
 # Outside its attempts, Celery's thread pool took 0.8 to 1.6 ms of CPU a job, and BullMQ's loop 0.7 to 2 ms.
@@ -105,7 +107,21 @@ def _usual_gap_s(gaps_s: Array, evidence: Evidence, paced: bool, notes: Notes) -
         return None
     if evidence.info.saturated:
         return max(median_s, 0.0)
-    return max(float(gaps_s[gaps_s <= max(10 * median_s, STALL_S)].mean()), 0.0)
+    mean_s = max(float(gaps_s[gaps_s <= max(10 * median_s, STALL_S)].mean()), 0.0)
+    if known_to_wait and mean_s > SMALL_S and _has_a_slot_too_many(evidence, mean_s):
+        notes.say(
+            "Jobs queued, yet the stated slots were never all busy. The spare one is not taken as overhead."
+        )
+        return None
+    return mean_s
+
+
+def _has_a_slot_too_many(evidence: Evidence, overhead_s: float) -> bool:
+    """With a real overhead, the slots would still have all been busy quite often."""
+    workers = evidence.workers
+    took_s = float((evidence.attempts.end - evidence.attempts.start).mean())
+    busy_share = max(took_s - OVERLAP_S, took_s / 2) / (took_s + overhead_s)
+    return workers.busiest_lane < workers.slots_per_lane and busy_share ** (workers.slots_per_lane - 1) > 0.1
 
 
 def with_runtime_cpu(

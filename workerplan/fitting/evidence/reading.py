@@ -7,7 +7,7 @@ import pandas as pd
 
 from workerplan.fitting.evidence.families import Jobs
 from workerplan.fitting.evidence.weights import survival_weights, uncut_weights
-from workerplan.fitting.evidence.workers import OVERLAP_S, Workers, fleet_names, workers_of
+from workerplan.fitting.evidence.workers import Workers, fleet_names, workers_of
 from workerplan.fitting.intervals import Array
 from workerplan.fitting.notes import Notes
 from workerplan.runs import Run, RunInfo
@@ -15,6 +15,7 @@ from workerplan.runs.columns import SCHEMAS
 from workerplan.runs.run import conform
 from workerplan.scenario import Scenario
 
+ROUNDING_S = 0.001  # a call may be stamped this long before the start of its attempt
 MANY_LOST_CALLS = 0.02  # of all calls
 
 
@@ -181,7 +182,7 @@ def _attempt_rows(job_ids: pd.Series, starts: pd.Series, started: pd.DataFrame) 
     if job_ids.isna().all():
         return np.full(len(job_ids), -1)
     ids = pd.factorize(pd.concat([started.job_id, job_ids], ignore_index=True))[0]
-    calls = pd.DataFrame({"id": ids[len(started) :], "start": starts + OVERLAP_S}).sort_values("start")
+    calls = pd.DataFrame({"id": ids[len(started) :], "start": starts + ROUNDING_S}).sort_values("start")
     rows = np.where(started.end.notna(), started.end.notna().cumsum() - 1, -1)
     attempts = pd.DataFrame({"id": ids[: len(started)], "start": started.start.to_numpy(), "row": rows})
     joined = pd.merge_asof(calls, attempts[attempts.id >= 0].sort_values("start"), on="start", by="id")

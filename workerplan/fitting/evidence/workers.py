@@ -10,7 +10,7 @@ from workerplan.runs import Run
 from workerplan.scenario import Fleet, FleetSpec
 from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS
 
-OVERLAP_S = 0.001  # a slot's next start may be stamped this long before its last end
+OVERLAP_S = 0.02  # a slot's last end may be stamped this long after its next start
 USUAL = 0.995  # the few starts that seem to find more attempts running than the rest are lines that lagged
 
 
@@ -60,7 +60,8 @@ def workers_of(run: Run, name: str, attempts: pd.DataFrame, spec: FleetSpec, clo
     """The fleet that ran these attempts."""
     stated = run.info.fleet(name)
     starts, ends = apart(attempts.lane, attempts.start, attempts.end)
-    running = open_at(starts, ends, starts + max(OVERLAP_S, clock_s))
+    overlap_s = np.maximum(np.minimum(OVERLAP_S, (ends - starts) / 2), clock_s)
+    running = open_at(starts, np.maximum(ends - overlap_s, starts), starts)
     busiest = max(int(np.quantile(running, USUAL, method="higher")), 1)
     lives = attempts.groupby("lane").agg(start=("start", "min"), end=("end", "max"))
     alive = open_at(lives.start.to_numpy(), lives.end.to_numpy() + 1e-6, attempts.start.to_numpy())
