@@ -81,7 +81,9 @@ def audit(seed: int) -> Result:
 def _compare_horizons(prediction: wp.Prediction, result: Result) -> None:
     prepared = prepare(prediction.scenario)
     usual, doubled = (
-        Evaluation(prepared, prediction.deployment, SimulationOptions(effort="search", stretch=stretch)).prediction()
+        Evaluation(
+            prepared, prediction.deployment, SimulationOptions(effort="search", stretch=stretch)
+        ).prediction()
         for stretch in (1, 2)
     )
     if not (usual.too_close or doubled.too_close):
@@ -95,7 +97,11 @@ def run(seeds: Iterable[int]) -> None:
     results = []
     for seed in seeds:
         results.append(result := audit(seed))
-        print(f"{seed:4} {result.wall_s:5.1f} s {result.cpu_s:5.1f} s of CPU  {result.pick}", *result.faults, flush=True)
+        print(
+            f"{seed:4} {result.wall_s:5.1f} s {result.cpu_s:5.1f} s of CPU  {result.pick}",
+            *result.faults,
+            flush=True,
+        )
     _report(results)
 
 
@@ -104,7 +110,12 @@ def _report(results: list[Result]) -> None:
     missed = sum(strain > 1 for strain in strains)
     worst = max(strains, default=0.0)
     figure = f"{missed} of {len(strains)}; the worst is at {worst:.2f} of its goal"
-    hold("Picks that miss their goal", figure, "under 1%, none past 1.25", missed <= 0.01 * len(strains) and worst <= 1.25)
+    hold(
+        "Picks that miss their goal",
+        figure,
+        "under 1%, none past 1.25",
+        missed <= 0.01 * len(strains) and worst <= 1.25,
+    )
     again = sum(bool(result.passes_again) for result in results)
     hold("Picks that pass at another seed", f"{again} of {len(strains)}", "all", again == len(strains))
     right = sum(result.better is None for result in results)

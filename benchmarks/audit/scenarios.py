@@ -33,7 +33,13 @@ class Draft:
         self.peak = 1.0
         self.calls = 0.0
         self.children = 0.0
-        self.tables: dict[str, Any] = {"name": f"Audit {seed}", "work": {}, "worker": {}, "goal": {}, "job": {}}
+        self.tables: dict[str, Any] = {
+            "name": f"Audit {seed}",
+            "work": {},
+            "worker": {},
+            "goal": {},
+            "job": {},
+        }
 
     def between(self, low: float, high: float) -> float:
         """A value that is evenly spread on a log scale."""
@@ -59,7 +65,9 @@ class Draft:
         """A backlog, a stream, a daily profile or cron, with a goal that suits it."""
         work = self.tables["work"]
         goal = self.tables["goal"]
-        kind = self.one_of(["backlog", "backlog", "stream", "stream", "profile", "profile", "cron", "backlog and stream"])
+        kind = self.one_of(
+            ["backlog", "backlog", "stream", "stream", "profile", "profile", "cron", "backlog and stream"]
+        )
         self.features.add(kind)
         deadline_s = min(max(self.between(600, 6 * 3600), 30 * self.job_s), MOST_JOBS / self.per_s)
         if kind == "profile":
@@ -101,10 +109,19 @@ class Draft:
             self.children = float(self.one_of([2, 5]))
             steps.append({"enqueue": "child", "times": self.children})
             jobs["child"] = {"share": 0, "steps": [{"wait": self.time(self.job_s / 2)}]}
-        if "wait_p95" in self.tables["goal"] and self.per_s < 5 and self.job_s < 60 and self.maybe("batch", 0.25):
+        if (
+            "wait_p95" in self.tables["goal"]
+            and self.per_s < 5
+            and self.job_s < 60
+            and self.maybe("batch", 0.25)
+        ):
             batch = {"jobs": math.ceil(600 * self.per_s), "at": "2h", "every": "1day", "job": "report"}
             self.tables["work"]["batches"] = [batch]
-            jobs["report"] = {"share": 0, "steps": [{"wait": self.time(self.job_s)}], "goal": {"drain_within": "2h"}}
+            jobs["report"] = {
+                "share": 0,
+                "steps": [{"wait": self.time(self.job_s)}],
+                "goal": {"drain_within": "2h"},
+            }
             jobs["main"]["goal"] = {"wait_p95": self.tables["goal"].pop("wait_p95")}
             if self.maybe("cap", 0.4):
                 jobs["report"]["max_running"] = math.ceil(self.per_s * self.job_s / 4) + 1
@@ -134,7 +151,11 @@ class Draft:
             own = max(1, math.ceil(calls_per_s * 10 * self.between(0.3, 1.5)))
             api["limits"].append({"rate": f"{own}/10s", "burst": own + 5, "per": "tenant"})
         if self.maybe("client retries", 0.4):
-            api["retry"] = {"max_retries": 3, "jitter": "full", "honour_retry_after": self.maybe("Retry-After", 0.6)}
+            api["retry"] = {
+                "max_retries": 3,
+                "jitter": "full",
+                "honour_retry_after": self.maybe("Retry-After", 0.6),
+            }
         if self.maybe("errors", 0.15):
             api["error_rate"] = "1%"
         in_db = self.per_s * self.peak * min(0.05, self.job_s / 10)

@@ -107,7 +107,9 @@ def much_cheaper(pick: Prediction) -> str | None:
         saving = max(price or 1.0, 0.05 * pick.cost)
         for sized in _sized(pick.scenario, name):
             other_price = sized.fleets[name].size.cost_per_month
-            if (other_price is None) != (price is None) or (price is None and sized.fleets[name].size != chosen.spec.size):
+            if (other_price is None) != (price is None) or (
+                price is None and sized.fleets[name].size != chosen.spec.size
+            ):
                 continue
             most = math.ceil((chosen.instances * (price or 1.0) - saving) / (other_price or 1.0) - 1e-9) - 1
             for instances in sorted({most, most - 1, most // 2}):

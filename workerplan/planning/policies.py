@@ -15,6 +15,8 @@ SPARE_MAX = 2
 WORTH_A_LOWER_MAX = 0.05
 """Room to grow is given up only to save more than this share of the cost."""
 TARGET_RATIO = 4
+LONGEST_STANDING_S = 600.0
+"""However late the deadline, a longer queue than this saves next to nothing more."""
 CPU_TARGETS = (0.85, 0.7, 0.5, 0.3)
 """As shares of the most CPU that an instance can use with all its slots busy."""
 
@@ -132,7 +134,7 @@ class PolicySearch:
         scenario = self.prepared.scenario
         timed = [each for each in self.option.targets if each.is_time]
         limits_s = [each.limit for each in timed if set(classes_behind(scenario, each)) & set(spec.jobs)]
-        target = per_s * min(limits_s, default=self.stated.rule.every_s) / 2
+        target = per_s * min([*limits_s, LONGEST_STANDING_S]) / 2
         running = concurrency * self.stated.counts_running
         targets = [running + round_down(max(1.0, target / TARGET_RATIO**step), 2) for step in range(4)]
         targets += [running * share for share in CPU_TARGETS[:3] if running]
