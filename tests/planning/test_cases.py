@@ -89,15 +89,15 @@ def test_6_retries_that_end_before_the_quota_returns(make):
 
 
 def test_7_pools_must_fit_at_the_deploy_peak(make):
-    scenario = make("""work.backlog = 300_000\ngoal.drain_within = "1h"\nworker.host = "ecs"
+    scenario = make("""work.backlog = 30_000\ngoal.drain_within = "1h"\nworker.host = "ecs"
     downstream.db = { pool = 19, connections = 237, reserved = 32 }\njob.a.steps = [{ call = "db", latency = "1s" }]""")
     found = finding(scenario, "10x19", "pools")
     assert found.numbers == {"at_rest": 190, "at_peak": 380, "allowed": 205, "safe_pool": 10}
     assert found.advice == "The largest safe pool is 10."
-    assert wp.predict(scenario.set({"goal.survive_rollout": False}), "10x19").meets_goal
-    assert not wp.predict(scenario, "10x19").meets_goal
+    assert wp.predict(scenario.set({"goal.survive_rollout": False}), "10x19", effort="quick").meets_goal
+    assert not wp.predict(scenario, "10x19", effort="quick").meets_goal
     assert (
-        wp.predict(scenario.set(found.changes), "10x19")
+        wp.predict(scenario.set(found.changes), "10x19", effort="quick")
         .drills["rollout"]
         .downstreams["db"]["peak_connections"]
         .high

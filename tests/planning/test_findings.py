@@ -134,6 +134,17 @@ def test_a_pace_for_each_instance_is_multiplied_by_the_max(make):
     assert before.mean("throttled_share") > 0.2 and after.mean("throttled_share") < 0.01
 
 
+def test_one_parents_children_all_meet_their_tenants_limit(make):
+    scenario = make("""work.backlog = 3\ntenants.count = 100\ngoal.drain_within = "1h"\nworker.pace = "50/s"
+    downstream.crm.limits = [{ rate = "10/s", per = "tenant" }, { rate = "100000/day", algorithm = "fixed-window" }]
+    job.account.steps = [{ enqueue = "contact", times = 1000 }]
+    job.contact = { share = 0, steps = [{ call = "crm", latency = "100ms" }] }""")
+    before, finding, after = advised(scenario, "1x8", "pace")
+    assert finding.changes == {"worker.pace.rate": "10/s"}
+    assert "10/s per tenant allows 10 jobs/s" in finding.text
+    assert after.mean("throttled_share") < 0.01 and before.mean("throttled_share") > 0.2
+
+
 def test_a_scaler_answers_a_limit_with_more_instances(make):
     scenario = make(LIMITED, {"worker.pace": None, "worker.autoscale.min": 1})
     before, finding, after = advised(scenario, "1x1", "max")

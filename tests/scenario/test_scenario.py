@@ -202,7 +202,7 @@ def test_any_change_gives_a_scenario_that_can_be_saved_or_a_clear_error(crm_file
     ],
 )
 def test_retry_keys_left_out_take_the_runtimes_own_values(make, runtime, table, expected):
-    retry = make(f'[worker]\nruntime = "{runtime}"\n{table}').retry
+    retry = make(f'[worker]\nruntime = "{runtime}"\n{table}').fleets["worker"].retry
     assert (retry.max_retries, retry.backoff, retry.base, retry.jitter) == expected
 
 

@@ -28,9 +28,14 @@ class Pacer:
 def pace_words(rate: Rate, per: str) -> str:
     """A pace in a sentence: "20.8/min per instance", or "5 every 264 ms over the fleet"."""
     whose = "per instance" if per == "instance" else "over the fleet"
+    return f"{rate_words(rate)} {whose}"
+
+
+def rate_words(rate: Rate) -> str:
+    """A rate in a sentence: "20.8/min", or "5 every 264 ms"."""
     if rate.period_s in (1, 60, 3600, 86_400):
-        return f"{rate} {whose}"
-    return f"{words.number(rate.count)} every {words.duration(rate.period_s)} {whose}"
+        return str(rate)
+    return f"{words.number(rate.count)} every {words.duration(rate.period_s)}"
 
 
 def pacers(scenario: Scenario, fleet: FleetSpec, work: Workload | None = None) -> list[Pacer]:

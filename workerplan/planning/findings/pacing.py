@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from workerplan import words
+from workerplan.models.pacing import pace_words, rate_words
 from workerplan.planning.findings.case import FleetCase
 from workerplan.planning.findings.finding import Finding, fault_if
-from workerplan.planning.pacing import PaceGroup, pace_groups, paced_limits, safe_pace
+from workerplan.planning.pacing import PaceGroup, allowed_per_s, pace_groups, paced_limits, safe_pace
 from workerplan.prediction.misses import TOO_FEW
 from workerplan.prediction.overlap import peak_fetching
 
@@ -28,23 +29,23 @@ def _too_fast(fleet: FleetCase, group: PaceGroup) -> Iterator[Finding]:
     if not (pace and at_rest and in_deploy) or pace.rate.per_s <= ROUNDING * in_deploy.per_s:
         return
     ceiling = paced_limits(prepared, group.classes)[0]
-    allowed_per_s = ceiling.jobs_per_s * float(prepared.work.mix @ prepared.mask(group.classes))
+    limit_per_s = allowed_per_s(prepared, ceiling) * float(prepared.work.mix @ prepared.mask(group.classes))
     pacers = [pacer for pacer in prepared.pacers[fleet.spec.name] if pacer.key == group.key]
     at_rest_per_s = sum(pacer.per_s(fleet.instances) for pacer in pacers)
     in_deploy_per_s = sum(pacer.per_s(peak) for pacer in pacers)
     instances = words.count(fleet.instances, "instance")
     if fleet.scaler:
         instances = f"the scaler's max of {instances}"
-    text = f"Pacing at {pace.rate} per {group.per} lets {instances} start "
-    text += words.rate(at_rest_per_s, "jobs", like=allowed_per_s)
-    advice = f"Set it to {at_rest}"
+    text = f"Pacing at {pace_words(pace.rate, group.per)} lets {instances} start "
+    text += words.rate(at_rest_per_s, "jobs", like=limit_per_s)
+    advice = f"Set it to {rate_words(at_rest)}"
     if in_deploy != at_rest:
-        text += f", and {words.rate(in_deploy_per_s, like=allowed_per_s)} in a deploy"
-        advice += f", or {in_deploy} as {peak:,} instances overlap in a deploy"
+        text += f", and {words.rate(in_deploy_per_s, like=limit_per_s)} in a deploy"
+        advice += f", or {rate_words(in_deploy)} as {peak:,} instances overlap in a deploy"
     yield Finding(
         "pace",
         "fault",
-        f"{text}. {ceiling.label} allows {words.rate(allowed_per_s, 'jobs')}.",
+        f"{text}. {ceiling.label} allows {words.rate(limit_per_s, 'jobs')}.",
         f"{advice}.",
         _changes(fleet, group, str(in_deploy)),
         {"fleet_per_s": at_rest_per_s, "safe_per_s": at_rest.per_s, "safe_in_deploy_per_s": in_deploy.per_s},
@@ -73,26 +74,26 @@ def unpaced(fleet: FleetCase) -> Iterator[Finding]:
         fleet.spec.key("worker.pace.rate"), fleet.spec, tuple(fleet.classes), fleet.runtime.pace_per
     )
     rate = safe_pace(prepared, group, peak)
-    allowed_per_s = ceiling.jobs_per_s * float(prepared.work.mix @ prepared.mask(fleet.classes))
+    limit_per_s = allowed_per_s(prepared, ceiling) * float(prepared.work.mix @ prepared.mask(fleet.classes))
     able_per_s = peak * fleet.concurrency / max(prepared.per_job_of(fleet.spec.name).slot_s, 1e-9)
     does_harm = fleet.misses("throttled", "failed") and fleet.is_rejected_by(ceiling.resource)
-    overlaps = peak > fleet.instances and able_per_s > allowed_per_s
+    overlaps = peak > fleet.instances and able_per_s > limit_per_s
     if rate is None or not (overlaps or does_harm or fleet.misses(*TOO_FEW)):
         return
     whose = "The fleet's"
     if overlaps:
         whose = f"While {peak:,} instances overlap in a deploy, their"
     text = (
-        f"{whose} slots can start {words.rate(able_per_s, 'jobs', like=allowed_per_s)}, and {ceiling.label} "
-        f"allows {words.rate(allowed_per_s)}."
+        f"{whose} slots can start {words.rate(able_per_s, 'jobs', like=limit_per_s)}, and {ceiling.label} "
+        f"allows {words.rate(limit_per_s)}."
     )
-    if able_per_s < allowed_per_s:
+    if able_per_s < limit_per_s:
         text = f"Without pacing, the slots must stay few enough never to reach {ceiling.label}."
     yield Finding(
         "unpaced",
         fault_if(does_harm),
         text,
-        f"Pace job starts at {rate} per {group.per}.",
+        f"Pace job starts at {pace_words(rate, group.per)}.",
         _changes(fleet, group, str(rate)),
-        {"unpaced_per_s": able_per_s, "allowed_per_s": allowed_per_s},
+        {"unpaced_per_s": able_per_s, "allowed_per_s": limit_per_s},
     )

@@ -6,7 +6,7 @@ Both snippets expect `connection` in scope, and the worker `processor`. With one
 import math
 from collections.abc import Iterator
 
-from workerplan.models.pacing import Pacer
+from workerplan.models.pacing import Pacer, pace_words
 from workerplan.scenario import QueueRetry
 from workerplan.views.settings import manual
 from workerplan.views.settings.delays import JAVASCRIPT, SUBTRACTED_SHARE, delay_lines, reaches_cap
@@ -159,7 +159,7 @@ def _unset_paces(planned: PlannedFleet) -> Iterator[Manual]:
             names = ", ".join(map(quoted, pacer.classes))
             yield Manual(
                 "job.*.pace",
-                f"Start {names} at no more than {pacer.rate} per {pacer.per}. BullMQ's limiter is for a whole "
+                f"Start {names} at no more than {pace_words(pacer.rate, pacer.per)}. BullMQ's limiter is for a whole "
                 "queue, so plan a fleet for the paced jobs.",
             )
         elif pacer.per == "instance" and planned.most_instances > 1:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from workerplan.models.pacing import pace_words
 from workerplan.views.settings import manual
 from workerplan.views.settings.planned import PlannedFleet
 from workerplan.views.settings.setting import Part, Setting
@@ -22,7 +23,7 @@ def _lines(planned: PlannedFleet) -> Iterator[str]:
         yield f"instances = {planned.fleet.instances}"
     yield f"concurrency = {planned.fleet.concurrency}"
     for pacer in planned.pacers:
-        line = f"pace = {pacer.rate} per {pacer.per}"
+        line = f"pace = {pace_words(pacer.rate, pacer.per)}"
         if not planned.covers_all(pacer):
             line += f", for {', '.join(map(quoted, pacer.classes))}"
         yield line

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from workerplan.models.pacing import rate_words
 from workerplan.scenario import QueueRetry
 from workerplan.views.settings import manual
 from workerplan.views.settings.delays import JAVASCRIPT, delay_lines, same_delays
@@ -39,7 +40,8 @@ def queues(planned: PlannedFleet) -> Iterator[Part]:
     for pacer in planned.pacers:
         names = ", ".join(map(quoted, pacer.classes))
         yield Manual(
-            "worker.pace", f"Start {names} at no more than {pacer.rate}. Vercel Queues has no limiter."
+            "worker.pace",
+            f"Start {names} at no more than {rate_words(pacer.rate)}. Vercel Queues has no limiter.",
         )
     if len(planned.spec.jobs) > 1:
         yield from manual.class_caps(
