@@ -50,6 +50,14 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
+def case():
+    """One of the scenarios that an earlier release got wrong, such as `answers/cron-quota`, with changes."""
+    from workerplan.scenario import load
+
+    return lambda name, changes=None: load(Path(__file__).parent / "data" / f"{name}.toml", changes)
+
+
+@pytest.fixture(scope="session")
 def view_file():
     """The path of one of the scenarios that the views are tried on."""
     return lambda name: Path(__file__).parent / "data" / "views" / f"{name}.toml"

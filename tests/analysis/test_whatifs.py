@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 import workerplan as wp
-from workerplan.scenario.variants import with_load
 from workerplan.runs import RunInfo
+from workerplan.scenario.variants import with_load
 from workerplan.views.pages import blocks
 
 # Jobs of 0.5 s. The deadline needs 10 a second, so 5 slots; the API allows 20 a second, so 10 slots.

@@ -7,19 +7,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workerplan.models.backoff import backoff_for, backoff_s
-from workerplan.models.limiters import admit, limiter_for
+from workerplan.models.limiters import Limits, end_call, limiter_for, refund
+from workerplan.models.limiters import admit as admit_call
 from workerplan.scenario import Limit, Retry
 
 TIMES = st.lists(st.floats(0, 0.3), min_size=1, max_size=150).map(lambda gaps: list(accumulate(gaps)))
-ALGORITHMS = st.sampled_from(["token-bucket", "fixed-window", "sliding-window", "anchored-window"])
+ALGORITHMS = st.sampled_from(
+    ["token-bucket", "fixed-window", "sliding-window", "anchored-window", "rolling-window"]
+)
 
 
 def limiter(**keys):
     return limiter_for(Limit.model_validate(keys))
 
 
+def admit(limiters, at, cost=1.0):
+    return admit_call(Limits(limiters, len(limiters), 0), 0, at, (cost, 0.0, 0.0, 0.0))
+
+
 def admitted(limiters, times, cost=1.0):
-    return [at for at in times if admit(limiters, at, cost, 0)[0]]
+    return [at for at in times if admit(limiters, at, cost)[0]]
 
 
 @given(TIMES, st.integers(1, 8), st.integers(1, 8))
@@ -39,20 +46,39 @@ def test_a_fixed_window_passes_the_first_calls_of_each_window(times, rate):
     assert admitted([limiter(rate=f"{rate}/s", algorithm="fixed-window")], times) == expected
 
 
+@given(TIMES, st.integers(1, 8))
+def test_a_rolling_window_counts_exactly_the_calls_of_the_last_period(times, rate):
+    expected = []
+    for at in times:
+        if sum(earlier + 1 > at + 1e-7 for earlier in expected) < rate:
+            expected.append(at)
+    assert admitted([limiter(rate=f"{rate}/s", algorithm="rolling-window")], times) == expected
+
+
+@given(ALGORITHMS, st.integers(1, 50))
+def test_what_a_call_reserved_and_did_not_use_is_given_back(algorithm, used):
+    burst = {"burst": 100} if algorithm == "token-bucket" else {}
+    limiters = [limiter(rate="100/day", counts="cost", algorithm=algorithm, **burst)]
+    assert admit(limiters, 0.0, 100)[0]
+    assert not admit(limiters, 0.5, 1)[0]
+    refund(Limits(limiters, 1, 0), 0, 1.0, 0.0, (100.0, 0.0, 0.0, 0.0), (float(used), 0.0, 0.0, 0.0))
+    assert len(admitted(limiters, [1.0] * 100, cost=1)) == 100 - used
+
+
 @given(TIMES, ALGORITHMS)
 def test_a_rejected_call_is_told_exactly_how_long_to_wait(times, algorithm):
     limits = [limiter(rate="3/s", algorithm=algorithm), limiter(rate="10/5s", burst=6)]
     for at in times:
-        passed, wait_s = admit(limits, at, 1.0, 0)
+        passed, wait_s = admit(limits, at, 1.0)
         if not passed:
-            assert admit(copy.deepcopy(limits), at + wait_s, 1.0, 0)[0]
-            assert wait_s < 1e-3 or not admit(copy.deepcopy(limits), at + wait_s - 1e-3, 1.0, 0)[0]
+            assert admit(copy.deepcopy(limits), at + wait_s, 1.0)[0]
+            assert wait_s < 1e-3 or not admit(copy.deepcopy(limits), at + wait_s - 1e-3, 1.0)[0]
 
 
 @given(TIMES, ALGORITHMS)
 def test_held_calls_leave_in_order_at_times_that_the_limit_would_admit(times, algorithm):
     holder = [limiter(rate="3/s", algorithm=algorithm, excess="hold")]
-    leaving = [at + admit(holder, at, 1.0, 0)[1] for at in times]
+    leaving = [at + admit(holder, at, 1.0)[1] for at in times]
     assert all(later >= earlier - 1e-6 for earlier, later in pairwise(leaving))
     assert admitted([limiter(rate="3/s", algorithm=algorithm)], leaving) == leaving
 
@@ -71,8 +97,11 @@ def test_rejected_calls_that_spend_quota_keep_a_bucket_empty():
 def test_cost_others_and_calls_in_flight():
     assert len(admitted([limiter(rate="1000/min", burst=1000, counts="cost")], [0.0] * 9, cost=300)) == 3
     assert len(admitted([limiter(rate="10/s", used_by_others="40%")], [0.0] * 20)) == 6
-    assert [admit([limiter(in_flight=2)], 0, 1, busy)[0] for busy in (1, 2)] == [True, False]
-    assert admit([limiter(rate="10/s", burst=10, counts="cost", excess="hold")], 0, 11, 0) == (
+    in_flight = [limiter(in_flight=2)]
+    assert len(admitted(in_flight, [0.0] * 3)) == 2
+    end_call(Limits(in_flight, 1, 0), 0)
+    assert len(admitted(in_flight, [0.0] * 3)) == 1
+    assert admit([limiter(rate="10/s", burst=10, counts="cost", excess="hold")], 0, 11) == (
         False,
         math.inf,
     )

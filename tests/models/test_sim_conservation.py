@@ -1,5 +1,7 @@
 """Whatever the scenario, every job is settled once, and the run ends."""
 
+import copy
+import math
 import os
 import subprocess
 import sys
@@ -9,7 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workerplan as wp
+from benchmarks.audit.scenarios import random_scenario
+from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim import record, simulate
+from workerplan.planning.candidates import deployment_of
+from workerplan.planning.search import Search
+from workerplan.prediction.drills import drills
+from workerplan.prediction.options import SimulationOptions
 from workerplan.scenario.hosts import HOSTS
 from workerplan.scenario.runtimes import RUNTIMES
 
@@ -32,11 +40,11 @@ RETRY = {
 }
 LIMIT = some(
     {"rate": ["5/s", "40/10s"]},
-    algorithm=["fixed-window", "sliding-window"], excess=["hold"], counts=["cost"], counts_rejected=[True],
+    algorithm=["fixed-window", "sliding-window", "rolling-window"], excess=["hold"], counts=["cost"], counts_rejected=[True],
 ) | st.just({"in_flight": 2})  # fmt: skip
 DOWNSTREAM = some(
     limits=st.lists(LIMIT, max_size=2), retry=some(**RETRY), connections=[1, 5], pool=[1, 3], error_rate=["10%"],
-    timeout=["1s"], contention=[0.2], outages=[[{"at": "2s", "lasts": "3s"}]],
+    timeout=["1s"], pool_timeout=["500ms"], contention=[0.2], outages=[[{"at": "2s", "lasts": "3s"}]],
 )  # fmt: skip
 CALL = {"call": ["api", "db"], "latency": TIME}
 STEP = st.one_of(
@@ -53,13 +61,14 @@ JOB = some(
     weight=[3],
     always_fails=["20%"],
     pace=PACE,
+    max_running=[1, 2],
 )
 EVENT = some({"kind": ["rollout", "stop", "kill"], "at": ["0s", "1s", "4s", "15s"]}) | st.sampled_from(
     [{"kind": "scale", "at": "2s", "instances": 2}, {"kind": "move", "at": "3s", "overlap": "5s"}]
 )
 SCENARIO = some(
     {
-        "work": some({"backlog": st.integers(1, 60)}, batches=[[{"jobs": 7, "every": "5s", "missed": 2}]]),
+        "work": some({"backlog": st.integers(1, 60)}, batches=[[{"jobs": 7, "at": "5s"}, {"jobs": 3}]]),
         "worker": some(
             {"runtime": list(RUNTIMES)}, host=list(HOSTS), cpus=[0.5, 2], overhead=["5ms"], pace=PACE
         ),
@@ -77,37 +86,88 @@ SCENARIO = some(
         visibility_timeout=["2min"],
     ),
     event=st.lists(EVENT, max_size=3),
+    tenants=some({"count": [1, 3]}, max_running=[1, 2]),
 )
 
 
+def whole_system(tables, children, apart, scaled):
+    """The tables with fan-out, a second fleet or a scaler."""
+    tables = copy.deepcopy(tables)
+    for downstream in tables["downstream"].values():
+        if not {"pool", "connections"} & set(downstream):
+            downstream.pop("pool_timeout", None)
+    if children:
+        tables["job"]["a"]["steps"].insert(0, {"enqueue": "child", "times": children})
+        tables["job"]["child"] = {"share": 0, "steps": [{"wait": "100ms"}]}
+    if tables["worker"]["runtime"].startswith("vercel"):
+        return tables
+    if scaled:
+        tables["worker"] |= {
+            "host": "kubernetes",
+            "autoscale": {"scaler": "keda", "min": 0, "max": 3, "every": "2s"},
+        }
+        tables["event"] = [event for event in tables.get("event", []) if event["kind"] in ("rollout", "kill")]
+    if apart and len(tables["job"]) > 1:
+        tables["fleet"] = {
+            "x": {"jobs": ["a"]},
+            "y": {"jobs": [name for name in tables["job"] if name != "a"]},
+        }
+        tables["event"] = [event | {"fleet": "x"} for event in tables.get("event", [])]
+    return tables
+
+
+def ends_once_leases_are_renewed(scenario, fleet):
+    """The only run here that may go on for ever is one whose jobs outlast the visibility timeout, and so breed."""
+    return simulate(scenario.set({"runtime.renews": True}), fleet).finished[0]
+
+
 @settings(max_examples=250)
-@given(SCENARIO, st.integers(1, 3), st.integers(1, 5))
-def test_every_job_is_settled_exactly_once(tables, instances, concurrency):
-    scenario, fleet = wp.Scenario.from_dict(tables), wp.Fleet(instances, concurrency)
-    outcome = simulate(scenario, fleet)[0]
-    if not outcome.finished:  # only duplicates that breed faster than they are served can do that here
-        assert not scenario.runtime.renews
+@given(
+    SCENARIO, st.integers(1, 3), st.integers(1, 5), st.sampled_from([0, 0, 2]), st.booleans(), st.booleans()
+)
+def test_every_job_is_settled_exactly_once(tables, instances, concurrency, children, apart, scaled):
+    scenario = wp.Scenario.from_dict(whole_system(tables, children, apart, scaled))
+    fleet = dict.fromkeys(scenario.fleets, (instances, concurrency))
+    runtime = next(iter(scenario.fleets.values())).runtime
+    outcomes = simulate(scenario, fleet)
+    if not outcomes.finished[0]:
+        assert not runtime.renews and ends_once_leases_are_renewed(scenario, fleet)
         return
-    jobs = scenario.work.backlog + (6 * 7 if scenario.work.batches else 0)
-    assert outcome.metrics["jobs"] == jobs
     attempts = record(scenario, fleet).attempts
-    assert attempts["job_id"].nunique() == jobs or scenario.runtime.max_redeliveries is not None
-    succeeded = attempts.loc[attempts["outcome"] == "ok", "job_id"].nunique()
-    assert succeeded == round(jobs * (1 - outcome.metrics["failed_share"]))
-    assert all(
-        0 <= outcome.utilisation[key] <= 1 + 1e-6
-        for key in outcome.utilisation
-        if key.endswith("connections") and not scenario.event
+    jobs = outcomes.metrics["jobs"][0]
+    born = outcomes.classes["child"]["jobs"][0] if children else 0
+    assert jobs - born == scenario.work.backlog + sum(batch.jobs for batch in scenario.work.batches)
+    if children and not scenario.event and not scaled:
+        assert born == children * (attempts["job"] == "a").sum() or scenario.retry_overrides.resume
+    assert (
+        attempts["job_id"].nunique() == jobs
+        or runtime.max_redeliveries is not None
+        or runtime.recovery_spends_retry
     )
-    if scenario.runtime.ack == "late":
-        assert not outcome.metrics.get("jobs_lost")
+    succeeded = attempts.loc[attempts["outcome"] == "ok", "job_id"].nunique()
+    assert succeeded == round(jobs * (1 - outcomes.metrics["failed_share"][0]))
+    for name, downstream in scenario.downstream.items():
+        assert outcomes.downstreams[name]["peak_connections"][0] <= (downstream.connections or math.inf)
+    if runtime.ack == "late":
+        assert not outcomes.metrics["jobs_lost"][0]
+
+
+def test_skipping_endless_load_keeps_to_its_tables():
+    """Beside the bounds check below, this runs the code that skips, on every feature of the audit."""
+    for seed in range(25):
+        scenario, _ = random_scenario(seed)
+        prepared = PreparedScenario(scenario)
+        if not any(fleet.worker.autoscale for fleet in prepared.fleets.values()):
+            fleet = deployment_of(Search(prepared, SimulationOptions()).first_guess())
+            for case in [scenario, *drills(prepared, fleet).values()][-1:]:
+                assert simulate(case, fleet, sample_jobs=300).metrics["jobs"][0] > 0
 
 
 @pytest.mark.skipif(os.environ.get("NUMBA_BOUNDSCHECK") == "1", reason="this is that run")
 def test_no_index_is_ever_out_of_bounds():
-    test = f"{__file__}::test_every_job_is_settled_exactly_once"
+    tests = ["-k", "settled_exactly_once or keeps_to_its_tables", __file__]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", test],
+        [sys.executable, "-m", "pytest", "-q", *tests],
         env=os.environ | {"NUMBA_BOUNDSCHECK": "1"},
         capture_output=True,
         text=True,
@@ -125,6 +185,10 @@ HOPELESS = {
         downstream = { a = { connections = 1 }, b = { connections = 1 } }
         job.ab.steps = [{ call = "a", latency = "1s", hold = true }, { call = "b", latency = "1s" }]
         job.ba.steps = [{ call = "b", latency = "1s", hold = true }, { call = "a", latency = "1s" }]
+    """,
+    "jobs that a scaler always cuts off": """
+        worker = { runtime = "sidekiq", host = "kubernetes", autoscale = { scaler = "keda", min = 0, max = 30 } }
+        job.a.steps = [{ wait = "8min" }]
     """,
     "a fleet that is gone": """
         event = [{ kind = "kill", at = "1s", restart = false }]

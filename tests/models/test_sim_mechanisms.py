@@ -5,15 +5,8 @@ import pytest
 
 import workerplan as wp
 from workerplan.models.lifecycle import most_alive, most_fetching, timetable
-from workerplan.models.sim import record, simulate
+from workerplan.models.sim import record
 from workerplan.models.workload import schedule
-
-
-@pytest.fixture
-def run(make):
-    return lambda text, fleet, changes=None, seed=0: simulate(make(text, changes), wp.Fleet.of(fleet), seed)[
-        0
-    ]
 
 
 def starts(make, text, fleet, changes=None):
@@ -210,9 +203,8 @@ def test_a_second_stall_fails_a_bullmq_job(run):
     ],
 )
 def test_how_each_host_overlaps_eight_instances(make, host, fetching, alive):
-    lives = timetable(
-        make(f'worker.host = "{host}"\nevent = [{{ kind = "rollout", at = "1min" }}]'), wp.Fleet(8, 1)
-    )
+    scenario = make(f'worker.host = "{host}"\nevent = [{{ kind = "rollout", at = "1min" }}]')
+    lives = timetable(scenario, scenario.fleets["worker"], 8)
     assert (most_fetching(lives), most_alive(lives, drain_s=25)) == (fetching, alive)
 
 

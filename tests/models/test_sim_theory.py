@@ -15,9 +15,7 @@ MODEL = Path(simpy_models.__file__).with_name("model.toml")
 
 
 def mean(scenario, fleet, metric, replications=8):
-    return np.mean(
-        [o.metrics[metric] for o in simulate(scenario, wp.Fleet.of(fleet), 1, range(replications))]
-    )
+    return np.mean(simulate(scenario, fleet, 1, range(replications)).metrics[metric])
 
 
 def stream(make, per_s, step, extra=""):
@@ -86,7 +84,7 @@ def test_a_seed_gives_one_result_at_any_thread_count(monkeypatch):
 
 def test_the_metrics_are_those_of_the_runs_own_records(crm_file):
     scenario, fleet = wp.load(crm_file, {"work.backlog": 2000}), wp.Fleet(3, 8)
-    simulated, recorded = simulate(scenario, fleet)[0].metrics, record(scenario, fleet).metrics()
+    simulated, recorded = simulate(scenario, fleet).metrics, record(scenario, fleet).metrics()
     for metric in (
         "drain_s",
         "throughput_per_s",
@@ -96,4 +94,4 @@ def test_the_metrics_are_those_of_the_runs_own_records(crm_file):
         "failed_share",
         "attempts_per_job",
     ):
-        assert simulated[metric] == pytest.approx(recorded[metric], rel=0.005)
+        assert simulated[metric][0] == pytest.approx(recorded[metric], rel=0.005)

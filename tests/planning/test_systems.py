@@ -1,0 +1,170 @@
+"""Plans for whole systems: several fleets, fan-out, tenants, caps, token limits and autoscalers."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+import workerplan as wp
+from benchmarks import audit
+from workerplan.planning.planner import cheapest
+from workerplan.planning.search import Search
+from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.preparing import prepare
+
+FIRM = SimulationOptions(effort="firm")
+
+
+@pytest.fixture
+def system(case):
+    return lambda name, changes=None: case(f"systems/{name}", changes)
+
+
+def safe_slots(scenario):
+    return Search(prepare(scenario), FIRM).cheapest().safe_slots
+
+
+def test_children_arrive_in_bursts(system):
+    assert safe_slots(system("fan-out"))[0] in (13, 14, 15)
+    assert not wp.predict(system("fan-out"), "1x5", effort="firm").meets_goal
+
+
+def test_each_shop_has_its_own_bucket(system):
+    least, most = safe_slots(system("shops"))
+    assert least == 13 and 22 <= most <= 26
+
+
+def test_a_cap_on_one_class_keeps_it_under_its_limit(system):
+    capped = wp.predict(system("class-cap", {"job.render.max_running": 3}))
+    assert capped.meets_goal and capped.classes["render"]["drain_s"].mean == pytest.approx(41 * 60, rel=0.02)
+    assert wp.plan(system("class-cap"), effort="firm").changes == {"job.render.max_running": 3}
+
+
+def test_a_noisy_class_gets_a_cap(system):
+    assert safe_slots(system("noisy-tenant", {"job.noisy.max_running": 2}))[0] in (3, 4)
+    advice = wp.plan(system("noisy-tenant"), effort="firm").advice[0]
+    assert advice.kind == "cap" and advice.fleet.slots <= 6
+
+
+def test_two_token_limits_and_what_open_calls_reserve(system):
+    named = {"downstream.llm.limits.0.counts": "input", "downstream.llm.limits.1.counts": "output"}
+    held = named | {"downstream.llm.limits.1.excess": "hold"}
+    output_binds = wp.predict(system("two-token-limits", held), "1x32", effort="quick")
+    assert output_binds.mean("drain_s") == pytest.approx(11.5 * 60, rel=0.03)
+    assert "output tokens" in output_binds.bottleneck_ceiling.label
+    reserving = system("two-token-limits", named | {"job.ask.steps.0.reserve": {"output": 8192}})
+    assert wp.predict(reserving, "1x9", effort="quick").mean("drain_s") == pytest.approx(37 * 60, rel=0.02)
+    assert wp.predict(reserving, "1x10", effort="quick").mean("throttled_share") > 0.01
+
+
+def test_a_serial_server_times_every_job_out(system):
+    assert wp.predict(system("serial-server")).mean("failed_share") == 1
+    assert (
+        wp.predict(system("serial-server", {"job.index.steps.0.parallel": 2}), "1x1").mean("failed_share")
+        == 0
+    )
+
+
+def test_a_pace_is_divided_by_the_scalers_max(system):
+    scaled = {"event": None, "worker.autoscale": {"scaler": "hpa", "min": 6, "max": 24}}
+    scenario = system("pace-under-scaler", scaled)
+    assert "max" in [miss.cause for miss in wp.predict(scenario, effort="quick").misses]
+    assert any(
+        finding.changes.get("worker.pace.rate") == "20.8/min" for finding in wp.check(scenario).findings
+    )
+    pick = cheapest(scenario, FIRM)
+    assert pick.scenario.worker.pace.rate.per_s * pick.autoscale.max == pytest.approx(500 / 60, rel=0.01)
+
+
+def test_each_burst_waits_for_a_poll_and_a_boot(system):
+    scenario = system(
+        "scale-to-zero", {"event": None, "worker.autoscale": {"scaler": "keda", "min": 0, "max": 1}}
+    )
+    assert wp.predict(scenario).mean("wait_mean_s") == pytest.approx(35, abs=2)
+    assert cheapest(scenario, FIRM).autoscale.min == 1
+    assert cheapest(scenario.set({"goal.wait_p95": "90s"}), FIRM).autoscale.min == 0
+
+
+def test_a_policy_is_cheaper_than_the_fixed_fleet_beside_it_and_its_max_is_safe(make):
+    scenario = make("""work.arrivals = { rate = "2/s", profile = [1, 1, 6, 1], period = "4h" }
+    worker = { host = "kubernetes", cost_per_month = 20, autoscale = { scaler = "keda", max = 40 } }
+    search.max_concurrency = 4\ndownstream.api.limits = [{ rate = "12/s", burst = 50 }]
+    job.a.steps = [{ call = "api", latency = { mean = "4s", cv = 0.5 } }]\ngoal.wait_p95 = "2min"
+    goal.max_failed = "0.1%"\n""")
+    plan = wp.plan(scenario, effort="firm")
+    pick = plan.recommended
+    assert plan.fixed.autoscale is None and pick.cost < 0.8 * plan.fixed.cost
+    assert plan.fixed.instances <= pick.autoscale.max <= plan.safe_max["worker"].instances == 12
+    assert plan.to_dict()["recommended"]["autoscale"]["max"] == pick.autoscale.max
+    assert wp.check(scenario.set(pick.changes), pick.fleet, seed=9).meets_goal
+
+
+def two_fleets(seed):
+    """A pipeline whose two fleets share one limit and one goal, at different prices."""
+    rng = np.random.default_rng(seed)
+    front_s, back_s = rng.uniform(0.3, 1.2, 2).round(2)
+    per_s = rng.uniform(3, 5) / max(front_s, 2 * back_s)
+    work = {"backlog": 300} if seed % 2 else {"arrivals": f"{per_s:.2f}/s", "duration": "4min"}
+    goal = (
+        {"drain_within": f"{300 / per_s:.0f}s"}
+        if seed % 2
+        else {"finish_p95": f"{3 * (front_s + back_s):.1f}s"}
+    )
+    return wp.Scenario.from_dict(
+        {
+            "work": work,
+            "fleet": {
+                "front": {"jobs": ["parent"], "cost_per_month": 10},
+                "back": {"jobs": ["child"], "cost_per_month": int(rng.choice([4, 25]))},
+            },
+            "downstream": {
+                "api": {"limits": [{"rate": f"{3 * per_s * rng.uniform(1.3, 2.5):.1f}/s", "burst": 20}]}
+            },
+            "job": {
+                "parent": {
+                    "steps": [
+                        {"call": "api", "latency": {"mean": f"{front_s}s", "cv": 0.4}},
+                        {"enqueue": "child", "times": 2},
+                    ]
+                },
+                "child": {
+                    "share": 0,
+                    "steps": [{"call": "api", "latency": {"mean": f"{back_s}s", "cv": 0.4}}],
+                },
+            },
+            "goal": goal | {"max_failed": "1%"},
+            "search": {"max_instances": 5, "max_concurrency": 2},
+        }
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_joint_search_agrees_with_an_exhaustive_one(seed):
+    scenario = two_fleets(seed)
+    prepared = prepare(scenario)
+    prices = [fleet.size.cost_per_month for fleet in scenario.fleets.values()]
+    fleets = list(product(range(1, 6), (1, 2)))
+
+    def cost(pair):
+        return sum(price * instances for price, (instances, _) in zip(prices, pair, strict=True))
+
+    def works(pair):
+        deployment = scenario.deployment(dict(zip(scenario.fleets, pair, strict=True)))
+        return not Evaluation(prepared, deployment, FIRM).objections("firm")
+
+    best = next(filter(works, sorted(product(fleets, fleets), key=cost)), None)
+    pick = cheapest(scenario, FIRM)
+    assert (pick and pick.cost) == (best and cost(best))
+
+
+def test_a_plan_says_how_a_limit_is_shared_and_one_fleet_alone_can_be_planned():
+    scenario = two_fleets(1)
+    assert "front 33% and back 67%" in wp.plan(scenario, effort="quick").sentences["sharing"]
+    assert list(cheapest(scenario.only("back"), FIRM).fleets) == ["worker"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_part_of_the_audit(seed, monkeypatch):
+    monkeypatch.setattr(audit.truth, "STEPS", 10e6)
+    assert audit.audit(seed).faults == []

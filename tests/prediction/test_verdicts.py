@@ -1,0 +1,126 @@
+"""The rules of an answer, one at a time."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import workerplan as wp
+from workerplan import progress
+from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.intervals import ModelError, interval_of
+from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.preparing import prepare
+
+STREAM = 'work.arrivals = "10/s"\njob.a.steps = [{ wait = { mean = "1s" } }]\ngoal.wait_p95 = "2s"'
+
+
+@given(
+    st.lists(st.sampled_from([0.0, 0.0, 0.0, 1e-4, 0.3, 1.0]), min_size=1, max_size=60),
+    st.sampled_from(["wait_p95_s", "failed_share", "drain_s", "jobs_lost"]),
+)
+def test_an_interval_contains_its_mean(values, metric):
+    interval = interval_of(metric, np.array(values), ModelError(0.1, 0.1, arriving=True))
+    assert 0 <= interval.low <= interval.mean <= interval.high
+    assert interval.mean == pytest.approx(np.mean(values))
+
+
+def test_endless_load_starts_warm_and_a_stated_duration_starts_empty(case):
+    endless = wp.predict(case("answers/long-jobs"), "12x253", effort="firm")
+    first_hour = wp.predict(case("answers/long-jobs", {"work.duration": "1h"}), "12x253", effort="firm")
+    assert endless.utilisation["slots"] > 0.97 and not endless.meets_goal
+    assert first_hour.utilisation["slots"] < 0.6 and first_hour.meets_goal
+    assert "never stops" in endless.notes[0] and "starts empty" in first_hour.notes[0]
+
+
+@pytest.mark.parametrize(("fleet", "meets"), [("1x11", False), ("1x14", True)])
+def test_doubling_the_horizon_changes_no_verdict(make, fleet, meets):
+    scenario = make(STREAM)
+    for stretch in (1, 2):
+        prediction = Evaluation(
+            prepare(scenario), scenario.deployment(fleet), SimulationOptions(stretch=stretch)
+        )
+        assert prediction.prediction().horizon.measured_s == 3600 * stretch
+        assert prediction.prediction().meets_goal == meets
+
+
+def test_a_goal_is_judged_in_the_worst_window_and_metrics_stay_the_whole_runs(case):
+    prediction = wp.predict(case("answers/daily-stall"), "1x3", effort="firm")
+    row = prediction.goals[0]
+    assert prediction.mean("wait_p95_s") < 0.1 and row.value.mean == pytest.approx(450, rel=0.05)
+    assert row.window[0] <= 9 * 3600 < row.window[1] and not prediction.meets_goal
+    assert wp.predict(case("answers/daily-stall", {"goal.window": "1day"}), "1x3", effort="firm").meets_goal
+
+
+def test_a_fleet_on_the_very_edge_is_too_close_to_call(make):
+    scenario = make(STREAM)
+    edge = wp.predict(scenario, "1x12", seed=5, replications=1000).goals[0].value.high
+    assert wp.predict(scenario.set({"goal.wait_p95": f"{edge}s"}), "1x12").too_close
+    assert not wp.predict(scenario.set({"goal.wait_p95": f"{2 * edge}s"}), "1x12").too_close
+
+
+def test_failures_that_the_goal_leaves_out_are_said_first(make):
+    scenario = make(STREAM, {"job.a.always_fails": "2%", "retry.max_retries": 0})
+    check = wp.check(scenario, "1x20")
+    assert check.meets_goal and check.prediction.excused_failed_share == pytest.approx(0.02, rel=0.05)
+    assert "2% of jobs fail" in wp.plan(scenario, effort="quick").sentences["answer"]
+    assert not wp.predict(
+        scenario.set({"goal.max_failed": "5%"}), "1x20", effort="quick"
+    ).excused_failed_share
+
+
+def test_a_failure_too_rare_for_the_runs_still_misses_a_goal_of_none(make):
+    text = """work.arrivals = "5/s"\nworker.runtime = "celery"\ndownstream.api.timeout = "8s"
+    job.a.steps = [{ call = "api", latency = { median = "100ms", p95 = "400ms" } }]"""
+    prediction = wp.predict(make(text), "1x8", effort="quick")
+    assert prediction.mean("failed_share") == 0
+    assert [(miss.cause, miss.resource) for miss in prediction.misses] == [("failed", "api")]
+    assert wp.predict(make(text, {"retry.max_retries": 1}), "1x8", effort="quick").meets_goal
+
+
+def test_a_prediction_knows_how_it_differs_from_the_file(case):
+    scenario = case("answers/pace-binds", {"work.backlog": 100}).set({"goal.drain_within": "2h"})
+    assert wp.predict(scenario).to_dict()["changes"] == {"work.backlog": 100, "goal.drain_within": "2h"}
+
+
+def test_long_work_announces_each_stage(make):
+    stages = []
+    with progress.listening(stages.append):
+        wp.predict(make(STREAM), "1x14", replications=40)
+    assert len(stages) > 1 and all("1x14" in stage for stage in stages)
+
+
+SCALED = """
+    work.arrivals = "5/s"
+    worker = { host = "kubernetes", autoscale = { scaler = "keda", max = 30 } }
+    downstream.api.limits = [{ rate = "100/s" }]
+    job.a.steps = [{ call = "api", latency = "1s" }]
+    goal.wait_p95 = "30s"
+"""
+
+
+@pytest.mark.parametrize(
+    ("changes", "safe"),
+    [
+        ({}, 10),
+        ({"host.overlap": "10s"}, 8),
+        ({"worker.pace": {"rate": "5/s", "per": "instance"}}, 20),
+        ({"downstream.api": {"pool": 5, "connections": 100}}, 16),
+    ],
+)
+def test_a_max_past_the_highest_safe_one_fails_though_todays_load_never_gets_there(make, changes, safe):
+    def causes(most):
+        scenario = make(SCALED, changes | {"worker.autoscale.max": most})
+        return {miss.cause for miss in wp.predict(scenario, "1x10", effort="quick").misses}
+
+    assert causes(safe) == set()
+    assert causes(safe + 1) in ({"max"}, {"connections"})
+
+
+def test_a_fleet_wide_pace_makes_any_max_safe(make):
+    assert wp.predict(make(SCALED, {"worker.pace": "90/s"}), "1x10", effort="quick").meets_goal
+
+
+def test_only_a_plan_can_do_without_a_max(make):
+    with pytest.raises(wp.InputError, match="no max"):
+        wp.predict(make(SCALED, {"worker.autoscale.max": None}), "1x10")
