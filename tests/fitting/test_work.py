@@ -146,3 +146,9 @@ def test_real_metrics_alone_give_job_times_and_the_rate(files):
         [step] = scenario.job[name].steps
         assert step.wait.average == approx(took_s.mean(), 0.05)
         assert step.wait.quantile(0.95) == approx(took_s.quantile(0.95), 0.15)
+
+
+def test_bursts_at_random_times_keep_no_schedule():
+    for seed in range(5):
+        times = np.cumsum(np.random.default_rng(seed).gamma(1 / 8, 8 * 7, 3000))
+        assert not fitted(log(a=times)).work.batches

@@ -37,6 +37,7 @@ SHARE_ERROR = 0.08
 SMALL_WAIT = 0.1  # of the mean job time: two waits that differ by less make no difference to a plan
 ENOUGH_FOR_A_CLASS = 200
 MOST_CLASSES = 4
+SHARES = ("throttled_share", "failed_share")
 NOT_SUCCESSES = ("retry", "failed", "interrupted", "unfinished")
 QUEUEING: tuple[Replayed, ...] = ("wait_p95_s", "wait_mean_s", "drain_s")
 
@@ -110,7 +111,7 @@ def _compared(scenario: Scenario, evidence: Evidence, recorded: RecordedWork, se
     figures = []
     for (metric, job), value in measured.items():
         values = np.array([each[metric, job] for each in simulated if (metric, job) in each])
-        if not len(values) or not (value or values.any()):
+        if not len(values) or (metric in SHARES and not (value or values.any())):
             continue
         allowed = _allowed_error(metric, max(value, values.mean()), measured, evidence)
         allowed += DEVIATIONS * values.std() * np.sqrt(evidence.jobs.rows.weight.mean())
@@ -191,7 +192,7 @@ def _figures(run: Run, window: _Window, speedup: float) -> Figures:
 
 
 def _allowed_error(metric: Replayed, larger: float, measured: Figures, evidence: Evidence) -> float:
-    if metric in ("throttled_share", "failed_share"):
+    if metric in SHARES:
         return min(SHARE_ERROR, 0.01 + larger / 2)
     error = ERRORS[metric]
     if measured.get(("throttled_share", None)) and metric != "job_p95_s":

@@ -11,6 +11,7 @@ import pandas as pd
 
 from workerplan.fitting.distributions import rounded
 from workerplan.fitting.evidence import Evidence
+from workerplan.fitting.intervals import Array
 from workerplan.fitting.notes import Notes
 from workerplan.runs import Run
 from workerplan.scenario import Downstream, Scenario, Step
@@ -45,6 +46,7 @@ def _by_job(evidence: Evidence) -> pd.DataFrame:
     jobs = evidence.jobs
     outcomes = evidence.run.attempts.outcome
     attempts = evidence.attempts
+    own: Array
     if evidence.traced:
         own = np.bincount(attempts.job, attempts.failed & ~attempts.bad_call, len(jobs.rows))
     elif evidence.calls.ok.all():

@@ -169,7 +169,9 @@ def _on_time(
     on_time = bursts[(bursts.at_s - phase_s + 1e-6) % every_s <= 2 * slack_s]
     kept = ((on_time.at_s - phase_s) / every_s).round().nunique()
     due = (~holes.contain(np.arange(phase_s, span_s, every_s))).sum()
-    by_chance = (len(bursts) - len(on_time)) * 2 * slack_s / span_s
-    if kept < max(fewest, KEPT * due) or by_chance > KEPT / 4:
+    # Among many bursts, some line up by chance, at one of the periods and phases that are tried.
+    one_by_chance = min((len(bursts) - len(on_time)) * 2 * slack_s / span_s / KEPT, 1.0)
+    all_by_chance = one_by_chance ** (kept - 1) * len(bursts) * len(MINUTES)
+    if kept < max(fewest, KEPT * due) or all_by_chance > 0.05:
         return none
     return on_time
