@@ -112,3 +112,18 @@ def test_a_fitted_file_with_secrets_is_no_more_readable_than_its_source(project,
 
     assert "SECRET" in Path("fitted.toml").read_text() and "SECRET" not in done.output
     assert stat.S_IMODE(Path("fitted.toml").stat().st_mode) == 0o600
+
+
+def test_each_option_goes_to_the_files_that_it_is_for_and_each_library_is_a_fleet(tmp_path):
+    table = tmp_path / "jobs.csv"
+    table.write_text("job,began,duration_s\nsync,1800000000.5,2\n")
+    files = [TRACED / "spans.jsonl.gz", DATA / "imports" / "idle-delay.json", table]
+    project = wp.init_from(tmp_path / "new", files, sampled="50%", columns={"started_at": "began"})
+    fleets = project.scenario.fleets
+
+    assert [bool(run.info.sampled) for run in project.runs] == [True, False, False]
+    assert {fleet.worker.runtime: set(fleet.jobs) for fleet in fleets.values()} == {
+        "celery": {"sync", "digest"},
+        "bullmq": {"step"},
+    }
+    assert project.scenario.work.arrivals.rate.per_s == pytest.approx(12.2, 0.05)

@@ -152,3 +152,16 @@ def test_bursts_at_random_times_keep_no_schedule():
     for seed in range(5):
         times = np.cumsum(np.random.default_rng(seed).gamma(1 / 8, 8 * 7, 3000))
         assert not fitted(log(a=times)).work.batches
+
+
+def test_a_series_that_names_no_class_counts_them_all():
+    series = counters(60, default=np.full(100, 600.0))
+    series = Run(series.info, counts=series.counts.drop(columns=["timed", "timed_s"]))
+    stated = {"job": {"a": {"share": 3, "steps": [{"wait": "1s"}]}, "b": {"steps": [{"wait": "2s"}]}}}
+
+    for scenario in (
+        fitted(series, stated=stated),
+        fitted(series, log(a=poisson(3, 0, 900), b=poisson(1, 0, 900))),
+    ):
+        assert scenario.work.arrivals.rate.per_s == approx(10)
+        assert scenario.shares == approx({"a": 0.75, "b": 0.25}, abs=0.02)

@@ -11,10 +11,11 @@ from workerplan.fitting.demand.overhead import Overhead
 from workerplan.fitting.distributions import seconds
 from workerplan.fitting.evidence.workers import fleet_names
 from workerplan.fitting.notes import Notes
-from workerplan.runs import Run
+from workerplan.runs import FleetInfo, Run
 from workerplan.scenario import FleetSpec, Scenario, Seconds
+from workerplan.scenario.runtimes import RUNTIMES
 from workerplan.scenario.scenario import MAX_FLEETS
-from workerplan.scenario.worker import FleetTable
+from workerplan.scenario.worker import FleetTable, NamedRuntime
 
 LEAST_PICKUP_S = 1e-5
 
@@ -41,8 +42,15 @@ def with_classes_placed(scenario: Scenario, runs: list[Run], classes: list[str],
 
 
 def _recorded_fleets(runs: list[Run]) -> dict[str, str]:
-    attempts = pd.concat([run.attempts[["fleet", "job"]] for run in runs], ignore_index=True)
-    return fleet_names(attempts.dropna())
+    """The fleet of each class. Runs of different libraries that name none are fleets of those names."""
+    libraries = {run.info.runtime for run in runs if len(run.attempts)} - {None}
+    tables = []
+    for run in runs:
+        table = run.attempts[["fleet", "job"]]
+        if len(libraries) > 1 and run.info.runtime and run.info.source == "production":
+            table = table.fillna({"fleet": run.info.runtime})
+        tables.append(table.dropna())
+    return fleet_names(pd.concat(tables, ignore_index=True))
 
 
 def _new_tables(ran_on: dict[str, str], runs: list[Run], notes: Notes) -> dict[str, FleetTable]:
@@ -54,13 +62,19 @@ def _new_tables(ran_on: dict[str, str], runs: list[Run], notes: Notes) -> dict[s
     if not 1 < len(names) <= MAX_FLEETS:
         return {}
     notes.say(f"The jobs ran on {len(names)} fleets, {words.listed(names)}, so the scenario has those.")
+    infos = dict.fromkeys(names, FleetInfo())
+    for run in sorted(runs, key=lambda run: run.info.runtime is not None):
+        if run.info.source == "production":
+            infos |= {
+                ran_on[job]: run.info.fleet(ran_on[job]) for job in run.attempts.job.unique() if job in ran_on
+            }
     tables = {}
     for name in names:
         table = FleetTable(jobs=tuple(job for job, fleet in ran_on.items() if fleet == name))
-        for run in runs:
-            stated = run.info.fleets.get(name)
-            if stated and stated.instances and stated.concurrency and run.info.source == "production":
-                table = table.but(instances=stated.instances, concurrency=stated.concurrency)
+        if (stated := infos[name]).instances and stated.concurrency:
+            table = table.but(instances=stated.instances, concurrency=stated.concurrency)
+        if len({info.runtime for info in infos.values()} - {None}) > 1 and stated.runtime in RUNTIMES:
+            table = table.but(runtime=NamedRuntime(name=stated.runtime))
         tables[re.sub("[=,;]", "-", name)] = table
     return tables
 

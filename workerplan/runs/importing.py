@@ -18,10 +18,10 @@ from workerplan.files import PathLike
 from workerplan.runs import cleaning, summary
 from workerplan.runs.columns import SCHEMAS
 from workerplan.runs.fleets import find_fleets
-from workerplan.runs.formats import job_table, series
+from workerplan.runs.formats import job_table, series, spans
 from workerplan.runs.formats.base import Format, Import, Options, Tables, counted
 from workerplan.runs.formats.series import server
-from workerplan.runs.info import ImportRecord, RunInfo
+from workerplan.runs.info import FleetInfo, ImportRecord, RunInfo
 from workerplan.runs.reading.source import Source
 from workerplan.runs.recognising import group_by_format
 from workerplan.runs.run import Run, conform, require_vacant
@@ -84,7 +84,12 @@ def _import(files: Files, given: ImportOptions, one_format: bool) -> list[Run]:
             f"{' and '.join(each)}. Import them as separate runs, so that no job is counted twice."
         )
     _refuse_unused(given, list(groups), bool(urls))
-    runs = [_from_files(kind, Import(sources, options), info) for kind, sources in groups.items()]
+    runs = []
+    for kind, sources in groups.items():
+        own = options
+        if spans.FORMAT in groups and kind is not spans.FORMAT:  # beside traces, only they are a sample
+            own = replace(options, sampled=None)
+        runs.append(_from_files(kind, Import(sources, own), info))
     return runs + [_from_server(url, given.get("since") or USUAL_PERIOD, info) for url in urls]
 
 
@@ -108,9 +113,15 @@ def _stated_fleets(fleet: FleetLike | None) -> RunInfo:
 def _groups(paths: list[PathLike], options: Options) -> dict[Format, list[Source]]:
     sources = list({os.path.realpath(path): Source(Path(path)) for path in paths}.values())
     job_table.check_mapping(options.columns)
-    if options.columns and sources:
-        return {job_table.FORMAT: sources}
-    return group_by_format(sources)
+    if not options.columns:
+        return group_by_format(sources)
+    # The columns are those of the files that have them. If none has, the reader says which is missing.
+    names = [name.partition(".")[0] for name in options.columns.values()]
+    tables = [source for source in sources if source.named(names)] or sources
+    groups = group_by_format([source for source in sources if source not in tables])
+    if tables:
+        groups[job_table.FORMAT] = tables + groups.get(job_table.FORMAT, [])
+    return groups
 
 
 def _refuse_unused(given: ImportOptions, kinds: list[Format], has_server: bool) -> None:
@@ -172,6 +183,12 @@ def _run(kind: Format, task: Import, tables: Tables, names: list[str], info: Run
     )
     known = {"origin": kind.origin, "runtime": task.runtime or kind.runtime, "version": __version__}
     info = info.model_copy(update=known | {"imported": record, "sampled": task.sampled})
+    if task.fleet_runtimes:
+        fleets = {
+            name: info.fleets.get(name, FleetInfo()).model_copy(update={"runtime": runtime})
+            for name, runtime in task.fleet_runtimes.items()
+        }
+        info = info.model_copy(update={"fleets": info.fleets | fleets})
     if task.clock_s:
         info = info.model_copy(update={"clock_s": task.clock_s})
     run = Run(info, **tables)

@@ -38,7 +38,24 @@ def with_scenario_names(
         )
         for run in runs
     ]
-    return renamed, hosts
+    mix = pd.concat([run.attempts.job for run in renamed]).value_counts(normalize=True)
+    if mix.empty:
+        mix = pd.Series(scenario.shares, dtype=float)
+    return [_with_totals_divided(run, mix, notes) for run in renamed], hosts
+
+
+def _with_totals_divided(run: Run, mix: pd.Series, notes: Notes) -> Run:
+    """Series that time nothing and name no known class, such as a queue's, count the jobs of all classes."""
+    counts = run.counts
+    if counts is None or mix.empty or counts.timed.sum() or counts.job.isin(mix.index).any():
+        return run
+    if run.histogram is not None:
+        return run
+    notes.say(f"The series in {run.name} name no known class, so they are taken to count all jobs together.")
+    amounts = ["enqueued", "succeeded", "retried", "failed"]
+    total = counts.groupby(["started_at", "finished_at"], dropna=False)[amounts].sum(min_count=1)
+    parts = [(total * share).reset_index().assign(job=name) for name, share in mix.items()]
+    return replace(run, counts=pd.concat(parts))
 
 
 def _renamed(table: pd.DataFrame | None, column: str, names: dict[str, str]) -> pd.DataFrame | None:

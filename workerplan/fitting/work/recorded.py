@@ -9,7 +9,7 @@ import pandas as pd
 from workerplan import words
 from workerplan.fitting.distributions import rounded, seconds, uncertain
 from workerplan.fitting.evidence import Jobs
-from workerplan.fitting.intervals import Array, open_at
+from workerplan.fitting.intervals import Array, Occupancy, open_at
 from workerplan.fitting.work.bursts import Schedule, find_bursts, find_schedules, find_spikes
 from workerplan.fitting.work.holes import Holes, find_holes
 from workerplan.fitting.work.stream import (
@@ -30,9 +30,9 @@ MOST_PIECES = 8
 PIECE_S = 0.4  # a batch that takes a while to enqueue comes in pieces, at least this far apart
 ALWAYS_A_BATCH_S = 5.0
 FIRST_MOMENT_S = 1.0
-SELDOM_FULL = (
-    0.5  # the share of starts that may find the slots nearly all busy, if starts are to stand for arrivals
-)
+NEARLY_FULL = 0.8
+SELDOM = 0.5
+"""The share of jobs that may run while slots are nearly full, if starts are to stand for arrivals."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,9 +150,15 @@ def _arrival_column(jobs: Jobs) -> tuple[str | None, Literal["enqueues", "starts
         return None, "nothing"
     info = jobs.run.info
     running = open_at(timed[0], timed[1], timed[0])
-    slots = (info.instances or 1) * (info.concurrency or 0) or np.quantile(running, 0.99)
-    busy = (timed[1] - timed[0]).sum() / max(np.ptp(timed), 1e-9) / max(slots, 1)
-    if (running >= 0.9 * slots).mean() < SELDOM_FULL or (slots <= 2 and busy < SELDOM_FULL):
+    slots = (info.instances or 1) * (info.concurrency or 0) or (info.imported and info.imported.slots)
+    slots = max(slots or np.quantile(running, 0.99), 1)
+    # Each start is judged by how busy the slots were over the jobs around it, which a coarse clock also shows.
+    starts = np.sort(timed[0])
+    reach = min(int(10 * slots), len(starts) - 1)
+    since = starts[: len(starts) - reach]
+    until = starts[reach:] + 1e-6
+    busy = Occupancy(timed[0] - starts[0], timed[1] - starts[0]).over(since - starts[0], until - starts[0])
+    if (busy > NEARLY_FULL * slots * (until - since)).mean() < SELDOM:
         return "started_at", "starts"
     return None, "nothing"
 

@@ -47,6 +47,8 @@ class Import:
     options: Options = Options()
     notes: list[str] = field(default_factory=list)
     runtime: str | None = None
+    fleet_runtimes: dict[str, str] = field(default_factory=dict)
+    """Each fleet's own, where they differ."""
     slots: int | None = None
     """The fleet's slots, where the files state them."""
     clock_s: float = 0.0

@@ -104,7 +104,10 @@ def _account(task: Import, spans: Spans, consumers: pd.DataFrame, attempts: pd.D
     libraries = spans.consumers.library.value_counts().drop(ACTIVE_JOB, errors="ignore")
     if len(libraries):
         task.runtime = str(libraries.index[0])
-    if task.runtime == "bullmq":
+    if len(libraries) > 1 and "fleet" in attempts:
+        known = consumers.library.where(consumers.library.isin(libraries.index))
+        task.fleet_runtimes = known.groupby(attempts.fleet).first().dropna().to_dict()
+    if "bullmq" in libraries:
         task.notes.append("BullMQ's spans do not give a job's delay, so a delayed job's wait includes it.")
     if task.options.tenant and attempts.tenant.isna().all():
         raise InputError(
