@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo lab test lint lowest bench docs
+.PHONY: demo lab test quick lint lowest bench docs
 
 demo: .venv/installed
 	$(BIN)/workerplan demo -o out/demo
@@ -11,6 +11,11 @@ lab: .venv/installed
 
 test: .venv/installed-dev lint
 	$(BIN)/pytest
+
+quick: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pytest -q -m "not real and not slow"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -23,6 +23,7 @@ class Usage(NamedTuple):
     cpu_s: float
     peak_mb: float
     output: str
+    messages: str
 
 
 def cpu_timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -37,15 +38,19 @@ def command(*arguments: object, env: dict[str, str] | None = None) -> Usage:
     done = subprocess.run(
         [sys.executable, "-S", "-c", _METER, sys.executable, "-m", "workerplan", *map(str, arguments)],
         stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        stderr=subprocess.PIPE,
         text=True,
         env=os.environ | (env or {}),
     )
-    assert done.returncode == 0, done.stdout
+    assert done.returncode in (0, 1), done.stderr  # 1 is a goal that is missed
     output, _, usage = done.stdout.rstrip().rpartition("\n")
     cpu_s, peak = map(float, usage.split())
     return Usage(
-        time.perf_counter() - start, cpu_s, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024), output
+        time.perf_counter() - start,
+        cpu_s,
+        peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024),
+        output,
+        done.stderr,
     )
 
 

@@ -4,38 +4,40 @@ import json
 import math
 import statistics
 import tempfile
+from pathlib import Path
+from unittest import mock
 
 import ciw
 
 import workerplan as wp
 from benchmarks import simpy_models
 from benchmarks.harness import MODEL, command, cpu_timed, hold
-from workerplan.models.sim import simulate
+from workerplan.models.sim import running, simulate
 
+ROOT = Path(__file__).parents[1]
 REPLICATIONS = 20
 SERVERS, LOAD, SIGMA, DURATION_S = 32, 0.9, 0.5, 7200
 
 
 def _ours(scenario, fleet):
     """CPU seconds per replication, set-up included, and the mean of each metric."""
-    cpu_s, outcomes = cpu_timed(lambda: [simulate(scenario, fleet, 0, [n])[0] for n in range(REPLICATIONS)])
-    return cpu_s / REPLICATIONS, {
-        k: statistics.mean(o.metrics[k] for o in outcomes) for k in outcomes[0].metrics
-    }
+    with mock.patch.object(running, "CORES", 1):
+        cpu_s, outcomes = cpu_timed(lambda: simulate(scenario, fleet, 0, range(REPLICATIONS)))
+    return cpu_s / REPLICATIONS, {name: values.mean() for name, values in outcomes.metrics.items()}
 
 
 def benchmark_model() -> float:
     """Returns the CPU seconds of one SimPy run of 2x8."""
     simpy_s = {}
-    for fleet in (wp.Fleet(2, 8), wp.Fleet(4, 16)):
+    for fleet, target in {wp.Fleet(2, 8): 70, wp.Fleet(4, 16): 50}.items():
         simpy_s[fleet], theirs = cpu_timed(lambda fleet=fleet: simpy_models.backlog(*fleet))
         cpu_s, ours = _ours(wp.load(MODEL), fleet)
         ratio = simpy_s[fleet] / cpu_s
         hold(
             f"Benchmark model, {fleet}",
             f"{50_000 / cpu_s:,.0f} jobs per CPU-second, {ratio:.0f}x SimPy",
-            "50x",
-            ratio >= 50,
+            f"{target}x",
+            ratio >= target,
         )
         gaps = [
             abs(ours["drain_s"] / theirs["drain_s"] - 1),
@@ -102,6 +104,23 @@ def plans(simpy_s: float) -> None:
     )
 
 
+def production_plans(simpy_s: float) -> None:
+    for path in sorted((ROOT / "tests/data/answers").glob("slow-*.toml")):
+        used = command("plan", path, "--json")
+        runs = used.cpu_s / simpy_s
+        hold(
+            f"plan {path.stem}",
+            f"{used.wall_s:.1f} s; the CPU of {runs:.1f} SimPy runs",
+            "10 runs",
+            runs <= 10,
+        )
+    for name, most_s in {"daily-peak": 10, "saas": 15, "saas-keda": 30}.items():
+        used = command("plan", ROOT / f"data/examples/{name}.toml", "--json")
+        hold(
+            f"plan {name}", f"{used.wall_s:.1f} s, {used.peak_mb:.0f} MB", f"{most_s} s", used.wall_s < most_s
+        )
+
+
 def large_runs() -> None:
     def whole(fleet, *settings):
         options = [part for setting in settings for part in ("--set", setting)]
@@ -139,7 +158,7 @@ def start_up() -> None:
         first, second = (
             command("predict", MODEL, "--fleet", "2x8", env={"NUMBA_CACHE_DIR": cache}) for _ in range(2)
         )
-    once = "Compiling" in first.output and "Compiling" not in second.output
+    once = "Compiling" in first.messages and "Compiling" not in second.messages
     hold(
         "The first run",
         f"{first.wall_s:.1f} s; compiles once and says so: {once}",
@@ -154,4 +173,5 @@ def main() -> None:
     simpy_s = benchmark_model()
     one_queue()
     plans(simpy_s)
+    production_plans(simpy_s)
     large_runs()

@@ -5,7 +5,7 @@ Predictions, real runs and views all name a metric by its key here, and look up 
     >>> METRICS["wait_p95_s"].format(90.0)
     '90 s'
 
-To add a metric, add its row here and compute it in `models.sim.outcome` and `runs.metrics`.
+To add a metric, add its row here and compute it in `models.sim.reading` and `runs.metrics`.
 """
 
 from collections.abc import Callable

@@ -77,37 +77,5 @@ def listed(items: Iterable[str], last: str = "and") -> str:
     return f"{', '.join(rest)} {last} {final}" if rest else final
 
 
-def metric(name: str, value: float) -> str:
-    """A metric's value, in the unit that its name ends with."""
-    if name.endswith("_per_s"):
-        return rate(value)
-    return (
-        duration(value)
-        if name.endswith("_s")
-        else percent(value)
-        if name.endswith("_share")
-        else number(value)
-    )
-
-
-METRIC_LABELS = {
-    "drain_s": "Drain time",
-    "throughput_per_s": "Jobs succeeding",
-    "wait_mean_s": "Mean wait",
-    "wait_p95_s": "Wait, p95",
-    "wait_max_s": "Longest wait",
-    "throttled_share": "Calls throttled",
-    "failed_share": "Jobs failed",
-    "avoidable_failed_share": "Jobs failed by the fleet",
-    "attempts_per_job": "Attempts per job",
-    "jobs_interrupted": "Jobs interrupted",
-    "jobs_lost": "Jobs lost",
-    "jobs_run_twice": "Jobs run twice",
-    "calls_repeated": "Calls repeated",
-    "rerun_delay_s": "Time until a job runs again",
-    "recovery_s": "Time to recover",
-}
-
-
 def one(noun: str) -> str:
     return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"

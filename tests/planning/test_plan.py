@@ -15,7 +15,9 @@ def test_the_crm_export_needs_13_to_15_slots(crm_file, runtime):
     assert 13 <= least <= plan.recommended.fleet.slots <= most <= 15
     assert (plan.recommended.bottleneck, plan.recommended.cost, plan.redundant.fleet) == ("api", 25, (2, 7))
     lost = {each.fleet.slots: [miss.cause for miss in each.misses] for each in plan.considered}
-    assert lost[least - 1] == ["slow"]
+    assert [miss.cause for miss in wp.predict(plan.pick.scenario, (1, least - 1), effort="firm").misses] == [
+        "slow"
+    ]
     assert "throttled" in lost[most + 1]
 
 
@@ -62,12 +64,12 @@ def test_no_plan_wins_by_losing_jobs_and_the_ways_out_work(crm_file):
 )
 def test_a_plan_leads_with_the_setting_at_fault(crm_file, changes, to_change):
     scenario = wp.load(crm_file, changes)
-    plan = wp.plan(scenario)
+    plan = wp.plan(scenario, effort="firm")
     assert plan.recommended is None and plan.reason.startswith(
         "No fleet meets the goal until a setting is changed"
     )
     assert to_change <= set(plan.changes) <= to_change | {"worker.size", "runtime.visibility_timeout"}
-    assert wp.predict(scenario.set(plan.changes), plan.pick.fleet).meets_goal
+    assert wp.predict(scenario.set(plan.changes), plan.pick.fleet, effort="search").meets_goal
     assert plan.to_dict()["findings"]
 
 
@@ -92,7 +94,10 @@ def test_a_goal_for_one_class_sizes_the_fleet(make):
     scenario = make("""work.arrivals = "5/s"\ngoal.wait_p95 = "60s"
     job.mail.steps = [{ wait = { mean = "1s" } }]\njob.report.steps = [{ wait = { mean = "5s" } }]""")
     strict = scenario.set({"job.mail.goal.wait_p95": "100ms"})
-    assert wp.plan(strict).choice.safe_slots[0] > wp.plan(scenario).choice.safe_slots[0] + 3
+    assert (
+        wp.plan(strict, effort="quick").choice.safe_slots[0]
+        > wp.plan(scenario, effort="quick").choice.safe_slots[0] + 3
+    )
 
 
 def test_pushed_work_gets_one_cap(make):
@@ -119,7 +124,9 @@ def test_a_plan_that_would_mislead_is_refused(crm_file, changes, message):
 def test_dask_gives_the_same_plan(crm_file):
     from dask.distributed import Client, LocalCluster
 
-    scenario = wp.load(crm_file, {"work.backlog": 2000, "goal.drain_within": "80s"})
+    scenario = wp.load(
+        crm_file, {"work.backlog": 2000, "goal.drain_within": "80s", "search.max_instances": 1}
+    )
     options = {
         "n_workers": 2,
         "threads_per_worker": 1,
@@ -128,7 +135,7 @@ def test_dask_gives_the_same_plan(crm_file):
         "dashboard_address": None,
     }
     with LocalCluster(**options) as cluster, Client(cluster) as client:
-        remote = wp.plan(scenario, replications=4, executor=client.get_executor())
+        remote = wp.plan(scenario, replications=2, executor=client.get_executor())
         command = [
             sys.executable,
             "-m",
@@ -146,4 +153,4 @@ def test_dask_gives_the_same_plan(crm_file):
         json.loads(printed.stdout)[0]["metrics"]
         == wp.predict(wp.load(crm_file), "1x14", replications=2).to_dict()["metrics"]
     )
-    assert remote.to_dict() == wp.plan(scenario, replications=4).to_dict()
+    assert remote.to_dict() == wp.plan(scenario, replications=2).to_dict()

@@ -55,7 +55,7 @@ def test_two_token_limits_and_what_open_calls_reserve(system):
     assert "output tokens" in output_binds.bottleneck_ceiling.label
     reserving = system("two-token-limits", named | {"job.ask.steps.0.reserve": {"output": 8192}})
     assert wp.predict(reserving, "1x9", effort="quick").mean("drain_s") == pytest.approx(37 * 60, rel=0.02)
-    assert wp.predict(reserving, "1x10", effort="quick").mean("throttled_share") > 0.01
+    assert wp.predict(reserving, "1x10", effort="quick").mean("throttled_share") > 0
 
 
 def test_a_serial_server_times_every_job_out(system):

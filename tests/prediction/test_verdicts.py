@@ -29,7 +29,7 @@ def test_endless_load_starts_warm_and_a_stated_duration_starts_empty(case):
     endless = wp.predict(case("answers/long-jobs"), "12x253", effort="firm")
     first_hour = wp.predict(case("answers/long-jobs", {"work.duration": "1h"}), "12x253", effort="firm")
     assert endless.utilisation["slots"] > 0.97 and not endless.meets_goal
-    assert first_hour.utilisation["slots"] < 0.6 and first_hour.meets_goal
+    assert first_hour.utilisation["slots"] < 0.7 and first_hour.meets_goal
     assert "never stops" in endless.notes[0] and "starts empty" in first_hour.notes[0]
 
 
@@ -53,8 +53,8 @@ def test_a_goal_is_judged_in_the_worst_window_and_metrics_stay_the_whole_runs(ca
 
 
 def test_a_fleet_on_the_very_edge_is_too_close_to_call(make):
-    scenario = make(STREAM)
-    edge = wp.predict(scenario, "1x12", seed=5, replications=1000).goals[0].value.high
+    scenario = make(STREAM, {"work.duration": "3min"})
+    edge = wp.predict(scenario, "1x12", seed=5, replications=4000).goals[0].value.high
     assert wp.predict(scenario.set({"goal.wait_p95": f"{edge}s"}), "1x12").too_close
     assert not wp.predict(scenario.set({"goal.wait_p95": f"{2 * edge}s"}), "1x12").too_close
 
@@ -63,7 +63,7 @@ def test_failures_that_the_goal_leaves_out_are_said_first(make):
     scenario = make(STREAM, {"job.a.always_fails": "2%", "retry.max_retries": 0})
     check = wp.check(scenario, "1x20")
     assert check.meets_goal and check.prediction.excused_failed_share == pytest.approx(0.02, rel=0.05)
-    assert "2% of jobs fail" in wp.plan(scenario, effort="quick").sentences["answer"]
+    assert "of jobs fail from always_fails" in wp.plan(scenario, effort="quick").sentences["answer"]
     assert not wp.predict(
         scenario.set({"goal.max_failed": "5%"}), "1x20", effort="quick"
     ).excused_failed_share

@@ -2,8 +2,7 @@
 
 Arithmetic gives floors and ceilings, and the simulator gives everything between them:
 
-    work = workload(scenario)
-    lowest = ceilings(scenario, work.rates(), deployment)[0]
+    lowest = PreparedScenario(scenario).ceilings(deployment)[0]
     outcomes = simulate(scenario, deployment, seed=0, replications=range(8))
 
 `limiters`, `backoff`, `contention`, `lifecycle` and `scaling` serve both the simulator and real runs. They touch

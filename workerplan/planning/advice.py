@@ -106,7 +106,13 @@ def confirmed(
     beat: Prediction | None,
 ) -> list[Advice]:
     """From each ladder of ever larger changes, the first that works. Cheapest first."""
-    given = [advice for ladder in ladders if (advice := _first_that_works(scenario, ladder, options, beat))]
+    given: list[Advice] = []
+    for ladder in ladders:
+        is_known = any(
+            proposal.changes.keys() == each.proposed.keys() for each in given for proposal in ladder
+        )
+        if not is_known and (advice := _first_that_works(scenario, ladder, options, beat)):
+            given.append(advice)
     return sorted(
         given, key=lambda advice: (advice.kind in WAYS_OUT, advice.cost, advice.prediction.deployment.slots)
     )

@@ -68,7 +68,7 @@ def cap(situation: Situation) -> Iterator[Ladder]:
     for fleet in _crowded_fleets(situation):
         urgent, bulk = _urgent_and_bulk(situation, fleet)
         uncapped = [job for job in bulk if not scenario.job[job].max_running]
-        if uncapped and not (situation.pick is None and situation.has_seen("throttled")):
+        if uncapped:
             yield [_class_cap(situation, uncapped, margin, _why(urgent, bulk)) for margin in (1.1, 1.5, 3.0)]
     yield from _cap_for_a_limit(situation)
     own_limits = [each for each in prepared.shared_ceilings if each.limit and each.limit.per == "tenant"]
@@ -109,7 +109,9 @@ def _class_cap(situation: Situation, classes: list[str], margin: float, why: str
 def _cap_for_a_limit(situation: Situation) -> Iterator[Ladder]:
     """Where only some classes call a limit, a cap on those keeps them under it however many slots there are."""
     prepared = situation.prepared
-    throttling = {miss.resource for miss in situation.failing.misses if miss.cause in ("throttled", "failed")}
+    throttling = {
+        miss.resource for miss in situation.seen("throttled", "failed") if not situation.failing.meets_goal
+    }
     for ceiling in prepared.reachable():
         callers = [job for job, used in zip(prepared.scenario.job, ceiling.per_job, strict=True) if used]
         is_alone = len(callers) == len(prepared.scenario.job)

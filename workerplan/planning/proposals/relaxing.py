@@ -28,7 +28,7 @@ def oversized_calls(situation: Situation) -> Iterator[Ladder]:
         if ceiling.kind != "limit" or not (limit and limit.rate and limit.meters):
             continue
         cost = largest_cost(scenario, ceiling.resource, limit) * situation.prepared.work.most_job_cost
-        if cost <= limit.capacity(cost) or not situation.has_seen("failed", "throttled", "stuck"):
+        if cost <= limit.capacity(cost) or not situation.seen("failed", "throttled", "stuck"):
             continue
         needed = round_up(1.1 * cost / (1 - limit.used_by_others))
         if limit.burst:
@@ -102,7 +102,7 @@ def later_goals(situation: Situation) -> Iterator[Ladder]:
             reached_s[row.target] = max(row.limit, row.value.high if row.value else 0.0)
     for target, longest_s in situation.search.outlasted.items():
         reached_s[target] = max(reached_s.get(target, 0.0), 2 * longest_s)
-    if not reached_s and situation.has_seen("slow") and situation.has_seen("throttled", "failed"):
+    if not reached_s and situation.seen("slow") and situation.seen("throttled", "failed"):
         reached_s = {target: target.limit for target in situation.targets if target.is_time}
     ladder = []
     for margin in MARGINS if reached_s else ():

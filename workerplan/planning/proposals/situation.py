@@ -7,6 +7,7 @@ from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.advice import Proposal
 from workerplan.planning.search import Search
 from workerplan.prediction.goals import Target
+from workerplan.prediction.misses import Miss
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Scenario
 
@@ -42,9 +43,7 @@ class Situation:
         """The ceilings that no deployment can get past."""
         return self.search.forbidding
 
-    def has_seen(self, *causes: str) -> bool:
-        """Whether any deployment that was simulated missed the goal for one of these reasons."""
-        verdicts = [
-            case.verdict for evaluation in self.search.evaluations for case in evaluation.cases.values()
-        ]
-        return any(miss.cause in causes for verdict in verdicts for miss in verdict.misses)
+    def seen(self, *causes: str) -> list[Miss]:
+        """The misses of these causes, over every deployment that was simulated."""
+        cases = [case for evaluation in self.search.evaluations for case in evaluation.cases.values()]
+        return [miss for case in cases for miss in case.verdict.misses if miss.cause in causes]

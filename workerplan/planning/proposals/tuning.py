@@ -34,7 +34,7 @@ def settings(situation: Situation) -> Iterator[Ladder]:
 def pace(situation: Situation) -> Iterator[Ladder]:
     """Without a pace, only the slot count keeps calls under a limit. The search then chooses the rate."""
     prepared = situation.prepared
-    is_throttled = situation.has_seen("throttled", "failed", "max")
+    is_throttled = situation.seen("throttled", "failed", "max")
     wants_scaler = any(
         f.worker.autoscale and not situation.failing.fleets[n].autoscale for n, f in prepared.fleets.items()
     )

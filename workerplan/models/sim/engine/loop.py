@@ -93,8 +93,9 @@ def _next_event(world: Record) -> tuple[int, int]:
             return who, NONE
         schedule(world, turn_at, state.WAKE, who)
     elif kind == state.ARRIVAL:
-        world.fleets[who].arrival_alarm_at = INF
-        broker.offer_work(world, who)
+        if world.now == world.fleets[who].arrival_alarm_at:  # or else a sooner alarm has taken its place
+            world.fleets[who].arrival_alarm_at = INF
+            broker.offer_work(world, who)
     else:
         _handle_rare(world, kind, who)
     return NONE, NONE
@@ -109,12 +110,10 @@ def _all_done(world: Record) -> bool:
 
 
 def _loop_for(sources: str) -> Callable[[Any, int], int]:
-    """Numba's cache watches only this file, but its key holds the closure. So that holds all the sources."""
+    """Numba's cache watches only this file. So its files are named after a digest of all the sources."""
 
-    @entry_point
     def run(worlds: Any, budget: int) -> Any:
         """Run until the work is done, or `budget` more steps have been taken. With -1, close the books."""
-        _ = sources
         world = worlds[FIRST]
         if budget < 0:
             agenda.finish(world)
@@ -141,13 +140,15 @@ def _loop_for(sources: str) -> Callable[[Any, int], int]:
                 calls.connect(world, lane_id)
         return PAUSED
 
-    return run
+    run.__qualname__ = f"run_{sources}"
+    compiled_run: Callable[[Any, int], int] = entry_point(run)
+    return compiled_run
 
 
 def _digest() -> str:
     shared = [Path(str(module.__file__)) for module in SHARED_MODULES]
     text = b"".join(path.read_bytes() for path in [*sorted(Path(__file__).parent.glob("*.py")), *shared])
-    return f"{hashlib.sha256(text).hexdigest()}{CHECKS_BOUNDS}"
+    return hashlib.sha256(text + bytes([CHECKS_BOUNDS])).hexdigest()[:24]
 
 
 run = _loop_for(_digest())
