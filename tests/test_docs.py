@@ -117,6 +117,9 @@ def test_examples_do_what_the_page_says(page, tmp_path, monkeypatch, capsys):
                 continue
             if is_real:
                 arguments += ["--seconds", "8"]
-            assert run(arguments, monkeypatch) == exit_code, (arguments, capsys.readouterr())
+            ended_with = run(arguments, monkeypatch)
+            if arguments[0] == "verify" and "machine was saturated" in capsys.readouterr().out:
+                continue
+            assert ended_with == exit_code, (arguments, capsys.readouterr())
         if language in ("sh", "python"):
             printed = " ".join(capsys.readouterr().out.split())

@@ -73,7 +73,7 @@ def notebooks_dir() -> Path:
 
 
 def example(name: str) -> Path:
-    """The file of a bundled scenario: `crm-sync`, `llm-batch`, `nightly-batch` or `webhooks`."""
+    """The file of a bundled scenario, such as `crm-sync` or `saas`."""
     examples = {path.stem: path for path in (data_dir() / "examples").glob("*.toml")}
     if (stem := name.lower().removesuffix(".toml")) not in examples:
         raise InputError(f"There is no example '{name}'. {suggest(stem, examples)}")

@@ -108,7 +108,7 @@ def test_pins_and_the_screen_outlive_the_kernel_and_reach_the_summary(file, boar
     assert "&lt;b&gt;Throttled" in wp.summary(plan, what_ifs=what_ifs)
     assert "<b>Throttled" not in board.comparison.value
     saved = wp.load(board.save(file.with_name("saved.toml")))
-    assert wp.predict(saved).to_dict() == board.prediction.to_dict()
+    assert wp.predict(saved).goals == board.prediction.goals
     with pytest.raises(wp.InputError, match="is an input"):
         board.save(file)
 

@@ -41,7 +41,6 @@ def test_there_are_eight_each_opening_with_its_question_and_saved_without_output
         (4, "more slots break the goal", "No fleet can meet the goal"),
         (5, "The best remedy for today’s 2x8", "no room to grow"),
         (6, "in a kill of one instance", "outage of receiver"),
-        (8, "The highest safe maximum is", "No fleet meets the goal"),
         (7, "has not been verified", "There is no pick to verify"),
     ],
 )
@@ -56,6 +55,12 @@ def test_each_answers_for_the_bundled_data_and_for_a_stream_that_no_fleet_can_se
         assert not re.search(
             r"(?<!': )\b(nan|inf|None)\b(?! (of|was))", " ".join(d.get("text/plain", "") for d in outputs)
         )
+
+
+def test_the_autoscaling_notebook_answers_for_several_fleets(view_file):
+    outputs = shown(execute(find_notebook(8), {"SCENARIO": str(view_file("two-fleets"))}))
+    assert "The highest safe maximum of bulk is 2." in outputs[-1]["text/plain"]
+    assert sum(PLOTLY in data for data in outputs) == 3
 
 
 def test_the_measure_notebook_starts_from_a_log(tmp_path):

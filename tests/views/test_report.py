@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 import workerplan as wp
+from workerplan.experiments.verification import Cause
 from workerplan.experiments.verifying import fingerprint, judge
 
 
@@ -102,7 +103,13 @@ def test_only_a_confirmed_run_of_the_pick_itself_verifies_it(crm_plan):
 
     def made(verdict, fleet=pick.fleet, of=pick.scenario):
         info = recorded.run.info.model_copy(update={"verifies": fingerprint(of)})
-        return replace(recorded, fleet=fleet, verdict=verdict, run=replace(recorded.run, info=info))
+        grounds = {
+            "doubt": "saturated" if verdict == "not exercised" else None,
+            "cause": Cause("chance") if verdict == "contradicted" else None,
+        }
+        return replace(
+            recorded, deployment=of.deployment(fleet), run=replace(recorded.run, info=info), **grounds
+        )
 
     def says(*verifications):
         return wp.summary(crm_plan, verifications)

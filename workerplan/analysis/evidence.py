@@ -14,6 +14,7 @@ import numpy as np
 
 from workerplan import words
 from workerplan.analysis.result import Result
+from workerplan.errors import InputError
 from workerplan.experiments.comparing import Comparison, compare_run, deployment_of
 from workerplan.files import PathLike
 from workerplan.prediction.prediction import Prediction
@@ -31,6 +32,10 @@ def as_list(given: Iterable[Run | PathLike] | Run | PathLike | None) -> list[Any
     """Runs or paths as a list, however many a notebook's parameter gives."""
     if isinstance(given, str | os.PathLike | Run):
         return [given]
+    if not isinstance(given, Iterable | None):
+        raise InputError(
+            f'{given!r} is not a path. Give one in quotes, or a list of them, as in ["out/runs"].'
+        )
     return list(given or ())
 
 

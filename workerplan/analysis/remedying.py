@@ -23,6 +23,7 @@ from workerplan.analysis.subject import (
     today,
     vary,
 )
+from workerplan.models.pacing import pace_words
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.candidates import Policy
 from workerplan.planning.margins import next_limits
@@ -161,8 +162,10 @@ def _other_settings(base: Prediction, fleet: FleetFigures, whose: str) -> Iterat
     paced = scenario.set({spec.key("worker.pace"): "1/s"})
     key = spec.key("worker.pace.rate")
     if rate := pace_changes(PreparedScenario(paced), base.deployment, PACE_HEADROOM).get(key):
-        per_s = words.rate(read_rate(rate).per_s, "jobs")
-        yield f"Pace job starts at {per_s} per {spec.runtime.pace_per}{whose}", paced.set({key: rate})
+        yield (
+            f"Pace starts at {pace_words(read_rate(rate), spec.runtime.pace_per)}{whose}",
+            paced.set({key: rate}),
+        )
     if changes := _honouring_retry_after(scenario):
         yield "Retry each call, honouring Retry-After", scenario.set(changes)
     if spec.retry.max_retries and not spec.retry.resume:
