@@ -14,25 +14,36 @@ def number(value: float, digits: int = 3) -> str:
 
 
 def duration(seconds: float) -> str:
+    """A time in the unit that reads best: "250 ms", "90 s", "27.2 min"."""
+    if seconds == math.inf:
+        return "forever"
     for unit, size, start in (("days", 86_400, 172_800), ("h", 3600, 7200), ("min", 60, 120), ("s", 1, 1)):
         if seconds >= start:
-            return f"{number(seconds / size)} {unit}" if seconds < math.inf else "forever"
-    return f"{number(seconds * 1000)} ms" if seconds >= 1e-5 else "0 s"
+            return f"{number(seconds / size)} {unit}"
+    if seconds >= 1e-5:
+        return f"{number(seconds * 1000)} ms"
+    return "0 s"
 
 
 def percent(share: float) -> str:
-    return f"{number(100 * share, 3 if 0.99 < share < 1.01 else 2)}%"
+    """A share to two figures, or to three where it would otherwise read as exactly 100%."""
+    digits = 3 if 0.99 < share < 1.01 else 2
+    return f"{number(100 * share, digits)}%"
 
 
 def rate(per_s: float, noun: str = "", like: float | None = None) -> str:
     """Per second, minute, hour or day: the first in which it, or the rate that it is set beside, is at least one."""
     units = (("s", 1), ("min", 60), ("h", 3600), ("day", 86_400))
     unit, size = next((each for each in units if (like or per_s or 1) * each[1] >= 1), units[-1])
-    return f"{number(per_s * size)}{f' {noun}' if noun else ''}/{unit}"
+    amount = f"{number(per_s * size)} {noun}".strip()
+    return f"{amount}/{unit}"
 
 
 def memory(size: float) -> str:
-    return f"{number(size / 2**30)} GiB" if abs(size) >= 2**30 else f"{number(size / 2**20, 2)} MiB"
+    """Bytes as MiB or GiB."""
+    if abs(size) >= 2**30:
+        return f"{number(size / 2**30)} GiB"
+    return f"{number(size / 2**20, 2)} MiB"
 
 
 def money(dollars: float) -> str:
@@ -73,9 +84,14 @@ def count(amount: float, noun: str) -> str:
 
 
 def listed(items: Iterable[str], last: str = "and") -> str:
+    """Items as "a, b and c". Empty if there is none."""
     *rest, final = [*items] or [""]
-    return f"{', '.join(rest)} {last} {final}" if rest else final
+    if not rest:
+        return final
+    return f"{', '.join(rest)} {last} {final}"
 
 
 def one(noun: str) -> str:
-    return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
+    """A noun with "a" or "an"."""
+    article = "an" if noun[0] in "aeiou" else "a"
+    return f"{article} {noun}"

@@ -126,6 +126,20 @@ def cost_figure(curve: CostCurve) -> Chart:
     return chart
 
 
+def _marker(prediction: Prediction, compared: FixedOrScaled) -> tuple[str, str, str]:
+    """A point's name in the legend, its colour and its symbol."""
+    is_scaled = prediction.fleets[compared.fleet].autoscale is not None
+    if prediction.misses and is_scaled:
+        return "Autoscaled, misses the goal", ORANGE, "circle"
+    if prediction.misses:
+        return "Fixed, misses the goal", ORANGE, "square"
+    if prediction is compared.pick:
+        return "The pick", GOLD, "star"
+    if is_scaled:
+        return "Autoscaled", BLUE, "circle"
+    return "Fixed", GREY, "square"
+
+
 def fixed_or_scaled_figure(compared: FixedOrScaled) -> Chart:
     """The goal on time against the cost. Lower and further left is better."""
     chart = Chart(compared.finding)
@@ -140,25 +154,20 @@ def fixed_or_scaled_figure(compared: FixedOrScaled) -> Chart:
         fleet = each.fleets[compared.fleet]
         reading = gauge.of(each)
         height = min(0.97 * top, reading.value.mean if reading.value else top) / unit.size
-        name, colour, symbol = (
-            ("Autoscaled", BLUE, "circle") if fleet.autoscale else ("Fixed", GREY, "square")
-        )
-        if each.misses:
-            name, colour = (f"{name}, misses the goal", ORANGE)
-        elif each is compared.pick:
-            name, colour, symbol = ("The pick", GOLD, "star")
-        target = f", target {words.number(fleet.autoscale.aim)}" if fleet.autoscale else ""
-        about = f"{size_words(fleet)}{target}, for {cost_words(each)}: {each.why_not or reading.reading()}"
+        name, colour, symbol = _marker(each, compared)
+        about = size_words(fleet)
+        if fleet.autoscale:
+            about += f", target {words.number(fleet.autoscale.aim)}"
+        about += f", for {cost_words(each)}: {each.why_not or reading.reading()}"
         panel.points(
             [each.cost], [height], colour, name, symbol, hovertext=[plain(about, 44)], hoverinfo="text"
         )
         if each is compared.pick or not fleet.autoscale:
-            side = (
-                {"yanchor": "top", "yshift": -6}
-                if height > 0.8 * top / unit.size
-                else {"yanchor": "bottom", "yshift": 6}
+            # The pick's label goes below its point, where there is room, to keep clear of the others.
+            is_below = height > 0.8 * top / unit.size or (
+                each is compared.pick and height > 0.1 * top / unit.size
             )
-            panel.note(size_words(fleet), x=each.cost, y=height, **side)
+            panel.note(size_words(fleet), x=each.cost, y=height, yshift=-15 if is_below else 15)
     panel.level(gauge.limit / unit.size, f"goal {gauge.format(gauge.limit)}")
     panel.xaxis["range"] = [0, 1.15 * max(each.cost for each in every) or 1]
     panel.yaxis["range"] = [0, top / unit.size]
