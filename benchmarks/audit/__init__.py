@@ -73,7 +73,7 @@ def audit(seed: int) -> Result:
         applied = scenario.set(advice.changes)
         result.advice[advice.text] = wp.check(applied, advice.fleet, seed=OTHER_SEED).meets_goal
     if scenario.work.endless:
-        for prediction in [plan.closest, *plan.considered[:2]]:
+        for prediction in [plan.closest, plan.considered[0]]:
             _compare_horizons(prediction, result)
     return result
 

@@ -106,7 +106,7 @@ def _planned(search: Search, with_margins: bool = True) -> Plan:
         redundant=redundant,
         latency_range=latency_range(pick, options),
         growth=room_for_growth(pick, options),
-        advised=_advised(pick, options),
+        advised=_advised(prepared.scenario, pick, options),
     )
 
 
@@ -125,7 +125,7 @@ def _failing(stated: Plan) -> Prediction:
     )
 
 
-def _advised(pick: Prediction, options: SimulationOptions) -> Prediction | None:
+def _advised(scenario: Scenario, pick: Prediction, options: SimulationOptions) -> Prediction | None:
     """Settings that a finding calls a fault must not be pasted, and their mends must be simulated first."""
     findings = mend(pick)
     faults = [finding for finding in findings if finding.severity == "fault"]
@@ -140,4 +140,10 @@ def _advised(pick: Prediction, options: SimulationOptions) -> Prediction | None:
             continue
         if not evaluation.objections(options.effort, with_margin=False):
             return evaluation.prediction(options.at_most("search"))
-    return None
+    if not faults:
+        return None
+    # A mend can need more of the fleet, as a longer grace does where old instances must exit first.
+    try:
+        return cheapest(scenario.set(merged_changes(faults)), options)
+    except InputError:
+        return None

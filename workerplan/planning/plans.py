@@ -43,7 +43,7 @@ class Plan:
     after_changes: "Plan | None" = None
     """The plan once the first advice on settings is taken."""
     advised: Prediction | None = None
-    """The pick again with the settings that its findings ask for, where there are any and it still meets the goal."""
+    """The pick with the settings that its findings ask for. It is another deployment if the pick cannot take them."""
 
     @property
     def recommended(self) -> Prediction | None:

@@ -38,6 +38,7 @@ def _of_choice(plan: "Plan") -> dict[str, str]:
     return {
         "answer": f"{wording.what_to_set(pick)} {wording.excused_failures(pick)}".strip(),
         "evidence": wording.doubtful_fit(pick),
+        "advised": _advised(plan, pick),
         "result": wording.what_it_achieves(pick),
         "fixed": _beside_fixed(pick, plan.fixed),
         "safe_max": _safe_max(plan),
@@ -49,6 +50,18 @@ def _of_choice(plan: "Plan") -> dict[str, str]:
         "redundant": _redundant(plan, pick),
         "horizon": pick.horizon.sentence,
     }
+
+
+def _advised(plan: "Plan", pick: Prediction) -> str:
+    faults = [finding for finding in plan.findings if finding.severity == "fault" and finding.changes]
+    if plan.advised and wording.fleet_words(plan.advised) != wording.fleet_words(pick) and faults:
+        return (
+            "That leaves a fault in the settings, which the findings name. The settings to paste mend it, and so "
+            f"run {wording.with_cost(plan.advised)}."
+        )
+    if plan.advised is None and faults and plan.growth:
+        return "The findings name a fault whose mend no fleet could take, so the settings to paste still have it."
+    return ""
 
 
 def _after_changes(plan: "Plan", changed: "Plan") -> dict[str, str]:

@@ -171,6 +171,8 @@ class Search:
                 # If a first sweep did not settle it, each fleet takes as little as it can of what they share.
                 if setup:
                     setups[name] = search.least_concurrency(setup) if sweep else setup
+                elif sweep == 0:
+                    setups[name] = search.size_of(setups[name]).leanest()
             if self._passes(setups):
                 return self._traded(setups, min_instances)
             if sweep and setups == before:
