@@ -41,10 +41,12 @@ class Caps:
     def acquire(self, job: str, name: str, tenant: str | None, wake: Callable[[], None]) -> bool:
         """Count a job against its caps. If one is full, return False, and call `wake` when it may try again."""
         caps = self._caps(name, tenant)
+        was_woken = any(job in cap.promised for cap in caps)
         for cap in caps:
             cap.promised.discard(job)
         for cap in caps:
-            if cap.is_full:
+            # A woken job does not yield to others' promises, or two could send each other back for ever.
+            if cap.running >= cap.most or (cap.is_full and not was_woken):
                 cap.parked.append((job, wake))
                 _unpark(caps)  # it may have been woken for room at its other cap
                 return False

@@ -4,6 +4,8 @@ import pytest
 
 from benchmarks import accuracy
 
+pytestmark = pytest.mark.slow
+
 REPLICATIONS = 200
 CHANCE = 1.08
 """With so few replications, other random numbers move an error by up to this factor of what is allowed."""

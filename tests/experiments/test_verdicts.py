@@ -48,6 +48,7 @@ def run_of(tmp_path):
     return run_of
 
 
+@pytest.mark.slow
 def test_a_sound_model_of_several_fleets_is_seldom_contradicted(make, run_of):
     scenario = make(TWO_FLEETS)
     verdicts = [judge(scenario, run_of(scenario, seed=seed)).verdict for seed in range(12)]

@@ -218,6 +218,7 @@ def random_scenario(seed):
     return Scenario.from_dict(tables)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_on_a_random_scenario(seed):
     assert_they_agree(random_scenario(seed))
@@ -233,3 +234,16 @@ def test_a_paced_class_is_in_anothers_way_only_through_prefetch(make, prefetch, 
     """
     means = assert_they_agree(make(text, {"runtime.prefetch": prefetch}))
     assert (means.real["free: last end"] > 5) == blocked
+
+
+def test_jobs_under_two_caps_do_not_send_each_other_back_for_ever(make):
+    text = """
+    work.backlog = 40
+    worker = { instances = 1, concurrency = 4 }
+    tenants = { count = 2, max_running = 2 }
+    job.a = { steps = [{ wait = "1s" }], max_running = 2 }
+    job.b.steps = [{ wait = "1s" }]
+    """
+    for seed in range(20):
+        figures = on_the_embedded_queue(make(text), seed)
+        assert figures["a: attempts"] + figures["b: attempts"] == 40
