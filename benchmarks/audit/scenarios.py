@@ -8,7 +8,7 @@ import numpy as np
 import workerplan as wp
 
 DAY = [3, 2.5, 2, 2, 2, 3, 5, 9, 14, 19, 21, 20, 17, 18, 20, 19, 16, 13, 10, 8, 6, 5, 4, 3.5]
-MOST_JOBS = 600_000
+MOST_JOBS = 400_000
 """In one horizon. The truth simulates every job of many replications of many fleets, so larger ones take hours."""
 MOST_LOAD = 1500
 RUNTIMES = ["lease", "celery", "celery-threads", "celery-gevent", "bullmq", "sidekiq", "rq", "dramatiq"]

@@ -67,6 +67,7 @@ class FleetSearch:
         self.setups = setups
         self.scope = name if alone else None
         self.slots_guess: int | None = None
+        self._only_harmful: list[Setup] = []
         self._rows: dict[tuple[str | None, int], Bracket] = {}
 
     def evaluation(self, setup: Setup) -> Evaluation:
@@ -101,6 +102,10 @@ class FleetSearch:
                 under = option.cost(setup.instances)
             failed += setup is None and high == option.max_instances
         return best
+
+    def leanest_fast_enough(self) -> Setup | None:
+        """After `cheapest`, the setup with the fewest slots among those that only did harm."""
+        return min(self._only_harmful, key=lambda setup: setup.instances * setup.concurrency, default=None)
 
     def _works_on_largest(self, min_instances: int, under: Cost | None) -> bool:
         largest = self.sizes[-1]
@@ -159,6 +164,8 @@ class FleetSearch:
         objections = self.objections(setup)
         if not objections:
             return GOOD
+        if all(miss.cause not in TOO_FEW for miss in objections):
+            self._only_harmful.append(setup)
         if any(miss.cause not in TOO_FEW for miss in objections) or self._is_past_the_peak(setup):
             return TOO_HIGH
         return TOO_LOW

@@ -171,8 +171,8 @@ class Search:
                 # If a first sweep did not settle it, each fleet takes as little as it can of what they share.
                 if setup:
                     setups[name] = search.least_concurrency(setup) if sweep else setup
-                elif sweep == 0:
-                    setups[name] = search.size_of(setups[name]).leanest()
+                else:  # it takes what it needs, and the others try to make room
+                    setups[name] = search.leanest_fast_enough() or setups[name]
             if self._passes(setups):
                 return self._traded(setups, min_instances)
             if sweep and setups == before:

@@ -116,15 +116,6 @@ class SizeOption:
         most = min(self.max_concurrency, self.prepared.scenario.search.max_slots // instances)
         return Setup(self.size, instances, max(1, min(most, math.ceil(self.likely_slots / instances))))
 
-    def leanest(self) -> Setup:
-        """The setup with the fewest slots that arithmetic allows, which takes the least from other fleets."""
-        first = self.first_guess()
-        counts = range(first.instances, min(self.max_instances, 2 * first.instances + 1) + 1)
-        setups = [
-            Setup(self.size, count, values[0]) for count in counts if (values := self.concurrencies(count))
-        ]
-        return min(setups, key=lambda setup: setup.instances * setup.concurrency, default=first)
-
 
 def stride_at(concurrency: int) -> int:
     """The places in `concurrencies` that make a first step away from this one."""

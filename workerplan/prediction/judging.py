@@ -253,11 +253,23 @@ class Judge:
             by_fleet = self.outcomes.calls_by_fleet[resource]
             figures = {name: np.nan_to_num(each["calls_per_s"]).mean() for name, each in by_fleet.items()}
             return tuple(name for name, calls_per_s in figures.items() if calls_per_s)
+        if target.metric == "drain_s":
+            fleets = self._late_to_drain(fleets, target.limit)
         metric = "wait_mean_s" if target.is_time else target.metric
         figures = {name: np.nan_to_num(self.outcomes.fleets[name][metric]).mean() for name in fleets}
         return tuple(
             name for name, figure in figures.items() if figure >= BLAMED_FROM * max(figures.values())
         )
+
+    def _late_to_drain(self, fleets: list[str], limit_s: float) -> list[str]:
+        """Those that end after a deadline, or else the last to end. A parent ends when its children do."""
+        ends = {
+            name: interval_of("drain_s", self.outcomes.fleets[name]["drain_s"], self.error) for name in fleets
+        }
+        highs = {name: end.high for name, end in ends.items() if end}
+        return [
+            name for name, high in highs.items() if high >= min(limit_s, 0.99 * max(highs.values()))
+        ] or fleets
 
 
 def most_throttled(outcomes: Outcomes) -> str | None:
