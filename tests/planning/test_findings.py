@@ -182,6 +182,50 @@ def test_a_poll_and_a_boot_outlast_the_goal(make):
     assert found(predict(scenario.set({"goal.wait_p95": "1min"}), "1x10"), "cold-start") == []
 
 
+def test_a_fleet_at_zero_strands_its_retries(make):
+    scenario = make("""work.backlog = 200\ngoal.drain_within = "2h"\ndownstream.api.error_rate = "10%"
+    worker = { runtime = "sidekiq", autoscale = { scaler = "keda", min = 0, max = 3 } }
+    retry = { max_retries = 5, backoff = "fixed", base = "15min" }
+    job.a.steps = [{ call = "api", latency = "200ms" }]""")
+    before, finding, after = advised(scenario, "1x4", "stranded-retries")
+    assert finding.severity == "fault" and after.meets_goal and not before.meets_goal
+    pick = wp.plan(scenario, effort="quick").to_paste
+    assert pick.autoscale is None or pick.autoscale.min == 1
+    for changes in ({"retry.base": "5s"}, {"worker.runtime": "lease"}):
+        assert found(predict(scenario.set(changes), "1x4"), "stranded-retries") == []
+
+
+def test_a_retry_with_no_delay_waits_for_no_poll(make):
+    scenario = make("""work.backlog = 1\nworker.runtime = "rq"\nretry.max_retries = 10\ngoal.drain_within = "1h"
+    downstream.api.outages = [{ at = "0s", lasts = "3s" }]
+    job.a.steps = [{ call = "api", latency = "100ms" }]""")
+    _, _, after = advised(scenario, "1x1", "retries")
+    assert (predict(scenario, "1x1").mean("failed_share"), after.mean("failed_share")) == (1, 0)
+
+
+def test_a_rare_class_that_always_times_out_is_not_saved_by_retries(make):
+    long = {"share": 0.01, "steps": [{"wait": "400s"}]}
+    changes = {"worker.runtime": "vercel-queues", "retry.max_retries": 4, "job.export": long}
+    before, finding, after = advised(make(PROMPT, changes), "1x100", "job-timeout")
+    assert finding.severity == "fault" and "100% of the attempts of export" in finding.text
+    assert after.meets_goal and not before.meets_goal
+
+
+def test_a_finding_advises_the_value_that_is_pasted(make):
+    prediction = predict(make(PROMPT, {"worker.host": "k8s", "job.send.steps.0.wait": "20s"}), "1x40")
+    (finding,) = found(prediction, "visibility")
+    assert finding.changes.items() <= merged_changes(mend(prediction)).items()
+
+
+def test_advice_that_would_miss_the_goal_is_left_out_and_says_so(make):
+    long = {"share": 0.005, "steps": [{"wait": "15min"}]}
+    scenario = make(PROMPT, {"worker": {"runtime": "dramatiq", "host": "docker"}, "job.export": long})
+    plan = wp.plan(scenario.set({"runtime.job_timeout": "1h", "goal.wait_p95": "2min"}), effort="quick")
+    (finding,) = [finding for finding in plan.findings if finding.key == "grace"]
+    assert "The pasted settings leave this out" in finding.advice
+    assert plan.to_paste.meets_goal and plan.to_paste.fleets["worker"].spec.host.grace == 10
+
+
 def test_a_scaler_comes_too_late_for_a_burst(make):
     changes = {
         "work": {"batches": [{"jobs": 40, "at": "20min"}]},

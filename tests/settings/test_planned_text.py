@@ -124,3 +124,12 @@ def test_vercel_queues_has_its_own_key_for_the_cap():
     pick, files = planned("workflow-cap", {"worker.runtime": "vercel-queues"})
     (function,) = json.loads(files["vercel.json"])["functions"].values()
     assert function["experimentalTriggers"][0]["maxConcurrency"] == pick.deployment.slots >= 500
+
+
+def test_bullmq_is_advised_the_one_pace_that_it_can_be_set_to(make):
+    scenario = make("""work.backlog = 500\ngoal.drain_within = "1min"\nworker = { runtime = "bullmq", host = "ecs" }
+    downstream.api.limits = [{ rate = "1200/min", burst = 10 }]
+    job.a.steps = [{ call = "api", latency = "300ms" }]
+    job.b.steps = [{ call = "api", latency = "1s" }, { wait = "2s" }]""")
+    worker, *_ = wp.plan_settings(wp.plan(scenario, effort="quick"))
+    assert "limiter:" in worker.text

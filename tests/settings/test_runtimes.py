@@ -151,6 +151,14 @@ def test_rq_enqueues_with_the_cap_and_the_delays(pasted, monkeypatch):
     assert options["job_timeout"] == 3600
 
 
+def test_rq_rounds_a_short_delay_up_and_not_to_zero(pasted):
+    names = {}
+    exec(
+        pasted({"worker.runtime": "rq", "retry": {"max_retries": 1, "base": "500ms"}})["enqueuing.py"], names
+    )
+    assert names["delay_before"](0) == 1
+
+
 def simulated_delays(uniform):
     return [
         backoff_s(backoff_for(policy), retries, uniform, 9.0) for policy in POLICIES for retries in (0, 2, 7)

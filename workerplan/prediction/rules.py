@@ -1,4 +1,4 @@
-"""What a deployment can break without being simulated: memory, the host's caps, pools, and a scaler's maximum."""
+"""What a deployment can break without being simulated: memory, the host's caps, pools, and a scaler's bounds."""
 
 import math
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from workerplan.models.prepared import PreparedScenario
 from workerplan.prediction.misses import Miss, overload_clause
 from workerplan.prediction.overlap import connections_opened
 from workerplan.prediction.safe_max import highest_safe_max
+from workerplan.prediction.stranding import strands_retries
 from workerplan.scenario import Deployment, FleetSpec
 
 
@@ -20,6 +21,7 @@ def broken_rules(prepared: PreparedScenario, deployment: Deployment) -> list[Mis
         misses += _host_cap(fleet, *at_most[name])
         if fleet.worker.autoscale:
             misses += _scaler_max(prepared, deployment, fleet)
+            misses += _stranded_retries(prepared, fleet)
     return misses
 
 
@@ -92,3 +94,9 @@ def _scaler_max(prepared: PreparedScenario, deployment: Deployment, fleet: Fleet
         f"{_whose(fleet)}a full queue at the scaler's max of {stated:,} would break {safe.label} ({allowed})"
     )
     yield Miss("max", text, fleets=(fleet.name,), resource=safe.resource, value=stated, limit=safe.instances)
+
+
+def _stranded_retries(prepared: PreparedScenario, fleet: FleetSpec) -> Iterator[Miss]:
+    if strands_retries(prepared.scenario, fleet):
+        text = f"{_whose(fleet)}retries that fall due at zero instances wait until a new job wakes the fleet"
+        yield Miss("stuck", text, fleets=(fleet.name,))

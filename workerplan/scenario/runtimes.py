@@ -35,6 +35,8 @@ class Runtime(Table):
     retries_wait_in: Annotated[Literal["queue", "worker"], Word] = "queue"
     """`queue`: a retry waits out its delay, then joins the back. `worker`: it joins the back at once, and the
     worker that fetches it holds it until it is due."""
+    worker_moves_retries: bool = False
+    """Only a live worker moves a due retry to the queue, so a fleet at zero instances leaves it waiting."""
     poll_every: Duration = Seconds(0)
     """The mean time, over the fleet, between the polls that move due retries to the queue."""
     poll_jitter: Share = 0.0
@@ -109,6 +111,7 @@ RUNTIMES: dict[str, dict[str, Any]] = {
     "celery-gevent": _CELERY
     | {"one_core": True, "cpu_slice": None, "memory_per_slot": "1MiB", "max_concurrency": 1000},
     "bullmq": {
+        "worker_moves_retries": True,
         "visibility_timeout": "30s",
         "sweep_every": "30s",
         "max_redeliveries": 1,
@@ -121,6 +124,7 @@ RUNTIMES: dict[str, dict[str, Any]] = {
         "max_concurrency": 256,
     },
     "sidekiq": {
+        "worker_moves_retries": True,
         "ack": "early",
         "poll_every": "5s",
         "poll_jitter": "50%",
@@ -133,6 +137,7 @@ RUNTIMES: dict[str, dict[str, Any]] = {
         "memory_per_slot": "20MiB",
     },
     "rq": {
+        "worker_moves_retries": True,
         "visibility_timeout": "90s",
         "sweep_every": "10min",
         "recovery_spends_retry": True,
@@ -142,6 +147,7 @@ RUNTIMES: dict[str, dict[str, Any]] = {
         "memory_per_slot": "64MiB",
     },
     "dramatiq": {
+        "worker_moves_retries": True,
         "prefetch": 2,
         "sweep_every": "12min",
         # A worker looks at the delayed jobs that it holds after each poll, and idle polls are 0.5 to 1 s apart.

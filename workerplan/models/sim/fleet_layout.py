@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workerplan.models.backoff import backoff_for
+from workerplan.models.backoff import backoff_for, longest_delay_s
 from workerplan.models.ceilings import shares_cores
 from workerplan.models.lifecycle import NOBODY, changes_of, host_rules
 from workerplan.models.scaling import scaler_for
@@ -129,7 +129,7 @@ def _rules(layout: "Layout", spec: FleetSpec) -> dict[str, Any]:
         "expires_after_s": or_forever(runtime.expires_after),
         "job_timeout_s": or_forever(runtime.job_timeout),
         "retries_wait_in_worker": runtime.retries_wait_in == "worker",
-        "poll_every_s": runtime.poll_every,
+        "poll_every_s": _poll_every_s(spec),
         "poll_jitter": runtime.poll_jitter,
         "poll_full_jitter_from": runtime.poll_full_jitter_from or NEVER,
         "first_poll_after": runtime.first_poll_after,
@@ -175,3 +175,10 @@ def _scaler(layout: "Layout", spec: FleetSpec) -> dict[str, Any]:
         "scaler": columns_of(scaler, "history"),
         "scaler_counts_running": autoscale.counts_running,
     }
+
+
+def _poll_every_s(spec: FleetSpec) -> float:
+    """A retry with no delay goes straight back to its queue, and waits for no poll."""
+    if longest_delay_s(spec.retry) == 0 and not spec.retry.honour_retry_after:
+        return 0.0
+    return spec.runtime.poll_every

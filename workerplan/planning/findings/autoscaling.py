@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from workerplan import words
+from workerplan.models.backoff import mean_delays_s
 from workerplan.models.workload import HOUR_S
 from workerplan.planning.findings.case import FleetCase
 from workerplan.planning.findings.finding import Finding, Severity, fault_if
 from workerplan.planning.findings.visibility import prefetched_per_slot
 from workerplan.prediction.safe_max import highest_safe_max
+from workerplan.prediction.stranding import retries_outlast_fleet, strands_retries
 from workerplan.scenario import Autoscale
 from workerplan.scenario.scalers import DEFAULT_TARGETS
 from workerplan.scenario.units import write_duration
@@ -62,15 +64,19 @@ def prefetch(fleet: FleetCase) -> Iterator[Finding]:
     if is_late or hidden_s > scaler.rule.every_s:
         severity = fault_if(is_late and fleet.misses("slow"))
     # Under late acknowledgement, the one job that a slot may hold is the one that it runs.
-    wanted = 1 if fleet.runtime.ack == "late" else 0
+    advice = "Fetch a job only when a slot is free."
+    changes: dict[str, Any] = {fleet.spec.key("runtime.prefetch"): 1}
+    if fleet.runtime.ack == "early":
+        advice = "Fetch a job only when a slot is free, and acknowledge it after it ends."
+        changes[fleet.spec.key("runtime.ack")] = "late"
     yield Finding(
         "prefetch",
         severity,
         f"Each instance prefetches {words.count(hidden, 'job')}, or {words.duration(hidden_s)} of work, that "
         f"{scaler.rule.label} cannot see. Its target of {words.number(scaler.aim)} is reached only when "
         f"{words.number(hidden + scaler.aim)} are waiting for each instance.",
-        "Fetch a job only when a slot is free.",
-        {fleet.spec.key("runtime.prefetch"): wanted},
+        advice,
+        changes,
         {"hidden_jobs": hidden, "hidden_s": hidden_s},
     )
 
@@ -125,6 +131,25 @@ def cold_start(fleet: FleetCase) -> Iterator[Finding]:
         "Set min to 1.",
         _changes(fleet, min=1),
         {"mean_s": poll_s / 2 + boot_s, "longest_s": poll_s + boot_s, "goal_s": fleet.promptness_s},
+    )
+
+
+def stranded_retries(fleet: FleetCase) -> Iterator[Finding]:
+    """A delayed retry is not in the queue, and at zero instances nothing moves it there."""
+    scaler = fleet.scaler
+    if scaler is None or not retries_outlast_fleet(fleet.spec):
+        return
+    covered_s = sum(mean_delays_s(fleet.spec.retry))
+    cooldown_s = scaler.rule.scale_down_after_s
+    yield Finding(
+        "stranded-retries",
+        fault_if(strands_retries(fleet.scenario, fleet.spec)),
+        f"Retries go on for {words.duration(covered_s)}, and {scaler.rule.label} removes the last instance after "
+        f"{words.duration(cooldown_s)}. Only a live worker moves a due retry to the queue, so it then waits until "
+        "a new job wakes the fleet.",
+        "Set min to 1.",
+        _changes(fleet, min=1),
+        {"covered_s": covered_s, "cooldown_s": cooldown_s},
     )
 
 

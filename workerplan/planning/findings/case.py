@@ -71,10 +71,11 @@ class JobTimes:
         left_over_s = np.maximum(self.samples - grace_s, 0).mean(axis=1)
         return float(self.weights @ left_over_s) / max(self.mean_s, 1e-12)
 
-    def share_longer_than(self, seconds: float) -> float:
-        """The share of all jobs that take longer than this, those too rare for the samples included."""
-        shares = [overrun(job, row, seconds)[0] for job, row in zip(self.jobs, self.samples, strict=True)]
-        return float(self.weights @ shares)
+    def shares_longer_than(self, seconds: float) -> Floats:
+        """The share of each class's jobs that take longer than this, those too rare for the samples included."""
+        return np.array(
+            [overrun(job, row, seconds)[0] for job, row in zip(self.jobs, self.samples, strict=True)]
+        )
 
 
 @dataclass(frozen=True)

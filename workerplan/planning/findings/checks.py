@@ -59,6 +59,7 @@ CHECKS = (
     Check(each_fleet(autoscaling.prefetch), FAULTS_AND_RISKS),
     Check(each_fleet(autoscaling.unsafe_max)),
     Check(each_fleet(autoscaling.cold_start)),
+    Check(each_fleet(autoscaling.stranded_retries)),
     Check(each_fleet(autoscaling.scaling_lag)),
     Check(each_fleet(autoscaling.flapping)),
     Check(each_fleet(pacing.too_fast)),
@@ -74,10 +75,19 @@ CHECKS = (
 
 
 def find(prediction: Prediction) -> list[Finding]:
-    """The findings for a predicted deployment, worst first."""
+    """The findings for a predicted deployment, worst first. Their values allow for the advice that a plan takes."""
     case = Case(PreparedScenario(prediction.scenario), prediction)
-    found = [finding for check in CHECKS for finding in check.run(case)]
+    taken = _mend(case)
+    found = [_as_taken(finding, taken) for check in CHECKS for finding in check.run(case)]
     return sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def _as_taken(finding: Finding, taken: list[Finding]) -> Finding:
+    """Late acknowledgement, for one, calls for a longer visibility timeout than today's settings do."""
+    for later in taken:
+        if later.is_like(finding) and later.changes != finding.changes:
+            return replace(finding, advice=later.advice, changes=later.changes)
+    return finding
 
 
 def mend(prediction: Prediction) -> list[Finding]:
@@ -85,7 +95,10 @@ def mend(prediction: Prediction) -> list[Finding]:
 
     Each check sees the changes of those before it, so their changes can be made together.
     """
-    case = Case(PreparedScenario(prediction.scenario), prediction)
+    return _mend(Case(PreparedScenario(prediction.scenario), prediction))
+
+
+def _mend(case: Case) -> list[Finding]:
     taken = []
     for check in CHECKS:
         if not check.mends:

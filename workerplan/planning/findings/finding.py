@@ -27,6 +27,10 @@ class Finding:
     fleet: str | None = None
     """The fleet that it is about. None if it is about something that all fleets share."""
 
+    def is_like(self, other: "Finding") -> bool:
+        """Whether two findings are about the same settings of the same fleet, whatever values they advise."""
+        return (self.key, self.fleet, set(self.changes)) == (other.key, other.fleet, set(other.changes))
+
 
 def fault_if(does_harm: bool, otherwise: Severity = "risk") -> Severity:
     """The severity of something that may or may not do harm as things stand."""

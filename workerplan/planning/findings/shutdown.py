@@ -65,9 +65,10 @@ def grace(fleet: FleetCase) -> Iterator[Finding]:
         return
     are_lost = loses_what_is_cut_off(fleet.spec)
     fate = "are lost" if are_lost else "run again"
+    bound = "A grace" if allowed_s == fleet.host.grace else "The worker's shutdown timeout"
     sentences = [
         *_scaler_is_blind(fleet),
-        f"A grace of {words.duration(allowed_s)} cuts off {words.percent(share)} of the jobs on an instance "
+        f"{bound} of {words.duration(allowed_s)} cuts off {words.percent(share)} of the jobs on an instance "
         f"that is stopped, and they {fate}.",
         f"Jobs take {words.duration(times.mean_s)} on average, and up to {words.duration(times.longest_s)}.",
     ]

@@ -59,24 +59,33 @@ def call_timeouts(fleet: FleetCase) -> Iterator[Finding]:
         )
 
 
+def _failed_share(fleet: FleetCase, timeout_s: float) -> float:
+    """The jobs that run past a timeout on every try. A retry is of the same class, so each is worked out apart."""
+    times = fleet.job_times
+    return float(times.weights @ times.shares_longer_than(timeout_s) ** (fleet.spec.retry.max_retries + 1))
+
+
 def job_timeout(fleet: FleetCase) -> Iterator[Finding]:
     """The library or the platform ends jobs that would have finished."""
     timeout_s = fleet.runtime.job_timeout
     if timeout_s is None:
         return
     times = fleet.job_times
-    share = times.share_longer_than(timeout_s)
-    tolerable = _tolerable_share(fleet)
-    if share <= min(tolerable, WASTEFUL_SHARE):
+    shares = times.shares_longer_than(timeout_s)
+    worst = int(shares.argmax())
+    share = float(shares[worst])
+    tolerable = fleet.tolerable_failed_share
+    fails_too_many = _failed_share(fleet, timeout_s) > tolerable
+    if not fails_too_many and share <= WASTEFUL_SHARE:
         return
     needed_s = max(times.longest_s, timeout_s)
-    while times.share_longer_than(needed_s) > tolerable and needed_s < MAX_SECONDS:
+    while _failed_share(fleet, needed_s) > tolerable and needed_s < MAX_SECONDS:
         needed_s *= MARGIN
     cap_s = fleet.runtime.max_job_timeout or math.inf
     wanted_s = min(round_timeout_s(MARGIN * needed_s), cap_s)
     advice = []
     changes = {}
-    if times.share_longer_than(wanted_s) < share:
+    if (times.shares_longer_than(wanted_s) < shares).any():
         advice.append(f"Set the job timeout to {words.duration(wanted_s)}.")
         changes[fleet.spec.key("runtime.job_timeout")] = write_duration(wanted_s)
     if needed_s > cap_s:
@@ -86,9 +95,9 @@ def job_timeout(fleet: FleetCase) -> Iterator[Finding]:
         )
     yield Finding(
         "job-timeout",
-        fault_if(share > tolerable and fleet.misses("failed", "stuck", *TOO_FEW)),
-        f"The job timeout of {words.duration(timeout_s)} ends {words.percent(share)} of attempts. Jobs take "
-        f"{words.duration(times.mean_s)} on average.",
+        fault_if(fails_too_many and fleet.misses("failed", "stuck", *TOO_FEW)),
+        f"The job timeout of {words.duration(timeout_s)} ends {words.percent(share)} of the attempts of "
+        f"{fleet.classes[worst]}, whose jobs take {words.duration(float(times.samples[worst].mean()))} on average.",
         " ".join(advice),
         changes,
         {"timed_out_share": share, "timeout_s": timeout_s, "needed_s": needed_s},

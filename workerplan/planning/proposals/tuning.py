@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.advice import Proposal
-from workerplan.planning.findings import mend, merged_changes
+from workerplan.planning.findings import Finding, mend, merged_changes
 from workerplan.planning.pacing import PaceGroup, safe_pace
 from workerplan.planning.proposals.situation import Ladder, Situation
+from workerplan.scenario import FleetSpec
 
 
 def together(first: Proposal, second: Proposal) -> Proposal:
@@ -22,13 +24,20 @@ def settings(situation: Situation) -> Iterator[Ladder]:
     faults = [finding for finding in findings if finding.severity == "fault"]
     ladder = {}
     for chosen in filter(None, [*([fault] for fault in faults), faults, findings]):
-        steps = [finding.advice.removesuffix(".") for finding in chosen]
-        text = "; ".join(step[:1].lower() + step[1:] for step in steps)
+        text = "; ".join(_step(situation, finding) for finding in chosen)
         ladder[text] = Proposal(
             "settings", text, merged_changes(chosen), " ".join(each.text for each in chosen)
         )
     if ladder:
         yield list(ladder.values())
+
+
+def _step(situation: Situation, finding: Finding) -> str:
+    """A finding's advice as a clause, which names its fleet if there are several."""
+    clause = finding.advice[:1].lower() + finding.advice[1:].removesuffix(".")
+    if finding.fleet and situation.scenario.fleet_tables:
+        return f"in the {finding.fleet} fleet, {clause}"
+    return clause
 
 
 def pace(situation: Situation) -> Iterator[Ladder]:
@@ -40,15 +49,25 @@ def pace(situation: Situation) -> Iterator[Ladder]:
     )
     if situation.forbidding or not (wants_scaler or (is_throttled and not situation.failing.meets_goal)):
         return
-    changes = {}
-    for fleet in prepared.fleets.values():
-        unpaced = [job for job in fleet.jobs if not (fleet.worker.pace or situation.scenario.job[job].pace)]
-        per = fleet.runtime.pace_per
-        rates = {job: safe_pace(prepared, PaceGroup("", fleet, (job,), per), 1) for job in unpaced}
-        if len(unpaced) == 1 == len(fleet.jobs) and rates[unpaced[0]]:
-            changes[fleet.key("worker.pace.rate")] = str(rates[unpaced[0]])
-        else:
-            changes |= {f"job.{job}.pace.rate": str(rate) for job, rate in rates.items() if rate}
-    if changes:
-        why = "Without a pace, only the number of slots keeps calls under a rate limit."
-        yield [Proposal("pace", "pace job starts", changes, why)]
+    why = "Without a pace, only the number of slots keeps calls under a rate limit."
+    ladder: list[Proposal] = []
+    # Only Celery can be set to pace each class apart. Elsewhere that is left to the user's code, so it comes last.
+    for shares_a_pace in (True, False):
+        changes = {}
+        for fleet in prepared.fleets.values():
+            changes |= _paces(prepared, fleet, shares_a_pace and not fleet.runtime.pace_by_class)
+        if changes and all(changes != earlier.changes for earlier in ladder):
+            ladder.append(Proposal("pace", "pace job starts", changes, why))
+    if ladder:
+        yield ladder
+
+
+def _paces(prepared: PreparedScenario, fleet: FleetSpec, shares_a_pace: bool) -> dict[str, str]:
+    """A pace for the classes of a fleet that have none: one for them all, or one for each."""
+    unpaced = [job for job in fleet.jobs if not (fleet.worker.pace or prepared.scenario.job[job].pace)]
+    groups = {f"job.{job}.pace.rate": (job,) for job in unpaced}
+    if len(unpaced) == len(fleet.jobs) and (shares_a_pace or len(unpaced) == 1):
+        groups = {fleet.key("worker.pace.rate"): fleet.jobs}
+    per = fleet.runtime.pace_per
+    rates = {key: safe_pace(prepared, PaceGroup(key, fleet, jobs, per), 1) for key, jobs in groups.items()}
+    return {key: str(rate) for key, rate in rates.items() if rate}

@@ -13,7 +13,7 @@ from workerplan.views.settings.syntax import python_dict, python_file, quoted, s
 _DELAY = """\
 def delay_before(retries):
 {body}
-    return round(delay)"""
+    return math.ceil(delay)  # RQ schedules in whole seconds"""
 _ENQUEUE = """\
 def enqueue(connection, function, *args, {tenant}**options):
 {body}
@@ -60,7 +60,7 @@ def _enqueuing(planned: PlannedFleet) -> Iterator[Part]:
     if runtime.expires_after:
         body.append(f'options["ttl"] = {whole(runtime.expires_after)}')
     if retry.max_retries:
-        imports.append("from rq import Retry")
+        imports += ["import math", "from rq import Retry"]
         if retry.jitter != "none":
             imports.append("import random")
         blocks.append(_DELAY.format(body=indent("\n".join(delay_lines(retry, PYTHON)), "    ")))
