@@ -193,6 +193,8 @@ def test_a_fleet_at_zero_strands_its_retries(make):
     assert pick.autoscale is None or pick.autoscale.min == 1
     for changes in ({"retry.base": "5s"}, {"worker.runtime": "lease"}):
         assert found(predict(scenario.set(changes), "1x4"), "stranded-retries") == []
+    trickle = scenario.set({"retry.base": "5s", "work.arrivals": "1/s", "work.duration": "20min"})
+    assert "stuck" in [miss.cause for miss in predict(trickle, "1x4").misses]
 
 
 def test_a_retry_with_no_delay_waits_for_no_poll(make):
@@ -221,8 +223,8 @@ def test_advice_that_would_miss_the_goal_is_left_out_and_says_so(make):
     long = {"share": 0.005, "steps": [{"wait": "15min"}]}
     scenario = make(PROMPT, {"worker": {"runtime": "dramatiq", "host": "docker"}, "job.export": long})
     plan = wp.plan(scenario.set({"runtime.job_timeout": "1h", "goal.wait_p95": "2min"}), effort="quick")
-    (finding,) = [finding for finding in plan.findings if finding.key == "grace"]
-    assert "The pasted settings leave this out" in finding.advice
+    assert "grace" in [finding.key for finding in plan.findings]
+    assert "the settings to paste still have it" in plan.reason
     assert plan.to_paste.meets_goal and plan.to_paste.fleets["worker"].spec.host.grace == 10
 
 

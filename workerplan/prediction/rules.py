@@ -97,6 +97,6 @@ def _scaler_max(prepared: PreparedScenario, deployment: Deployment, fleet: Fleet
 
 
 def _stranded_retries(prepared: PreparedScenario, fleet: FleetSpec) -> Iterator[Miss]:
-    if strands_retries(prepared.scenario, fleet):
+    if strands_retries(prepared, fleet):
         text = f"{_whose(fleet)}retries that fall due at zero instances wait until a new job wakes the fleet"
         yield Miss("stuck", text, fleets=(fleet.name,))

@@ -11,7 +11,7 @@ from workerplan.planning.findings.case import FleetCase
 from workerplan.planning.findings.finding import Finding, Severity, fault_if
 from workerplan.planning.findings.visibility import prefetched_per_slot
 from workerplan.prediction.safe_max import highest_safe_max
-from workerplan.prediction.stranding import retries_outlast_fleet, strands_retries
+from workerplan.prediction.stranding import is_woken, retries_outlast_fleet, strands_retries
 from workerplan.scenario import Autoscale
 from workerplan.scenario.scalers import DEFAULT_TARGETS
 from workerplan.scenario.units import write_duration
@@ -137,16 +137,17 @@ def cold_start(fleet: FleetCase) -> Iterator[Finding]:
 def stranded_retries(fleet: FleetCase) -> Iterator[Finding]:
     """A delayed retry is not in the queue, and at zero instances nothing moves it there."""
     scaler = fleet.scaler
-    if scaler is None or not retries_outlast_fleet(fleet.spec):
+    if scaler is None or not retries_outlast_fleet(fleet.whole.prepared, fleet.spec):
         return
     covered_s = sum(mean_delays_s(fleet.spec.retry))
     cooldown_s = scaler.rule.scale_down_after_s
+    otherwise: Severity = "note" if is_woken(fleet.scenario) else "risk"
     yield Finding(
         "stranded-retries",
-        fault_if(strands_retries(fleet.scenario, fleet.spec)),
-        f"Retries go on for {words.duration(covered_s)}, and {scaler.rule.label} removes the last instance after "
-        f"{words.duration(cooldown_s)}. Only a live worker moves a due retry to the queue, so it then waits until "
-        "a new job wakes the fleet.",
+        fault_if(strands_retries(fleet.whole.prepared, fleet.spec), otherwise),
+        f"Retries go on for {words.duration(covered_s)}, and {scaler.rule.label} removes the last instance once the "
+        f"queue has been empty for {words.duration(cooldown_s)}. Only a live worker moves a due retry to the queue, "
+        "so it then waits until a new job wakes the fleet.",
         "Set min to 1.",
         _changes(fleet, min=1),
         {"covered_s": covered_s, "cooldown_s": cooldown_s},
