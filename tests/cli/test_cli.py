@@ -12,6 +12,8 @@ import pytest
 
 import workerplan as wp
 
+pytestmark = pytest.mark.slow  # each test starts the command anew
+
 REFERENCE = Path(__file__).parents[2] / "data" / "accuracy" / "nginx-celery"
 METRICS = {
     "drain_s",

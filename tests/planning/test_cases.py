@@ -13,6 +13,7 @@ def finding(scenario, fleet, key):
     return next(found for found in wp.check(scenario, fleet).findings if found.key == key)
 
 
+@pytest.mark.slow
 def test_1_flat_throughput_means_more_threads_only_add_latency(make):
     fitted = wp.fit(
         make('work.backlog = 1000\ngoal.drain_within = "10min"'), points={1: 2.5, 5: 2.5, 40: 2.5}
@@ -88,6 +89,7 @@ def test_6_retries_that_end_before_the_quota_returns(make):
     assert failed[0] > 0.1 and failed[1:] == [0, 0]
 
 
+@pytest.mark.slow
 def test_7_pools_must_fit_at_the_deploy_peak(make):
     scenario = make("""work.backlog = 30_000\ngoal.drain_within = "1h"\nworker.host = "ecs"
     downstream.db = { pool = 19, connections = 237, reserved = 32 }\njob.a.steps = [{ call = "db", latency = "1s" }]""")
@@ -163,6 +165,7 @@ def test_13_an_overloaded_queue_is_called_unstable(make):
     assert "The load is 15.9, so it needs at least 16 slots" in found.why_not
 
 
+@pytest.mark.slow
 def test_15_a_bursty_trace_needs_more_than_poisson(make, shared):
     trace = {
         "trace": str(shared / "public/traces/azure_llm_2023_code.csv"),

@@ -219,13 +219,14 @@ def test_a_finding_advises_the_value_that_is_pasted(make):
     assert finding.changes.items() <= merged_changes(mend(prediction)).items()
 
 
-def test_advice_that_would_miss_the_goal_is_left_out_and_says_so(make):
+@pytest.mark.slow
+def test_a_mend_that_needs_another_fleet_is_pasted_with_that_fleet(make):
     long = {"share": 0.005, "steps": [{"wait": "15min"}]}
     scenario = make(PROMPT, {"worker": {"runtime": "dramatiq", "host": "docker"}, "job.export": long})
     plan = wp.plan(scenario.set({"runtime.job_timeout": "1h", "goal.wait_p95": "2min"}), effort="quick")
     assert "grace" in [finding.key for finding in plan.findings]
-    assert "the settings to paste still have it" in plan.reason
-    assert plan.to_paste.meets_goal and plan.to_paste.fleets["worker"].spec.host.grace == 10
+    assert "The settings to paste mend it" in plan.reason and plan.to_paste.fleet != plan.pick.fleet
+    assert plan.to_paste.meets_goal and plan.to_paste.fleets["worker"].spec.host.grace > 15 * 60
 
 
 def test_a_scaler_comes_too_late_for_a_burst(make):

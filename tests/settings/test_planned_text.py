@@ -49,6 +49,7 @@ def test_the_advised_grace_is_pasted():
     assert yaml.safe_load(files["sidekiq.yml"])[":timeout"] == 115
 
 
+@pytest.mark.slow
 def test_a_pick_is_not_its_own_risk():
     pick, files = planned("early-ack")
     assert [finding for finding in find(pick) if finding.severity != "note"] == []
@@ -126,6 +127,7 @@ def test_vercel_queues_has_its_own_key_for_the_cap():
     assert function["experimentalTriggers"][0]["maxConcurrency"] == pick.deployment.slots >= 500
 
 
+@pytest.mark.slow
 def test_bullmq_is_advised_the_one_pace_that_it_can_be_set_to(make):
     scenario = make("""work.backlog = 500\ngoal.drain_within = "1min"\nworker = { runtime = "bullmq", host = "ecs" }
     downstream.api.limits = [{ rate = "1200/min", burst = 10 }]

@@ -45,6 +45,7 @@ def test_a_users_own_file_is_never_replaced(make, tmp_path, saved_before):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_plan_saves_what_it_prints(tmp_path):
     (tmp_path / "scenario.toml").write_text(TODAY)
     argv = [sys.executable, "-m", "workerplan", "plan", "scenario.toml", "--json", "--write", "out/settings"]

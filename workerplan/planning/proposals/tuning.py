@@ -53,7 +53,7 @@ def pace(situation: Situation) -> Iterator[Ladder]:
     ladder: list[Proposal] = []
     # Only Celery can be set to pace each class apart. Elsewhere that is left to the user's code, so it comes last.
     for shares_a_pace in (True, False):
-        changes = {}
+        changes: dict[str, str] = {}
         for fleet in prepared.fleets.values():
             changes |= _paces(prepared, fleet, shares_a_pace and not fleet.runtime.pace_by_class)
         if changes and all(changes != earlier.changes for earlier in ladder):
@@ -65,7 +65,7 @@ def pace(situation: Situation) -> Iterator[Ladder]:
 def _paces(prepared: PreparedScenario, fleet: FleetSpec, shares_a_pace: bool) -> dict[str, str]:
     """A pace for the classes of a fleet that have none: one for them all, or one for each."""
     unpaced = [job for job in fleet.jobs if not (fleet.worker.pace or prepared.scenario.job[job].pace)]
-    groups = {f"job.{job}.pace.rate": (job,) for job in unpaced}
+    groups: dict[str, tuple[str, ...]] = {f"job.{job}.pace.rate": (job,) for job in unpaced}
     if len(unpaced) == len(fleet.jobs) and (shares_a_pace or len(unpaced) == 1):
         groups = {fleet.key("worker.pace.rate"): fleet.jobs}
     per = fleet.runtime.pace_per
