@@ -162,9 +162,6 @@ def _questions(scenario: Scenario, fitted: Fit, runs: list[Run]) -> list[Questio
         text = f"Which library runs the jobs? {text}"
         example = f'runtime = "celery"\n{example}'
     questions.append(Question(("worker",), text, example))
-    if any((run.attempts.outcome == "retry").any() for run in runs):
-        text = "How does the queue retry? Jobs were retried, and the runtime's defaults stand until you say."
-        questions.append(Question(("retry",), text, 'max_retries = 5\nbackoff = "exponential"\nbase = "1s"'))
     example = 'wait_p95 = "10s"'
     if work.backlog and not work.keeps_coming:
         example = 'drain_within = "30min"'

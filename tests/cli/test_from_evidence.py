@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 import workerplan as wp
 from workerplan.cli import app
 
+pytestmark = pytest.mark.slow
+
 DATA = Path(__file__).parents[1] / "data"
 TRACED = DATA / "traced"
 

@@ -12,6 +12,8 @@ from workerplan.models.workload import workload
 from workerplan.runs import read_arrivals
 from workerplan.scenario import Scenario
 
+pytestmark = pytest.mark.slow
+
 fit = partial(fitting.fit, replay=False)
 
 

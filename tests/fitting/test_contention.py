@@ -12,6 +12,8 @@ from pytest import approx
 from workerplan import fitting
 from workerplan.scenario import Scenario
 
+pytestmark = pytest.mark.slow
+
 fit = partial(fitting.fit, replay=False)
 
 

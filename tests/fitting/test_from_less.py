@@ -13,6 +13,8 @@ from workerplan.errors import InputError
 from workerplan.runs import Run, RunInfo
 from workerplan.scenario import Scenario, load
 
+pytestmark = pytest.mark.slow
+
 fit = partial(fitting.fit, replay=False)
 
 BACKLOG = Scenario.from_dict({"work": {"backlog": 1000}, "worker": {"cpus": 64}})

@@ -1,6 +1,7 @@
 """Whatever a run folder may validly hold, the fit gives a scenario or one clear message."""
 
 import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,6 +9,8 @@ from workerplan.errors import InputError
 from workerplan.fitting import fit
 from workerplan.runs import OUTCOMES, STATUSES, Run, RunInfo
 from workerplan.scenario import Scenario
+
+pytestmark = pytest.mark.slow
 
 TIMES = st.sampled_from([0.0, 0.001, 0.5, 1.0, 2.5, 40.0])
 

@@ -5,6 +5,8 @@ import pytest
 import workerplan as wp
 from workerplan.models.sim import record
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_delay_in_reaching_an_idle_worker_is_told_from_overhead(make):
     truth = make("""

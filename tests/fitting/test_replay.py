@@ -7,8 +7,11 @@ import pytest
 
 import workerplan as wp
 from workerplan.models import sim
+from workerplan.planning.inputs import inputs
 from workerplan.runs import Run, RunInfo
 from workerplan.scenario import Scenario
+
+pytestmark = pytest.mark.slow
 
 BLANK = Scenario.from_dict({"worker": {"cpus": 64}})
 
@@ -78,3 +81,28 @@ def test_a_slot_that_never_ran_is_not_explained_away_as_overhead(record):
     run = record(job, slots=5)
     fit = wp.fit(BLANK, replace(run, info=run.info.model_copy(update={"concurrency": 6})))
     assert (fit.scenario.worker.overhead, fit.replay.verdict) == (0, "differs")
+
+
+def test_the_queues_retries_are_fitted_where_they_are_not_the_runtimes_own(make):
+    truth = make("""
+        work = { arrivals = "5/s", duration = "400s" }
+        worker.runtime = "celery"
+        retry = { max_retries = 2, backoff = "fixed", base = "2s", jitter = "none" }
+        downstream.api.limits = [{ rate = "5/s", burst = 5 }]
+        job.a.steps = [{ call = "api", latency = { mean = "200ms" } }]
+    """)
+    run = sim.record(truth, "1x8")
+    run = replace(run, info=run.info.model_copy(update={"source": "production"}))
+    fit = wp.fit(truth.set({"retry": None, "job": None}), run)
+    retry = fit.scenario.fleets["worker"].retry
+
+    assert (retry.max_retries, retry.backoff, retry.base, retry.jitter) == (2, "fixed", 2, "none")
+    assert fit.replay.verdict == "reproduces"
+    assert {each.source for each in inputs(fit.scenario) if each.key == "retry"} == {"fitted to runs"}
+
+
+def test_work_that_the_model_lacks_is_found_out(record):
+    run = record(job, arrivals=np.arange(600.0))
+    one_id_in_ten = run.attempts.assign(job_id=(run.attempts.index // 10).astype(str))
+    replay = wp.fit(BLANK, Run(run.info, one_id_in_ten)).replay
+    assert "busy_slots" in [figure.metric for figure in replay.figures if not figure.agrees]

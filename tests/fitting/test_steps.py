@@ -43,6 +43,7 @@ def test_steps_come_back_in_order_with_their_families(record):
     assert min(candidates, key=lambda c: c.aic or np.inf).family == "lognormal"
 
 
+@pytest.mark.slow
 def test_the_fitted_scenario_survives_saving_and_names_its_runs(record, tmp_path):
     record(export, 100).save(tmp_path / "runs" / "1x4")
     fitted = fit(BACKLOG, tmp_path / "runs").scenario
@@ -105,6 +106,7 @@ def test_the_mix_is_fitted_and_what_a_run_cannot_show_is_kept(record):
     assert fitted.job["yearly"].steps == stated.job["yearly"].steps
 
 
+@pytest.mark.slow
 def test_steps_that_are_long_together_keep_the_variance_of_the_job(record):
     def job(attempt):
         size = attempt.lognormal(1, 0.7)

@@ -13,6 +13,8 @@ from workerplan.models.sim import record
 from workerplan.runs import Run, RunInfo
 from workerplan.scenario import Scenario, dumps
 
+pytestmark = pytest.mark.slow
+
 TRACED = Path(__file__).parents[1] / "data" / "traced"
 FAN_OUT = """
     work = { arrivals = "0.5/s", duration = "400s" }

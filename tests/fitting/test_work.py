@@ -11,6 +11,8 @@ import workerplan as wp
 from workerplan.runs import Run, RunInfo
 from workerplan.scenario import Scenario, dumps
 
+pytestmark = pytest.mark.slow
+
 DATA = Path(__file__).parents[1] / "data"
 EPOCH = 1_800_000_000.0
 HOUR = 3600
@@ -165,3 +167,23 @@ def test_a_series_that_names_no_class_counts_them_all():
     ):
         assert scenario.work.arrivals.rate.per_s == approx(10)
         assert scenario.shares == approx({"a": 0.75, "b": 0.25}, abs=0.02)
+
+
+@pytest.mark.parametrize("hours", [44, 49])
+def test_a_peak_in_the_last_day_keeps_its_height_and_its_hour(hours):
+    times = np.concatenate([poisson(0.1, 0, hours * HOUR), poisson(0.9, 36 * HOUR, 40 * HOUR)])
+    jobs = np.histogram(times, np.arange(0, hours * HOUR + 1, 300))[0].astype(float)
+    for run in (log(a=times), counters(300, a=jobs)):
+        arrivals = fitted(run).work.arrivals
+        at_38_h = arrivals.profile[int(38 * HOUR / arrivals.period * len(arrivals.profile))]
+        assert arrivals.rate.per_s * at_38_h == approx(1, 0.1)
+
+
+@pytest.mark.parametrize("hours", [2, 6])
+def test_a_gap_in_a_log_of_days_is_filled_from_the_others(hours):
+    times = np.concatenate(
+        [poisson(0.05, 0, 3 * DAY), *(poisson(0.2, d * DAY, (d + 0.5) * DAY) for d in range(3))]
+    )
+    arrivals = fitted(log(a=times[(times < 27 * HOUR) | (times > (27 + hours) * HOUR)])).work.arrivals
+    half_days = arrivals.rate.per_s * np.reshape(arrivals.profile, (6, -1)).mean(axis=1)
+    assert list(half_days) == approx([0.25, 0.05] * 3, 0.08)

@@ -78,6 +78,7 @@ def test_a_backlog_with_a_job_left_has_no_drain_time(tmp_path, rows, info):
     assert (metrics["drain_s"], metrics["unfinished"]) == (None, 1)
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.sampled_from("abcd"), st.integers(0, 9), st.sampled_from(OUTCOMES))))
 def test_jobs_are_conserved(rows):
     metrics = Run(RunInfo(), pd.DataFrame(rows, columns=["job_id", "started_at", "outcome"])).metrics()

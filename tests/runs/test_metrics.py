@@ -130,6 +130,7 @@ def prometheus(tmp_path):
             server.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.needs("prometheus", "promtool")
 def test_a_real_prometheus_is_read_and_the_token_is_not_stored(prometheus, tmp_path, monkeypatch):
     monkeypatch.setenv(TOKEN, "SECRET")
@@ -158,3 +159,21 @@ def test_a_redirect_is_not_followed(monkeypatch):
         server.shutdown()
     assert asked == [("/api/v1/query_range", "Bearer SECRET")]
     assert "SECRET" not in str(refusal.value)
+
+
+def panel(titles, cells):
+    rows = "".join(f"2027-01-31 10:{minute:02}:00,{cells(minute)}\n" for minute in range(60))
+    return f"Time,{titles}\n{rows}"
+
+
+def test_a_rate_under_a_counters_name_is_refused_until_it_has_its_unit(write):
+    file = write(panel("celery_task_sent_total", lambda minute: 1.5 + minute % 2))
+    with pytest.raises(InputError, match="falls too often"):
+        import_run(file)
+    assert import_run(file, unit="jobs/s").metrics()["jobs"] == 7200
+
+
+def test_series_of_outcomes_are_not_added_up_as_classes(write):
+    file = write(panel("Tasks sent,received,started,succeeded,failed", lambda _: "2,2,2,1.5,0.5"))
+    metrics = import_run(file, unit="jobs/s").metrics()
+    assert (metrics["jobs"], metrics["failed_share"]) == (7200, approx(0.25))

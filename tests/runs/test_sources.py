@@ -126,3 +126,45 @@ def test_marks_that_copying_leaves_change_nothing(write, file, old, new):
     first, second, rest = (IMPORTS / file).read_text().split("\n", 2)
     copied = write(f"{first}\n".replace(old, new) + f"{second}\n{rest}")
     assert import_run(copied).digest() == import_run(IMPORTS / file).digest()
+
+
+def jobs_table(job_id=str, enqueued_s=0, first=0):
+    """Thirty jobs, 10 s apart, that wait 1 s and take 2 s."""
+    times = enumerate(range(1_800_000_000 + 10 * first, 1_800_000_300 + 10 * first, 10))
+    rows = "".join(f"{job_id(number)},{at + enqueued_s},{at + 1},{at + 3},ok\n" for number, at in times)
+    return f"id,enqueued_at,started_at,finished_at,status\n{rows}"
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        [jobs_table(lambda _: "1.23456E+17"), jobs_table(lambda _: "1.23456E+17", first=30)],
+        [jobs_table(), jobs_table(first=30)],
+        [jobs_table(enqueued_s=-3600), jobs_table("b{}".format, -3600, first=30)],
+    ],
+    ids=["rounded ids", "two exports numbered from 0", "another time zone"],
+)
+def test_jobs_keep_their_count_and_their_waits(write, tables):
+    metrics = import_run(list(map(write, tables))).metrics()
+    assert (metrics["jobs"], metrics["wait_mean_s"]) == (60, 1)
+
+
+def test_a_placeholder_date_is_no_time(write):
+    run = import_run(write(jobs_table().replace(",1800000011,", ",1970-01-01 00:00:00,")))
+    assert (run.attempts.finished_at - run.attempts.started_at).max() == 2
+    assert [skipped.first.rpartition(" ")[2] for skipped in run.info.imported.skipped] == ["3"]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (
+            "started_at;Duration (ms)\n2027-01-31 10:00:00;29.465\n2027-01-31 10:00:01;870\n",
+            "thousands separator",
+        ),
+        ("started_at,duration\n2027-01-31 10:00:00,0:29\n", "as in 29.5, 250ms or 0:00:29"),
+    ],
+)
+def test_an_unclear_duration_is_refused_with_the_mend(write, table, message):
+    with pytest.raises(InputError, match=message):
+        import_run(write(table))

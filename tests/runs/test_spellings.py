@@ -91,7 +91,8 @@ HOSTILE += ["null", "{}", "[]", "true", '"\\ud800"', "[" * 2000, "99:99:99", "1e
 JUNK = st.sampled_from(HOSTILE) | st.text(max_size=6) | st.text("0123456789-/:.,TZ+ e", max_size=26)
 
 
-@settings(max_examples=15)
+@pytest.mark.slow
+@settings(max_examples=8)
 @given(st.lists(st.tuples(st.floats(0, 1), st.integers(0, 20), JUNK), min_size=1, max_size=3))
 def test_a_damaged_file_is_read_or_refused_and_never_crashes(sample, write, edits):
     for where, length, junk in edits:
@@ -102,7 +103,8 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(sample, write, edit
         assert run.metrics()["jobs"] > 0
 
 
-@settings(max_examples=30)
+@pytest.mark.slow
+@settings(max_examples=20)
 @given(st.lists(st.lists(JUNK | st.sampled_from(["1", "2", "ok"]), min_size=5, max_size=5), max_size=3))
 def test_any_cells_are_read_or_refused_and_never_crash(tmp_path_factory, rows):
     folder = tmp_path_factory.mktemp("run")

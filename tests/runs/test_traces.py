@@ -273,3 +273,11 @@ def test_real_spans_match_what_the_jobs_recorded_themselves():
     assert dict(seen.job.value_counts()) == dict(true.job.value_counts())
     for later, earlier in (("finished_at", "started_at"), ("started_at", "enqueued_at")):
         assert (seen[later] - seen[earlier]).mean() == approx((true[later] - true[earlier]).mean(), abs=0.002)
+
+
+@pytest.mark.parametrize(
+    "queue", ["https://sqs.example.com/SECRET/orders?SECRET", "arn:aws:sqs:eu:SECRET:orders"]
+)
+def test_a_queues_address_gives_only_its_name(write, queue):
+    run = import_run(write(otlp([span(1, "consumer", 0, 1, messaging__destination__name=queue)])))
+    assert list(run.attempts.job) == ["orders"]

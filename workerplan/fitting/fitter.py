@@ -31,6 +31,7 @@ from workerplan.fitting.jobs.splitting import Part
 from workerplan.fitting.notes import Notes
 from workerplan.fitting.parts import with_parts_joined
 from workerplan.fitting.points import from_points
+from workerplan.fitting.retries import with_retries
 from workerplan.fitting.selection import SATURATED_ERROR, in_tiers, is_timed, nothing_to_fit, usable_runs
 from workerplan.fitting.tenants import fit_tenants
 from workerplan.fitting.work import FittedWork, RecordedWork, fit_work, work_in_counters, work_in_jobs
@@ -152,6 +153,7 @@ def fit(
         verdict = replaying.replay(checked, fitted.records, seed)
     record = FitRecord(
         runs=tuple(os.path.abspath(run.path) for run in loaded if run.path),
+        keys=_fitted_keys(scenario, checked),
         notes=tuple(notes),
         goodness=tuple(
             Goodness(of=key, family=each.family, samples=each.samples, ks=rounded(each.ks, 2))
@@ -161,6 +163,31 @@ def fit(
     )
     workers = tuple(each for evidence, _ in fitted.records for each in evidence.fleets.values())
     return Fit(checked.but(fit=record), tuple(notes), fitted.distributions, usl, verdict, workers)
+
+
+def _fitted_keys(stated: Scenario, fitted: Scenario) -> tuple[str, ...]:
+    """Those that changed, in this fit or an earlier one, and cannot say so themselves."""
+
+    def values(scenario: Scenario) -> dict[str, object]:
+        work = scenario.work
+        known: dict[str, object] = {"work.backlog": work.backlog, "work.batches": work.batches}
+        known["tenants"] = scenario.tenants
+        for name, each in scenario.downstream.items():
+            for key in each.model_fields_set & {"reject_latency", "retry", "error_rate"}:
+                known[f"downstream.{name}.{key}"] = getattr(each, key)
+        for fleet in scenario.fleets.values():
+            if "retry" in fleet.stated:
+                known[fleet.key("retry")] = fleet.retry
+        return known
+
+    before = values(stated)
+    earlier = stated.fit.keys if stated.fit else ()
+    shared_retry = stated.retry_overrides is not None
+    return tuple(
+        key
+        for key, value in sorted(values(fitted).items())
+        if key in earlier or (value != before.get(key) and not (shared_retry and key.startswith("fleet.")))
+    )
 
 
 def _from_runs(runs: list[Run], scenario: Scenario, rng: np.random.Generator, notes: Notes) -> _Fitted:
@@ -177,6 +204,7 @@ def _from_runs(runs: list[Run], scenario: Scenario, rng: np.random.Generator, no
 
     jobs = [read_jobs(run, scenario, notes) for run in runs if len(run.attempts)]
     records = [read_evidence(each, scenario, notes) for each in jobs if is_timed(each.run)]
+    scenario = with_retries(scenario, records, notes)
     demands = {evidence: find_demand(evidence, scenario, rng, notes) for evidence in records}
     duration_s = scenario.work.duration
     works = {each: work_in_jobs(each, rng, duration_s) for each in jobs}

@@ -31,8 +31,10 @@ ROWS = 600_000  # attempts and calls, over a run's replications
 MOST_ROWS = 4_000_000  # in one replication. Of a longer run, only the beginning is replayed
 DEVIATIONS = 2.5
 ERRORS = {"job_mean_s": 0.05, "job_p95_s": 0.15, "wait_mean_s": 0.3, "wait_p95_s": 0.3, "drain_s": 0.05}
+ERRORS |= {"busy_slots": 0.15}
 """The relative error allowed."""
 STORM_DRAIN_ERROR = 0.12
+NEAR_THE_P95 = (0.93, 0.97)
 SHARE_ERROR = 0.08
 SMALL_WAIT = 0.1  # of the mean job time: two waits that differ by less make no difference to a plan
 ENOUGH_FOR_A_CLASS = 200
@@ -104,10 +106,13 @@ def _compared(scenario: Scenario, evidence: Evidence, recorded: RecordedWork, se
         classes=classes * (len(counts) > 1),
     )
     measured = _figures(evidence.run, window, evidence.speedup)
+    if window.waits:
+        measured["busy_slots", None] *= evidence.jobs.rows.weight.mean() * recorded.lasts_s / recorded.span_s
     replications = int(np.clip(ROWS / (rows * part), 1, MOST_REPLICATIONS))
-    simulated = [
-        _figures(simulate(scenario, deployment, seed + number), window, 1.0) for number in range(replications)
-    ]
+    runs = [simulate(scenario, deployment, seed + number) for number in range(replications)]
+    simulated = [_figures(run, window, 1.0) for run in runs]
+    # Where a p95 falls at the edge of a burst, a few jobs more or fewer move it a long way.
+    below, above = (_figures(runs[0], window, 1.0, tail) for tail in NEAR_THE_P95)
     figures = []
     for (metric, job), value in measured.items():
         values = np.array([each[metric, job] for each in simulated if (metric, job) in each])
@@ -115,12 +120,17 @@ def _compared(scenario: Scenario, evidence: Evidence, recorded: RecordedWork, se
             continue
         allowed = _allowed_error(metric, max(value, values.mean()), measured, evidence)
         allowed += DEVIATIONS * values.std() * np.sqrt(evidence.jobs.rows.weight.mean())
+        agrees = abs(value - values.mean()) <= allowed
+        if metric == "wait_p95_s":
+            agrees |= below.get((metric, job), np.inf) <= value <= above.get((metric, job), 0.0)
+        elif metric == "busy_slots":  # uneven batches are fitted larger than their mean, on purpose
+            agrees |= bool(work.batches) and value < values.mean()
         figure = Figure(
             run=evidence.run.name,
             metric=metric,
             measured=rounded(value, 3),
             predicted=rounded(values.mean(), 3),
-            agrees=bool(abs(value - values.mean()) <= allowed),
+            agrees=bool(agrees),
         )
         figures.append(figure.but(job=job) if job else figure)
     return figures
@@ -129,7 +139,7 @@ def _compared(scenario: Scenario, evidence: Evidence, recorded: RecordedWork, se
 def _work(recorded: RecordedWork, part: float) -> Work:
     if not recorded.span_s:
         return Work(backlog=max(round((recorded.backlog or recorded.jobs.sum()) * part), 1))
-    duration_s = recorded.span_s * part
+    duration_s = recorded.lasts_s * part
     return Work().but(
         backlog=recorded.backlog,
         arrivals=recorded.arrivals and recorded.arrivals.but(uncertainty=0.0),
@@ -164,7 +174,7 @@ def _on_the_runs_terms(scenario: Scenario, evidence: Evidence) -> Scenario:
     return scenario
 
 
-def _figures(run: Run, window: _Window, speedup: float) -> Figures:
+def _figures(run: Run, window: _Window, speedup: float, tail: float = 0.95) -> Figures:
     rows = run.attempts
     began = rows.started_at.min()
     started_s = (rows.started_at.fillna(rows.finished_at) - began) * speedup
@@ -180,11 +190,13 @@ def _figures(run: Run, window: _Window, speedup: float) -> Figures:
         is_first = ~jobs.iloc[np.argsort(started_s.to_numpy(), kind="stable")].duplicated().sort_index()
         counted = seen & is_first & (rows.attempt.fillna(1) == 1).astype(bool) & (rows.enqueued_at > began)
         waits_s = ((rows.started_at - rows.enqueued_at) * speedup)[counted].clip(lower=0)
+        busy_s = (rows.finished_at - rows.started_at)[seen].sum() * speedup
+        figures["busy_slots", None] = busy_s / max(window.until_s, 1e-9)
         figures["wait_mean_s", None] = waits_s.mean()
-        figures["wait_p95_s", None] = waits_s.quantile(0.95)
+        figures["wait_p95_s", None] = waits_s.quantile(tail)
         for name in window.classes:
             parts = [part for part in rows.job.unique() if whole_name(part, window.classes) == name]
-            figures["wait_p95_s", name] = waits_s[rows.job[counted].isin(parts)].quantile(0.95)
+            figures["wait_p95_s", name] = waits_s[rows.job[counted].isin(parts)].quantile(tail)
     if run.calls is not None and len(run.calls):
         figures["throttled_share", None] = (run.calls.status == "throttled").mean()
     figures["failed_share", None] = (seen & (rows.outcome == "failed")).sum() / max(jobs[seen].nunique(), 1)
@@ -195,6 +207,8 @@ def _allowed_error(metric: Replayed, larger: float, measured: Figures, evidence:
     if metric in SHARES:
         return min(SHARE_ERROR, 0.01 + larger / 2)
     error = ERRORS[metric]
+    if metric == "busy_slots":
+        return error * larger
     if measured.get(("throttled_share", None)) and metric != "job_p95_s":
         error = max(error, STORM_DRAIN_ERROR)
     least_s = max(0.002 * evidence.speedup, evidence.clock_s * (metric != "job_mean_s"))
@@ -207,7 +221,15 @@ def _advice(figure: Figure, evidence: Evidence) -> str:
     """The likeliest mend for a figure that differs."""
     name = evidence.run.name
     if figure.metric == "throttled_share":
-        return "State each limit as its provider does, with `used_by_others` if other clients share it, and fit again."
+        return (
+            "State each limit as its provider does, with `used_by_others` if other clients share it. State the "
+            "queue's [retry] too, since it sets how soon a throttled job calls again. Then fit again."
+        )
+    if figure.metric == "busy_slots":
+        return (
+            f"The model does not do as much work as {name} did. Check that each job has an id of its own, "
+            "that no class was left out, and that [retry] is as the queue's."
+        )
     if figure.metric == "failed_share":
         return "State the queue's [retry] and each client's own retry as they are set, and fit again."
     if figure.metric not in QUEUEING:

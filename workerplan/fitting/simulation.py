@@ -23,10 +23,16 @@ def as_run(
     whole = {name: whole_name(name, recorded) for name in scenario.job}
     whole = {name: job_class for name, job_class in whole.items() if job_class in recorded}
     jobs = {}
+    batches = [batch for batch in work.batches if batch.job is None]
     for name, job_class in whole.items():
         siblings = [scenario.job[other].share + 1e-12 for other in whole if whole[other] == job_class]
         fraction = (scenario.job[name].share + 1e-12) / sum(siblings)
         jobs[name] = _certain(scenario.job[name], set(whole)).but(share=mix.get(job_class, 0.0) * fraction)
+        batches += [
+            batch.but(job=name, jobs=max(round(batch.jobs * fraction), 1))
+            for batch in work.batches
+            if batch.job == job_class
+        ]
 
     tables = {}
     sizes = {}
@@ -40,9 +46,8 @@ def as_run(
             table = table.but(autoscale=None)
         tables[f"fleet-{number}"] = table
         sizes[f"fleet-{number}"] = workers.size
-    batches = tuple(batch for batch in work.batches if batch.job is None or batch.job in jobs)
     scenario = scenario.but(
-        work=work.but(batches=batches),
+        work=work.but(batches=tuple(batches)),
         job=jobs,
         fleet_tables=tables,
         worker=scenario.worker.but(size=None, host=None),

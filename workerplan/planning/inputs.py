@@ -1,7 +1,7 @@
 """Where each input came from, so that a reader can tell what was measured from what was assumed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workerplan import words
 from workerplan.prediction.goals import survives_rollout
@@ -10,6 +10,7 @@ from workerplan.scenario.hosts import UNVERIFIED, UNVERIFIED_EVERYWHERE
 from workerplan.scenario.work import Arrivals
 
 STATED = "stated"
+FITTED = "fitted to runs"
 ASSUMED = "assumed"
 DOCUMENTED = "documented default"
 SOURCES = {"stated": STATED, "mock": "measured against the mock", "production": "observed in production"}
@@ -22,7 +23,7 @@ class Input:
     key: str
     value: str
     source: str
-    """One of `SOURCES`; or, for a preset that the scenario leaves alone, `documented default` or `assumed`."""
+    """One of `SOURCES`, or `fitted to runs`; or, for a preset that the scenario leaves alone, `documented default` or `assumed`."""
 
 
 def inputs(scenario: Scenario) -> list[Input]:
@@ -32,7 +33,8 @@ def inputs(scenario: Scenario) -> list[Input]:
         found += _downstream(f"downstream.{name}", downstream)
     for fleet in scenario.fleets.values():
         found += _fleet(scenario, fleet)
-    return found
+    fitted = tuple(f"{key}." for key in scenario.fit.keys) if scenario.fit else ()
+    return [replace(each, source=FITTED) if f"{each.key}.".startswith(fitted) else each for each in found]
 
 
 def _work(scenario: Scenario) -> Iterator[Input]:

@@ -9,6 +9,8 @@ from workerplan.runs.formats.base import Import, counted
 from workerplan.runs.reading.values import LATEST_EPOCH_S
 
 CLOCK_SKEW_S = 1.0  # two machines' clocks may differ by this much, and so may a time that was cut to seconds
+HALF_HOUR_S = 1800.0
+RARE = 0.05
 
 
 def plausible(task: Import, rows: pd.DataFrame) -> pd.DataFrame:
@@ -34,6 +36,47 @@ def plausible(task: Import, rows: pd.DataFrame) -> pd.DataFrame:
     if good.all():
         return rows
     return rows[good]
+
+
+def with_own_ids(task: Import, rows: pd.DataFrame) -> pd.DataFrame:
+    """Part the jobs that share an id, as those of two exports may. A job that succeeded is over.
+
+    One that then runs again was delivered twice, if it has the same enqueue time or, with none, if that is rare.
+    """
+    jobs = job_numbers(rows.job_id)
+    if not len(jobs) or np.bincount(jobs).max() == 1:
+        return rows
+    order = np.lexsort((rows.started_at.fillna(rows.finished_at).fillna(np.inf), jobs))
+    ordered = rows.iloc[order]
+    follows = pd.Series(np.diff(jobs[order], prepend=-1) == 0, ordered.index)
+    after_success = follows & (ordered.outcome.fillna("ok") == "ok").shift(fill_value=False)
+    moved_s = ordered.enqueued_at.diff().abs()
+    is_new = after_success & (moved_s > CLOCK_SLACK_S)
+    if after_success.mean() > RARE:
+        is_new |= after_success & moved_s.isna() & ~(ordered.attempt > ordered.attempt.shift()).fillna(False)
+    if not is_new.any():
+        return rows
+    task.notes.append(
+        f"Ids are reused, so {counted(is_new.sum(), 'job')} that had another's got one of its own."
+    )
+    use = is_new.groupby(jobs[order]).cumsum().reindex(rows.index)
+    return rows.assign(job_id=rows.job_id.mask(use > 0, rows.job_id + "#" + use.astype(rows.job_id.dtype)))
+
+
+def in_one_zone(task: Import, rows: pd.DataFrame) -> pd.DataFrame:
+    """Take out a wait that every job has, if it is a whole number of half hours. That is no time in a queue."""
+    waits_s = (rows.started_at - rows.enqueued_at).dropna()
+    if len(waits_s) < 1 / RARE:
+        return rows
+    least_s, usual_s = waits_s.quantile([0.0, RARE])
+    shift_s = round(least_s / HALF_HOUR_S) * HALF_HOUR_S
+    if not 0 < shift_s <= 28 * HALF_HOUR_S or least_s < shift_s - CLOCK_SKEW_S or usual_s > shift_s + 10:
+        return rows
+    task.notes.append(
+        f"No job started less than {shift_s / 3600:g} h after it was enqueued. That is taken as a difference of "
+        "time zones, or a set delay, and enqueue times are moved by it."
+    )
+    return rows.assign(enqueued_at=rows.enqueued_at + shift_s)
 
 
 def in_order(task: Import, rows: pd.DataFrame) -> pd.DataFrame:

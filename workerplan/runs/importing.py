@@ -19,7 +19,7 @@ from workerplan.runs import cleaning, summary
 from workerplan.runs.columns import SCHEMAS
 from workerplan.runs.fleets import find_fleets
 from workerplan.runs.formats import job_table, series, spans
-from workerplan.runs.formats.base import Format, Import, Options, Tables, counted
+from workerplan.runs.formats.base import UNREADABLE, Format, Import, Options, Tables, counted
 from workerplan.runs.formats.series import server
 from workerplan.runs.info import FleetInfo, ImportRecord, RunInfo
 from workerplan.runs.reading.source import Source
@@ -31,6 +31,10 @@ from workerplan.version import __version__
 
 Files = PathLike | Iterable[PathLike]
 USUAL_PERIOD = "7d"
+SPELLINGS = (
+    "Write times as epoch seconds or as in 2027-01-31 14:05:00.250-05:00, "
+    "and durations as in 29.5, 250ms or 0:00:29."
+)
 
 
 class ImportOptions(TypedDict, total=False):
@@ -151,15 +155,20 @@ def _from_server(url: str, since: str, info: RunInfo) -> Run:
 def _from_files(kind: Format, task: Import, info: RunInfo) -> Run:
     tables = kind.read(task)
     if "attempts" in tables:
-        tables["attempts"] = _attempts(kind, task, conform(tables["attempts"], SCHEMAS["attempts"]), info)
+        rows = cleaning.plausible(task, conform(tables["attempts"], SCHEMAS["attempts"]))
+        if "calls" not in tables:  # which go by the ids as they are
+            rows = cleaning.with_own_ids(task, rows)
+        tables["attempts"] = _attempts(kind, task, rows, info)
     return _run(kind, task, tables, [source.path.name for source in task.sources], info)
 
 
 def _attempts(kind: Format, task: Import, rows: pd.DataFrame, info: RunInfo) -> pd.DataFrame:
-    rows = cleaning.in_order(task, cleaning.plausible(task, rows))
+    rows = cleaning.in_order(task, cleaning.in_one_zone(task, rows))
     path = task.sources[0].path
     if rows.finished_at.isna().all():
         why = " ".join(map(summary.describe_skipped, task.skipped))
+        if any(skipped.reason.endswith(UNREADABLE) for skipped in task.skipped):
+            why += f" {SPELLINGS}"
         raise InputError(f"{path}: read as a {kind.origin}, it has no finished job. {why}".strip())
     if rows.fleet.isna().all() and not info.instances and (fleets := find_fleets(rows)) is not None:
         rows = rows.assign(fleet=fleets)

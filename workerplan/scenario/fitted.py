@@ -1,6 +1,5 @@
 """What `fit` leaves in a scenario about its own work."""
 
-from collections.abc import Callable
 from typing import Literal
 
 from workerplan import words
@@ -22,7 +21,14 @@ class Goodness(Table):
 
 
 Replayed = Literal[
-    "job_mean_s", "job_p95_s", "wait_mean_s", "wait_p95_s", "drain_s", "throttled_share", "failed_share"
+    "job_mean_s",
+    "job_p95_s",
+    "wait_mean_s",
+    "wait_p95_s",
+    "drain_s",
+    "busy_slots",
+    "throttled_share",
+    "failed_share",
 ]
 LABELS = {
     "job_mean_s": "mean job time",
@@ -30,6 +36,7 @@ LABELS = {
     "wait_mean_s": "mean time in the queue",
     "wait_p95_s": "p95 time in the queue",
     "drain_s": "drain time",
+    "busy_slots": "mean count of busy slots",
     "throttled_share": "share of calls throttled",
     "failed_share": "share of jobs failed",
 }
@@ -58,11 +65,16 @@ class Figure(Table):
             return LABELS[self.metric]
         return f"{LABELS[self.metric]} of '{self.job}'"
 
-    def __str__(self) -> str:
-        write: Callable[[float], str] = words.duration
+    def format(self, value: float) -> str:
+        """A value of this metric, with its unit."""
         if self.metric in ("throttled_share", "failed_share"):
-            write = words.percent
-        return f"the {self.label} was {write(self.measured)}, and the model gives {write(self.predicted)}"
+            return words.percent(value)
+        if self.metric == "busy_slots":
+            return words.number(value)
+        return words.duration(value)
+
+    def __str__(self) -> str:
+        return f"the {self.label} was {self.format(self.measured)}, and the model gives {self.format(self.predicted)}"
 
 
 class Replay(Table):
@@ -99,6 +111,8 @@ class FitRecord(Table):
 
     runs: tuple[str, ...] = ()
     """The run folders that were fitted, relative to the scenario file."""
+    keys: tuple[str, ...] = ()
+    """The fitted keys that have no `source` of their own."""
     notes: tuple[str, ...] = ()
     """What the fit assumed."""
     goodness: tuple[Goodness, ...] = ()

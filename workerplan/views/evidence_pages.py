@@ -225,14 +225,13 @@ def replay_page(replay: Replay) -> list[Block]:
 def _when_fitted(record: fitted.Replay) -> Markup:
     rows = []
     for figure in sorted(record.figures, key=lambda figure: figure.agrees)[:MOST_FIGURES]:
-        write = words.percent if figure.metric in ("throttled_share", "failed_share") else words.duration
         mark = badge("✓ agrees", "good") if figure.agrees else badge("✕ differs", "bad")
         rows.append(
             [
                 figure.run,
                 words.capitalised(figure.label),
-                write(figure.measured),
-                write(figure.predicted),
+                figure.format(figure.measured),
+                figure.format(figure.predicted),
                 mark,
             ]
         )

@@ -1,6 +1,7 @@
 """The work: how jobs come from outside.
 
     holes      finds where a record is missing, so that a gap is not taken for a lull
+    clock      keeps the time of day, and decides when the record repeats
     bursts     finds cron's batches, so that they are not taken for Poisson arrivals
     stream     fits a rate, a profile and burstiness to what is left
     recorded   does all three for one run

@@ -15,6 +15,7 @@ SIDE = 30  # points on each side of a silence that give its rate
 MISSING_JOBS = 50  # that the slower side would have brought in the silence
 SHORTEST_S = 60.0
 STANDS_OUT = 5  # times the longest gap that is no hole
+DAY_S = 86_400.0
 NIGHT_S = (4 * 3600.0, 20 * 3600.0)
 
 
@@ -69,7 +70,13 @@ def find_holes(times: Array, jobs: Array, activity: Array) -> Holes:
     )
     middle = np.searchsorted(activity, [times[silences] + 0.1 * lengths, times[silences] + 0.9 * lengths])
     is_hole = (lengths >= SHORTEST_S) & (per_s * lengths >= MISSING_JOBS) & (middle[0] == middle[1])
-    is_hole &= (lengths < NIGHT_S[0]) | (lengths > NIGHT_S[1])
+    # A silence as long as a night is one, unless the record shows jobs at that time on another day.
+    middles = times[silences] + lengths / 2
+    other_days = np.array([middles - DAY_S, middles + DAY_S])
+    worked_then = np.searchsorted(times, other_days + lengths / 4) - np.searchsorted(
+        times, other_days - lengths / 4
+    )
+    is_hole &= (lengths < NIGHT_S[0]) | (lengths > NIGHT_S[1]) | (worked_then >= SIDE).any(axis=0)
     # A few short stretches of work, far apart, are the load itself.
     worked_s = times[-1] - times[0] - lengths.sum()
     is_hole &= (lengths <= worked_s) | (worked_s >= 10 * SHORTEST_S * (len(silences) + 1))

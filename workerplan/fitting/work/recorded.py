@@ -11,6 +11,7 @@ from workerplan.fitting.distributions import rounded, seconds, uncertain
 from workerplan.fitting.evidence import Jobs
 from workerplan.fitting.intervals import Array, Occupancy, open_at
 from workerplan.fitting.work.bursts import Schedule, find_bursts, find_schedules, find_spikes
+from workerplan.fitting.work.clock import Clock
 from workerplan.fitting.work.holes import Holes, find_holes
 from workerplan.fitting.work.stream import (
     ENOUGH,
@@ -18,7 +19,6 @@ from workerplan.fitting.work.stream import (
     fit_counted_stream,
     fit_stream,
     has_room,
-    period_of,
     readable_rate,
 )
 from workerplan.runs import Run
@@ -48,6 +48,8 @@ class RecordedWork:
     batches: tuple[Batch, ...] = ()
     span_s: float = 0.0
     """How long jobs kept coming, less any holes."""
+    lasts_s: float = 0.0
+    """How long the same stretch is on the scenario's clock."""
     notes: tuple[str, ...] = ()
 
 
@@ -98,8 +100,8 @@ def work_in_jobs(jobs: Jobs, rng: np.random.Generator, duration_s: float | None 
         in_pieces = not wait_s > 10 * schedule.length_s
         found.append(_Found(name, schedule, roots.weight[inside].mean(), in_pieces))
 
-    span_s -= holes.total_s
-    notes = [*_of_holes(holes), *_of_batches(found, span_s)]
+    clock = Clock(span_s, holes)
+    notes = [*_of_clock(clock), *_of_batches(found, clock)]
     if shown_by == "starts":
         notes.append(
             "There are no enqueue times. Slots were mostly free, so starts stand in for them, which hides bursts."
@@ -110,9 +112,10 @@ def work_in_jobs(jobs: Jobs, rng: np.random.Generator, duration_s: float | None 
         counts,
         _by_class(roots[~batched], jobs),
         round(roots.weight[waiting & ~batched].sum()),
-        _stream(roots[~batched & ~waiting], holes, span_s, rng, duration_s),
-        _batches(found, holes, span_s),
-        span_s,
+        _stream(roots[~batched & ~waiting], clock, rng, duration_s),
+        _batches(found, clock),
+        clock.recorded_s,
+        clock.in_scenario(span_s),
         tuple(notes),
     )
 
@@ -126,14 +129,16 @@ def _is_backlog(times: Array, last_start_s: float) -> bool:
 
 
 def _stream(
-    roots: pd.DataFrame, holes: Holes, span_s: float, rng: np.random.Generator, duration_s: float | None
+    roots: pd.DataFrame, clock: Clock, rng: np.random.Generator, duration_s: float | None
 ) -> Arrivals | None:
     if roots.empty:
         return None
     if len(roots) < ENOUGH:
-        return Arrivals(rate=readable_rate(roots.weight.sum() / span_s), **uncertain(len(roots) ** -0.5))
-    times = np.concatenate([[0.0], holes.closed(roots.time.to_numpy())[:-1], [span_s]])
-    return fit_stream(times, rng, duration_s, roots.weight.mean())
+        return Arrivals(
+            rate=readable_rate(roots.weight.sum() / clock.recorded_s), **uncertain(len(roots) ** -0.5)
+        )
+    times = np.concatenate([[0.0], clock.holes.closed(roots.time.to_numpy())[:-1], [clock.recorded_s]])
+    return fit_stream(times, rng, duration_s, roots.weight.mean(), clock.holes)
 
 
 def _by_class(rows: pd.DataFrame, jobs: Jobs) -> pd.Series:
@@ -198,12 +203,12 @@ def work_in_counters(run: Run, root_shares: pd.Series, duration_s: float | None 
         _, spike_of, excess = spikes[name]
         in_batches[name] = np.where(np.isin(spike_of, schedule.bursts), excess, in_batches[name])
     stream = table - in_batches
-    span_s -= holes.total_s
+    clock = Clock(span_s, holes)
     arrivals = None
     if stream.to_numpy().sum() >= 1:
-        arrivals = fit_counted_stream(holes.closed(edges), stream.sum(axis=1).to_numpy(), duration_s)
+        arrivals = fit_counted_stream(holes.closed(edges), stream.sum(axis=1).to_numpy(), duration_s, holes)
     batches = [_Found(name, schedule) for name, schedule in schedules]
-    notes = [*_of_holes(holes), *_of_batches(batches, span_s)]
+    notes = [*_of_clock(clock), *_of_batches(batches, clock)]
     notes.append(f"Metrics hide bursts shorter than their step of {words.duration(edges[1])}.")
     return RecordedWork(
         "production",
@@ -211,8 +216,9 @@ def work_in_counters(run: Run, root_shares: pd.Series, duration_s: float | None 
         table.sum().reindex(counts.index, fill_value=0.0),
         stream.sum().reindex(counts.index, fill_value=0.0),
         arrivals=arrivals,
-        batches=_batches(batches, holes, span_s),
-        span_s=span_s,
+        batches=_batches(batches, clock),
+        span_s=clock.recorded_s,
+        lasts_s=clock.in_scenario(span_s),
         notes=tuple(notes),
     )
 
@@ -236,14 +242,14 @@ def _schedules(
     return sorted(schedules, key=lambda pair: -pair[1].jobs * len(pair[1].bursts))[:MOST_BATCHES]
 
 
-def _batches(found: list[_Found], holes: Holes, span_s: float) -> tuple[Batch, ...]:
+def _batches(found: list[_Found], clock: Clock) -> tuple[Batch, ...]:
     batches = []
     most_pieces = min(MOST_PIECES, MOST_BATCHES // max(len(found), 1))
     for name, schedule, weight, in_pieces in found:
-        every_s = rounded(schedule.every_s or period_of(span_s), 6)
+        every_s = rounded(schedule.every_s or clock.period_s, 6)
         at_s = schedule.at_s
         if schedule.every_s is None:
-            at_s = float(holes.closed(np.array(at_s)))
+            at_s = clock.in_scenario(at_s)
         pieces = 1
         if in_pieces:
             pieces = int(np.clip(min(schedule.length_s / PIECE_S, schedule.jobs / ENOUGH), 1, most_pieces))
@@ -254,16 +260,21 @@ def _batches(found: list[_Found], holes: Holes, span_s: float) -> tuple[Batch, .
     return tuple(sorted(batches, key=lambda batch: batch.at))
 
 
-def _of_holes(holes: Holes) -> list[str]:
-    if not holes.total_s:
-        return []
-    return [
-        f"The record has nothing at all for {words.duration(holes.total_s)}, in "
-        f"{words.count(len(holes.starts), 'gap')}. That is taken as missing from it, and not as a lull."
-    ]
+def _of_clock(clock: Clock) -> list[str]:
+    notes = []
+    if clock.holes.total_s:
+        notes.append(
+            f"The record has nothing at all for {words.duration(clock.holes.total_s)}, in "
+            f"{words.count(len(clock.holes.starts), 'gap')}. That is taken as missing from it, and not as a lull."
+        )
+    if clock.period_s > clock.span_s + 3600:
+        notes.append(
+            "The record ends part of the way through a day. The rest of that day is like the others."
+        )
+    return notes
 
 
-def _of_batches(found: list[_Found], span_s: float) -> list[str]:
+def _of_batches(found: list[_Found], clock: Clock) -> list[str]:
     notes = []
     for name, schedule, weight, _ in found:
         jobs = f"{round(schedule.jobs * weight):,} '{name}' jobs"
@@ -271,7 +282,7 @@ def _of_batches(found: list[_Found], span_s: float) -> list[str]:
             notes.append(f"About {jobs} come together every {words.duration(schedule.every_s)}, as a batch.")
         else:
             notes.append(
-                f"Once, {jobs} came together. That batch is taken to come every {words.duration(period_of(span_s))}, "
+                f"Once, {jobs} came together. That batch is taken to come every {words.duration(clock.period_s)}, "
                 "as the rest of the record does. Correct its `every` if it is rarer."
             )
     return notes

@@ -8,9 +8,12 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from workerplan.fitting.distributions import rounded, seconds, uncertain
 from workerplan.fitting.intervals import Array
+from workerplan.fitting.work.clock import Clock
+from workerplan.fitting.work.holes import DAY_S, NO_HOLES, Holes
 from workerplan.scenario import Rate
 from workerplan.scenario.work import Arrivals
 
@@ -21,20 +24,25 @@ MAX_PARTS = 400
 MAX_BURSTINESS = 2500
 SHUFFLES = 30
 MOST_SHUFFLED = 200_000  # gaps
-DAY_S = 86_400.0
+MOST_HOURS = 366 * 24
 ALIKE = 0.05  # of the mean rate: neighbouring parts of a profile that differ by less are one
 
 
 def fit_stream(
-    times: Array, rng: np.random.Generator, duration_s: float | None = None, weight: float = 1.0
+    times: Array,
+    rng: np.random.Generator,
+    duration_s: float | None = None,
+    weight: float = 1.0,
+    holes: Holes = NO_HOLES,
 ) -> Arrivals:
-    """A stream like these sorted times, from 0. Each stands for `weight` jobs.
+    """A stream like these sorted times, from 0, in which `holes` are closed up. Each stands for `weight` jobs.
 
     It gets a profile only if `duration_s` has room for all of it.
     """
     gaps = np.diff(times)
     span_s = float(times[-1])
-    parts = _part_count(len(gaps) / JOBS_PER_PART, span_s)
+    clock = Clock(span_s + holes.total_s, holes)
+    parts = _part_count(len(gaps) / JOBS_PER_PART, clock)
     edges = np.linspace(0, span_s, parts + 1)
     total = np.searchsorted(times, edges, "right").astype(float)
     counts = np.diff(total)
@@ -43,7 +51,7 @@ def fit_stream(
     if parts >= FEWEST_PARTS and _bunched(gaps, edges, rng):
         if has_room(duration_s, span_s):
             burstiness = _scv(np.diff(np.interp(times, edges, total)))
-            keys = _profile(times, weight * np.arange(len(times)), parts, weight * burstiness)
+            keys = _profile(times, weight * np.arange(len(times)), clock, parts, weight * burstiness)
         else:
             burstiness = max(burstiness, counts.var(ddof=1) / counts.mean())
     error = math.sqrt(burstiness / len(gaps))
@@ -54,16 +62,18 @@ def fit_stream(
     return Arrivals(**keys, **uncertain(error))
 
 
-def fit_counted_stream(edges: Array, jobs: Array, duration_s: float | None = None) -> Arrivals:
-    """A Poisson stream that brings so many `jobs` between each two `edges`, from 0."""
+def fit_counted_stream(edges: Array, jobs: Array, duration_s: float | None, holes: Holes) -> Arrivals:
+    """A Poisson stream that brings so many `jobs` between each two `edges`, from 0, with `holes` closed up."""
     span_s = float(edges[-1])
     total = np.append(0.0, np.cumsum(jobs))
-    parts = _part_count(min(total[-1] / JOBS_PER_PART, len(jobs)), span_s)
+    clock = Clock(span_s + holes.total_s, holes)
+    intervals = len(jobs) * max(clock.period_s / clock.span_s, 1)
+    parts = _part_count(min(total[-1] / JOBS_PER_PART, intervals), clock)
     counts = np.diff(np.interp(np.linspace(0, span_s, parts + 1), edges, total))
     keys: dict[str, Any] = {"rate": readable_rate(total[-1] / span_s)}
     uneven = counts.var() > counts.mean() * (1 + 4 * math.sqrt(2 / parts))
     if parts >= FEWEST_PARTS and uneven and has_room(duration_s, span_s):
-        keys = _profile(edges, total, parts, 1.0)
+        keys = _profile(edges, total, clock, parts, 1.0)
     return Arrivals(**keys, **uncertain(total[-1] ** -0.5))
 
 
@@ -78,39 +88,32 @@ def readable_rate(per_s: float) -> Rate:
     return Rate(rounded(per_s * period_s), period_s)
 
 
-def period_of(span_s: float) -> float:
-    """The time after which a record is taken to repeat: its whole days, or else all of it."""
-    return _days(span_s) * DAY_S or rounded(span_s)
-
-
-def _days(span_s: float) -> int:
-    return int(span_s / DAY_S + 0.05)
-
-
-def _part_count(most: float, span_s: float) -> int:
-    """A count that halves again and again, and that divides days into hours."""
-    most = min(most, MAX_PARTS)
-    parts = 3 * max(_days(span_s), 1)
+def _part_count(most: float, clock: Clock) -> int:
+    """A count that halves again and again, and that has room for each hour of a long record."""
+    most = min(most, max(MAX_PARTS, min(24 * clock.days, MOST_HOURS)))
+    parts = 3 * max(clock.days, 1)
     if parts > most:
         return max(int(most), 2)
     return parts * 2 ** int(math.log2(most / parts))
 
 
-def _profile(times: Array, total: Array, parts: int, burstiness: float) -> dict[str, Any]:
-    """A rate with its profile, from a running total of jobs. Time past the last whole day joins the first."""
-    span_s = float(times[-1])
-    period_s = period_of(span_s)
-    one_period = np.linspace(0, min(period_s, span_s), parts + 1)
-    edges = np.array([one_period, one_period + one_period[-1]])
-    counts = np.diff(np.interp(edges, times, total)).sum(axis=0)
-    rates = counts / np.diff(edges.clip(max=span_s)).sum(axis=0)
-    profile = _without_noise(rates / rates.mean(), burstiness / counts.mean())
+def _profile(times: Array, total: Array, clock: Clock, parts: int, burstiness: float) -> dict[str, Any]:
+    """A rate with its profile, from a running total of jobs over recorded time."""
+    edges = clock.edges(parts)
+    recorded_s = np.diff(edges)
+    rates = pd.Series(np.diff(np.interp(edges, times, total)) / recorded_s.clip(1e-9))
+    rates = rates.where(recorded_s > recorded_s.max() / 2)
+    jobs_in_a_part = rates.mean() * recorded_s.max()
+    if clock.days and parts % clock.days == 0:
+        rates = rates.fillna(rates.groupby(rates.index % (parts // clock.days)).transform("mean"))
+    per_s = rates.interpolate(limit_direction="both").to_numpy()
+    profile = _without_noise(per_s / per_s.mean(), burstiness / jobs_in_a_part)
     while len(profile) % 2 == 0 and len(profile) > 2 and np.ptp(profile.reshape(-1, 2), axis=1).max() < ALIKE:
         profile = profile.reshape(-1, 2).mean(axis=1)
     return {
-        "rate": readable_rate(rates.mean()),
+        "rate": readable_rate(per_s.mean()),
         "profile": tuple(profile.round(2).tolist()),
-        "period": seconds(period_s, 9),
+        "period": seconds(clock.period_s, 9),
     }
 
 

@@ -14,6 +14,7 @@ from workerplan.runs.reading.table import Table
 
 Tables = dict[str, pd.DataFrame]
 """Tables of a run, by name."""
+UNREADABLE = "cannot be read"
 SERIES_UNITS = {"jobs/s": 1.0, "jobs/min": 60.0, "jobs/h": 3600.0, "jobs": None, "counter": None}
 """What a series of bare numbers can hold. For a rate, the seconds that it is per."""
 
@@ -82,13 +83,13 @@ class Import:
         good = pd.Series(True, index=table.cells.index)
         for name, column in required.items():
             faulty = good & values.unreadable(table[name], column)
-            self.skip_rows(table, faulty, f"'{name}' cannot be read")
+            self.skip_rows(table, faulty, f"'{name}' {UNREADABLE}")
             good &= ~faulty
         return good
 
     def optional(self, table: Table, name: str, column: pd.Series) -> pd.Series:
         """A column that a row can do without. Its unreadable cells are counted as skipped."""
-        self.skip_rows(table, values.unreadable(table[name], column), f"'{name}' cannot be read", "cell")
+        self.skip_rows(table, values.unreadable(table[name], column), f"'{name}' {UNREADABLE}", "cell")
         return column
 
     @property

@@ -29,6 +29,7 @@ KNOWN_NAMES = {
 SPAN_COLUMNS = ("span_id", "trace.span_id", "parent_span_id", "span_kind", "SpanContext", "subsegments")
 TEXTS = ("job_id", "job", "instance", "outcome", "parent_id", "tenant", "fleet")
 TIMES = ("enqueued_at", "due_at", "started_at", "finished_at")
+ROUNDED_ID = r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+"
 SHORTEST_JOB_S = 0.001  # no queue hands over a job and records its end sooner
 MAP_HINT = "Name the columns, as in --column started_at=begin --column duration_s=took."
 
@@ -193,6 +194,10 @@ def _attempts(task: Import, source: Source) -> pd.DataFrame:
     for ours in times.keys() & {"enqueued_at", "due_at"}:
         task.optional(table, chosen[ours], times[ours])
     texts = {ours: values.texts(table, chosen[ours]) for ours in TEXTS if ours in chosen}
+    for ours in texts.keys() & {"job_id", "parent_id"}:
+        rounded = texts[ours].str.fullmatch(ROUNDED_ID)
+        task.skip_rows(table, rounded, "a spreadsheet has rounded it", "id")
+        texts[ours] = texts[ours].mask(rounded)
     frame = pd.DataFrame({"job": table[""], "outcome": table[""]} | texts | times, copy=False)
     for ours in set(TIMES) - times.keys():
         frame[ours] = np.nan

@@ -46,6 +46,7 @@ class Table:
     place: str = "line"
     decimal_comma: bool = False  # semicolons separate the cells, and some hold numbers such as 1,5
     passed_over: int = 0  # entries of the file that are not rows
+    semicolons: bool = False  # they separate the cells, as where a point may separate thousands
 
     def __contains__(self, name: str) -> bool:
         return key(name) in self.cells
@@ -154,7 +155,10 @@ def _read(path: Path, keys: Collection[str], cut_short: bool, numbered: bool) ->
         cells = cells[~_is_header(cells)]
     cells = cells.dropna(how="all")
     has_commas = (cells[name].str.fullmatch("[0-9.]+,[0-9]+").any() for name in names)
-    return header.names, Table(path, cells, decimal_comma=header.separator == ";" and any(has_commas))
+    semicolons = header.separator == ";"
+    return header.names, Table(
+        path, cells, decimal_comma=semicolons and any(has_commas), semicolons=semicolons
+    )
 
 
 def _is_footer(first_cells: pd.Series) -> bool:

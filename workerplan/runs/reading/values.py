@@ -26,6 +26,7 @@ NUMERIC_DATE = r"^([0-9]{1,2})[-/.]([0-9]{1,2})[-/.]([0-9]{4}|[0-9]{2})\b,?"
 SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "min": 60.0, "h": 3600.0}
 LATEST_EPOCH_S = 1e11  # the year 5138; as milliseconds, 1973
 EARLIEST_EPOCH_S = 3e8  # 1979. Smaller numbers are offsets from the start of a log
+LONGEST_RECORD_S = 1e9  # about 30 years
 SURELY_SECONDS = 100  # as milliseconds, a log of smaller offsets would be over in a blink
 MAX_DATE_SPELLINGS = 8
 REGULAR = 0.9  # the share of steps that must be alike in a series, which may have holes
@@ -58,7 +59,15 @@ def times_s(table: Table, name: str, unit: str | None = None) -> pd.Series:
     """Epoch seconds, from dates (UTC unless zoned) or from numbers.
 
     Numbers are in `unit`. Without one, their size says whether they are seconds, or anything down to nanoseconds.
+    Among real dates, a placeholder such as 1970-01-01 is no time.
     """
+    times = _times_s(table, name, unit)
+    if times.count() and times.median() > EARLIEST_EPOCH_S:
+        return times.where(times.between(EARLIEST_EPOCH_S, times.median() + LONGEST_RECORD_S))
+    return times
+
+
+def _times_s(table: Table, name: str, unit: str | None) -> pd.Series:
     cells = table[name]
     if (uniform := _uniform_iso(cells)) is not None:
         return uniform
@@ -149,6 +158,8 @@ def _numbers(table: Table, name: str, cells: pd.Series) -> pd.Series:
     if cells.isna().all():
         return pd.Series(np.nan, index=cells.index)
     values = _floats(cells)
+    if table.semicolons and not table.decimal_comma:
+        _refuse_grouping_points(table, name, cells)
     if not (table.decimal_comma or cells[values.isna()].str.fullmatch("[-+0-9.,eE '’\u00a0\u202f]+").any()):
         return values
     cells = cells.str.replace("[ '’\u00a0\u202f]([0-9]{3})", r"\1", regex=True).str.strip(" '")
@@ -169,6 +180,19 @@ def _numbers(table: Table, name: str, cells: pd.Series) -> pd.Series:
                 "Write numbers with a decimal point and no separator.",
             )
     return comma.fillna(point) if only_comma.any() else point.fillna(comma)
+
+
+def _refuse_grouping_points(table: Table, name: str, cells: pd.Series) -> None:
+    """29.465 is a whole number to a German spreadsheet. The signs are that no point in its column is anything else."""
+    pointed = cells.str.contains(".", regex=False)
+    grouped = cells.str.fullmatch(r"[1-9][0-9]{0,2}(?:\.[0-9]{3})+")
+    looks_whole = cells.str.fullmatch("[1-9][0-9]{0,2}").any() or unit_in_name(name) in ("ms", "us", "ns")
+    if grouped.any() and (grouped == pointed).all() and looks_whole:
+        table.refuse(
+            grouped,
+            f"'{cells[grouped].iloc[0]}' in '{name}' could have a decimal mark or a thousands separator. "
+            "Write numbers with no separator, and export with commas between the cells.",
+        )
 
 
 def _parse(cells: pd.Series, spelling: str) -> pd.Series:

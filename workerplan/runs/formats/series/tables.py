@@ -22,6 +22,16 @@ MAX_CELLS = 2_000_000
 MISSED_STEPS = 2.5  # a longer silence in a rate is a hole, and nothing is known of it
 CLASS_LABELS = ("name", "task", "job_class", "class", "worker", "queue", "queue_name", LEGEND)
 ENVIRONMENT_LABELS = ("cluster", "namespace", "env", "environment")
+ENOUGH_STEPS = 10
+OUTCOME_LABELS = (LEGEND, "type", "state", "status")
+OUTCOMES = {
+    "enqueued": ("sent", "enqueued", "published", "queued", "received", "incoming"),
+    "succeeded": ("succeeded", "success", "successful", "completed", "processed", "done", "ok"),
+    "retried": ("retried", "retry", "retries"),
+    "failed": ("failed", "failure", "failures", "errors"),
+    "started": ("started", "active", "running", "waiting"),
+}
+"""Legends and labels that say what became of jobs, and name no class."""
 COUNTED = ("enqueued", "succeeded", "retried", "failed", "timed", "timed_s")
 
 
@@ -76,10 +86,14 @@ def _merged(series: list[Series]) -> list[Series]:
 
 
 def _readings(task: Import, series: list[Series], where: str) -> list[Reading]:
+    if not series:
+        raise InputError(
+            f"{where}: it has no series with a value. Check the query, its labels and its period."
+        )
     exporters = [exporter for exporter in EXPORTERS if any(map(exporter.meaning, series))]
     if exporters:
         exporter = exporters[0]
-        readings = [_of_exporter(exporter, each) for each in series if exporter.meaning(each)]
+        readings = [_of_exporter(exporter, _in_unit(task, each)) for each in series if exporter.meaning(each)]
         task.runtime = exporter.runtime
         task.notes.append(f"They are the metrics of {exporter.title}.")
     elif unnamed := [each for each in series if each.name is None or task.options.unit]:
@@ -89,6 +103,7 @@ def _readings(task: Import, series: list[Series], where: str) -> list[Reading]:
             f"{where}: it holds metrics, but none of the counters or histograms of jobs that {TITLES} publish, "
             "such as celery_task_succeeded_total."
         )
+    _check_kinds(task, readings, where)
     task.skip(len(series) - len(readings), "series", "it is no count or time of jobs that is read")
     for label in ENVIRONMENT_LABELS:
         if len(seen := {reading.series.labels.get(label) for reading in readings} - {None}) > 1:
@@ -96,6 +111,33 @@ def _readings(task: Import, series: list[Series], where: str) -> list[Reading]:
                 f"Jobs of {len(seen)} values of '{label}' are added up. Select one if they differ."
             )
     return readings
+
+
+def _in_unit(task: Import, series: Series) -> Series:
+    """A series that does not state its unit has the user's."""
+    unit = task.options.unit
+    if series.per_s is not None or unit not in SERIES_UNITS:
+        return series
+    if unit == "jobs" and len(series.times) > 1:
+        return replace(series, per_s=float(np.median(np.diff(series.times))))
+    return replace(series, per_s=SERIES_UNITS[unit])
+
+
+def _check_kinds(task: Import, readings: list[Reading], where: str) -> None:
+    """A counter seldom falls, and a rate does not only rise."""
+    for series in (reading.series for reading in readings if len(reading.series.times) > ENOUGH_STEPS):
+        changes = np.sign(np.diff(series.values))
+        if series.per_s is None and (changes < 0).sum() > max(
+            0.25 * np.count_nonzero(changes), ENOUGH_STEPS / 2
+        ):
+            raise InputError(
+                f"{where}: it is named or given as a counter, but falls too often to be one. "
+                "If it is a rate, give its unit, as in --unit jobs/s."
+            )
+        if series.per_s is not None and (changes >= 0).all() and changes.mean() > 0.5:
+            task.notes.append(
+                "A series that is taken as a rate only ever rises. If it is a total, use --unit counter."
+            )
 
 
 def _of_exporter(exporter: Exporter, series: Series) -> Reading:
@@ -116,19 +158,32 @@ def _of_arrivals(task: Import, series: list[Series], where: str) -> list[Reading
             f"{where}: it holds series of numbers with no unit. If they count jobs, say how: --unit jobs/s, "
             "jobs/min or jobs/h for a rate, --unit jobs for the jobs in each step, or --unit counter."
         )
-    task.notes.append("The series do not name a known metric, and are taken to count jobs that arrive.")
     parts = [each for each in series if not re.match(r"(?i)(total|sum|all)$", each.labels.get(LEGEND, ""))]
     readings = []
     for each in parts or series:
+        outcome = _outcome_of(each)
+        labels = {label: text for label, text in each.labels.items() if not (outcome and label == LEGEND)}
         job = ""
-        if len(parts) > 1 or LEGEND not in each.labels:
-            job = next((each.labels[label] for label in CLASS_LABELS if label in each.labels), "")
-        if unit == "jobs" and len(each.times) > 1:
-            each = replace(each, per_s=float(np.median(np.diff(each.times))))
-        elif unit in SERIES_UNITS:
-            each = replace(each, per_s=each.per_s or SERIES_UNITS[unit])
-        readings.append(Reading(each, job, "enqueued", (each.name, *each.labels.items())))
+        if len(parts) > 1 or LEGEND not in labels:
+            job = next((labels[label] for label in CLASS_LABELS if label in labels), "")
+        # Two words for one outcome, such as "sent" and "received", count the same jobs.
+        identity = tuple(pair for pair in labels.items() if not (outcome and pair[0] in OUTCOME_LABELS))
+        if outcome != "started":
+            readings.append(Reading(_in_unit(task, each), job, outcome or "enqueued", (each.name, *identity)))
+    if classes := [job for job in dict.fromkeys(reading.job for reading in readings) if job]:
+        task.notes.append(f"Its series are added up, as these kinds of job: {', '.join(classes[:12])}.")
+    task.notes.append("The series do not name a known metric, and are taken to count jobs.")
     return readings
+
+
+def _outcome_of(series: Series) -> str | None:
+    said = {
+        word
+        for label in OUTCOME_LABELS
+        for word in re.findall("[a-z]+", series.labels.get(label, "").lower())
+    }
+    said -= {"job", "jobs", "task", "tasks", "total"}
+    return next((outcome for outcome, names in OUTCOMES.items() if said and said <= set(names)), None)
 
 
 def _grid(readings: list[Reading]) -> np.ndarray:

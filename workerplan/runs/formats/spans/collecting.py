@@ -225,7 +225,7 @@ class Collector:
         due_at = math.nan
         worker = None
         if library == "celery":
-            attempt = _number(attributes.get("celery.retries", 0)) + 1
+            attempt = _number(attributes.get("celery.retries") or 0) + 1
             due_at = _date_s(attributes.get("celery.eta"))
             if "celery.countdown" in attributes:
                 due_at = started_at + _number(attributes["celery.countdown"])
@@ -295,7 +295,10 @@ def _class_of(attributes: Attributes) -> tuple[str | None, str | None]:
             return library, _text(attributes[name])
     if attributes.get("messaging.system") == ACTIVE_JOB:
         return ACTIVE_JOB, _text(attributes.get("code.namespace"))
-    return None, _text(_first(attributes, QUEUES))
+    queue = _text(_first(attributes, QUEUES))
+    if queue and ("://" in queue or queue.startswith(("arn:", "projects/"))):  # the rest names an account
+        queue = re.split("[/:]", re.split("[?#]", queue)[0].rstrip("/"))[-1]
+    return None, queue
 
 
 def _outcome(library: str | None, is_error: bool, attributes: Attributes, events: Mapping[str, float]) -> str:

@@ -145,7 +145,7 @@ def _calls(task: Import, spans: Spans, tree: Tree, attempts: pd.DataFrame) -> pd
     """Of nested client spans the innermost count, since a library's own span may hold several tries."""
     clients = _with_times(spans, tree, spans.clients, CLIENT)
     outer = clients[["downstream", "cost"]].reindex(tree.above[clients.index]).set_axis(clients.index)
-    clients["downstream"] = clients.downstream.fillna(outer.downstream).fillna(UNNAMED_DOWNSTREAM)
+    clients["downstream"] = clients.downstream.fillna(outer.downstream)
     clients["cost"] = clients.cost.fillna(outer.cost.where(clients.status == "ok"))
     clients = clients[~clients.index.isin(tree.above[clients.index])]
     made_by = attempts[["job_id", "attempt", "finished_at"]].reindex(tree.attempt[clients.index])
@@ -153,4 +153,8 @@ def _calls(task: Import, spans: Spans, tree: Tree, attempts: pd.DataFrame) -> pd
     in_attempt = clients.started_at <= made_by.finished_at
     task.skip((~in_attempt).sum(), "client span", "it is not part of any job's run")
     calls = clients.assign(job_id=made_by.job_id, attempt=made_by.attempt)[in_attempt]
-    return calls.sort_values("started_at", kind="stable")
+    if unnamed := calls.downstream.isna().sum():
+        task.notes.append(
+            f"No host or database is named on {unnamed:,} client spans, so they call '{UNNAMED_DOWNSTREAM}'."
+        )
+    return calls.fillna({"downstream": UNNAMED_DOWNSTREAM}).sort_values("started_at", kind="stable")
