@@ -21,7 +21,7 @@ from workerplan.scenario.distributions import Floats
 if TYPE_CHECKING:
     from workerplan.models.prepared import PreparedScenario
 
-Kind = Literal["slots", "cpu", "pace", "cap", "connections", "contention", "limit", "reservations"]
+Kind = Literal["slots", "cpu", "pace", "cap", "connections", "contention", "limit"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,19 +117,6 @@ def _limits(prepared: "PreparedScenario") -> Iterator[Ceiling]:
                 per_job=part * np.array([demand.spends(name, limit) for demand in prepared.demands]),
                 mix=prepared.work.mix,
                 at_once=capacity * (1 - limit.spent) if limit.rate else 0.0,
-                limit=limit,
-                setting=f"downstream.{key}",
-            )
-            held = [sum(d.reserved_s[name, meter] for meter in limit.meters) for d in prepared.demands]
-            yield Ceiling(
-                key=f"{key}.reserved",
-                kind="reservations",
-                resource=name,
-                label=f"{label}, through what open calls reserve",
-                # A bucket refills while a call is open, so it lends that much more.
-                per_s=capacity + limit.per_s * prepared.longest_call_s(name) * (not limit.is_window),
-                per_job=part * np.array(held),
-                mix=prepared.work.mix,
                 limit=limit,
                 setting=f"downstream.{key}",
             )

@@ -25,8 +25,6 @@ class Demand:
     connection_s: Counter[str]
     cost: Counter[tuple[str, str]]
     """By downstream and name of the cost."""
-    reserved_s: Counter[tuple[str, str]]
-    """What calls hold of a cost until they end, times how long they hold it."""
 
     def spends(self, downstream: str, limit: Limit) -> float:
         """What a job uses of a limit: calls, cost, or seconds in flight."""
@@ -46,7 +44,7 @@ def step_s(step: Step) -> float:
 
 def demand_of(job: Job, overhead_s: float, job_cost: float) -> Demand:
     """The demand of one class. `job_cost` multiplies the cost of its calls."""
-    calls, in_flight_s, connection_s, cost, reserved_s = (_counter() for _ in range(5))
+    calls, in_flight_s, connection_s, cost = (_counter() for _ in range(4))
     held: set[str] = set()
     for step in job.steps:
         held.discard(str(step.release))
@@ -62,8 +60,6 @@ def demand_of(job: Job, overhead_s: float, job_cost: float) -> Demand:
             connection_s[step.call] += open_s
         for meter in {"cost", *step.costs}:
             cost[step.call, meter] += step.times * step.cost_of(meter).average * job_cost
-        for meter, amount in step.reserves.items():
-            reserved_s[step.call, meter] += open_s * amount.average
     return Demand(
         slot_s=overhead_s + sum(map(step_s, job.steps)),
         cpu_s=sum(step.cpu.average for step in job.steps if step.cpu),
@@ -71,7 +67,6 @@ def demand_of(job: Job, overhead_s: float, job_cost: float) -> Demand:
         in_flight_s=in_flight_s,
         connection_s=connection_s,
         cost=cost,
-        reserved_s=reserved_s,
     )
 
 
@@ -96,7 +91,6 @@ def mixed(demands: Iterable[Demand], shares: Floats) -> Demand:
         in_flight_s=total("in_flight_s"),
         connection_s=total("connection_s"),
         cost=total("cost"),
-        reserved_s=total("reserved_s"),
     )
 
 

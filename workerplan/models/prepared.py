@@ -103,11 +103,6 @@ class PreparedScenario:
         """The largest tenant's part of all jobs."""
         return float(self.scenario.tenants.weights().max()) if self.scenario.tenants else 1.0
 
-    def longest_call_s(self, downstream: str) -> float:
-        """The mean time of the slowest step's calls to a downstream."""
-        steps = self.scenario.calls(downstream)
-        return max((step.latency.average for _, step in steps if step.latency), default=0.0)
-
     def mask(self, classes: Iterable[str]) -> Floats:
         """One for each of these classes, and zero for the others."""
         wanted = set(classes)

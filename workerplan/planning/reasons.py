@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from workerplan import words
+from workerplan.models.workload import HOUR_S
 from workerplan.planning import wording
 from workerplan.planning.advice import WAYS_OUT, Advice
 from workerplan.planning.fleet_search import SafeRange
@@ -21,7 +22,8 @@ def sentences(plan: "Plan") -> dict[str, str]:
     if plan.choice:
         by_topic = _of_choice(plan) | {"cheaper": _cheaper(plan.advice)}
     elif plan.after_changes:
-        by_topic = plan.after_changes.sentences | _after_changes(plan, plan.after_changes)
+        own = _after_changes(plan, plan.after_changes)
+        by_topic = {"answer": "", "why": ""} | plan.after_changes.sentences | own
     else:
         by_topic = {
             "answer": _why_none(plan.search, plan.closest),
@@ -66,9 +68,10 @@ def _advised(plan: "Plan", pick: Prediction) -> str:
 
 def _after_changes(plan: "Plan", changed: "Plan") -> dict[str, str]:
     first = plan.advice[0]
-    lead = f"No fleet meets the goal until a setting is changed. {first.why} {words.sentence(first.text)}"
+    lead = f"No fleet meets the goal until a setting is changed. {words.sentence(first.text)}"
     return {
         "answer": f"{lead} Then: {changed.sentences['answer']}",
+        "why": first.why,
         "advice": _options("Instead", plan.advice[1:]),
     }
 
@@ -204,6 +207,8 @@ def _why_none(search: Search, closest: Prediction) -> str:
     widest = max(option.max_concurrency for option in sizes)
     slots = search.prepared.scenario.search.max_slots
     bounds = f"{words.count(most, 'instance')} of concurrency {widest:,}"
+    if not any(option.spec.has_instances for option in sizes):
+        bounds = f"a cap of {widest:,}"
     if slots < most * widest and "max_slots" in search.prepared.scenario.search.model_fields_set:
         bounds = words.count(slots, "slot")
     return (
@@ -221,6 +226,10 @@ def _forbidden(search: Search) -> str:
     if search.prepared.scenario.work.recurs and ceiling.load(work.rates) > 1:
         arriving = words.rate(float(work.rates @ users), like=allowed_per_s)
         return f"{text}, and they arrive at {arriving}, so the queue is unstable."
+    at_peak = work.peak_rates(search.prepared.scenario.goal.window or HOUR_S)
+    if ceiling.load(at_peak) > 1 or not work.bursts:
+        arriving = words.rate(float(at_peak @ users), like=allowed_per_s)
+        return f"{text}, and at the peak they arrive at {arriving}."
     hardest = max(work.bursts, key=lambda burst: ceiling.earliest_s(burst.jobs))
     earliest = words.duration(ceiling.earliest_s(hardest.jobs))
     return f"{text}, so {float(hardest.jobs @ users):,.0f} jobs take at least {earliest}."

@@ -120,7 +120,7 @@ class Search:
             if setups is None:
                 return None
             ranges = self._centre(setups) if with_ranges else {}
-            fixed = self._confirm(setups, "search" if scaled else "full")
+            fixed = self._confirm(setups, with_ranges and not scaled, "search" if scaled else "full")
             if fixed is None:
                 continue
             self._chosen = self._chosen or dict(setups)
@@ -129,7 +129,7 @@ class Search:
             for name in scaled:
                 policy = PolicySearch(self._of_fleet(name, setups), setups[name], ranges.get(name)).cheapest()
                 setups[name] = policy or setups[name]
-            if prediction := self._confirm(setups):
+            if prediction := self._confirm(setups, with_ranges):
                 return Choice(
                     prediction,
                     {name: safe for name, safe in ranges.items() if not setups[name].policy},
@@ -137,12 +137,10 @@ class Search:
                 )
         return None
 
-    def _confirm(self, setups: Setups, effort: Effort = "full") -> Prediction | None:
+    def _confirm(self, setups: Setups, steady_intervals: bool, effort: Effort = "full") -> Prediction | None:
         effort = self.options.at_most(effort)
         evaluation = self.candidates.evaluation(setups)
-        if evaluation.objections(effort):
-            return None
-        prediction = evaluation.prediction(effort)
+        prediction = evaluation.prediction(effort, steady_intervals)
         return None if evaluation.objections(effort) else prediction
 
     def _centre(self, setups: dict[str, Setup]) -> dict[str, SafeRange]:

@@ -50,7 +50,7 @@ class Evaluation:
         `with_margin` also objects to what is met too narrowly for a pick. With `fleet`, only what bears on that
         fleet counts.
         """
-        names = [None, *self.drills] if with_drills else [None]
+        names: list[str | None] = [None, *self.drills] if with_drills else [None]
         for misses in self._misses_in_turn(names, effort, with_margin, fleet):
             relevant = [miss for miss in misses if fleet is None or fleet in miss.fleets]
             if relevant:
@@ -73,11 +73,11 @@ class Evaluation:
             if with_margin:
                 yield case.verdict.doubts
 
-    def prediction(self, effort: Effort | None = None) -> Prediction:
-        """The whole prediction, with every drill."""
+    def prediction(self, effort: Effort | None = None, steady_intervals: bool = True) -> Prediction:
+        """The whole prediction, with every drill. At full effort, it goes on past a clear verdict for its intervals."""
         effort = effort or self.options.effort
         for name in [None, *self.drills]:
-            self.case(name).advance(effort, for_intervals=effort == "full")
+            self.case(name).advance(effort, confirming=effort == "full", steady_intervals=steady_intervals)
         return self.so_far()
 
     def so_far(self) -> Prediction:

@@ -13,7 +13,7 @@ from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
 from workerplan.models.sim.running import replicate
 from workerplan.prediction.goals import Target
-from workerplan.prediction.judging import Judge, Verdict
+from workerplan.prediction.judging import FEW_RUNS, Judge, Verdict
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.progress import announce
 from workerplan.scenario import Deployment
@@ -39,10 +39,9 @@ SETUP_STEPS = 10_000
 """What it costs to reset and read a replication, in engine steps. A core takes some 30 million a second."""
 BUDGET_STEPS: dict[Effort, float] = {"quick": 1e6, "firm": 8e6, "search": 30e6, "full": 150e6}
 """The most that one round may cost."""
-STEADY_STEPS = 20e6
+STEADY_STEPS = 12e6
 """At full effort, rounds that cost less than this are run even after the verdict is clear, for steady intervals."""
 STEADY_REPLICATIONS = 200
-FEWEST_AT_FULL_EFFORT = 6
 REPORTED_TOGETHER = 16
 
 
@@ -68,17 +67,25 @@ class Case:
         self.outcomes = self._run(range(options.replications or ROUNDS[0].replications))
         self.verdict = self._judge(can_go_on=options.replications is None)
 
-    def advance(self, effort: Effort, for_intervals: bool = False, fleet: str | None = None) -> None:
-        """Run rounds while the verdict, or its part on one fleet, is unclear and the next is within the budget."""
+    def advance(
+        self,
+        effort: Effort,
+        fleet: str | None = None,
+        confirming: bool = False,
+        steady_intervals: bool = False,
+    ) -> None:
+        """Run rounds while the verdict, or its part on one fleet, is unclear and the next is within the budget.
+
+        Two runs can agree by luck, so `confirming` never stops at the first round.
+        """
         while self.options.replications is None and self.outcomes.finished.all():
             count = len(self.outcomes)
             budget = BUDGET_STEPS[effort]
-            if self.verdict.is_clear(count, fleet):
-                if not for_intervals or count >= STEADY_REPLICATIONS:
+            is_owed = confirming and count < FEW_RUNS
+            if self.verdict.is_clear(count, fleet) and not is_owed:
+                if not (confirming and steady_intervals) or count >= STEADY_REPLICATIONS:
                     return
-                if count >= FEWEST_AT_FULL_EFFORT:
-                    budget = STEADY_STEPS
-            is_owed = effort == "full" and count < FEWEST_AT_FULL_EFFORT
+                budget = STEADY_STEPS
             if self.round + 1 == len(ROUNDS) or (self._next_cost() > budget and not is_owed):
                 self.verdict = self._judge(can_go_on=False)
                 return

@@ -92,8 +92,6 @@ def uses(reader: Reader, outcomes: Outcomes) -> list[Use]:
     lasting = (np.diff(edges) > 0) * 1.0
     listed = []
     for ceiling in reader.ceilings:
-        if ("used", ceiling.key) not in outcomes.running_totals:
-            continue
         bins = max(horizon.window_bins, math.ceil(ceiling.period_s / horizon.bin_s - 1e-9))
         windows = windows_of(lasting, bins, 0, horizon.repeats)
         used = windows.totals(outcomes.running_totals["used", ceiling.key].mean(axis=0))

@@ -21,8 +21,7 @@ def usage_weights(layout: Layout, ceilings: list[Ceiling]) -> tuple[list[tuple[s
         for field in ("calls", "throttled")
     }
     for ceiling in ceilings:
-        if ceiling.kind != "reservations":
-            totals["used", ceiling.key] = _used(layout, ceiling)
+        totals["used", ceiling.key] = _used(layout, ceiling)
         if offered := _offered(layout, ceiling):
             totals["offered", ceiling.key] = offered
     matrix = np.zeros((layout.tally_count, len(totals)))

@@ -82,7 +82,7 @@ def _raised(situation: Situation, ceiling: Ceiling, margin: float) -> tuple[str,
     rate = Rate(round_up(limit.rate.count * factor, 3), limit.rate.period_s)
     changes: dict[str, Any] = {f"{key}.rate": str(rate)}
     text = f"raise {name}'s limit to {limit.but(rate=rate)}"
-    if limit.burst and (ceiling.kind == "reservations" or not situation.forbidding):
+    if limit.burst and not situation.forbidding:
         changes[f"{key}.burst"] = round_up(limit.burst * factor, 3)
         text += f" with a burst of {changes[f'{key}.burst']:,.0f}"
     return text, changes
