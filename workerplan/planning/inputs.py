@@ -23,7 +23,7 @@ class Input:
     key: str
     value: str
     source: str
-    """One of `SOURCES`, or `fitted to runs`; or, for a preset that the scenario leaves alone, `documented default` or `assumed`."""
+    """One of `SOURCES`, or `fitted to runs`. A preset that is left alone is a `documented default` or `assumed`."""
 
 
 def inputs(scenario: Scenario) -> list[Input]:

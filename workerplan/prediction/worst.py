@@ -35,6 +35,8 @@ class Use:
     ceiling: Ceiling
     share: float
     window: Span
+    overflows: bool = False
+    """Whether it is a limit that some call found full, if only in a burst."""
 
 
 def worst_for(target: Target, reader: Reader, outcomes: Outcomes) -> Worst:
@@ -105,5 +107,8 @@ def uses(reader: Reader, outcomes: Outcomes) -> list[Use]:
         worst = int(np.argmax(shares))
         # Only a downstream that slows can be pushed past its ceiling. A limit's burst is not use above 100%.
         share = float(shares[worst]) if ceiling.kind == "contention" else min(1.0, float(shares[worst]))
-        listed.append(Use(ceiling, share, _span(windows, worst, edges)))
+        overflows = ceiling.key in outcomes.limit_peaks and bool(
+            (outcomes.limit_peaks[ceiling.key] > 1 + 1e-6).any()
+        )
+        listed.append(Use(ceiling, share, _span(windows, worst, edges), overflows))
     return sorted(listed, key=lambda use: -use.share)

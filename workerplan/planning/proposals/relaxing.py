@@ -14,7 +14,7 @@ from workerplan.planning.proposals.situation import Ladder, Situation
 from workerplan.planning.rounding import round_duration, round_up
 from workerplan.scenario import Rate
 
-MARGINS = (1.1, 1.2, 1.4, 2.0, 4.0, 10.0)
+MARGINS = (1.1, 1.3, 2.0, 4.0, 10.0)
 
 
 def oversized_calls(situation: Situation) -> Iterator[Ladder]:
@@ -53,7 +53,9 @@ def higher_limits(situation: Situation) -> Iterator[Ladder]:
         blamed = {failing.bottleneck, *(miss.resource for miss in failing.misses)}
         near = [each for each in prepared.reachable() if each.setting and each.resource in blamed]
         shares = {ceiling: likely_share(prepared, situation.targets, ceiling) for ceiling in near}
-        at_fault = [each for each in near if shares[each] >= min(1.0, max(shares.values()))]
+        overflowing = {use.ceiling.key for use in failing.uses if use.overflows}
+        at_fault = [each for each in near if each.key in overflowing or shares[each] >= 1]
+        at_fault = at_fault or sorted(near, key=shares.__getitem__)[-1:]
     ladder = []
     for margin in MARGINS if at_fault else ():
         raised = [_raised(situation, ceiling, margin) for ceiling in at_fault]

@@ -40,13 +40,6 @@ def _step(situation: Situation, finding: Finding) -> str:
     return clause
 
 
-def _step(finding: Finding, names_fleet: bool) -> str:
-    advice = finding.advice.removesuffix(".")
-    if names_fleet and finding.fleet:
-        return f"{advice} (in {finding.fleet})"
-    return advice
-
-
 def pace(situation: Situation) -> Iterator[Ladder]:
     """Without a pace, only the slot count keeps calls under a limit. The search then chooses the rate."""
     prepared = situation.prepared
