@@ -62,6 +62,7 @@ def test_the_board_answers_in_jupyterlab_and_a_saved_notebook_reopens_with_its_l
     cells = [
         'import workerplan as wp\nstudy = wp.Study("../shop.toml")\nstudy',
         'wp.board(wp.predict(study.scenario, "2x12"), "out/board.json")',
+        'wp.next_limits(wp.predict(study.scenario, "2x12", effort="quick"))',
         'wp.Study("../shop.toml", changes={"work.backlg": 5})',
     ]
     notebook = nbformat.read(tmp_path / "work/notebooks/5-what-if.ipynb", 4)
@@ -73,6 +74,7 @@ def test_the_board_answers_in_jupyterlab_and_a_saved_notebook_reopens_with_its_l
     command(page, "notebook:run-all-cells")
     readout = page.locator(".wp-readout")
     readout.get_by_text("meets the goal").wait_for()
+    page.get_by_text("work.backlg: ").wait_for()
     error = page.locator(
         '[data-mime-type="application/vnd.jupyter.stderr"], .jp-RenderedText'
     ).last.inner_text()
@@ -87,6 +89,12 @@ def test_the_board_answers_in_jupyterlab_and_a_saved_notebook_reopens_with_its_l
     assert readout.locator("polyline").first.get_attribute("points") != picture
     page.locator(".wp-still", has_text="misses the goal").wait_for(state="attached")
     assert not page.locator(".wp-still").is_visible()
+
+    figure = page.locator(".js-plotly-plot")
+    before = figure.bounding_box()
+    page.set_viewport_size({"width": 900, "height": 2000})
+    page.wait_for_function(f"document.querySelector('.main-svg').clientWidth < {before['width'] - 300}")
+    assert figure.bounding_box()["height"] == before["height"] > 100
 
     command(page, "docmanager:save")
     page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.shutdown()")

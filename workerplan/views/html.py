@@ -1,5 +1,6 @@
 """Small pieces of HTML. Text is escaped unless it is already `Markup`, so a user's names stay text."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -105,4 +106,5 @@ def standalone(*parts: Markup) -> Markup:
 
 def as_text(markup: Markup) -> str:
     """The words of some HTML, for a front end that shows none."""
-    return Markup(str(markup).replace("<", " <")).striptags()
+    unstyled = re.sub(r"(?s)<style>.*?</style>", "", markup)
+    return Markup(unstyled.replace("<", " <")).striptags()

@@ -53,11 +53,19 @@ def _show(result: Any) -> None:
     banner = assumes(result.assumes) if isinstance(result, Result) else ""
     for block in [banner, *blocks(result)]:
         if isinstance(block, Chart):
-            config = {"displayModeBar": False, "responsive": True}
-            display(bundle(caption(block)), raw=True)
-            display({PLOTLY: block.plot() | {"config": config}}, raw=True)
+            plot = block.plot() | {"config": {"displayModeBar": False, "responsive": True}}
+            display(bundle(caption(block) + _height_of_next(plot["layout"]["height"])), raw=True)
+            display({PLOTLY: plot}, raw=True)
         elif block:
             display(bundle(block), raw=True)
+
+
+def _height_of_next(pixels: int) -> Any:
+    """When a window is resized, Plotly takes its container's height, and JupyterLab gives that container none."""
+    from workerplan.views.html import tag
+
+    selector = f".jp-OutputArea-child:has(.wp-next-{pixels}) + .jp-OutputArea-child .js-plotly-plot"
+    return tag(f"span.wp-next-{pixels}") + tag("style", f"{selector} {{ height: {pixels}px; }}")
 
 
 def bundle(markup: Any) -> dict[str, str]:
