@@ -64,6 +64,7 @@ def test_a_faster_api_throttles_and_a_slower_one_is_late(plan):
     assert "draining" in reasons.iloc[-1]
 
 
+@pytest.mark.slow
 def test_a_looser_deadline_never_costs_more_and_none_beats_the_limit():
     curve = wp.cost_curve(wp.sketch(**SIMPLE, cpu="150ms", cost_per_month=10))
     assert curve.floor_s == pytest.approx(299)
@@ -118,6 +119,7 @@ def test_time_is_split_into_queue_cpu_calls_and_backoff():
     }
 
 
+@pytest.mark.slow
 def test_on_real_runs_the_formulas_hold_below_the_limit_and_only_the_simulator_past_it():
     study = wp.Study(wp.example("crm-sync"))
     errors = {case.name: case.errors() for case in wp.compare_models(study.scenario, study.runs).cases}
@@ -130,6 +132,7 @@ def test_a_replay_exposes_a_wrong_model():
     assert not wp.replay(study.scenario, study.runs[:1]).frame().set_index("metric").inside["drain_s"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scenario",
     [

@@ -7,6 +7,8 @@ import workerplan as wp
 from workerplan.scenario.edits import read_settings
 from workerplan.views.html import as_text
 
+pytestmark = pytest.mark.slow
+
 # Every kind of control, on a load that is quick to simulate.
 EVERYTHING = """
 name = "Every control"

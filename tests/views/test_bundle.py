@@ -19,6 +19,7 @@ def test_init_makes_a_folder_that_plans_and_overwrites_nothing(tmp_path):
         wp.init(edited[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "lowest_ceiling"),
     [

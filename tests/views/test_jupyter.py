@@ -13,6 +13,8 @@ import workerplan as wp
 from workerplan.views.jupyter import SHOWN
 from workerplan.views.pages import blocks
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def lab(tmp_path):

@@ -8,6 +8,8 @@ from workerplan import bundle
 from workerplan.views.exporting import NO_SIDE_EFFECTS, execute, find_notebook
 from workerplan.views.jupyter import PLOTLY
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOKS = sorted(bundle.notebooks_dir().glob("*.ipynb"))
 # A stream with no recorded runs, for which no fleet works: the receiver admits less than arrives.
 IMPOSSIBLE = {

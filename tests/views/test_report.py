@@ -8,6 +8,8 @@ import workerplan as wp
 from workerplan.experiments.verification import Cause
 from workerplan.experiments.verifying import fingerprint, judge
 
+pytestmark = pytest.mark.slow
+
 
 def text_of(path):
     """The page without Plotly's own source."""

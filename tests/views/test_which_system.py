@@ -9,6 +9,8 @@ from workerplan.analysis.inputs import ADVISED, all_inputs
 from workerplan.views import decision
 from workerplan.views.pages import blocks
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def railway(view_file):

@@ -9,6 +9,8 @@ from workerplan.scenario.edits import read_settings
 from workerplan.views.html import as_text
 from workerplan.views.pages import blocks
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def plan(view_file):
@@ -51,6 +53,7 @@ def test_past_the_highest_safe_maximum_calls_are_throttled(plan):
     throttled = {most: point.mean("throttled_share") for most, point in sweep.points.items()}
     assert sweep.holds[1] == plan.safe_max["bulk"].instances
     assert throttled[sweep.holds[1]] < 0.01
+    assert sweep.throttled_when_full[sweep.holds[1]] < 0.05 < 0.3 < sweep.throttled_when_full[8]
     eager = wp.max_sweep(wp.predict(plan.scenario))
     assert eager.points[8].mean("throttled_share") > 0.1
 

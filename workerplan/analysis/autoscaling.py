@@ -5,11 +5,13 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from workerplan import words
 from workerplan.analysis.gauges import Gauge, main_gauge, row_of, why_not
 from workerplan.analysis.neighbours import Neighbours, chosen_fleet, spread, with_policy
+from workerplan.analysis.peaks import calm
 from workerplan.analysis.result import Result
 from workerplan.analysis.subject import (
     Subject,
@@ -25,14 +27,21 @@ from workerplan.errors import InputError
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.candidates import Policy
 from workerplan.planning.plans import Plan
+from workerplan.prediction.drills import with_rollout
+from workerplan.prediction.goals import survives_rollout
 from workerplan.prediction.predicting import predict, timeline
 from workerplan.prediction.prediction import FleetFigures, Prediction
+from workerplan.prediction.rules import broken_rules
 from workerplan.prediction.safe_max import SafeMax, highest_safe_max
 from workerplan.scenario import Fleet, Scenario
 from workerplan.scenario.deployment import MAX_INSTANCES
 from workerplan.scenario.hosts import SCALERS_ON
+from workerplan.scenario.work import Batch, Work
 
 TIMELINE_POINTS = 288
+FULL_FOR_S = 120
+MOST_FULL_QUEUE = 100_000
+"""A full queue holds `FULL_FOR_S` of work, or this many jobs of a class if that is less."""
 OTHER_TARGETS = (0.25, 4.0)
 """As multiples of the chosen target on the queue."""
 NO_SCALER = "No fleet has an autoscaler. Add one with wp.autoscaled(scenario), or under [worker.autoscale]."
@@ -196,34 +205,86 @@ def max_sweep(
     if (stated := subject.scenario.fleets[name].worker.autoscale) and stated.max:
         landmarks.add(stated.max)
     top = min(MAX_INSTANCES, max(*landmarks, 2 * scaler.max, 4))
-    swept: dict[float, Prediction] = {}
-    for most in spread(max(scaler.min, scaler.max / 2), top, points, {min(top, each) for each in landmarks}):
-        scenario = with_policy(base.scenario, name, Policy(min(scaler.min, most), most, scaler.aim))
-        deployment = base.deployment.but(name, Fleet(min(figures.instances, most), figures.concurrency))
-        swept[most] = base
-        if most != scaler.max:
-            swept[most] = predict(scenario, deployment, seed=base.seed, effort="quick", executor=executor)
+    maximums = spread(max(scaler.min, scaler.max / 2), top, points, {min(top, each) for each in landmarks})
+    swept: dict[float, Prediction] = {most: _with_max(base, name, most, executor) for most in maximums}
+    when_full: dict[float, float] = {most: _throttled_when_full(base, name, most) for most in maximums}
 
     working = [most for most, prediction in swept.items() if prediction.meets_goal]
-    holds = (min(working), max(working)) if working else None
-    finding, detail = _max_words(swept, safe, whose)
+    finding, detail = _max_words(swept, when_full, safe, whose)
     return Sweep(
-        finding, detail, "max", base, scaler.max, swept, holds, fleet=name, assumes=assumed_changes(subject)
+        finding,
+        detail,
+        "max",
+        base,
+        scaler.max,
+        swept,
+        holds=(min(working), max(working)) if working else None,
+        fleet=name,
+        throttled_when_full=when_full,
+        assumes=assumed_changes(subject),
     )
 
 
-def _max_words(swept: dict[float, Prediction], safe: SafeMax | None, whose: str) -> tuple[str, str]:
+def _with_max(base: Prediction, name: str, most: int, executor: Executor | None) -> Prediction:
+    figures = base.fleets[name]
+    scaler = figures.autoscale
+    assert scaler and scaler.max
+    if most == scaler.max:
+        return base
+    scenario = with_policy(base.scenario, name, Policy(min(scaler.min, most), most, scaler.aim))
+    deployment = base.deployment.but(name, Fleet(min(figures.instances, most), figures.concurrency))
+    peak = figures.metrics["instances_peak"]
+    if base.meets_goal and peak and peak.high + 1 < min(most, scaler.max):
+        # The scaler comes near neither maximum, so the runs would be the same. Only a rule can be broken.
+        misses = broken_rules(PreparedScenario(scenario), deployment)
+        return replace(base, scenario=scenario, deployment=deployment, misses=tuple(misses))
+    return predict(scenario, deployment, seed=base.seed, effort="quick", executor=executor)
+
+
+def _throttled_when_full(base: Prediction, name: str, most: int) -> float:
+    """The share of a fleet's calls that are throttled while it has this many instances, and every slot is busy."""
+    prepared = PreparedScenario(base.scenario)
+    spec = prepared.fleets[name]
+    fleet = Fleet(most, base.deployment[name].concurrency)
+    deployment = base.deployment.but(name, fleet)
+    pinned = with_policy(base.scenario, name, Policy(most, most, 1))
+    mix = prepared.work.mix * prepared.fleet_mask(name)
+    own = [
+        each
+        for each in PreparedScenario(pinned).ceilings(deployment)
+        if each.fleet == name and each.load(mix)
+    ]
+    if not own:
+        return 0.0
+    jobs = np.minimum(MOST_FULL_QUEUE, FULL_FOR_S * mix / max(each.load(mix) for each in own))
+    batches = [
+        Batch.model_construct(job=job, jobs=math.ceil(count / prepared.work.family(job).sum()))
+        for job, count in zip(base.scenario.job, jobs, strict=True)
+        if count >= 1
+    ]
+    if not batches:
+        return 0.0
+    full = calm(pinned).but(work=Work().but(batches=tuple(batches)))
+    if survives_rollout(base.scenario, spec):
+        full = with_rollout(full, 1.0, [name])
+    return predict(full, deployment, seed=base.seed, effort="quick").mean("throttled_share") or 0.0
+
+
+def _max_words(
+    swept: dict[float, Prediction], when_full: dict[float, float], safe: SafeMax | None, whose: str
+) -> tuple[str, str]:
     if safe is None:
         return f"No maximum{whose} would break a limit or a pool.", "A higher one only allows a higher bill."
+    finding = (
+        f"The highest safe maximum{whose} is {safe.instances:,}. Past it, a full queue breaks {safe.label}."
+    )
     if safe.instances == 0:
         finding = f"No maximum{whose} is safe: with a full queue, even one instance would break {safe.label}."
-    else:
-        finding = f"The highest safe maximum{whose} is {safe.instances:,}. Past it, a full queue breaks {safe.label}."
     highest = max(swept)
     harms = [miss.text for miss in swept[highest].misses if miss.cause in ("throttled", "failed", "lost")]
     if harms:
         return finding, f"With a maximum of {highest:,.0f}, {words.listed(harms)}."
-    return (
-        finding,
-        "This load may not fill the queue far enough to show that. A backlog after an outage would.",
-    )
+    detail = "This load does not take the scaler that far, but a backlog after an outage would."
+    if when_full[highest]:
+        detail += f" With {highest:,.0f} instances, {words.percent(when_full[highest])} of calls would then be throttled."
+    return finding, detail

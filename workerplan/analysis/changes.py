@@ -36,7 +36,7 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, Any]]:
         old = {"name": old}  # a fleet's `runtime = "celery"` is short for that
     if SET_WHOLE.search(key):
         yield key, _tidy(new)
-    elif isinstance(new, dict) and new and isinstance(old, dict | None):
+    elif isinstance(new, dict) and (new or old) and isinstance(old, dict | None):
         old = old or {}
         for name in [*(name for name in old if name not in new), *new]:
             yield from _differences(old.get(name), new.get(name), prefix + name)
@@ -112,6 +112,8 @@ def in_words(changes: Changes) -> list[str]:
         table, _, name = key.rpartition(".")
         if key.strip().lower().startswith("app"):
             phrases.append(key)
+        elif value is None:
+            phrases.append(f"{key} removed")
         elif table.endswith(".autoscale"):
             scalers.setdefault(table, {})[name] = value
         else:

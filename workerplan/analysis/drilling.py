@@ -148,7 +148,8 @@ def _systems(subject: Plan | Prediction, executor: Executor | None) -> list[tupl
     if current := today(subject, executor):
         if is_changed or current.deployment != base.deployment:
             return [(f"Today’s {called(current)}", current), pick]
-    elif is_changed and not any(each.autoscale for each in base.fleets.values()):
+        return [(f"Today’s {fleet}", base)]
+    if is_changed and not any(each.autoscale for each in base.fleets.values()):
         unchanged = simulate(subject.scenario, base.deployment, base.seed, executor)
         return [(f"With today’s settings, {this(base)}", unchanged), pick]
     return [pick]

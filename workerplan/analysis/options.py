@@ -13,6 +13,7 @@ from workerplan.analysis.gauges import row_of, why_not
 from workerplan.analysis.neighbours import Neighbours
 from workerplan.analysis.result import Result
 from workerplan.analysis.subject import called, final_plan, fleet_words, judged, today
+from workerplan.planning.advice import WAYS_OUT
 from workerplan.planning.plans import Plan
 from workerplan.planning.wording import cost_words
 from workerplan.prediction.prediction import Prediction
@@ -100,6 +101,8 @@ def _same(first: Prediction, second: Prediction) -> bool:
 def _obvious_others(plan: Plan, neighbours: Neighbours) -> Iterator[tuple[str, Prediction]]:
     final = final_plan(plan)
     for advice in plan.advice:
+        if plan.pick and advice.kind in WAYS_OUT:
+            continue
         if plan.after_changes is None or advice is not plan.advice[0]:
             yield words.capitalised(advice.text), advice.prediction
         elif plan.choice and plan.after_changes.pick:
@@ -135,7 +138,7 @@ def _verdict(option: Prediction, plan: Plan) -> str:
     if option.misses:
         return words.sentence(why_not(option))
     for size in option.deployment.values():
-        if key := exceeded_cap(plan.scenario, size):
+        if key := exceeded_cap(option.scenario, size):
             return f"Meets the goal, but is over your cap. Raise {key} to allow it."
     advised = [advice.prediction for advice in plan.advice]
     if plan.after_changes and plan.after_changes.pick:

@@ -47,7 +47,7 @@ def _stretch(prepared: PreparedScenario, base: Prediction, moment_s: float, afte
     work, left_out = _bursts_at(prepared, base.deployment, moment_s, length_s)
     if arrivals:
         work = work.but(arrivals=arrivals, duration=Seconds(length_s))
-    scenario = _calm(base.scenario).but(work=work)
+    scenario = calm(base.scenario).but(work=work)
     deployment = _when_busy(base)
     at_s = peak_moments(PreparedScenario(scenario), deployment)[""]
     return Stretch(scenario, deployment, at_s, after_s, left_out)
@@ -88,7 +88,8 @@ def _bursts_at(
     return work, left_out
 
 
-def _calm(scenario: Scenario) -> Scenario:
+def calm(scenario: Scenario) -> Scenario:
+    """The scenario with no events, no background errors and no goal."""
     return scenario.but(
         event=(),
         goal=Goal(survive_rollout=False),

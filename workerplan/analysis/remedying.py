@@ -78,18 +78,31 @@ def remedies(subject: Subject, *, executor: Executor | None = None) -> Remedies:
     else:
         trouble, base = _outgrown(prediction_of(subject), executor)
         assumes = assumed_changes(subject)
+    every = list(_remedies(base))
+    needs_consent = {
+        remedy.name for remedy in every if _limits_of(remedy.scenario) != _limits_of(base.scenario)
+    }
     tried = {
         remedy.name: simulate(remedy.scenario, remedy.deployment, base.seed, executor)
-        for remedy in _remedies(base)
+        for remedy in every
         if remedy.deployment.slots <= MAX_SLOTS and remedy.deployment.instances <= MAX_INSTANCES
     }
-    ranked = dict(sorted(tried.items(), key=lambda pair: _harm(pair[1])))
+    order = sorted(tried, key=lambda name: _harm(tried[name]))
+    # Among the cures, one that needs a provider's consent comes last.
+    order.sort(
+        key=lambda name: (not tried[name].meets_goal, tried[name].meets_goal and name in needs_consent)
+    )
+    ranked = {name: tried[name] for name in order}
     finding, detail = _words(trouble, base, ranked)
     is_incurable = not any(each.meets_goal for each in ranked.values())
     if is_incurable and base is current and isinstance(subject, Plan) and subject.pick:
         ranked = {FOLLOW_THE_PLAN: subject.pick} | ranked
         detail += " The plan does, by changing more than one thing."
     return Remedies(finding, detail, trouble, base, ranked, assumes=assumes)
+
+
+def _limits_of(scenario: Scenario) -> list[object]:
+    return [(each.limits, each.connections) for each in scenario.downstream.values()]
 
 
 def _words(trouble: str, base: Prediction, ranked: dict[str, Prediction]) -> tuple[str, str]:
@@ -157,7 +170,7 @@ def _other_settings(base: Prediction, fleet: FleetFigures, whose: str) -> Iterat
     if name := next((name for name in blamed if name in limited), None):
         what = "limit" if scenario.downstream[name].limits else "connections"
         yield f"Raise {name}'s {what} by half", with_limits(scenario, RAISE_BY, name)
-    if not base.mean("throttled_share"):
+    if not any(each.mean("throttled_share") for each in (base, *base.drills.values())):
         return
     paced = scenario.set({spec.key("worker.pace"): "1/s"})
     key = spec.key("worker.pace.rate")

@@ -50,6 +50,8 @@ class Sweep(Result):
     """The range over which the goal is met."""
     fleet: str | None = field(default=None, kw_only=True)
     """The fleet that is varied, if one is."""
+    throttled_when_full: dict[float, float] = field(default_factory=dict, kw_only=True)
+    """For each maximum, the share of calls throttled once a full queue has taken the scaler there."""
     more_is_wasted: bool = field(default=False, kw_only=True)
     """The range ends where more slots would only wait, and not where the goal is missed."""
 

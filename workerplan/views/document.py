@@ -112,10 +112,10 @@ def _decision(plan: Plan, checked: Verifications, links: list[Markup]) -> Markup
 
 
 def _settings(plan: Plan) -> Iterator[Block]:
-    if to_paste := plan_settings(plan):
-        yield tables.settings(to_paste)
     if plan.findings:
         yield tables.findings(plan.findings)
+    if to_paste := plan_settings(plan):
+        yield tables.settings(to_paste)
 
 
 def _alternatives(plan: Plan, options: Alternatives) -> Iterator[Block]:

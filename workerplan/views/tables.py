@@ -86,6 +86,8 @@ def read_gauge(gauge: Gauge) -> tuple[str, str, str]:
     goal = f"{'✓' if gauge.met else '✕'} {gauge.format(gauge.limit)}"
     if gauge.value is None:
         return gauge.reading(), "", goal
+    if gauge.met and gauge.limit == 0 < gauge.value.mean:
+        return "almost none", "in at most 1 run in 20", goal
     return gauge.format(gauge.value.mean), span(gauge.metric, gauge.value), goal
 
 

@@ -37,6 +37,10 @@ def sweep_figure(sweep: Sweep) -> Chart:
         unit = metric_unit("throughput_per_s", [value.high for value in values if value])
         _banded(chart.panel(f"Throughput ({unit.name})", height=110), xs, values, unit.size, BLUE)
     if sweep.varied == "max":
+        percents = [100 * share for share in sweep.throttled_when_full.values()]
+        panel = chart.panel("Calls throttled, if the queue were full (%)", height=110)
+        panel.line(xs, percents, ORANGE)
+        panel.yaxis["range"] = [0, 1.1 * max(1, *percents)]
         money = "$ a month" if sweep.base.cost_per_month is not None else "instances on average"
         chart.panel(f"Cost ({money})", height=90).line(
             xs, [each.cost for each in sweep.points.values()], BLUE
@@ -58,7 +62,6 @@ def _gauges_to_draw(sweep: Sweep) -> list[Gauge]:
     edges = [sweep.below, sweep.above] if sweep.holds else list(sweep.points.values())
     drawn = [main_gauge(sweep.base, sweep.fleet)]
     if sweep.varied == "max":
-        drawn += [gauge for gauge in gauges(sweep.base) if gauge.metric == "throttled_share"]
         edges = list(sweep.points.values())
     for edge in filter(None, edges):
         missed = [gauge for gauge in gauges(edge) if not gauge.met]
