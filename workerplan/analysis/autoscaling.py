@@ -286,5 +286,6 @@ def _max_words(
         return finding, f"With a maximum of {highest:,.0f}, {words.listed(harms)}."
     detail = "This load does not take the scaler that far, but a backlog after an outage would."
     if when_full[highest]:
-        detail += f" With {highest:,.0f} instances, {words.percent(when_full[highest])} of calls would then be throttled."
+        share = words.percent(when_full[highest])
+        detail += f" With {highest:,.0f} instances, {share} of calls would then be throttled."
     return finding, detail
