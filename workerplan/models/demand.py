@@ -1,9 +1,10 @@
 """What one job asks of each resource. Arithmetic only: no retries, and no waiting."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +17,14 @@ ROUNDS_DRAWN = 16
 
 @dataclass(frozen=True)
 class Demand:
-    """Means for one job. The counters are keyed by downstream, and give 0 for one that it does not call."""
+    """Means for one job. The mappings are keyed by downstream, and give 0 for one that it does not call."""
 
     slot_s: float
     cpu_s: float
-    calls: Counter[str]
-    in_flight_s: Counter[str]
-    connection_s: Counter[str]
-    cost: Counter[tuple[str, str]]
+    calls: Mapping[str, float]
+    in_flight_s: Mapping[str, float]
+    connection_s: Mapping[str, float]
+    cost: Mapping[tuple[str, str], float]
     """By downstream and name of the cost."""
 
     def spends(self, downstream: str, limit: Limit) -> float:
@@ -44,13 +45,17 @@ def step_s(step: Step) -> float:
 
 def demand_of(job: Job, overhead_s: float, job_cost: float) -> Demand:
     """The demand of one class. `job_cost` multiplies the cost of its calls."""
-    calls, in_flight_s, connection_s, cost = (_counter() for _ in range(4))
+    calls: dict[str, float] = defaultdict(float)
+    in_flight_s: dict[str, float] = defaultdict(float)
+    connection_s: dict[str, float] = defaultdict(float)
+    cost: dict[tuple[str, str], float] = defaultdict(float)
     held: set[str] = set()
     for step in job.steps:
         held.discard(str(step.release))
         if step.hold:
             held.add(str(step.call))
-        connection_s.update(dict.fromkeys(held, step_s(step)))
+        for name in held:
+            connection_s[name] += step_s(step)
         if step.call is None or step.latency is None:
             continue
         open_s = step.times * step.latency.average
@@ -70,19 +75,16 @@ def demand_of(job: Job, overhead_s: float, job_cost: float) -> Demand:
     )
 
 
-def _counter() -> Counter:
-    return Counter()
-
-
 def mixed(demands: Iterable[Demand], shares: Floats) -> Demand:
     """The demand of the mean job, where classes come in these proportions."""
     parts = list(zip(demands, (shares / max(shares.sum(), 1e-300)).tolist(), strict=True))
 
-    def total(field: str) -> Counter:
-        counter = _counter()
+    def total(field: str) -> Mapping[Any, float]:
+        totals: dict[Any, float] = defaultdict(float)
         for demand, share in parts:
-            counter.update({key: share * value for key, value in getattr(demand, field).items()})
-        return counter
+            for key, value in list(getattr(demand, field).items()):
+                totals[key] += share * value
+        return totals
 
     return Demand(
         slot_s=sum(share * demand.slot_s for demand, share in parts),

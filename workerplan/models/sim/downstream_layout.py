@@ -31,7 +31,7 @@ def lay_out_downstreams(layout: "Layout") -> None:
     scenario = layout.prepared.scenario
     rows = []
     limiter_tables = []
-    pool_tables = []
+    pool_tables: list[np.ndarray] = []
     for index, (name, downstream) in enumerate(scenario.downstream.items()):
         limiters = limiters_of(scenario, name, layout.prepared.work.most_job_cost)
         shared = sum(limit.per == "all" for limit in downstream.limits)

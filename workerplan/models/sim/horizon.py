@@ -80,7 +80,7 @@ class Horizon:
     @property
     def edges(self) -> Floats:
         """The times between bins, from zero."""
-        return np.arange(self.bins + 1) * self.bin_s
+        return np.arange(self.bins + 1, dtype=np.float64) * self.bin_s
 
     @property
     def window_bins(self) -> int:

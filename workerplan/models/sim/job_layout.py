@@ -77,7 +77,7 @@ def lay_out_jobs(layout: "Layout") -> list[int]:
 
 def _lay_out_gates(layout: "Layout") -> dict[str, _Gate]:
     tables: list[Any] = []
-    gates = {}
+    gates: dict[str, _Gate] = {}
     for spec, records in zip(layout.prepared.fleets.values(), layout.records, strict=True):
         for pacer in layout.prepared.pacers[spec.name]:
             gate = _Gate(sum(map(len, tables)), pacer.per == "instance")

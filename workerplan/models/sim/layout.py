@@ -125,7 +125,7 @@ class Layout:
             "call": (fleets + 1) * downstreams,
             "pool": downstreams,
         }
-        sizes = [rows * len(TALLIES[name]) for name, rows in self.tally_rows.items()]
+        sizes = [rows * len(TALLIES[name].names or ()) for name, rows in self.tally_rows.items()]
         self.tally_starts = dict(zip(TALLIES, starts_of(sizes).tolist(), strict=True))
         self.tally_count = sum(sizes)
         for name, rows in self.tally_rows.items():

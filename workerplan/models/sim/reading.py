@@ -147,7 +147,7 @@ class Reader:
         for kind, dtype in TALLIES.items():
             start = self.layout.tally_starts[kind]
             rows = self.layout.tally_rows[kind]
-            part = np.ascontiguousarray(tallies[:, start : start + rows * len(dtype)])
+            part = np.ascontiguousarray(tallies[:, start : start + rows * len(dtype.names or ())])
             tables[kind] = part.view(dtype) if rows else np.zeros((len(tallies), 0), dtype)
         return tables
 

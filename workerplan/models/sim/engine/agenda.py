@@ -135,5 +135,5 @@ def finish(world: Record) -> None:
         for place in range(limits.shared + limits.per_tenant):
             peak = world.limit_peaks[downstream.first_limit + place]
             for tenant in range(1 if place < limits.shared else len(world.tenant_edges) - 1):
-                limiter = limiter_at(limits, tenant, place)
+                limiter: Record = limiter_at(limits, tenant, place)
                 peak.value = max(peak.value, max(limiter.peak_asked, limiter.peak_kept) / limiter.capacity)

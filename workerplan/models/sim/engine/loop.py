@@ -25,6 +25,7 @@ from workerplan.models.sim.engine.state import INF
 PAUSED, FINISHED, STUCK = constants(3)
 SHARED_MODULES = (backoff, contention, lifecycle, limiters, scaling, workload)
 
+_function: Callable[..., Any]
 for _function in (*limiters.COMPILED_INLINE, backoff.backoff_s, contention.slowdown):
     compiled(_function)
 for _function in (*limiters.COMPILED_APART, *lifecycle.COMPILED_APART, *scaling.COMPILED_APART):

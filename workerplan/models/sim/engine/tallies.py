@@ -35,7 +35,7 @@ def bin_of(world: Record, at: float) -> int:
 @compiled
 def histogram_bin(seconds: float) -> int:
     """The bin of a histogram that holds a duration."""
-    bits = np.float64(seconds).view(np.int64) >> BITS_DROPPED
+    bits = int(np.float64(seconds).view(np.int64)) >> BITS_DROPPED
     return max(0, min(bits - FIRST_BIN_BITS + 1, HISTOGRAM_BINS - 1))
 
 
