@@ -21,6 +21,8 @@ from workerplan.prediction.options import SimulationOptions
 from workerplan.scenario.hosts import HOSTS
 from workerplan.scenario.runtimes import RUNTIMES
 
+pytestmark = pytest.mark.slow
+
 
 def some(required=None, **optional):
     def pick(choices):

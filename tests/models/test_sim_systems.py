@@ -66,6 +66,12 @@ def test_a_cap_serves_parked_jobs_in_order_over_all_fleets(run):
     assert run(PIPELINE, "front=1x2,back=1x2", changes).classes["parent"]["wait_max_s"] == 9
 
 
+def test_jobs_under_two_caps_do_not_send_each_other_back_for_ever(make):
+    scenario = make("""work.backlog = 40\ntenants = { count = 2, max_running = 2 }
+    job.a = { steps = [{ wait = "1s" }], max_running = 2 }\njob.b.steps = [{ wait = "1s" }]""")
+    assert simulate(scenario, "1x4", replications=range(20)).finished.all()
+
+
 def test_a_call_fails_when_no_connection_comes_in_time(run):
     text = """work.backlog = 5\nretry.max_retries = 0\ndownstream.db = { pool = 1, pool_timeout = "2.5s" }
     job.a.steps = [{ call = "db", latency = "1s" }]"""
@@ -141,6 +147,7 @@ STEADY = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "fleet", "changes", "metric"), STEADY.values(), ids=STEADY)
 def test_skipping_steady_stretches_changes_no_figure(case, name, fleet, changes, metric):
     scenario = case(name, changes)

@@ -62,6 +62,7 @@ def test_slots_around_a_pool_and_cores_match_mva(make, slots):
     assert mean(scenario, (1, slots), "throughput_per_s") == pytest.approx(exact, rel=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fleet", [(1, 8), (2, 8), (4, 16)])
 def test_the_benchmark_model_agrees_with_simpy(fleet):
     scenario, theirs = wp.load(MODEL, {"work.backlog": 12_000}), simpy_models.backlog(*fleet, jobs=12_000)

@@ -11,6 +11,9 @@ from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
 from workerplan.scenario.variants import with_latency
 
+pytestmark = pytest.mark.slow
+
+
 FIRM = SimulationOptions(effort="firm")
 
 

@@ -7,6 +7,8 @@ import pytest
 import workerplan as wp
 from benchmarks.harness import MODEL
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("runtime", ["celery", "lease"])
 def test_the_crm_export_needs_13_to_15_slots(crm_file, runtime):

@@ -13,6 +13,9 @@ from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
 
+pytestmark = pytest.mark.slow
+
+
 FIRM = SimulationOptions(effort="firm")
 
 

@@ -75,6 +75,10 @@ class PolicySearch:
         outcomes = self.search.evaluation(setup).case().outcomes
         return float(outcomes.fleets[self.search.name]["instances_billed"].mean())
 
+    def _saves_enough(self, dearer: Setup, cheaper: Setup) -> bool:
+        whole = float(self.search.evaluation(dearer).case().outcomes.metrics["instances_billed"].mean())
+        return self._billed(dearer) - self._billed(cheaper) > WORTH_A_LOWER_MAX * whole
+
     def _works(self, setup: Setup) -> bool:
         return not self.search.objections(setup)
 
@@ -87,11 +91,7 @@ class PolicySearch:
             )
             if lower is None:
                 return self._best_up_to(concurrency, needed)
-            if (
-                best
-                and self._billed(lower) < (1 - WORTH_A_LOWER_MAX) * self._billed(best)
-                and self._works(lower)
-            ):
+            if best and self._saves_enough(best, lower) and self._works(lower):
                 return lower
         return best
 

@@ -55,14 +55,19 @@ def _unpark(world: Record, job: Record) -> None:
 def acquire_permit(world: Record, fleet: Record, job_id: int) -> bool:
     """Count the job against its caps, or park it at one that is full."""
     job = world.jobs[job_id]
+    was_woken = job.woken_by > 0
     _forget_promise(world, job)
     for which in range(2):
         cap_id = _cap_id(world, job, which)
-        if cap_id != NONE and _is_full(world.caps[cap_id]):
+        if cap_id == NONE:
+            continue
+        cap = world.caps[cap_id]
+        # A woken job does not yield to others' promises, or two could send each other back for ever.
+        if cap.running >= cap.most or (_is_full(cap) and not was_woken):
             job.owner = NONE
             job.hidden = False
             fleet.parked += 1
-            append(world.jobs, world.caps[cap_id].parked, job_id)
+            append(world.jobs, cap.parked, job_id)
             _unpark(world, job)  # it may have been woken for room at its other cap
             return False
     for which in range(2):
