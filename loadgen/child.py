@@ -57,7 +57,12 @@ async def _supervise(order: Order, parent_pid: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, interrupt)
     check_parent()
-    await Supervisor(run, on_progress=lambda progress: _tell_parent(progress=progress)).supervise()
+    supervisor = Supervisor(
+        run,
+        on_progress=lambda progress: _tell_parent(progress=progress),
+        on_warning=lambda warning: _tell_parent(warning=warning),
+    )
+    await supervisor.supervise()
 
 
 def _tell_parent(**report: object) -> None:

@@ -5,7 +5,7 @@ job that did not succeed or fail gets a last row that says whether it was lost o
 """
 
 import csv
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,8 +74,8 @@ class Recorder:
         self.failed = 0
         self.calls = 0
         self.throttled = 0
-        self.slot_s = 0.0
-        """The time that finished attempts have taken, in all."""
+        self.slot_s: Counter[Any] = Counter()
+        """The time that finished attempts have taken, by fleet."""
         self._newly_done: list[Attempt] = []
         self._unwritten: deque[tuple[float, Attempt]] = deque()
 
@@ -121,7 +121,7 @@ class Recorder:
         attempt.finished_at = at
         attempt.cpu_s = cpu_s
         if at and attempt.started_at:
-            self.slot_s += at - attempt.started_at
+            self.slot_s.update({attempt.job.fleet: at - attempt.started_at})
         job = attempt.job
         if attempt.number == job.attempts:
             job.last_outcome = outcome

@@ -42,7 +42,10 @@ LEAD_S_PER_JOB = 3e-6
 class Supervisor:
     """Brings a run up, watches it to its end, and cleans up."""
 
-    def __init__(self, run: RunContext, on_progress: Callable[[Progress], None]) -> None:
+    def __init__(
+        self, run: RunContext, on_progress: Callable[[Progress], None], on_warning: Callable[[str], None]
+    ) -> None:
+        self._on_warning = on_warning
         self._run = run
         self._on_progress = on_progress
         self._backend_of = backends_for(run)
@@ -70,6 +73,7 @@ class Supervisor:
         except Exception:
             if self._began:
                 self._why_it_ended = ["The run was cut short by an error, or was interrupted."]
+                self._health.conclude(self._feed.lateness_s)
                 run.recorder.close(None)
                 self._write_info(complete=False)
             raise
@@ -108,6 +112,8 @@ class Supervisor:
             await backend.open()
         self._feed.start()
         jobs = await self._source.prepare()
+        for warning in self._source.warnings:
+            self._on_warning(warning)
         self._scheduled = len(jobs)
         backlog = sum(job.due_s == 0 for job in jobs)
         self._feed.send(jobs[:backlog])
@@ -197,7 +203,7 @@ class Supervisor:
         self._report()
 
     def _write_info(self, complete: bool) -> None:
-        notes = [*self._why_it_ended, *self._health.complaints, *self._source.notes]
+        notes = [*self._why_it_ended, *self._health.complaints, *self._source.warnings, *self._source.notes]
         notes += [remark for backend in self._backends for remark in backend.remarks]
         notes += as_notes(gap for backend in self._backends for gap in backend.gaps())
         info = describe(self._run, self._backend_of, self._instances, self._health, notes)

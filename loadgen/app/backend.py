@@ -109,7 +109,7 @@ class AppBackend(RedisBackend):
             problem = "Other workers are connected to this broker, and would take the jobs."
             raise RunError(f"{problem} {USE_A_VACANT_BROKER}")
         if job := next(self.in_redis(), None):
-            problem = f"The broker's '{job.key}' is not empty, and your worker would run its jobs."
+            problem = f"The broker's queue '{job.key}' is not empty, and your worker would run its jobs."
             raise RunError(f"{problem} {USE_A_VACANT_BROKER}")
 
     async def open(self) -> None:

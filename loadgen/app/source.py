@@ -40,7 +40,11 @@ class AppJobs(JobSource):
             instance.ready = True
         self._run.recorder.reset()
         if uncalled := [name for name, calls in trial.calls.items() if not calls]:
-            self.notes.append(f"The trial job did not call the mock of: {', '.join(uncalled)}.")
+            variables = ", ".join(self._backend.app.mock[name].variable for name in uncalled)
+            self.warnings.append(
+                f"The trial job did not call the mock of: {', '.join(uncalled)}. "
+                f"Unless your worker takes that address from {variables}, it calls the real service."
+            )
         if len(self._instances.all) > len(self._instances.initial):
             self.notes.append(
                 "Your worker cannot wait at a gate: later instances began within about a boot of their time."
@@ -84,7 +88,7 @@ class AppJobs(JobSource):
         fitting = max(FEWEST_JOBS, int(aim_s / self._seconds_per_job(trial)))
         if fitting >= len(times):
             return times
-        took = f"took {words.duration(trial.slot_s)} of slot time"
+        took = f"took {words.duration(trial.slot_s.total())} of slot time"
         if trial.jobs > 1:
             took = f"and the {trial.jobs - 1:,} that it enqueued {took}"
         self.notes.append(f"The trial job {took}, so only the first {fitting:,} jobs were sent.")
@@ -93,8 +97,9 @@ class AppJobs(JobSource):
 
     def _seconds_per_job(self, trial: TrialResult) -> float:
         """The time that the run needs for each job and its children, by its slots or by a rate limit."""
-        slots = PreparedScenario(self.scenario).at_most(self._run.order.deployment).slots
-        needs_s = [1e-6, trial.slot_s / slots]
+        largest = PreparedScenario(self.scenario).at_most(self._run.order.deployment)
+        needs_s = [1e-6, trial.slot_s.total() / largest.slots]
+        needs_s += [trial.slot_s[name] / fleet.slots for name, fleet in largest.items()]
         for name, calls in trial.calls.items():
             limits = self.scenario.downstream[name].limits
             shared = [limit for limit in limits if limit.per == "all" and not limit.meters]

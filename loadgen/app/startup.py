@@ -8,7 +8,6 @@ broker. Nothing is ever sent to the servers that they lead to.
 import contextlib
 import ipaddress
 import re
-import time
 from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -21,8 +20,6 @@ from loadgen.instances.instance import Instance
 from workerplan.errors import RunError
 
 LOOK_EVERY_S = 0.003
-CACHE_GRACE_S = 2.0
-"""How long a worker may use a Redis that `[app]` names, such as a cache, before it connects to the broker."""
 # DNS, HTTP, SQL Server, Oracle, MySQL, OTLP, PostgreSQL, PgBouncer, Datadog, Cassandra, Elasticsearch,
 # Memcached and MongoDB.
 NOT_BROKER_PORTS = {53, 80, 443, 1433, 1521, 3306, 4317, 4318, 5432, 6432, 8126, 9042, 9200, 11211, 27017}
@@ -44,19 +41,16 @@ class Peer(NamedTuple):
         return ipaddress.ip_address(self.ip.removeprefix("::ffff:")).is_loopback
 
 
-def named_ports(values: Iterable[str]) -> tuple[set[int], set[int]]:
-    """The ports in some variables' values: those that may be a broker's, and the rest."""
-    brokers: set[int] = set()
-    others: set[int] = set()
+def harmless_ports(values: Iterable[str]) -> set[int]:
+    """The ports in some variables' values, but for those that may be a broker's: a cache can share its server."""
+    brokers = set(BROKER_PORTS.values())
+    ports: set[int] = set()
     for value in values:
-        ports = {int(digits) for digits in re.findall(r"(?:^|:|port=)(\d{2,5})(?:$|[\s/?,;])", value)}
-        default = BROKER_PORTS.get(value.partition("://")[0].lower())
-        if default:
-            brokers |= ports or {default}
-        else:
-            brokers |= ports & set(BROKER_PORTS.values())
-            others |= ports
-    return brokers, others - brokers
+        named = {int(digits) for digits in re.findall(r"(?:^|:|port=)(\d{2,5})(?:$|[\s/?,;])", value)}
+        ports |= named
+        if value.partition("://")[0].lower() in BROKER_PORTS:
+            brokers |= named
+    return ports - brokers
 
 
 def peers_of(instance: Instance) -> set[Peer]:
@@ -80,10 +74,9 @@ class StartupGuard:
         self._instance = instance
         self._broker_port = urlsplit(backend.worker_url).port
         self._mock_ports = {urlsplit(url).port for url in backend.mock_urls.values()}
-        self._possible_brokers, named = named_ports(backend.user_env.values())
-        self._allowed_ports = NOT_BROKER_PORTS | named | set(backend.app.allow_ports)
+        self._allowed_ports = NOT_BROKER_PORTS | harmless_ports(backend.user_env.values())
+        self._vouched_for = set(backend.app.allow_ports)
         self._reached_broker = False
-        self._in_doubt_since: float | None = None
         self._calls_before = backend.mock_calls
 
     async def watch(self, fetching_connections: int) -> None:
@@ -96,11 +89,14 @@ class StartupGuard:
             return waiting
 
         if not await wait_for(waiting_for_jobs, backend.app.start_within, LOOK_EVERY_S):
-            raise backend.error(
+            problem = (
                 f"Your worker was not waiting for jobs within {backend.app.start_within:g} s. Check that it "
                 f"takes its Redis URL from {backend.app.broker_variable} and uses the concurrency, "
                 "or raise app.start_within."
             )
+            if self._vouched_for and not self._reached_broker:
+                problem += " If a server in app.allow_ports is its broker, it may have run jobs from there."
+            raise backend.error(problem)
 
     def _check_peers(self) -> None:
         foreign = set()
@@ -111,22 +107,17 @@ class StartupGuard:
             elif not is_the_mock and peer.port not in self._allowed_ports:
                 foreign.add(peer)
         for peer in foreign:
-            if peer.port not in self._possible_brokers or self._works_elsewhere():
+            if peer.port not in self._vouched_for or self._works_elsewhere():
                 self._end(peer)
 
     def _works_elsewhere(self) -> bool:
-        """Whether a Redis that `[app]` names looks like the worker's broker, and not its cache."""
-        if self._reached_broker:
-            return False
-        self._in_doubt_since = self._in_doubt_since or time.monotonic()
-        has_called_the_mock = self._backend.mock_calls > self._calls_before
-        return has_called_the_mock or time.monotonic() - self._in_doubt_since > CACHE_GRACE_S
+        return self._backend.mock_calls > self._calls_before and not self._reached_broker
 
     def _end(self, peer: Peer) -> None:
         assert self._instance.child
         self._instance.child.kill()
         raise RunError(
-            f"Your worker connected to {peer}, which may be another broker, so it was ended at once. "
-            f"{self._backend.how_to_use_the_broker} If that server holds no jobs, as a cache does not, "
-            f"add allow_ports = [{peer.port}] to [app]."
+            f"Your worker connected to {peer}, which may be another broker, so it was ended. If that server has "
+            f"queues, check them: it may have run jobs from there first. {self._backend.how_to_use_the_broker} "
+            f"Only if that server holds no jobs at all, add allow_ports = [{peer.port}] to [app]."
         )

@@ -1,5 +1,6 @@
 """The trial job: one job goes first, and shows whether the worker is safe to load, and how much work a job is."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from loadgen.app.backend import AppBackend
@@ -15,7 +16,8 @@ class TrialResult(NamedTuple):
     """What one job took, together with all the jobs that it enqueued."""
 
     jobs: int
-    slot_s: float
+    slot_s: Counter[str | None]
+    """By fleet, where the run has several and can tell them apart."""
     calls: dict[str, int]
     """By mocked downstream."""
 

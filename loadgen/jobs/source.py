@@ -23,6 +23,8 @@ class JobSource(ABC):
         self.scenario = run.scenario
         """The scenario as it is really run."""
         self.notes: list[str] = []
+        self.warnings: list[str] = []
+        """Notes that the user must also hear before the load goes in."""
         self._run = run
         self._instances = instances
         self._feed = feed

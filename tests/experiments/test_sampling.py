@@ -93,6 +93,11 @@ def test_a_sample_takes_about_a_minute_and_behaves_as_the_whole(make, case):
         assert small.mean(metric) == pytest.approx(whole.mean(metric), abs=0.04), metric
 
 
+def test_a_sample_whose_jobs_fail_fast_is_made_long_enough_to_tell(make):
+    scenario = make(BACKLOG + 'retry.max_retries = 0\ndownstream.api.limits = ["5/s"]')
+    assert 20 < sample_of(scenario, "2x10").expected_s < 60
+
+
 def test_retries_of_days_are_cut_to_fit(make):
     scenario = make(BACKLOG + 'worker.runtime = "sidekiq"\ndownstream.api.limits = ["30/s"]')
     sample = sample_of(scenario, "2x8")

@@ -11,7 +11,7 @@ from loadgen.app.payloads import read_payloads
 from loadgen.feed.producers import producer_for
 from loadgen.runtimes.bullmq.backend import find_packages, producer_settings
 from workerplan.errors import InputError, RunError
-from workerplan.scenario import dumps, load
+from workerplan.scenario import dumps, load, save
 
 EXAMPLE = Path(__file__).parents[2] / "data" / "example-app" / "scenario.toml"
 real = [pytest.mark.real, pytest.mark.needs("redis-server")]
@@ -240,8 +240,13 @@ def test_a_celery_worker_that_insists_on_another_broker_is_ended_alone(run, app,
     enqueue_a_strangers_job("celery", url)
     (tmp_path / ".env").write_text(f"{name}={url}")
     overriding = "open('starts', 'a').write('.'); os.environ.update([open('.env').read().split('=')])"
+    changes = {
+        "app.env": {"AT_START": overriding, "CACHE_URL": url.replace("/3", "/1")},
+        "app.command": "celery -q -A tasks worker -c {concurrency}",
+        "app.start_within": "15s",
+    }
     with pytest.raises(RunError, match="another broker") as caught:
-        run(app, "3x1", {"app.env": {"AT_START": overriding}})
+        run(app, "3x1", changes)
     assert "hunter2" not in str(caught.value)
     assert (tmp_path / "starts").read_text() == "."
     assert client.llen("celery") == 1 and not (tmp_path / "seen.json").exists()
@@ -251,7 +256,7 @@ def test_a_celery_worker_that_insists_on_another_broker_is_ended_alone(run, app,
 @pytest.mark.needs("node")
 def test_any_worker_that_connects_to_an_unknown_server_is_ended(run, app, broker):
     hidden = base64.b64encode(broker[0].encode()).decode()
-    with pytest.raises(RunError, match="may be another broker, so it was ended at once"):
+    with pytest.raises(RunError, match=r"may be another broker, so it was ended.*may have run jobs"):
         run(app, changes=on_bullmq() | {"app.env.OTHER_URL": hidden})
 
 
@@ -259,6 +264,21 @@ def test_any_worker_that_connects_to_an_unknown_server_is_ended(run, app, broker
 def test_a_downstream_that_is_not_mocked_is_named(run, app):
     with pytest.raises(InputError, match="would call the real billing"):
         run(app, changes={"downstream.billing": {}})
+
+
+@marked
+def test_a_mock_that_the_trial_job_does_not_call_is_warned_of(run, app, caplog):
+    mail = {"downstream.mail": {}, "app.mock.mail": {"variable": "MAIL_URL", "latency": "10ms"}}
+    notes = run(app, changes=mail | {"work.backlog": 1}).info.notes
+    assert "from MAIL_URL, it calls the real service" in caplog.text and caplog.messages[0] in notes
+
+
+@pytest.mark.parametrize("name", ["tasks.py", "producer.py"])
+def test_no_output_replaces_the_workers_code(app, tmp_path, name):
+    (tmp_path / "producer.py").write_text("")
+    scenario = app.set({"app.task": None, "app.enqueue": "producer:enqueue"})
+    with pytest.raises(InputError, match="is an input"):
+        save(scenario, tmp_path / name)
 
 
 @marked

@@ -6,6 +6,7 @@ when this process closes it, or dies, the child ends the run and every process i
 
 import contextlib
 import json
+import logging
 import math
 import os
 import pickle
@@ -133,6 +134,8 @@ def _run(
             child.stdin.flush()
         for line in child.stdout:
             report = json.loads(line)
+            if "warning" in report:
+                logging.getLogger("workerplan").warning(report["warning"])
             if on_progress and "progress" in report:
                 on_progress(Progress(*report["progress"]))
         return report, child.wait()

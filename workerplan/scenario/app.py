@@ -1,5 +1,6 @@
 """The user's own worker: how `measure` starts it, feeds it, and points it at the mock."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -157,11 +158,21 @@ class App(Table):
 
     @property
     def files(self) -> list[Path]:
-        """The files that a run reads."""
+        """The files that a run reads, with any code that `enqueue` or a command names."""
         names = [self.payloads]
         for mock in self.mock.values():
             names += [reply.body_file for reply in (mock, *mock.routes)]
-        return [Path(self.directory, name) for name in names if name]
+        return [Path(self.directory, name) for name in names if name] + self._code_files()
+
+    def _code_files(self) -> list[Path]:
+        commands = [self.command or "", *self.commands.values()]
+        words = [word.rpartition("=")[2] for command in commands for word in shlex.split(command)]
+        names = []
+        for word in filter(None, [*words, self.enqueue]):
+            module = word.partition(":")[0].replace(".", "/")
+            names += [word, f"{module}.py", f"{module}/__init__.py", f"{module}/celery.py"]
+        paths = [Path(self.directory, name) for name in names]
+        return [path for path in paths if os.path.isfile(path)]
 
     def command_of(self, fleet: str) -> str | None:
         """The start command of a fleet's instances."""

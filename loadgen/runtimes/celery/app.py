@@ -44,11 +44,11 @@ class CeleryApp(AppBackend):
         super().check_installed()
 
     def worker_command(self, instance: Instance) -> Command:
-        """The user's command, with task events turned on."""
+        """The user's command, with task events turned on, and the banner that names its broker."""
         command = super().worker_command(instance)
         argv = list(command.argv)
         if "worker" in argv and any(Path(word).name == "celery" for word in argv):
-            argv.append("-E")
+            argv = [word for word in argv if word not in ("-q", "--quiet")] + ["-E"]
         return replace(command, argv=argv, on_line=lambda line: self._check_banner(instance, line))
 
     def task_producer(self) -> dict[str, Any]:
