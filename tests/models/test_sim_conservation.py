@@ -42,7 +42,8 @@ RETRY = {
 }
 LIMIT = some(
     {"rate": ["5/s", "40/10s"]},
-    algorithm=["fixed-window", "sliding-window", "rolling-window"], excess=["hold"], counts=["cost"], counts_rejected=[True],
+    algorithm=["fixed-window", "sliding-window", "rolling-window"], excess=["hold"], counts=["cost"],
+    counts_rejected=[True],
 ) | st.just({"in_flight": 2})  # fmt: skip
 DOWNSTREAM = some(
     limits=st.lists(LIMIT, max_size=2), retry=some(**RETRY), connections=[1, 5], pool=[1, 3], error_rate=["10%"],

@@ -171,3 +171,26 @@ def test_a_margin_is_a_real_edge(make):
 
     assert drain_s(slower.factor) * 1.02 <= 360 < drain_s(slower.factor * 1.031) * 1.02
     assert plan.latency_range.faster.beyond is None and "the most tried" in plan.sentences["latency"]
+
+
+def test_a_peak_above_a_limit_forbids_a_goal_on_waits(make):
+    plan = wp.plan(make("""work.arrivals = { rate = "5/s", profile = [1, 1, 6, 1], period = "4h" }\ngoal.wait_p95 = "30s"
+    downstream.api.limits = ["10/s"]\njob.a.steps = [{ call = "api", latency = "500ms" }]"""), effort="quick")  # fmt: skip
+    assert plan.pick is None and "at the peak they arrive at 13.3/s" in plan.reason
+    assert any("downstream.api.limits.0.rate" in way.changes for way in plan.ways_out)
+
+
+@pytest.mark.parametrize(
+    ("changes", "key"),
+    [
+        ({"downstream.api.limits": ["100,000/day"]}, "quota"),
+        ({"job.a.steps.0.cost": 900}, "cost"),
+        ({"downstream.api.limits.0.counts": "cost"}, "cost"),
+        ({"goal.max_failed": 1}, "max-failed"),
+    ],
+)
+def test_a_likely_slip_in_the_scenario_is_a_finding(make, changes, key):
+    text = """work.backlog = 10\ngoal.drain_within = "1h"\ndownstream.api.limits = [{ rate = "10/s" }]
+    job.a.steps = [{ call = "api", latency = "1s" }]"""
+    assert key not in [finding.key for finding in wp.check(make(text), "1x1").findings]
+    assert key in [finding.key for finding in wp.check(make(text, changes), "1x1").findings]

@@ -124,3 +124,18 @@ def test_a_fleet_wide_pace_makes_any_max_safe(make):
 def test_only_a_plan_can_do_without_a_max(make):
     with pytest.raises(wp.InputError, match="no max"):
         wp.predict(make(SCALED, {"worker.autoscale.max": None}), "1x10")
+
+
+def test_a_fleet_that_keeps_up_has_its_figures_while_another_falls_behind(make):
+    scenario = make("""work.arrivals = "4/s"\nfleet = { x.jobs = ["a"], y.jobs = ["b"] }
+    job.a = { steps = [{ wait = "1s" }], goal.wait_p95 = "5s" }\njob.b = { steps = [{ wait = "1s" }], goal.wait_p95 = "5s" }""")
+    prediction = wp.predict(scenario, "x=1x8,y=1x1", effort="quick")
+    assert {row.job: row.met for row in prediction.goals if row.job} == {"a": True, "b": False}
+    assert prediction.classes["a"]["wait_p95_s"].mean < 1 and prediction.classes["b"]["wait_p95_s"] is None
+
+
+def test_reservations_that_are_refunded_do_not_make_a_queue_unstable(make):
+    scenario = make("""work.arrivals = "1.6/s"\ngoal = { wait_p95 = "30s", max_failed = "0.1%" }\nretry.max_retries = 5
+    downstream.llm.limits = [{ rate = "80,000/min", burst = 80_000, counts = "cost" }]
+    job.a.steps = [{ call = "llm", latency = "20s", cost = 500, reserve = 4096 }]""")
+    assert wp.predict(scenario, "1x36", effort="quick").stable

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from workerplan.runs import Run
     from workerplan.scenario import Scenario
 
+WORKER_TABLES = ("worker.", "runtime.", "host.", "retry.")
+
 ScenarioFile = Annotated[
     Path, typer.Argument(metavar="SCENARIO", help="A scenario file.", show_default=False)
 ]
@@ -55,8 +57,13 @@ def load_scenario(path: Path, settings: list[str] | None, only: str | None = Non
     from workerplan.scenario import load
     from workerplan.scenario.edits import read_settings
 
-    scenario = load(path, read_settings(settings or ()))
-    return scenario if only is None else scenario.only(only)
+    changes = read_settings(settings or ())
+    if only is None:
+        return load(path, changes)
+    # What is left after --only has one fleet, and keys for the workers are meant for that.
+    of_workers = {key: value for key, value in changes.items() if key.startswith(WORKER_TABLES)}
+    others = {key: value for key, value in changes.items() if key not in of_workers}
+    return load(path, others).only(only).set(of_workers)
 
 
 def pairs(option: str, values: list[str] | None, example: str) -> dict[str, str]:

@@ -167,6 +167,8 @@ def _connections(prepared: "PreparedScenario", deployment: Deployment | None) ->
                 setting = f"downstream.{name}.pool"
         if connections < math.inf:
             label = f"{name}'s {connections:,} connections" if connections > 1 else f"{name}'s one connection"
+            if setting.endswith(".pool"):
+                label += " in pools" if connections > 1 else " in a pool"
             key = f"{name}.connections"
             yield Ceiling(
                 key,
@@ -190,6 +192,8 @@ def _workers(
     whose = f"the {fleet.name} fleet's" if fleet.table else "the fleet's"
     slots = instances * concurrency
     label = f"{whose} {slots:,} slots" if slots > 1 else f"{whose} one slot"
+    if fleet.worker.autoscale:
+        label = f"{whose} slots (up to {slots:,})"
     yield Ceiling(
         f"{prefix}slots",
         "slots",
@@ -203,7 +207,7 @@ def _workers(
     )
     if fleet.has_instances:
         cores = instances * usable_cores(prepared, fleet, concurrency)
-        label = f"{whose} CPU ({cores:.3g} vCPU usable)"
+        label = f"{whose} CPU ({'up to ' * bool(fleet.worker.autoscale)}{cores:.3g} vCPU usable)"
         yield Ceiling(
             f"{prefix}cpu",
             "cpu",

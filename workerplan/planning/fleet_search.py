@@ -9,6 +9,7 @@ from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from workerplan.models.ceilings import Ceiling
 from workerplan.planning.bisection import (
     GOOD,
     TOO_HIGH,
@@ -24,6 +25,7 @@ from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.misses import TOO_FEW, Miss
 from workerplan.prediction.options import Effort
 from workerplan.prediction.worst import uses
+from workerplan.scenario.distributions import Floats
 
 HEADROOM = 1.5
 """A pick has at most this many times the least concurrency that works. More would only cost memory."""
@@ -241,6 +243,7 @@ class FleetSearch:
             for ceiling in prepared.reachable(evaluation.deployment)
             if ceiling.kind != "slots" and (load := ceiling.load(mix) * prepared.tenant_factor(ceiling))
             if harmful == bool(ceiling.limit and ceiling.limit.excess == "reject")
+            if harmful or _holds_back_every_job(ceiling, mix)
         ]
 
     def _useful_concurrency(self, setup: Setup) -> tuple[float, str | None]:
@@ -257,6 +260,17 @@ class FleetSearch:
     def middle_of(self, safe: SafeRange, good: Setup) -> Setup:
         """The setup with the same margin on both sides, as a ratio, and with memory to spare if the range allows."""
         middle = min(round(math.sqrt(safe.least * safe.most)), math.ceil(HEADROOM * safe.least))
+        if safe.most == safe.least + 1:  # there is no middle, so take the end that is further from its goal
+            ends = [replace(good, concurrency=end) for end in (safe.least, safe.most)]
+            middle = min(ends, key=lambda end: self.evaluation(end).so_far().strain).concurrency
         comfortable = self.size_of(good).spec.concurrency_that_fits(COMFORTABLE_MEMORY)
         chosen = replace(good, concurrency=max(safe.least, min(middle, comfortable)))
         return replace(good, concurrency=safe.least) if self.objections(chosen) else chosen
+
+
+def _holds_back_every_job(ceiling: Ceiling, mix: Floats) -> bool:
+    """Where only some classes or tenants wait for a resource, more slots still help the others."""
+    is_per_tenant = ceiling.key == "tenants.max_running" or bool(
+        ceiling.limit and ceiling.limit.per == "tenant"
+    )
+    return not is_per_tenant and bool(ceiling.per_job[mix > 0].all())

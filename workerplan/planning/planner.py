@@ -63,6 +63,12 @@ def plannable(scenario: Scenario) -> PreparedScenario:
     prepared = prepare(scenario)
     if not scenario.work.recurs and not has_time_goal(scenario):
         raise scenario.error("goal", 'a backlog needs a deadline. Set one, as in drain_within = "30min"')
+    for name, job in scenario.job.items():
+        if job.goal and not prepared.shares[name]:
+            problem = (
+                "it has a goal but no jobs. Give it a share or a batch, have a step enqueue it, or remove it"
+            )
+            raise scenario.error(f"job.{name}", problem)
     for name, downstream in scenario.downstream.items():
         if (downstream.limits or downstream.connections or downstream.pool) and not prepared.per_job.calls[
             name

@@ -43,8 +43,22 @@ class PolicySearch:
         for concurrency in self._concurrencies():
             most = self._max(concurrency)
             if most >= self.fixed.instances and (best := self._best_at(concurrency, most)):
-                return best
+                return self._steadier(best)
         return None
+
+    def _steadier(self, best: Setup) -> Setup:
+        """A low `min` can cost more than a high one, since the scaler overshoots each time that it catches up."""
+        first = best.policy
+        assert first
+        needed = self.fixed.instances
+        least = min(needed, math.floor(self._billed(best)))
+        higher = self._setup(best.concurrency, first._replace(min=max(least, first.min)))
+        if self._billed(higher) < self._billed(best) and self._works(higher):
+            best = higher
+        pinned = self._setup(best.concurrency, first._replace(min=needed, max=needed))
+        if self._billed(best) > (1 + WORTH_A_LOWER_MAX) * needed and self._works(pinned):
+            return pinned
+        return best
 
     def _concurrencies(self) -> list[int]:
         """The highest first: the more that an instance can do, the fewer are needed off the peak."""

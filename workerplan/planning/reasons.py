@@ -37,6 +37,8 @@ def _of_choice(plan: "Plan") -> dict[str, str]:
     assert plan.choice
     pick = plan.choice.prediction
     ranges = [_safe_range(safe, pick.fleets[name]) for name, safe in plan.choice.ranges.items()]
+    if len(ranges) > 1:
+        ranges.append("Each range holds while the other fleets run as planned.")
     return {
         "answer": f"{wording.what_to_set(pick)} {wording.excused_failures(pick)}".strip(),
         "evidence": wording.doubtful_fit(pick),

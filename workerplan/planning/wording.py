@@ -14,8 +14,11 @@ def _one_fleet(fleet: FleetFigures) -> str:
         return f"a cap of {fleet.fleet.slots:,} on total concurrency"
     size = f" ({fleet.spec.size.name})" if fleet.spec.worker.size else ""
     autoscale = fleet.autoscale
+    fixed = f"{words.count(fleet.instances, 'instance')}{size} × concurrency {fleet.concurrency:,}"
     if autoscale is None:
-        return f"{words.count(fleet.instances, 'instance')}{size} × concurrency {fleet.concurrency:,}"
+        return fixed
+    if autoscale.min == autoscale.max:
+        return f"{fixed}, with the scaler held at that count"
     target = f"{words.count(autoscale.aim, 'queued job')} per instance"
     if autoscale.watches == "cpu":
         target = f"{words.percent(autoscale.aim)} CPU"

@@ -18,6 +18,8 @@ SATURATED = 0.9
 THROTTLING = 0.005
 """A downstream that rejects this share of its calls is at its limit in bursts, however little it is used overall."""
 UNBOUNDED = ("wait_mean_s", "wait_p95_s", "wait_max_s", "finish_p95_s")
+Unbounded = set[str | None]
+"""The classes whose queue grows for ever. None stands for all jobs together."""
 
 
 def describe(cases: Mapping[str | None, Case], broken_rules: list[Miss]) -> Prediction:
@@ -26,13 +28,16 @@ def describe(cases: Mapping[str | None, Case], broken_rules: list[Miss]) -> Pred
     scenario = calm.prepared.scenario
     outcomes = calm.outcomes
     stable = calm.verdict.stable and not any(miss.cause == "unstable" for miss in broken_rules)
-    is_unbounded = not stable and calm.horizon.endless
-    figures = _figures(calm, is_unbounded)
+    unstable = [miss for miss in (*broken_rules, *calm.verdict.misses) if miss.cause in ("unstable", "stuck")]
+    behind = {name for miss in unstable for name in miss.fleets} if calm.horizon.endless else set()
+    unbounded: Unbounded = {job for name in behind for job in calm.prepared.fleets[name].jobs}
+    if behind:
+        unbounded.add(None)
+    figures = _figures(calm, unbounded)
     used = uses(calm.reader, outcomes)
-    rows = _worst_rows(cases, is_unbounded)
+    rows = _worst_rows(cases, unbounded)
     misses = _distinct([*broken_rules, *(miss for case in cases.values() for miss in case.verdict.misses)])
-    if is_unbounded:
-        misses = [miss for miss in misses if miss.metric not in UNBOUNDED]
+    misses = [miss for miss in misses if not (miss.metric in UNBOUNDED and miss.job in unbounded)]
     scores = [case.verdict.score for case in cases.values()]
     bottleneck = _bottleneck(calm, used, stable)
     error = _error(calm)
@@ -43,8 +48,8 @@ def describe(cases: Mapping[str | None, Case], broken_rules: list[Miss]) -> Pred
         downstreams=figures.downstreams,
         scenario=scenario,
         deployment=calm.deployment,
-        fleets={name: _fleet(calm, name, is_unbounded) for name in calm.deployment},
-        tenants={name: _intervals(each, error, is_unbounded) for name, each in outcomes.tenants.items()},
+        fleets={name: _fleet(calm, name, name in behind) for name in calm.deployment},
+        tenants={name: _intervals(each, error, bool(behind)) for name, each in outcomes.tenants.items()},
         stable=stable,
         bottleneck_ceiling=bottleneck,
         uses=tuple(used),
@@ -60,7 +65,7 @@ def describe(cases: Mapping[str | None, Case], broken_rules: list[Miss]) -> Pred
         ),
         replications=len(outcomes),
         seed=calm.options.seed,
-        drills={name: _figures(case, is_unbounded) for name, case in cases.items() if name},
+        drills={name: _figures(case, unbounded) for name, case in cases.items() if name},
     )
 
 
@@ -76,12 +81,12 @@ def _intervals(figures: dict[str, np.ndarray], error: ModelError | None, is_unbo
     return intervals
 
 
-def _figures(case: Case, is_unbounded: bool) -> Figures:
+def _figures(case: Case, unbounded: Unbounded) -> Figures:
     outcomes = case.outcomes
     error = _error(case)
     return Figures(
-        metrics=_intervals(outcomes.metrics, error, is_unbounded),
-        classes={name: _intervals(each, error, is_unbounded) for name, each in outcomes.classes.items()},
+        metrics=_intervals(outcomes.metrics, error, None in unbounded),
+        classes={name: _intervals(each, error, name in unbounded) for name, each in outcomes.classes.items()},
         downstreams={name: summarise(each, None) for name, each in outcomes.downstreams.items()},
     )
 
@@ -109,14 +114,14 @@ def _fleet(case: Case, name: str, is_unbounded: bool) -> FleetFigures:
     )
 
 
-def _worst_rows(cases: Mapping[str | None, Case], is_unbounded: bool) -> list[GoalRow]:
+def _worst_rows(cases: Mapping[str | None, Case], unbounded: Unbounded) -> list[GoalRow]:
     """For each target, its row from the run without a drill if that misses, and else from the worst case."""
     rows = []
     for calm, *drilled in zip(*(cases[name].verdict.rows for name in sorted(cases, key=bool)), strict=True):
         worst = calm
         if calm.met:
             worst = max([calm, *drilled], key=lambda row: (not row.met, row.strain))
-        if is_unbounded and worst.metric in UNBOUNDED:
+        if worst.job in unbounded and worst.metric in UNBOUNDED:
             worst = replace(calm, value=None, met=False, window=None, too_close=False)
         rows.append(worst)
     return rows

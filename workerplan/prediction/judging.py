@@ -27,6 +27,7 @@ SAFE_LOAD = 0.98
 FEW_RUNS = 6
 """With fewer runs than this, identical values may be luck: a rare long wait or burst has had no chance to show."""
 NEARLY_FULL = 0.7
+OWN_RESOURCES = {"slots": "slots", "cpu": "cores", "pace": "pace"}
 BLAMED_FROM = 0.5
 """A fleet shares the blame for a figure over all jobs if its own is at least this part of the worst fleet's."""
 
@@ -111,8 +112,7 @@ class Judge:
             return
         loads = self._measured_loads()
         for (name, resource), load in loads.items():
-            text = f"the queue grows without end: retries and contention leave the {resource} no room to catch up"
-            miss = Miss("unstable", text, fleets=(name,), resource=resource, value=load, limit=1.0)
+            text = f"the queue never catches up, since the work keeps the {OWN_RESOURCES[resource]} full"miss = Miss("unstable", text, fleets=(name,), resource=resource, value=load, limit=1.0)
             if load >= NO_SPARE_SLOTS:
                 yield miss
                 return
@@ -156,7 +156,7 @@ class Judge:
         values = values[np.isfinite(values)]
         value = interval_of(target.metric, values, self.error)
         if value is None:
-            is_endless = target.is_time and not (self.outcomes.finished & ~self.outcomes.cut_short).any()
+            is_endless = target.is_time and not self.outcomes.finished.any()
             self.verdict.rows.append(GoalRow(target, None, not is_endless, self.drill))
             if is_endless and self.drill:
                 text = f"{during(self.drill)}the queue never catches up"
@@ -209,7 +209,8 @@ class Judge:
                     / math.log(risks.NEGLIGIBLE / risks.TOO_LIKELY)
                 )
             cause: Cause = "lost" if risk.kind == "cut off" else "failed"
-            text = during(self.drill) + risk.clause
+            is_daily = self.reader.layout.horizon.repeats and not self.prepared.scenario.event
+            text = during(self.drill) + risk.clause("a day" if is_daily else "each run")
             self._add(Miss(cause, text, self.drill, FAILURES, target.job, risk.fleets, risk.resource), score)
             if score < 0:
                 return False

@@ -43,13 +43,12 @@ class Risk:
     is_refuted: bool = False
     """The runs had too few failures for it to be right. All that it shows is a need for more of them."""
 
-    @property
-    def clause(self) -> str:
-        """The risk in words."""
+    def clause(self, span: str) -> str:
+        """The risk in words. `span` is what the chance is for, such as "a day"."""
         what = {
             "limit": f"a burst of calls passes {self.resource}'s limit and, with no retry, a job fails",
-            "retries": "a job fails on every retry",
-            "timeout": "a job times out on every try",
+            "retries": "some job fails on every retry",
+            "timeout": "some job times out on every try",
             "cut off": "a job outlasts the grace period and is lost",
         }[self.kind]
         odds = (
@@ -57,7 +56,7 @@ class Risk:
             if self.chance > 0.95
             else f"there is a {words.percent(self.chance)} chance"
         )
-        return f"{odds} that {what} (goal: no failures)"
+        return f"{odds} in {span} that {what} (goal: no failures)"
 
 
 def risks(reader: Reader, outcomes: Outcomes, classes: list[str]) -> list[Risk]:

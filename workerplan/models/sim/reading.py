@@ -84,9 +84,8 @@ class Reader:
         if horizon.endless:
             ended_s = np.minimum(ended_s, horizon.end_s)
         totals = self._split(at_end - snapshots[:, 0] * horizon.endless)
-        complete = finished & ~world["cut_short"]
         cohorts = tables["cohorts"].reshape(len(world), layout.accounts, horizon.bins)
-        by_row = self._job_figures(tables, totals["account"], cohorts, ended_s, complete)
+        by_row = self._job_figures(tables, totals["account"], cohorts, ended_s, finished)
         rows = [
             {name: values[:, row] for name, values in by_row.items()}
             for row in range(by_row["jobs"].shape[1])
@@ -117,7 +116,7 @@ class Reader:
                 }
                 for index, name in enumerate(scenario.downstream)
             },
-            times=self._times(tables["windows"], complete),
+            times=self._times(tables["windows"], finished),
             running_totals=self._running_totals(snapshots, at_end, cohorts),
             faults={
                 "first_faults": totals["account"]["first_faults"][:, : len(scenario.job)],
@@ -162,7 +161,7 @@ class Reader:
         return np.concatenate([(by_account[:, None, :] * self._sums).max(axis=2), by_account], axis=1)
 
     def _job_figures(
-        self, tables: Tables, tally: Array, cohorts: Array, ended_s: Array, complete: Array
+        self, tables: Tables, tally: Array, cohorts: Array, ended_s: Array, finished: Array
     ) -> Figures:
         layout = self.layout
         accounts = tables["accounts"]
@@ -188,7 +187,7 @@ class Reader:
             whole_only[0] = self._outside
             finishes = self._summed(histograms[:, state.FINISHES], whole_only)
             times["finish_p95_s"] = np.minimum(p95_of(finishes), self._largest(accounts["longest_finish_s"]))
-        return {name: np.where(complete[:, None], values, np.nan) for name, values in times.items()} | {
+        return {name: np.where(finished[:, None], values, np.nan) for name, values in times.items()} | {
             "throughput_per_s": ratio(jobs - failed, ended_s[:, None]),
             "throttled_share": ratio(self._summed(tally["throttled"]), self._summed(tally["calls"]), 0.0),
             "failed_share": ratio(failed, jobs),
@@ -223,9 +222,9 @@ class Reader:
             "recovery_s": np.maximum(0.0, world["recovered_at"] - first_event_s),
         }
 
-    def _times(self, windows: Array, complete: Array) -> dict[tuple[str, str | None], Array]:
+    def _times(self, windows: Array, finished: Array) -> dict[tuple[str, str | None], Array]:
         layout = self.layout
-        histograms = windows.reshape(len(complete), layout.measures, layout.group_count, layout.wait_bins, -1)
+        histograms = windows.reshape(len(finished), layout.measures, layout.group_count, layout.wait_bins, -1)
         times = {}
         for job, goal in self._goals.items():
             for key, metric in TIMED_GOALS.items():
@@ -238,13 +237,13 @@ class Reader:
                 groups = sorted(
                     {group for group, wanted in zip(layout.groups, classes, strict=True) if wanted}
                 )
-                running = np.zeros((len(complete), layout.wait_bins + 1, state.HISTOGRAM_CELLS))
+                running = np.zeros((len(finished), layout.wait_bins + 1, state.HISTOGRAM_CELLS))
                 for group in groups:
                     running[:, 1:] += histograms[:, measure, group]
                 np.cumsum(running, axis=1, out=running)
                 in_windows = self.time_windows[job].totals(running, axis=1)
                 values = mean_of(in_windows) if key == "wait_mean" else p95_of(in_windows)
-                times[metric, job] = np.where(complete[:, None], values, np.nan)
+                times[metric, job] = np.where(finished[:, None], values, np.nan)
         return times
 
     def _running_totals(

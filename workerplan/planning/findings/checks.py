@@ -12,6 +12,7 @@ from workerplan.planning.findings import (
     resources,
     retries,
     shutdown,
+    slips,
     starvation,
     timeouts,
     visibility,
@@ -69,6 +70,9 @@ CHECKS = (
     Check(each_fleet(visibility.visibility), FAULTS_AND_RISKS),
     Check(each_fleet(resources.memory)),
     Check(each_fleet(starvation.starvation)),
+    Check(slips.quota_as_bucket),
+    Check(slips.uncounted_costs),
+    Check(slips.every_job_may_fail),
     Check(load.lowest_limit),
     Check(load.bursts),
 )

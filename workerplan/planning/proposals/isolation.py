@@ -43,7 +43,9 @@ def _urgent_and_bulk(situation: Situation, fleet: FleetSpec) -> tuple[list[str],
 
 
 def _why(urgent: list[str], bulk: list[str]) -> str:
-    return f"The size is set by {words.listed(urgent)} jobs waiting behind {words.listed(bulk)} jobs."
+    return (
+        f"Today, {words.listed(urgent)} jobs wait behind {words.listed(bulk)} jobs, and that sets the size."
+    )
 
 
 def _ahead(situation: Situation, urgent: list[str], bulk: list[str]) -> dict[str, Any]:
