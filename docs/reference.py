@@ -124,7 +124,7 @@ count = 200
 largest = "40%"
 
 [downstream.crm]
-limits = [{ rate = "100/10s", per = "tenant", algorithm = "rolling-window" }, { rate = "500,000/day" }]""",
+limits = [{ rate = "100/10s", per = "tenant", algorithm = "rolling-window" }, { rate = "500/s" }]""",
 }
 
 

@@ -174,8 +174,9 @@ def test_a_margin_is_a_real_edge(make):
 
 
 def test_a_peak_above_a_limit_forbids_a_goal_on_waits(make):
-    plan = wp.plan(make("""work.arrivals = { rate = "5/s", profile = [1, 1, 6, 1], period = "4h" }\ngoal.wait_p95 = "30s"
-    downstream.api.limits = ["10/s"]\njob.a.steps = [{ call = "api", latency = "500ms" }]"""), effort="quick")  # fmt: skip
+    text = """work.arrivals = { rate = "5/s", profile = [1, 1, 6, 1], period = "4h" }\ngoal.wait_p95 = "30s"
+    downstream.api.limits = ["10/s"]\njob.a.steps = [{ call = "api", latency = "500ms" }]"""
+    plan = wp.plan(make(text), effort="quick")
     assert plan.pick is None and "at the peak they arrive at 13.3/s" in plan.reason
     assert any("downstream.api.limits.0.rate" in way.changes for way in plan.ways_out)
 

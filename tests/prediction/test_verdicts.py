@@ -128,7 +128,8 @@ def test_only_a_plan_can_do_without_a_max(make):
 
 def test_a_fleet_that_keeps_up_has_its_figures_while_another_falls_behind(make):
     scenario = make("""work.arrivals = "4/s"\nfleet = { x.jobs = ["a"], y.jobs = ["b"] }
-    job.a = { steps = [{ wait = "1s" }], goal.wait_p95 = "5s" }\njob.b = { steps = [{ wait = "1s" }], goal.wait_p95 = "5s" }""")
+    job.a = { steps = [{ wait = "1s" }], goal.wait_p95 = "5s" }
+    job.b = { steps = [{ wait = "1s" }], goal.wait_p95 = "5s" }""")
     prediction = wp.predict(scenario, "x=1x8,y=1x1", effort="quick")
     assert {row.job: row.met for row in prediction.goals if row.job} == {"a": True, "b": False}
     assert prediction.classes["a"]["wait_p95_s"].mean < 1 and prediction.classes["b"]["wait_p95_s"] is None

@@ -112,7 +112,8 @@ class Judge:
             return
         loads = self._measured_loads()
         for (name, resource), load in loads.items():
-            text = f"the queue never catches up, since the work keeps the {OWN_RESOURCES[resource]} full"miss = Miss("unstable", text, fleets=(name,), resource=resource, value=load, limit=1.0)
+            text = f"the queue never catches up, since the work keeps the {OWN_RESOURCES[resource]} full"
+            miss = Miss("unstable", text, fleets=(name,), resource=resource, value=load, limit=1.0)
             if load >= NO_SPARE_SLOTS:
                 yield miss
                 return
