@@ -1,5 +1,6 @@
 import json
 import shlex
+import threading
 
 import pytest
 
@@ -84,6 +85,21 @@ def test_the_first_answer_is_marked_provisional(board):
     assert seen[0] and not seen[-1]
 
 
+def test_where_a_short_simulation_is_slow_arithmetic_answers_first(board, monkeypatch):
+    released = threading.Event()
+
+    def slow_predict(*arguments, **options):
+        released.wait(30)
+        return wp.predict(*arguments, **options)
+
+    monkeypatch.setattr("workerplan.views.whatif_board.widget.predict", slow_predict)
+    board.move("Load: jobs arriving", "50/s")
+    first = as_text(board.readout.value)
+    released.set()
+    assert "By arithmetic ✕ misses the goal provisional" in first
+    assert not board.prediction.meets_goal and "By arithmetic" not in board.readout.value
+
+
 def test_a_miss_that_no_goal_measures_is_still_a_marked_row(board):
     board.move("Fleet: concurrency", 200)
     assert not board.prediction.meets_goal
@@ -128,6 +144,16 @@ def test_a_pin_that_no_longer_fits_is_kept_and_a_foreign_file_is_left_alone(file
     file.with_name("other.json").write_text(json.dumps({"mine": 1}))
     with pytest.raises(wp.InputError, match="not a saved what-if board"):
         wp.board(board.prediction, file.with_name("other.json"))
+
+
+def test_a_pin_for_a_downstream_that_was_renamed_gets_no_verdict(file, board):
+    board.move("db: errors", "30%")
+    board.pin("Flaky")
+    board.pin("Flaky")
+    assert "replaced" in board.message.value
+    file.write_text(EVERYTHING.replace('"db"', '"store"').replace("downstream.db", "downstream.store"))
+    what_ifs = wp.what_ifs(wp.predict(wp.load(file)), file.with_name("board.json"))
+    assert what_ifs.own == [] and "“Flaky” no longer fits" in what_ifs.detail
 
 
 def test_planning_again_finds_a_fleet_for_what_is_on_screen(board):

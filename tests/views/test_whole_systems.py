@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 import workerplan as wp
+from workerplan.analysis.gauges import main_cause
 from workerplan.scenario.edits import read_settings
 from workerplan.views.html import as_text
 from workerplan.views.pages import blocks
@@ -40,6 +41,24 @@ def test_the_arithmetic_counts_the_children_of_a_batch(plan):
     bulk = wp.estimate(plan.scenario).fleets["bulk"]
     assert bulk.needed_per_s == pytest.approx(4 * 201 / 120)
     assert bulk.most_per_s == pytest.approx(20)
+
+
+def test_one_fleet_that_falls_behind_leaves_the_others_figures_standing(view_file):
+    endless = {"work": {"arrivals": "8/s"}, "goal.drain_within": None, "job.contact.share": 1}
+    slow = {"fleet.bulk.autoscale": None, "job.contact.goal.wait_p95": "1min"}
+    scenario = wp.load(view_file("two-fleets"), endless | slow)
+    assert "for email not known" in as_text(blocks(wp.predict(scenario, "bulk=1x1", effort="quick"))[0])
+    prediction = wp.predict(scenario, "bulk=1x2", effort="quick")
+    rows = {row.job: row for row in prediction.goals if row.metric == "wait_p95_s"}
+    assert rows["email"].met and rows["email"].value.mean < 1
+    assert not rows["contact"].met and rows["contact"].value is None
+
+
+def test_where_jobs_leave_the_queue_by_failing_that_comes_first(view_file):
+    changes = {"downstream.api.limits.0.rate": "10/s", "retry.max_retries": 0}
+    prediction = wp.predict(wp.load(view_file("shop"), changes), "2x12", effort="quick")
+    assert not prediction.stable and main_cause(prediction) == "failed"
+    assert "of those to api" in as_text(blocks(prediction)[0])
 
 
 def test_a_proposal_for_one_fleet_keeps_the_picks_others_and_has_a_fixed_count(plan):

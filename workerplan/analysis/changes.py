@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from workerplan.errors import InputError
-from workerplan.scenario import Deployment, Scenario, load
+from workerplan.scenario import Deployment, FleetSpec, Scenario, load
 
 Changes = dict[str, Any]
 NOT_COMPARED = ("format", "app", "fit")
@@ -25,7 +25,21 @@ def changes_between(before: Scenario, after: Scenario) -> Changes:
     for key in NOT_COMPARED:
         old.pop(key, None)
         new.pop(key, None)
-    return dict(_differences(old, new, ""))
+    changes = dict(_differences(old, new, ""))
+    for name, spec in before.fleets.items():
+        # A plan names the size that it chose, even where that is the one in use.
+        if (
+            spec.key("worker.size") in changes
+            and name in after.fleets
+            and _sold(spec) == _sold(after.fleets[name])
+        ):
+            del changes[spec.key("worker.size")]
+    return changes
+
+
+def _sold(fleet: FleetSpec) -> tuple[object, ...]:
+    size = fleet.size
+    return size.name, size.cpus, size.memory, size.cost_per_month
 
 
 def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, Any]]:

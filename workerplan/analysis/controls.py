@@ -197,14 +197,24 @@ def _time_control(
             for index, step in enumerate(job.steps):
                 if includes(name, step):
                     time = getattr(step, field).times(factor)
-                    scaled[f"job.{name}.steps.{index}.{field}"] = time.model_dump(
-                        mode="json", exclude_none=True
-                    )
+                    written = time.model_dump(mode="json", exclude_none=True)
+                    scaled[f"job.{name}.steps.{index}.{field}"] = _readable(written)
         return scaled
 
     if stated_s := mean_s(scenario):
         stops = [write_duration(seconds) for seconds in _scaled(stated_s)]
         yield Control(group, label, stops, lambda each: write_duration(mean_s(each)), changes)
+
+
+def _readable(value: Any) -> Any:
+    """A distribution as a file has it, with its times rounded to five figures."""
+    if isinstance(value, dict):
+        return {key: _readable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_readable, value))
+    if isinstance(value, str) and value[0].isdigit() and value[-1].isalpha():
+        return write_duration(float(f"{read_duration(value):.5g}"))
+    return value
 
 
 def _class_frequencies(scenario: Scenario) -> dict[str, float]:

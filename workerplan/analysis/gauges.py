@@ -7,7 +7,7 @@ from typing import Any
 from workerplan import words
 from workerplan.metrics import METRICS, SUMMARY
 from workerplan.prediction.drills import INSTANCE_LOSS, ROLLOUT
-from workerplan.prediction.goals import Target, classes_behind
+from workerplan.prediction.goals import FAILURES, Target, classes_behind
 from workerplan.prediction.intervals import Interval
 from workerplan.prediction.misses import Cause, Miss
 from workerplan.prediction.prediction import Prediction
@@ -26,13 +26,16 @@ CAUSES: dict[Cause, str] = {
     "busy": "too busy",
 }
 """Each way of missing the goal in a word or two, gravest first."""
+MANY_FAILED = 0.05
+"""Past this share, failed jobs come before every other miss: they are why such a queue may look short."""
 GOAL_WORDS = {
     "drain_s": "to finish within {}",
     "wait_p95_s": "at most {} in the queue for 95% of jobs",
     "wait_mean_s": "a mean of at most {} in the queue",
     "finish_p95_s": "95% of jobs finished within {}",
+    FAILURES: "at most {} of jobs failed",
 }
-"""Each goal on time, by its metric."""
+"""Each goal, by its metric."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Gauge:
     value: Interval | None
     """None if it grows without bound, or if no job is measured."""
     met: bool
+    is_unknown: bool = False
+    """Another fleet fell so far behind that the run was cut short, before this could be measured."""
 
     @property
     def metric(self) -> str:
@@ -74,8 +79,10 @@ class Gauge:
 
     def reading(self) -> str:
         """The mean, or the high end if only that misses the goal."""
+        if self.is_unknown:
+            return "not known"
         if self.value is None:
-            return "no such job" if self.met else "keeps growing"
+            return "no such job" if self.met else "falls behind"
         if self.in_doubt:
             return f"up to {self.format(self.value.high)}"
         return self.format(self.value.mean)
@@ -91,6 +98,8 @@ class Gauge:
 
 def gauges(prediction: Prediction) -> list[Gauge]:
     """Each part of the goal. Those on time come first."""
+    fleets = {name for miss in prediction.misses for name in miss.fleets}
+    blamed = {job for name in fleets for job in prediction.fleets[name].spec.jobs}
     read = []
     for row in prediction.goals:
         label = METRICS[row.metric].label
@@ -98,7 +107,9 @@ def gauges(prediction: Prediction) -> list[Gauge]:
             label += f" for {row.job}"
         elif row.target.fleet and len(prediction.fleets) > 1:
             label += f" in {row.target.fleet}"
-        read.append(Gauge(row.target, label, row.value, row.met))
+        is_blamed = not blamed.isdisjoint(classes_behind(prediction.scenario, row.target))
+        is_unknown = row.value is None and not row.met and bool(blamed) and not is_blamed
+        read.append(Gauge(row.target, label, row.value, row.met, is_unknown))
     return sorted(read, key=lambda gauge: not gauge.target.is_time)
 
 
@@ -129,7 +140,12 @@ def other_misses(prediction: Prediction) -> list[Miss]:
 
 def main_miss(prediction: Prediction) -> Miss | None:
     """The gravest way in which a deployment misses the goal."""
-    return min(prediction.misses, key=lambda miss: list(CAUSES).index(miss.cause), default=None)
+
+    def gravity(miss: Miss) -> tuple[bool, int]:
+        fails_many = miss.metric == FAILURES and (miss.value or 0.0) > MANY_FAILED
+        return not fails_many, list(CAUSES).index(miss.cause)
+
+    return min(prediction.misses, key=gravity, default=None)
 
 
 def main_cause(prediction: Prediction) -> Cause | None:

@@ -11,7 +11,7 @@ from workerplan import words
 from workerplan.analysis.gauges import Gauge, main_gauge, row_of
 from workerplan.analysis.needs import main_downstreams
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import Subject, assumed_changes, planned, prediction_of, this, vary
+from workerplan.analysis.subject import Subject, assumed_changes, planned, prediction_of, simulate, this, vary
 from workerplan.analysis.sweeps import fixed_limit_words
 from workerplan.errors import InputError
 from workerplan.models.prepared import PreparedScenario
@@ -60,7 +60,8 @@ def sensitivity(subject: Subject, change: float = 0.2, *, executor: Executor | N
         raise InputError(f"change should lie between 0 and 1, such as 0.2, not {change}.")
     subject = planned(subject, executor)
     base = prediction_of(subject)
-    gauge = main_gauge(base)
+    # Rare long waits move a figure with the number of runs, so the baseline gets the same few as each change.
+    gauge = main_gauge(base).of(simulate(base.scenario, base.deployment, base.seed, executor))
     swings = {
         name: (vary(base, scaled(1 - change), executor), vary(base, scaled(1 + change), executor))
         for name, scaled in _inputs(base.scenario).items()
@@ -81,7 +82,9 @@ def sensitivity(subject: Subject, change: float = 0.2, *, executor: Executor | N
     step = words.percent(change)
     less, more = (gauge.of(prediction).reading() for prediction in swings[ranked[0]])
     finding = f"What matters most to {this(base)} is {ranked[0]}."
-    detail = f"{gauge.label}: {less} with {step} less, and {more} with {step} more. "
+    detail = (
+        f"{gauge.label}: {gauge.reading()} as it is, {less} with {step} less, and {more} with {step} more. "
+    )
     effect = "breaks the goal" if base.meets_goal else "is enough to meet the goal"
     if turning := list(filter(turns_verdict, ranked)):
         detail += f"A change of {step} in {words.listed(turning, 'or')} {effect}."

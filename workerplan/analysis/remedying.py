@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from workerplan import words
-from workerplan.analysis.changes import Changes
+from workerplan.analysis.changes import Changes, in_words
 from workerplan.analysis.gauges import gauges, main_gauge, row_of, why_not
 from workerplan.analysis.neighbours import chosen_fleet, with_policy
 from workerplan.analysis.result import Result
@@ -164,7 +164,7 @@ def _other_settings(base: Prediction, fleet: FleetFigures, whose: str) -> Iterat
     scenario = base.scenario
     spec = fleet.spec
     if changes := mends(base):
-        yield "Mend the settings at fault", scenario.set(changes)
+        yield f"Set {words.listed(in_words(changes))}", scenario.set(changes)
     blamed = [miss.resource for miss in base.misses] + [limit.resource for limit in next_limits(base)]
     limited = [name for name, each in scenario.downstream.items() if each.limits or each.connections]
     if name := next((name for name in blamed if name in limited), None):

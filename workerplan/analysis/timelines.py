@@ -88,10 +88,14 @@ def downstream_series(prepared: PreparedScenario, frame: pd.DataFrame, name: str
     series = list(_limit_series(prepared, frame, name))
     if any(limit.per == "tenant" for limit in prepared.scenario.downstream[name].limits):
         # Any tenant may be at its limit, and only the largest one's use is recorded.
-        series.insert(0, _series(frame, f"{name}.throttled_per_s", f"Calls throttled by {name}", "calls/s"))
+        series.insert(0, _throttled_series(frame, name))
     if cap := prepared.scenario.downstream[name].usable_connections:
         series.append(_series(frame, f"{name}.connections", f"Connections to {name}", "connections", cap))
     return series or [_series(frame, f"{name}.calls_per_s", f"Calls to {name}", "calls/s")]
+
+
+def _throttled_series(frame: pd.DataFrame, name: str) -> Series:
+    return _series(frame, f"{name}.throttled_per_s", f"Calls throttled by {name}", "calls/s")
 
 
 def _limit_series(prepared: PreparedScenario, frame: pd.DataFrame, name: str) -> Iterator[Series]:
@@ -110,7 +114,7 @@ def _limit_terms(ceiling: Ceiling) -> tuple[str, str, float]:
     if limit.rate is None:
         return f"Calls open at {ceiling.resource}{whose}", "calls", ceiling.per_s
     period = str(limit.rate).partition("/")[2]
-    title = f"{words.capitalised(limit.unit)} to {ceiling.resource}{whose}"
+    title = f"{words.capitalised(limit.unit)} admitted by {ceiling.resource}{whose}"
     return title, f"{limit.unit}/{period}", ceiling.per_s * limit.rate.period_s
 
 
@@ -125,4 +129,9 @@ def every_series(scenario: Scenario, frame: pd.DataFrame) -> list[Series]:
             series.append(instance_series(scenario, frame, name))
     called = {name: each for name, each in scenario.downstream.items() if prepared.per_job.calls[name]}
     limited = [name for name, each in called.items() if each.limits or each.connections]
-    return series + [each for name in limited or called for each in downstream_series(prepared, frame, name)]
+    for name in limited or called:
+        series += downstream_series(prepared, frame, name)
+        throttled = _throttled_series(frame, name)
+        if any(throttled.values) and throttled not in series:
+            series.append(throttled)
+    return series

@@ -63,6 +63,8 @@ class BoardState:
         self.pinned: dict[str, Scenario] = {}
         self.scenario = self.start
         self.notes: list[str] = []
+        self.left_out: list[str] = []
+        """A sentence for each saved what-if that the scenario has since outgrown."""
         self._predictions: dict[str, Prediction] = {}
         self._restore(load_pins(file, self.stated))
 
@@ -90,8 +92,10 @@ class BoardState:
             scenario = self.stated.set(changes)
             scenario.deployment()
             require_max(prepare(scenario))
+            if scenario.downstream.keys() - self.stated.downstream.keys():
+                raise InputError("It changes a downstream that has been renamed or removed.")
         except InputError:
-            self.notes.append(f"“{name}” no longer fits the scenario, so it is not shown.")
+            self.left_out.append(f"“{name}” no longer fits the scenario, so it is not shown.")
             return None
         return scenario
 
@@ -175,7 +179,7 @@ class BoardState:
         if own:
             held = sum(what_if.prediction.meets_goal for what_if in own)
             finding = f"The goal is met in {held} of {words.count(len(own), 'what-if')} from the board."
-        return WhatIfs(finding, "", each, own)
+        return WhatIfs(finding, " ".join(self.left_out), each, own)
 
 
 def what_ifs(subject: Subject, file: PathLike | None) -> WhatIfs:

@@ -9,8 +9,9 @@ from workerplan import words
 from workerplan.analysis.changes import changes_between
 from workerplan.analysis.gauges import GOAL_WORDS, why_not
 from workerplan.analysis.neighbours import safe_range
-from workerplan.analysis.subject import final_plan, fleet_words, prediction_of
+from workerplan.analysis.subject import called, final_plan, fleet_words, prediction_of, today
 from workerplan.analysis.sweeps import WHY_FASTER_HURTS, growth_words, latency_words, slot_range
+from workerplan.metrics import METRICS
 from workerplan.planning import wording
 from workerplan.planning.advice import Advice
 from workerplan.planning.findings import Finding
@@ -29,6 +30,7 @@ STATES: dict[str, tuple[str, Tone]] = {
 }
 SLOT = "A slot runs one job at a time. 2x8 means 2 instances with a concurrency of 8 each, so 16 slots."
 SCALED_SLOT = "(1 to 6)x8 is autoscaled from 1 to 6 instances."
+NO_FLEET = "No fleet can meet the goal."
 RISK = "Main risk"
 RISK_UNTIL_MENDED = "Main risk, until you change the settings"
 THIN_MARGIN = 0.25
@@ -83,14 +85,16 @@ def load_words(scenario: Scenario) -> str:
 def _goal_words(scenario: Scenario) -> str:
     aims: dict[str, list[str]] = {}
     for target in targets(scenario):
-        if target.is_time:
-            aim = GOAL_WORDS[target.metric].format(words.duration(target.limit))
+        if target.metric in GOAL_WORDS:
+            aim = GOAL_WORDS[target.metric].format(METRICS[target.metric].format(target.limit))
+            if target.allows_no_failure:
+                aim = "no job failed"
             aims.setdefault(aim, []).extend(filter(None, [target.job]))
     phrases = [f"{aim} ({', '.join(_some(jobs))})" if jobs else aim for aim, jobs in aims.items()]
     return words.listed(_some(phrases))
 
 
-def _today_words(spec: FleetSpec) -> str:
+def _stated_size(spec: FleetSpec) -> str:
     assert spec.today
     size = str(spec.today)
     if scaler := spec.worker.autoscale:
@@ -107,7 +111,7 @@ def brief(scenario: Scenario) -> str:
     if goal := _goal_words(scenario):
         sentences.append(f"The goal is {goal}.")
     if scenario.today:
-        sentences.append(f"Today it runs {words.listed(map(_today_words, fleets))}.")
+        sentences.append(f"Today it runs {words.listed(map(_stated_size, fleets))}.")
     return " ".join(sentences)
 
 
@@ -115,7 +119,7 @@ def headline(plan: Plan) -> tuple[str, str]:
     """What to do, and what else the answer has to say."""
     pick = plan.pick
     if pick is None:
-        return "No fleet can meet the goal.", plan.sentences["answer"]
+        return NO_FLEET, plan.sentences["answer"]
     action = words.uncapitalised(wording.what_to_set(pick))
     if len(pick.fleets) > 1:
         action = f"run these {len(pick.fleets)} fleets, for {wording.cost_words(pick)}."
@@ -126,6 +130,17 @@ def headline(plan: Plan) -> tuple[str, str]:
         )
         more.append(words.sentence(plan.advice[0].text))
     return words.capitalised(action), " ".join(filter(None, more))
+
+
+def today_words(plan: Plan) -> str:
+    """Today's cost and verdict. Empty if the scenario does not say what runs today."""
+    current = today(plan)
+    if current is None:
+        return ""
+    subject = f"Today’s {called(current)}, for {wording.cost_words(current)},"
+    if current.misses:
+        return f"{subject} misses the goal: {why_not(current)}."
+    return f"{subject} meets the goal."
 
 
 def cards(plan: Plan) -> list[Card]:

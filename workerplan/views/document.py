@@ -161,7 +161,7 @@ def _deploys(plan: Plan) -> Iterator[Block]:
 
 
 def _what_ifs(plan: Plan, from_board: WhatIfs | None) -> Iterator[Block]:
-    if from_board and from_board.own:
+    if from_board and (from_board.own or from_board.detail):
         yield from blocks(from_board)
     yield tables.assumes(assumed_changes(plan))
     yield from blocks(analysis.latency_sweep(plan, points=SWEEP_POINTS))
@@ -189,4 +189,7 @@ def _reproduce(plan: Plan) -> Iterator[Block]:
         steps += f", with {scenario.work.arrivals.trace} beside it"
     yield paragraph(f"Made by workerplan {__version__}. {steps}, and run:")
     yield tag("pre.code", f"workerplan report scenario.toml --seed {plan.closest.seed} -o report.html")
+    yield paragraph(
+        "That leaves out proposed fleets and pinned what-ifs, which need --fleet and --board.", soft=True
+    )
     yield tag("pre.code", dumps(scenario), id="scenario")

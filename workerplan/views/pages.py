@@ -100,6 +100,7 @@ def plan_body(plan: Plan) -> Markup:
     body = paragraph(decision.headline(plan)[1])
     if risk := decision.main_risk(plan):
         body += tables.cards([risk], "div.card.risk")
+    body += paragraph(decision.today_words(plan))
     pick = prediction_of(plan)
     body += tables.fleets(plan) + tables.cards(decision.cards(plan)) + tables.assumes(assumed_changes(plan))
     return (
@@ -135,7 +136,11 @@ def _prediction(prediction: Prediction) -> list[Block]:
         for name in SUMMARY
         if name not in shown and (mean := prediction.mean(name)) is not None
     ]
-    return [_prediction_body(prediction) + tag("small", " · ".join(others)) + notes(prediction.notes)]
+    return [
+        _prediction_body(prediction)
+        + tag("small", f"Over the whole run, with no deploy. {' · '.join(others)}")
+        + notes(prediction.notes)
+    ]
 
 
 @blocks.register

@@ -72,6 +72,8 @@ def _proposals(options: Alternatives | None, what_ifs: WhatIfs | None) -> Iterat
     for option in options.options if options else ():
         if option.role == PROPOSED:
             yield PROPOSED, _verdict(option.prediction)
+    if what_ifs and what_ifs.detail:
+        yield "What-ifs left out", what_ifs.detail
     for each in what_ifs.own if what_ifs else ():
         yield (
             each.name,

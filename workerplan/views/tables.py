@@ -18,6 +18,7 @@ from workerplan.planning.findings import Finding
 from workerplan.planning.inputs import Input
 from workerplan.planning.plans import Plan
 from workerplan.planning.wording import cost_words
+from workerplan.prediction.goals import FAILURES
 from workerplan.prediction.prediction import FleetFigures, Prediction
 from workerplan.views.decision import Card, bottleneck, margin
 from workerplan.views.html import NOTHING, Tone, badge, interval, span, stacked, table, tag, verdict
@@ -83,6 +84,8 @@ def scaler_words(fleet: FleetFigures) -> str:
 
 def read_gauge(gauge: Gauge) -> tuple[str, str, str]:
     """Its mean, its interval, and its goal with a tick or a cross."""
+    if gauge.is_unknown:
+        return gauge.reading(), "another fleet is too far behind", gauge.format(gauge.limit)
     goal = f"{'✓' if gauge.met else '✕'} {gauge.format(gauge.limit)}"
     if gauge.value is None:
         return gauge.reading(), "", goal
@@ -100,10 +103,25 @@ def against_goal(prediction: Prediction) -> Markup:
         )
     for gauge in gauges(prediction):
         mean, spread, goal = read_gauge(gauge)
-        marked = tag("span.main" if gauge.met else "span.main.missed", goal)
-        rows.append([gauge.label, stacked(tag("b", mean), spread), marked, _meter(gauge)])
+        marked = tag("span.main" if gauge.met or gauge.is_unknown else "span.main.missed", goal)
+        label = stacked(gauge.label, _beside(gauge, prediction))
+        rows.append([label, stacked(tag("b", mean), spread), marked, _meter(gauge)])
     header = [f"At the worst time{through(prediction)}", "Predicted (90% interval)", "Goal", ""]
     return table(header, rows, "gauges.tight")
+
+
+def _beside(gauge: Gauge, prediction: Prediction) -> str:
+    """What a share over all calls, or over only the failures that count, would hide."""
+    if gauge.metric == "throttled_share" and len(prediction.downstreams) > 1:
+        shares = {name: each["throttled_share"] for name, each in prediction.downstreams.items()}
+        share, name = max((share.mean if share else 0.0, name) for name, share in shares.items())
+        if share:
+            return f"of all calls; of those to {name}, {words.percent(share)} over the whole run"
+    if gauge.metric == FAILURES and gauge.target.job is None:
+        excused = (prediction.mean("failed_share") or 0.0) - (prediction.mean(FAILURES) or 0.0)
+        if excused > 1e-9:
+            return f"another {words.percent(excused)} fail from errors that no fleet prevents"
+    return ""
 
 
 def _meter(gauge: Gauge) -> Markup:
@@ -111,7 +129,7 @@ def _meter(gauge: Gauge) -> Markup:
         filled = GOAL_AT * value / gauge.limit if gauge.limit else float(value > 0)
         return f"width: {100 * min(1.0, filled):.1f}%"
 
-    bars = [] if gauge.met else [tag("span", style="width: 100%")]
+    bars = [] if gauge.met or gauge.is_unknown else [tag("span", style="width: 100%")]
     if gauge.value:
         bars = [tag("span.band", style=width(gauge.value.high)), tag("span", style=width(gauge.value.mean))]
     goal = tag("span.goal", style=f"left: {100 * GOAL_AT:g}%")

@@ -21,7 +21,8 @@ from workerplan.scenario import Deployment, FleetLike, Scenario, Seconds
 
 MAX_RECORDED_STEPS = 50_000_000
 EPOCH_S = 1_700_000_000.0
-TIMELINE_SAMPLE_JOBS = 50_000
+TIMELINE_SAMPLE_JOBS = 400_000
+"""A steady stretch of more jobs than this is filled in from its beginning, and so is drawn flat."""
 GAUGES = {
     "backlog": "waiting",
     "oldest_s": "oldest_s",

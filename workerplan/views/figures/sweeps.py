@@ -7,6 +7,7 @@ from workerplan.analysis.gauges import CAUSES, Gauge, gauges, main_cause, main_g
 from workerplan.analysis.sweeps import Sweep
 from workerplan.metrics import METRICS
 from workerplan.prediction.intervals import Interval
+from workerplan.prediction.prediction import Prediction
 from workerplan.views.figures.chart import Chart, Panel
 from workerplan.views.figures.theme import BLUE, ORANGE, PLUM, metric_unit, plain
 
@@ -119,12 +120,23 @@ def _label_edges(chart: Chart, sweep: Sweep, scale: float) -> None:
         return
     middle = (min(sweep.points) + max(sweep.points)) / 2
     unit = "" if sweep.varied in COUNTS else "%"
-    under, over = (beyond and main_cause(beyond) for beyond in (sweep.below, sweep.above))
     edges = [
-        ("under", sweep.holds[0], under and CAUSES[under]),
-        ("over", sweep.holds[1], "no faster" if sweep.more_is_wasted else over and CAUSES[over]),
+        ("◀ under {}: {}", sweep.holds[0], _reason(sweep, sweep.below)),
+        (
+            "over {}: {} ▶",
+            sweep.holds[1],
+            "no faster" if sweep.more_is_wasted else _reason(sweep, sweep.above),
+        ),
     ]
-    for row, (direction, value, reason) in enumerate(edges):
+    for row, (label, value, reason) in enumerate(edges):
         if reason:
-            text = f"{direction} {words.number(scale * value)}{unit}: {reason}"
+            text = label.format(f"{words.number(scale * value)}{unit}", reason)
             chart.panels[0].mark(scale * value, text, "right" if value < middle else "left", row + 0.6)
+
+
+def _reason(sweep: Sweep, beyond: Prediction | None) -> str:
+    """A count has a point just past its edge. A factor's next point is far off, and may miss for another reason."""
+    cause = main_cause(beyond) if beyond else None
+    if cause is None:
+        return ""
+    return CAUSES[cause] if sweep.varied in COUNTS else "misses the goal"

@@ -55,10 +55,12 @@ def limits_figure(limits: Limits) -> Chart:
     for row, limit in zip(rows, shown, strict=True):
         name = "Rises with the fleet" if limit.fleet else "Shared, whatever the fleet"
         text = [f"{words.times(limit.growth)} this load"]
+        if limit.growth > longest:
+            text = [f"▶ {words.times(limit.growth)}, off the scale"]
         panel.bars([row], [min(longest, limit.growth)], SKY if limit.fleet else BLUE, name, text=text)
     panel.mark_rows(1, rows)
     chart.key("This load, at the worst time", glyph="│")
-    panel.xaxis["range"] = [0, 1.5 * max(longest, 1)]
+    panel.xaxis["range"] = [0, 1.8 * max(longest, 1)]
     return chart
 
 

@@ -1,6 +1,7 @@
 """The board as a widget. A move gets a provisional answer at once, and the full one from a thread."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,6 +43,7 @@ class Board:
         self.background = Background(lambda stage: self._say(f"{stage}…"))
         self.rows = {name: ControlRow(control, self._on_move) for name, control in state.controls.items()}
         self.message = ipywidgets.HTML()
+        self.lower_message = ipywidgets.HTML()
         self.readout = ipywidgets.HTML()
         self.comparison = ipywidgets.HTML()
         self.chooser = ipywidgets.Dropdown(layout={"width": "150px"}, tooltip="Put this on screen")
@@ -51,9 +53,11 @@ class Board:
         self._panel = NOTHING
         self._picture = NOTHING
         self._comparison = NOTHING
+        self._is_slow = False
+        """Whether the last short simulation took too long to wait for."""
         self._stills: list[DisplayHandle] = []
         self._follow()
-        self._settle(" ".join(state.notes))
+        self._settle(" ".join([*state.notes, *state.left_out]))
 
     def _lay_out(self) -> ipywidgets.VBox:
         def action(text: str, tooltip: str, act: Callable[[], object]) -> ipywidgets.Button:
@@ -79,6 +83,7 @@ class Board:
             styled(ipywidgets.HBox([grouped(self.rows.values()), answer]), "wp-columns"),
             self.comparison,
             styled(ipywidgets.HBox(below), "wp-buttons"),
+            self.lower_message,
         ]
         return styled(ipywidgets.VBox(parts), "wp-board")
 
@@ -124,9 +129,13 @@ class Board:
 
     def pin(self, name: str = "") -> None:
         """Keep what is on screen beside today and the pick."""
+        is_replaced = name.strip() in self.state.pinned
         with self._changing():
             self.state.pin(name)
             self.pin_name.value = ""
+        if is_replaced:
+            self.background.wait()
+            self._say(f"This replaced the earlier “{name.strip()}”.")
 
     def unpin(self, name: str) -> None:
         """Remove a pinned what-if."""
@@ -142,8 +151,10 @@ class Board:
         """Write the system on screen as a scenario file."""
         return save(self.scenario, path)
 
-    def report(self, path: PathLike = "out/report.html") -> None:
-        """Write the plan's report, with these what-ifs in it."""
+    def report(self, path: PathLike | None = None) -> None:
+        """Write the plan's report, with these what-ifs in it. By default it is named after the scenario's file."""
+        file = self.state.stated.file
+        path = path or Path("out") / f"{file.stem if file else 'board'}-report.html"
 
         def write() -> None:
             subject = self.state.subject
@@ -184,25 +195,32 @@ class Board:
             self._in_background(self._settle)
             return
         answered = threading.Event()
-
-        def work() -> None:
-            try:
-                first = predict(scenario, seed=self.state.seed, effort="quick")
-                with self.background.publishing():
-                    self._publish(readout.verdict_panel(first, self.state.changes, provisional=True))
-                    answered.set()
-            except InputError as error:
-                with self.background.publishing():
-                    self._publish(tag("p.missed", error))
-                    answered.set()
-            else:
-                self._settle()
-
-        self._in_background(work)
-        answered.wait(PATIENCE_S)
+        is_slow = self._is_slow
+        if is_slow:
+            self._publish(readout.arithmetic_panel(scenario, self.state.changes))
+        self._in_background(lambda: self._simulate(scenario, answered))
+        if is_slow or answered.wait(PATIENCE_S):
+            return
         with self.background.lock:
             if not answered.is_set():
+                self._is_slow = True
                 self._publish(readout.arithmetic_panel(scenario, self.state.changes))
+
+    def _simulate(self, scenario: Scenario, answered: threading.Event) -> None:
+        """Give the verdict of a short simulation, and then settle."""
+        began = time.monotonic()
+        first = None
+        try:
+            first = predict(scenario, seed=self.state.seed, effort="quick")
+            panel = readout.verdict_panel(first, self.state.changes, provisional=True)
+        except InputError as error:
+            panel = tag("p.missed", error)
+        with self.background.publishing():
+            self._is_slow = time.monotonic() - began > PATIENCE_S
+            self._publish(panel)
+            answered.set()
+        if first:
+            self._settle()
 
     def _publish(self, panel: Markup) -> None:
         """Show a new verdict, over the last picture, which is greyed until it has been redrawn."""
@@ -235,7 +253,8 @@ class Board:
                 self.state.show(running(pick.scenario, pick.deployment))
                 self._panel = readout.verdict_panel(pick, self.state.changes, provisional=True)
                 self._follow()
-        self._settle(" ".join(decision.headline(new_plan)))
+        title, more = decision.headline(new_plan)
+        self._settle(f"{title} {more}" if new_plan.pick else more)
 
     def _save_new(self) -> None:
         if Path(self.path.value).exists():
@@ -269,9 +288,10 @@ class Board:
             self._say(str(error), is_error=True)
 
     def _say(self, text: str, is_error: bool = False) -> None:
-        self.message.value = standalone(
-            tag("span.missed" if is_error else "span.soft", text or NO_BREAK_SPACE)
-        )
+        """Under both rows of buttons, since only one of them may be on screen."""
+        line = standalone(tag("span.missed" if is_error else "span.soft", text or NO_BREAK_SPACE))
+        self.message.value = line
+        self.lower_message.value = line
 
     def _still_bundle(self) -> dict[str, str]:
         styles = tag("style", Markup((TEMPLATES / "board.css").read_text(encoding="utf-8")))
