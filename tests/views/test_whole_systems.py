@@ -47,8 +47,7 @@ def test_one_fleet_that_falls_behind_leaves_the_others_figures_standing(view_fil
     endless = {"work": {"arrivals": "8/s"}, "goal.drain_within": None, "job.contact.share": 1}
     slow = {"fleet.bulk.autoscale": None, "job.contact.goal.wait_p95": "1min"}
     scenario = wp.load(view_file("two-fleets"), endless | slow)
-    assert "for email not known" in as_text(blocks(wp.predict(scenario, "bulk=1x1", effort="quick"))[0])
-    prediction = wp.predict(scenario, "bulk=1x2", effort="quick")
+    prediction = wp.predict(scenario, "bulk=1x1", effort="quick")
     rows = {row.job: row for row in prediction.goals if row.metric == "wait_p95_s"}
     assert rows["email"].met and rows["email"].value.mean < 1
     assert not rows["contact"].met and rows["contact"].value is None
@@ -59,6 +58,11 @@ def test_where_jobs_leave_the_queue_by_failing_that_comes_first(view_file):
     prediction = wp.predict(wp.load(view_file("shop"), changes), "2x12", effort="quick")
     assert not prediction.stable and main_cause(prediction) == "failed"
     assert "of those to api" in as_text(blocks(prediction)[0])
+
+
+def test_a_simulated_run_gives_the_time_of_every_fleets_classes(plan):
+    means_s = wp.time_spent(wp.Study(plan.scenario)).classes.mean_s
+    assert means_s[["email", "contact"]].tolist() == pytest.approx([0.53, 0.67], rel=0.25)
 
 
 def test_a_proposal_for_one_fleet_keeps_the_picks_others_and_has_a_fixed_count(plan):

@@ -48,8 +48,6 @@ class Gauge:
     value: Interval | None
     """None if it grows without bound, or if no job is measured."""
     met: bool
-    is_unknown: bool = False
-    """Another fleet fell so far behind that the run was cut short, before this could be measured."""
 
     @property
     def metric(self) -> str:
@@ -79,8 +77,6 @@ class Gauge:
 
     def reading(self) -> str:
         """The mean, or the high end if only that misses the goal."""
-        if self.is_unknown:
-            return "not known"
         if self.value is None:
             return "no such job" if self.met else "falls behind"
         if self.in_doubt:
@@ -98,8 +94,6 @@ class Gauge:
 
 def gauges(prediction: Prediction) -> list[Gauge]:
     """Each part of the goal. Those on time come first."""
-    fleets = {name for miss in prediction.misses for name in miss.fleets}
-    blamed = {job for name in fleets for job in prediction.fleets[name].spec.jobs}
     read = []
     for row in prediction.goals:
         label = METRICS[row.metric].label
@@ -107,9 +101,7 @@ def gauges(prediction: Prediction) -> list[Gauge]:
             label += f" for {row.job}"
         elif row.target.fleet and len(prediction.fleets) > 1:
             label += f" in {row.target.fleet}"
-        is_blamed = not blamed.isdisjoint(classes_behind(prediction.scenario, row.target))
-        is_unknown = row.value is None and not row.met and bool(blamed) and not is_blamed
-        read.append(Gauge(row.target, label, row.value, row.met, is_unknown))
+        read.append(Gauge(row.target, label, row.value, row.met))
     return sorted(read, key=lambda gauge: not gauge.target.is_time)
 
 

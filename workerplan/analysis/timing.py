@@ -1,6 +1,6 @@
 """Where the jobs' time went in each run: in the queue, on a core, in calls, or waiting to be retried."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from workerplan.experiments.sampling import sample_of
 from workerplan.models.sim.history import record
 from workerplan.runs import Run
 from workerplan.runs.families import job_numbers
-from workerplan.scenario import Fleet, Scenario
+from workerplan.scenario import Deployment, Fleet, FleetSpec, Scenario
+from workerplan.scenario.miniatures import with_fleets
 
 QUEUE = "the queue"
 CPU = "CPU"
@@ -24,6 +25,7 @@ CONNECTION = "waiting for a connection"
 REST = "the rest of the job"
 SIMULATED = "Nothing was recorded, so this is a simulated sample: it only repeats what the scenario states."
 NO_CALLS = "No calls were recorded, so the time in a job cannot be split, and a limit cannot be seen."
+SMALL_FLEET = Fleet(1, 4)
 NOTABLY_SLOWER = 1.2
 MOST_BINS = 30
 JOBS_PER_BIN = 15
@@ -66,8 +68,10 @@ def time_spent(source: Study | list[Run]) -> TimeSpent:
 
 
 def _simulated(scenario: Scenario) -> Run:
-    sample = sample_of(scenario, scenario.fleets["worker"].today or Fleet(1, 4))
-    return record(sample.scenario, sample.deployment)
+    deployment = Deployment({name: spec.today or SMALL_FLEET for name, spec in scenario.fleets.items()})
+    sample = sample_of(with_fleets(scenario, FleetSpec.without_scaler), deployment)
+    run = record(sample.scenario, sample.deployment)
+    return replace(run, info=run.info.model_copy(update={"speedup": sample.speedup}))
 
 
 def _once_started_s(parts: dict[str, float]) -> float:
@@ -139,7 +143,8 @@ def _parts(run: Run) -> dict[str, float]:
     first = rows.drop_duplicates("job")
     means = {QUEUE: (first.started_at - first.enqueued_at).mask(first.attempt.fillna(1) > 1).mean()}
     means |= {part: total / len(first) for part, total in totals.items()}
-    return {part: float(mean) for part, mean in means.items() if mean > 1e-9}
+    # A sample may have run on a faster clock.
+    return {part: float(mean) * run.info.speedup for part, mean in means.items() if mean > 1e-9}
 
 
 def _in_calls(calls: pd.DataFrame) -> dict[str, float]:

@@ -15,7 +15,7 @@ from workerplan.analysis.estimating import Estimate
 from workerplan.analysis.evidence import Replay
 from workerplan.analysis.fleet_map import Grid
 from workerplan.analysis.formulas import Models
-from workerplan.analysis.gauges import gauges
+from workerplan.analysis.gauges import gauges, other_misses
 from workerplan.analysis.influence import Limits, Sensitivity
 from workerplan.analysis.inputs import all_inputs
 from workerplan.analysis.options import Alternatives
@@ -119,10 +119,11 @@ def _plan(plan: Plan) -> list[Block]:
 def _prediction_body(prediction: Prediction) -> Markup:
     title = f"{fleet_words(prediction)}, for {cost_words(prediction)} "
     bottleneck = decision.bottleneck(prediction)
+    gauged = [miss.text for miss in prediction.misses if miss not in other_misses(prediction)]
     return (
         tag("p.lead", title, verdict(prediction.meets_goal))
         + tables.against_goal(prediction)
-        + paragraph(words.sentence(prediction.why_not) if prediction.misses else "")
+        + paragraph(words.sentence("; ".join(gauged)) if gauged else "")
         + paragraph(excused_failures(prediction))
         + paragraph(tag("b", "Bottleneck: "), f"{bottleneck.value}. {bottleneck.detail}")
     )

@@ -84,8 +84,6 @@ def scaler_words(fleet: FleetFigures) -> str:
 
 def read_gauge(gauge: Gauge) -> tuple[str, str, str]:
     """Its mean, its interval, and its goal with a tick or a cross."""
-    if gauge.is_unknown:
-        return gauge.reading(), "another fleet is too far behind", gauge.format(gauge.limit)
     goal = f"{'✓' if gauge.met else '✕'} {gauge.format(gauge.limit)}"
     if gauge.value is None:
         return gauge.reading(), "", goal
@@ -103,7 +101,7 @@ def against_goal(prediction: Prediction) -> Markup:
         )
     for gauge in gauges(prediction):
         mean, spread, goal = read_gauge(gauge)
-        marked = tag("span.main" if gauge.met or gauge.is_unknown else "span.main.missed", goal)
+        marked = tag("span.main" if gauge.met else "span.main.missed", goal)
         label = stacked(gauge.label, _beside(gauge, prediction))
         rows.append([label, stacked(tag("b", mean), spread), marked, _meter(gauge)])
     header = [f"At the worst time{through(prediction)}", "Predicted (90% interval)", "Goal", ""]
@@ -129,7 +127,7 @@ def _meter(gauge: Gauge) -> Markup:
         filled = GOAL_AT * value / gauge.limit if gauge.limit else float(value > 0)
         return f"width: {100 * min(1.0, filled):.1f}%"
 
-    bars = [] if gauge.met or gauge.is_unknown else [tag("span", style="width: 100%")]
+    bars = [] if gauge.met else [tag("span", style="width: 100%")]
     if gauge.value:
         bars = [tag("span.band", style=width(gauge.value.high)), tag("span", style=width(gauge.value.mean))]
     goal = tag("span.goal", style=f"left: {100 * GOAL_AT:g}%")
