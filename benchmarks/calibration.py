@@ -15,7 +15,8 @@ from benchmarks.harness import hold
 from workerplan import planning, prediction
 from workerplan.fitting import fit
 from workerplan.models.sim import record
-from workerplan.scenario import Fleet, Scenario
+from workerplan.scenario import Fleet, FleetLike, Scenario
+from workerplan.scenario.deployment import ONLY_FLEET
 
 COVERAGE, MEETS_GOAL = (0.85, 0.95), 0.95
 METRICS = (
@@ -82,8 +83,9 @@ def random_case(seed: int) -> Case:
 
     job_s = per_job(lambda step: step.times * step.time.average)
     fleet = Fleet(int(rng.integers(1, 4)), int(rng.integers(3, 9)))
+    cores = truth.fleets[ONLY_FLEET].cores
     per_s = min(
-        fleet.slots / job_s, fleet.instances * truth.cores / per_job(lambda s: s.cpu.average if s.cpu else 0)
+        fleet.slots / job_s, fleet.instances * cores / per_job(lambda s: s.cpu.average if s.cpu else 0)
     )
     changes: dict[str, Any] = {}
     if binds == "pool":
@@ -110,10 +112,12 @@ def fitted_from_a_short_run(case: Case, seed: int) -> Scenario:
     run = record(case.truth.set({"work": {"backlog": SHORT_RUN_JOBS}}), case.recorded_at, seed)
     assert run.calls is not None
     unknown = case.truth.set({"job": None, "worker.overhead": None, "downstream.api.error_rate": None})
-    return fit(unknown, replace(run, calls=run.calls.drop(columns="waited_s")), seed=seed).scenario
+    return fit(
+        unknown, replace(run, calls=run.calls.drop(columns="waited_s")), seed=seed, replay=False
+    ).scenario
 
 
-def true_runs(case: Case, fleet: Fleet, seed: int) -> list[prediction.Prediction]:
+def true_runs(case: Case, fleet: FleetLike, seed: int) -> list[prediction.Prediction]:
     seeds = range(10**6 + seed * TRUE_RUNS, 10**6 + (seed + 1) * TRUE_RUNS)
     return [prediction.predict(case.truth, fleet, seed=s, replications=1, allowance=False) for s in seeds]
 
@@ -130,7 +134,7 @@ def judge(seed: int) -> list[dict[str, Any]]:
         if interval and None not in values and len(set(values)) > TRUE_RUNS / 2:
             held[metric] = np.mean([interval.holds(value) for value in values])
     if pick := planning.plan(fitted, seed=seed).recommended:
-        held["plan"] = np.mean([run.meets_goal for run in true_runs(case, pick.fleet, seed)])
+        held["plan"] = np.mean([run.meets_goal for run in true_runs(case, pick.deployment, seed)])
     return [{"seed": seed, "shape": case.shape, "of": of, "held": share} for of, share in held.items()]
 
 
