@@ -172,3 +172,12 @@ def test_real_spans_alone_predict_three_real_fleets():
         assert prediction.mean("drain_s") == approx(real.drain_s, drain_error)
         for share in ("throttled_share", "failed_share"):
             assert prediction.mean(share) == approx(real[share], abs=0.08)
+
+
+@pytest.mark.parametrize("stated", [{"job": None}, {"job.account.steps.0.times": 1}], ids=["none", "stale"])
+def test_a_short_run_corrects_the_calls_of_each_class(make, stated):
+    truth = make(FAN_OUT, {"work": {"backlog": 20}, "job.account.steps.1.times": 6, "downstream.mail": {}})
+    fit = wp.fit(truth.set(stated), without_job_ids(record(truth, "1x3")), replay=False)
+
+    assert calls_of(fit.scenario) == approx({"account": 3, "contact": 1}, 0.08)
+    assert any("No call to mail" in note for note in fit.notes)

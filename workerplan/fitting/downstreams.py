@@ -30,7 +30,14 @@ def fit_downstreams(
 ) -> dict[str, Downstream]:
     """The stated downstreams and those that were called. `hosts` gives the `match` of any that was named here."""
     downstreams = dict(scenario.downstream)
-    for name in sorted({name for demand in demands for name in demand.calls.downstream.unique()}):
+    called = {name for demand in demands for name in demand.calls.downstream.unique()}
+    for name in sorted(set(downstreams) - called):
+        if called and not any(scenario.calls(name)):
+            notes.say(
+                f"No call to {name} was recorded or stated, so a plan would not see it. Check that jobs reach it "
+                "through the mock's variable, or give its `match`."
+            )
+    for name in sorted(called):
         if name not in downstreams:
             notes.say(f"Jobs call {name}, which the scenario did not declare. State any limits that it has.")
         stated = downstreams.get(name, Downstream())

@@ -88,7 +88,8 @@ def _as_seen(step: Step, alike: list[Step], fitted: FittedStep, replayed: bool) 
     assert latency and seen.latency
     stated_times = sum(each.times for each in alike)
     if abs(seen.times / stated_times - 1) > 1e-3:
-        step = step.but(count=Amount.constant(rounded(step.times * seen.times / stated_times)))
+        count = Amount.constant(rounded(step.times * seen.times / stated_times))
+        step = step.but(count=count, uncertainty=seen.uncertainty)
     if replayed:
         return FittedStep(step)
     step = step.but(source=seen.source, uncertainty=seen.uncertainty)

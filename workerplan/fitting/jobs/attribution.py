@@ -5,9 +5,12 @@ of classes varies from window to window, a regression tells them apart. Where it
 are unknown.
 """
 
+import math
+
 import numpy as np
 import pandas as pd
 
+from workerplan.fitting.evidence.workers import OVERLAP_S
 from workerplan.fitting.intervals import Array, Occupancy, open_at
 from workerplan.fitting.jobs.around import SeenCalls
 from workerplan.fitting.notes import Notes
@@ -16,6 +19,10 @@ from workerplan.scenario import Scenario
 WINDOW = 4  # attempts of the slowest class, end to end
 MOST_WINDOWS = 2000
 SPARE_WINDOWS = 3
+ROUNDS = 100
+MOST_CALLS = 20_000  # in those rounds
+STATED_WITHIN = 0.05  # of the calls that were made
+NONE_BELOW = 0.02  # of a downstream's calls: a class that seems to make fewer makes none
 KNOWN_WITHIN = 0.1  # the standard error of a class's calls, relative to them or to the mean of all classes
 
 
@@ -35,8 +42,15 @@ def attribute(
         stated = [
             sum(step.times for job, step in scenario.calls(str(downstream)) if job == name) for name in seen
         ]
-        if any(stated) or len(seen) == 1:
-            shares = np.array(stated) * whole_attempts.to_numpy() + 1e-12 * (len(seen) == 1)
+        shares = np.array(stated) * whole_attempts.to_numpy()
+        as_stated = abs(shares.sum() - len(own)) <= STATED_WITHIN * len(own)
+        if any(stated) and not as_stated:
+            notes.say(
+                f"The run made {len(own):,} calls to {downstream}, and the stated steps explain "
+                f"{shares.sum():,.0f}. Their counts are fitted to the run."
+            )
+        if as_stated or len(seen) == 1:
+            shares += 1e-12 * (len(seen) == 1)
             made_by = np.tile(shares / shares.sum(), (len(own), 1))
             errors = np.zeros(len(seen))
         else:
@@ -57,21 +71,43 @@ def _by_running_attempts(
     middles = ((calls.start + calls.end) / 2).to_numpy()
     classes = [attempts[attempts.job_class == name] for name in whole_attempts.index]
     busy_s = np.array([(own.end - own.start).sum() for own in classes]).clip(1e-9)
-    totals, errors = _regression(np.sort(middles), classes, _cuts(attempts, classes))
-    if not (errors <= KNOWN_WITHIN * np.maximum(totals, totals.mean())).all():
-        notes.say(
-            f"How the calls to {downstream} divide among the classes is unknown. They are shared by running time, "
-            "which is right only for this mix of jobs. State each class's call steps, or record each call's job."
-        )
-        return np.tile(busy_s / busy_s.sum(), (len(calls), 1)), np.full(len(classes), 0.5)
-    notes.say(f"Calls to {downstream} are shared among the classes by which attempts were running.")
-    totals[totals < np.minimum(2 * errors, totals.max())] = 0.0
+    could_be = np.column_stack([_spanned(calls, own) for own in classes])
+    could_be[~could_be.any(axis=1)] = True
     running = np.column_stack([open_at(own.start.to_numpy(), own.end.to_numpy(), middles) for own in classes])
-    made_by = _normalised((running + 1e-9) * totals / busy_s)
-    # Who was running says whose latency a call shows. The regression says how many each class made.
-    return made_by * totals / totals.sum() * len(calls) / made_by.sum(axis=0).clip(
-        1e-300
-    ), errors / totals.clip(1)
+    candidates = could_be * running.clip(1)
+    totals, errors = _regression(np.sort(middles), classes, _cuts(attempts, classes))
+    if not _are_known(totals, errors):
+        # A call that only one class's attempts span is surely that class's. The rest are all that is in doubt.
+        totals = busy_s
+        some = candidates[:: len(calls) // MOST_CALLS + 1]
+        for _ in range(ROUNDS):
+            totals = _normalised(some * totals / busy_s).mean(axis=0) * len(calls)
+        in_doubt = could_be[could_be.sum(axis=1) > 1].sum(axis=0)
+        errors = np.minimum(errors, in_doubt / math.sqrt(12))  # as if anywhere between none and all of them
+    if _are_known(totals, errors):
+        notes.say(f"Calls to {downstream} are shared among the classes by which attempts were running.")
+    else:
+        notes.say(
+            f"How the calls to {downstream} divide among the classes is unknown, and is guessed from which attempts "
+            "were running. State each class's call steps, or record each call's job."
+        )
+    totals = np.where(totals <= np.minimum(2 * errors, NONE_BELOW * len(calls)), 0.0, totals)
+    made_by = _normalised((candidates + 1e-9) * totals / busy_s)
+    # Who was running says whose latency a call shows. The totals say how many each class made.
+    scale = totals / totals.sum() * len(calls) / made_by.sum(axis=0).clip(1e-300)
+    return made_by * scale, errors / totals.clip(1)
+
+
+def _are_known(totals: Array, errors: Array) -> bool:
+    return bool((errors <= KNOWN_WITHIN * np.maximum(totals, totals.mean())).all())
+
+
+def _spanned(calls: pd.DataFrame, attempts: pd.DataFrame) -> Array:
+    """Whether one of these attempts ran from before each call until after it."""
+    attempts = attempts.sort_values("start")
+    latest_end = np.append(-np.inf, attempts.end.cummax())
+    begun = np.searchsorted(attempts.start, calls.start + OVERLAP_S, "right")
+    return latest_end[begun] >= calls.end.to_numpy() - OVERLAP_S
 
 
 def _cuts(attempts: pd.DataFrame, classes: list[pd.DataFrame]) -> Array:
