@@ -46,7 +46,11 @@ def advice(subject: Subject) -> Advice:
         findings = subject.findings
     else:
         findings = find(subject)
-    to_do = [finding.advice for finding in findings if finding.advice and finding.severity != "note"]
+    to_do = []
+    for finding in findings:
+        if finding.advice and finding.severity != "note":
+            is_one_of_several = finding.fleet and len(subject.scenario.fleets) > 1
+            to_do.append(f"{finding.fleet}: {finding.advice}" if is_one_of_several else finding.advice)
     if not to_do:
         return Advice("No setting is at fault.", "", findings, subject)
     return Advice(

@@ -4,6 +4,7 @@ from concurrent.futures import Executor
 from weakref import WeakKeyDictionary
 
 from workerplan.analysis.changes import Changes, changes_between
+from workerplan.analysis.gauges import gauges, other_misses
 from workerplan.planning.planner import plan
 from workerplan.planning.plans import Plan
 from workerplan.planning.search import Search
@@ -75,7 +76,15 @@ def simulate(
     """
     evaluation = Evaluation(prepare(scenario), deployment, SimulationOptions(seed, executor=executor))
     evaluation.objections(effort, with_margin=False)
+    if effort != "quick" and _misses_only_by_its_interval(evaluation.so_far()):
+        evaluation.objections("full", with_margin=False)
     return evaluation.so_far()
+
+
+def _misses_only_by_its_interval(prediction: Prediction) -> bool:
+    """A few runs give a wide interval, which can pass a goal that the mean is well within."""
+    missed = [gauge for gauge in gauges(prediction) if not gauge.met]
+    return bool(missed) and not other_misses(prediction) and all(gauge.in_doubt for gauge in missed)
 
 
 def vary(
