@@ -37,8 +37,7 @@ def command(*arguments: object, env: dict[str, str] | None = None) -> Usage:
     start = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-S", "-c", _METER, sys.executable, "-m", "workerplan", *map(str, arguments)],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
+        capture_output=True,
         text=True,
         env=os.environ | (env or {}),
     )

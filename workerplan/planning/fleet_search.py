@@ -24,6 +24,7 @@ from workerplan.planning.sizes import Cost, SizeOption, stride_at
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.misses import TOO_FEW, Miss
 from workerplan.prediction.options import Effort
+from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.worst import uses
 from workerplan.scenario.distributions import Floats
 
@@ -262,10 +263,18 @@ class FleetSearch:
         middle = min(round(math.sqrt(safe.least * safe.most)), math.ceil(HEADROOM * safe.least))
         if safe.most == safe.least + 1:  # there is no middle, so take the end that is further from its goal
             ends = [replace(good, concurrency=end) for end in (safe.least, safe.most)]
-            middle = min(ends, key=lambda end: self.evaluation(end).so_far().strain).concurrency
+            middle = min(ends, key=lambda end: _nearness(self.evaluation(end).so_far())).concurrency
         comfortable = self.size_of(good).spec.concurrency_that_fits(COMFORTABLE_MEMORY)
         chosen = replace(good, concurrency=max(safe.least, min(middle, comfortable)))
         return replace(good, concurrency=safe.least) if self.objections(chosen) else chosen
+
+
+def _nearness(prediction: Prediction) -> float:
+    """How near a deployment is to a goal or to a limit that rejects calls. At 1 it has reached one."""
+    limits = [
+        use.share for use in prediction.uses if use.ceiling.limit and use.ceiling.limit.excess == "reject"
+    ]
+    return max([prediction.strain, *limits])
 
 
 def _holds_back_every_job(ceiling: Ceiling, mix: Floats) -> bool:

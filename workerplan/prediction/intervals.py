@@ -14,6 +14,8 @@ from workerplan.metrics import METRICS
 from workerplan.scenario.distributions import Floats
 
 Z95 = 1.6448536269514722
+FEW_RUNS = 6
+"""With fewer runs than this, identical values may be luck: a rare long wait or burst has had no chance to show."""
 ENOUGH_FOR_QUANTILES = 40
 """With this many replications, two lie beyond each end of the interval."""
 QUANTILE_NOISE = 1.4

@@ -10,7 +10,7 @@ from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
 from workerplan.prediction import risks
 from workerplan.prediction.goals import FAILURES, Target, classes_behind
-from workerplan.prediction.intervals import ModelError, clearance, interval_of
+from workerplan.prediction.intervals import FEW_RUNS, ModelError, clearance, interval_of
 from workerplan.prediction.misses import Cause, GoalRow, Miss, during, goal_clause
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.worst import worst_for
@@ -24,8 +24,6 @@ NO_SPARE_SLOTS = 0.995
 """Slots that a resource holds up are always busy, so their measured load is 1 less noise, never more."""
 SAFE_LOAD = 0.98
 """A pick leaves the model's allowance on times between its load and what its slots and cores can serve."""
-FEW_RUNS = 6
-"""With fewer runs than this, identical values may be luck: a rare long wait or burst has had no chance to show."""
 NEARLY_FULL = 0.7
 OWN_RESOURCES = {"slots": "slots", "cpu": "cores", "pace": "pace"}
 BLAMED_FROM = 0.5
@@ -199,7 +197,7 @@ class Judge:
         for risk in risks.risks(self.reader, self.outcomes, classes):
             if risk.chance < risks.NEGLIGIBLE:
                 break
-            if risk.is_refuted:
+            if risk.needs_more_runs:
                 self.verdict.wants_more_runs = True
                 continue
             score = math.inf if risk.chance <= risks.TOO_LIKELY else -math.inf

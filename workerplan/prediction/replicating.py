@@ -13,7 +13,8 @@ from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
 from workerplan.models.sim.running import replicate
 from workerplan.prediction.goals import Target
-from workerplan.prediction.judging import FEW_RUNS, Judge, Verdict
+from workerplan.prediction.intervals import FEW_RUNS
+from workerplan.prediction.judging import Judge, Verdict
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.progress import announce
 from workerplan.scenario import Deployment

@@ -17,6 +17,7 @@ from workerplan.models.demand import overrun, share_above
 from workerplan.models.lifecycle import events_of
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
+from workerplan.prediction.intervals import FEW_RUNS
 from workerplan.scenario import FleetSpec, Retry
 
 DAY_S = 86_400.0
@@ -26,6 +27,8 @@ NEGLIGIBLE = TOO_LIKELY / 10
 """An estimate from a few runs can be several times too low, so a pick needs one that is this small."""
 WOULD_HAVE_SHOWN = 3.0
 """If this many failures were expected in the runs and none came, the estimate is wrong (95% sure)."""
+FAR_FROM_FULL = 0.25
+"""Two runs cannot rule out a burst that fills a limit, unless neither got past this share of it."""
 GUMBEL_SCALE = math.sqrt(6) / math.pi
 EULER = 0.5772
 
@@ -40,8 +43,8 @@ class Risk:
     resource: str | None = None
     is_estimate: bool = True
     """False if it follows from the scenario alone, so that more replications would not change it."""
-    is_refuted: bool = False
-    """The runs had too few failures for it to be right. All that it shows is a need for more of them."""
+    needs_more_runs: bool = False
+    """The runs are too few to judge by, or had too few failures for the estimate to be right."""
 
     def clause(self, span: str) -> str:
         """The risk in words. `span` is what the chance is for, such as "a day"."""
@@ -105,6 +108,8 @@ def _near_limits(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iter
         if not limit.meters:
             room += 0.5 / max(1.0, ceiling.at_once or ceiling.per_s)  # it takes a whole call more to pass it
         if scale > 1e-9 and not _cannot_pass(reader, ceiling.resource, limit.in_flight):
+            if len(peaks) < FEW_RUNS and peaks.max() > FAR_FROM_FULL:
+                yield Risk("limit", TOO_LIKELY, (), ceiling.resource, needs_more_runs=True)
             expected = math.exp(-max(0.0, room) / scale - EULER) * _runs_in_a_day(reader)
             yield Risk("limit", _chance(expected), prepared.fleets_using(ceiling), ceiling.resource)
 
@@ -155,7 +160,9 @@ def _spent_retries(reader: Reader, outcomes: Outcomes, classes: list[str]) -> It
         )
         expected = first_faults * again ** _retries(fleet.retry)
         chance = _chance(expected / len(outcomes) * _runs_in_a_day(reader))
-        yield Risk("retries", chance, (name,), is_refuted=expected * max(simulated, 0.0) > WOULD_HAVE_SHOWN)
+        yield Risk(
+            "retries", chance, (name,), needs_more_runs=expected * max(simulated, 0.0) > WOULD_HAVE_SHOWN
+        )
 
 
 def _fails_again(first_faults: float, tries: float, retries: float, retry_faults: float) -> float:

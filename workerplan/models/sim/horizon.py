@@ -22,6 +22,8 @@ WINDOW_JOBS = 1000
 STATED_WINDOW_JOBS = 20
 """A stated window is stretched only where it would hold too few jobs to have a p95 at all."""
 BINS_PER_WINDOW = 4
+SPARE_BINS = 24
+"""Up to this many more are used, so that a window is a whole number of bins however long the cycle is."""
 MOST_BINS = 6000
 MOST_DEFAULT_BINS = 800
 MAY_BIND = 0.5
@@ -109,7 +111,10 @@ def horizon_for(
         slow = [c for c in ceilings if c.period_s > settle_s and _may_bind(prepared, c)]
         cycle_s = common_period_s([*work.periods_s, *(c.period_s for c in slow if c.period_s > window_s)])
         warm_up_s = stretch * _warm_up_s(prepared, ceilings, slow, settle_s, variability)
-        end_s = span_s = _whole(stretch * _measured_s(prepared, ceilings, window_s, cycle_s), cycle_s)
+        end_s = span_s = _whole(
+            stretch * _measured_s(prepared, ceilings, window_s, cycle_s),
+            cycle_s or window_s / BINS_PER_WINDOW,
+        )
         cycle_end_s = end_s
         if ends_after_events:
             last_s = max(event.at for event in scenario.event) + settle_s
@@ -128,6 +133,8 @@ def horizon_for(
     most_bins = MOST_BINS if scenario.goal.window else MOST_DEFAULT_BINS
     span_s = min(max(span_s, 1e-3), 10 * MAX_SECONDS)
     bins = max(1, min(most_bins, math.ceil(span_s / window_s * BINS_PER_WINDOW - 1e-9)))
+    if work.endless:
+        bins = min(range(bins, bins + SPARE_BINS), key=lambda count: _misfit(window_s, span_s / count))
     bin_s = span_s / bins
     if not work.endless and bins < most_bins:
         bin_s = window_s / BINS_PER_WINDOW
@@ -146,10 +153,13 @@ def horizon_for(
     )
 
 
-def _whole(span_s: float, cycle_s: float) -> float:
-    if cycle_s == 0:
-        return span_s
-    return math.ceil(span_s / cycle_s - 1e-9) * cycle_s
+def _whole(span_s: float, unit_s: float) -> float:
+    return math.ceil(span_s / unit_s - 1e-9) * unit_s
+
+
+def _misfit(window_s: float, bin_s: float) -> float:
+    """By how many hundredths a window of whole bins is too long or too short."""
+    return round(100 * abs(round(window_s / bin_s) * bin_s / window_s - 1))
 
 
 def _default_window_s(prepared: PreparedScenario) -> float:
