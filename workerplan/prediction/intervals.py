@@ -91,15 +91,18 @@ def summarise(figures: Mapping[str, Floats], error: ModelError | None) -> Interv
     return {metric: interval_of(metric, values, error) for metric, values in figures.items()}
 
 
-def clearance(values: Floats, limit: float, allowance: float, is_noisy: bool) -> float:
+def clearance(values: Floats, limit: float, allowance: float, is_noisy: bool, step: float = 0.0) -> float:
     """By how many standard errors the high end of the interval is under a limit. Negative if it is over.
 
     Skipping steady stretches makes replications differ more than real runs do. So where `is_noisy`, the spread
-    counts against a pass, but is no evidence of a miss.
+    counts against a pass, but is no evidence of a miss. A figure that counts rare events, each worth `step`, varies
+    at least as a Poisson count does, even if a few runs happen to agree.
     """
     count = len(values)
     mean = float(values.mean())
     deviation = float(values.std(ddof=1)) if count > 1 else 0.0
+    if count < ENOUGH_FOR_QUANTILES and mean < limit:
+        deviation = max(deviation, math.sqrt(mean * step))
     reach = Z95 * deviation
     noise = Z95 / math.sqrt(2 * max(1, count - 1))
     if count >= ENOUGH_FOR_QUANTILES:

@@ -151,7 +151,7 @@ class Judge:
         return np.nansum(values, axis=1) / np.maximum(1, np.isfinite(values).sum(axis=1))
 
     def _judge_target(self, target: Target) -> None:
-        values, window = worst_for(target, self.reader, self.outcomes)
+        values, window, step = worst_for(target, self.reader, self.outcomes)
         values = values[np.isfinite(values)]
         value = interval_of(target.metric, values, self.error)
         if value is None:
@@ -165,7 +165,7 @@ class Judge:
             score = self._score_of_none(values)
         else:
             allowance = self.error.of(target.metric, value.mean) if self.error else 0.0
-            score = clearance(values, target.limit, allowance, self.is_noisy)
+            score = clearance(values, target.limit, allowance, self.is_noisy, step)
             if score >= 0 and value.high > target.limit and self.intervals_decide:
                 score = -1e-9
             elif score < 0 and value.high <= target.limit:

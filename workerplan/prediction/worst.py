@@ -26,6 +26,8 @@ class Worst(NamedTuple):
 
     values: Floats
     window: Span | None
+    step: float = 0.0
+    """For a share of jobs, the most that one job in a window adds to it."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,11 @@ def worst_for(target: Target, reader: Reader, outcomes: Outcomes) -> Worst:
         part = totals["used", slots[0]]
         whole = totals["offered", slots[0]]
     shares = ratio(windows.totals(part), windows.totals(whole), 0.0)
-    return _worst_of(np.clip(shares, 0.0, 1.0), windows, reader, outcomes)
+    worst = _worst_of(np.clip(shares, 0.0, 1.0), windows, reader, outcomes)
+    if target.metric != FAILURES:
+        return worst
+    failing = windows.totals(whole).mean(axis=0)[shares.any(axis=0)]
+    return worst._replace(step=1 / max(1.0, float(failing.min(initial=math.inf))))
 
 
 def _worst_of(values: Floats, windows: Windows, reader: Reader, outcomes: Outcomes) -> Worst:
