@@ -8,8 +8,8 @@ import numpy as np
 import workerplan as wp
 
 DAY = [3, 2.5, 2, 2, 2, 3, 5, 9, 14, 19, 21, 20, 17, 18, 20, 19, 16, 13, 10, 8, 6, 5, 4, 3.5]
-MOST_JOBS = 400_000
-"""In one horizon. The truth simulates every job of many replications of many fleets, so larger ones take hours."""
+MOST_JOBS = (100_000, 100_000, 100_000, 100_000, 500_000)
+"""In a backlog, a batch or a day's profile; each scenario draws one. The truth simulates every job of many runs."""
 MOST_LOAD = 1500
 RUNTIMES = ["lease", "celery", "celery-threads", "celery-gevent", "bullmq", "sidekiq", "rq", "dramatiq"]
 HOSTS = ["kubernetes", "ecs", "render", "railway", "docker", "vercel-daemons"]
@@ -30,6 +30,7 @@ class Draft:
         self.job_s = self.between(0.01, 7200) if self.maybe("any duration", 0.4) else self.between(0.05, 20)
         self.per_s = min(self.between(1 / 60, 500), MOST_LOAD / self.job_s)
         self.per_s = max(self.per_s, 1 / 60, min(1.5 / self.job_s, 100))
+        self.most_jobs = self.one_of(list(MOST_JOBS))
         self.peak = 1.0
         self.calls = 0.0
         self.children = 0.0
@@ -69,9 +70,9 @@ class Draft:
             ["backlog", "backlog", "stream", "stream", "profile", "profile", "cron", "backlog and stream"]
         )
         self.features.add(kind)
-        deadline_s = min(max(self.between(600, 6 * 3600), 30 * self.job_s), MOST_JOBS / self.per_s)
+        deadline_s = min(max(self.between(600, 6 * 3600), 30 * self.job_s), self.most_jobs / self.per_s)
         if kind == "profile":
-            self.per_s = min(self.per_s, MOST_JOBS / 86_400)
+            self.per_s = min(self.per_s, self.most_jobs / 86_400)
             self.peak = max(DAY) / np.mean(DAY)
             work["arrivals"] = {"rate": f"{self.per_s:.4f}/s", "profile": DAY}
         elif kind == "stream":
@@ -139,7 +140,7 @@ class Draft:
             if self.maybe("held calls", 0.15):
                 limit["excess"] = "hold"
             api["limits"].append(limit)
-        if self.per_s < MOST_JOBS / 86_400 and self.maybe("daily quota", 0.2):
+        if self.per_s < self.most_jobs / 86_400 and self.maybe("daily quota", 0.2):
             quota = math.ceil(self.per_s * self.calls * 86_400 * self.between(0.7, 3))
             api["limits"].append({"rate": f"{quota}/day", "algorithm": "fixed-window"})
         if self.maybe("token limit", 0.1):

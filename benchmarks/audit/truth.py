@@ -26,7 +26,7 @@ from workerplan.prediction.worst import worst_for
 from workerplan.scenario import Deployment, Fleet, Scenario
 
 SEED = 20_270
-STEPS = 60e6
+STEPS = 20e6
 FEWEST = 6
 MOST = 200
 HOPELESS = 1.5

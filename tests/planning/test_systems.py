@@ -168,6 +168,5 @@ def test_a_plan_says_how_a_limit_is_shared_and_one_fleet_alone_can_be_planned():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_part_of_the_audit(seed, monkeypatch):
-    monkeypatch.setattr(audit.truth, "STEPS", 10e6)
+def test_a_part_of_the_audit(seed):
     assert audit.audit(seed).faults == []

@@ -20,6 +20,7 @@ RESOLUTION = 1.03
 """An edge is found to within this ratio."""
 MOST_LATENCY = 4.0
 MOST_GROWTH = 10.0
+FIRST_GROWTH = 2.0
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def edge(
         return bool(reasons[place])
 
     start = round(steps * math.log(guess or furthest) / math.log(furthest)) - 1
-    holding = places_that_hold(steps, start, fails, stride=2 if 0 <= start < steps - 1 else steps // 2)
+    holding = places_that_hold(steps, start, fails, stride=3 if 0 <= start < steps - 1 else steps // 2)
     return Edge(round(factors[holding - 1], 3) if holding else 1.0, reasons.get(holding))
 
 
@@ -101,7 +102,8 @@ def latency_range(pick: Prediction, options: SimulationOptions) -> LatencyRange 
 
 def room_for_growth(pick: Prediction, options: SimulationOptions) -> Edge:
     """How many times today's load the deployment can take."""
-    guess = min((limit.growth for limit in next_limits(pick)), default=None)
+    # A heavier load takes longer to simulate, so the search comes at a far edge from below.
+    guess = min([FIRST_GROWTH, *(limit.growth for limit in next_limits(pick))])
     return edge(lambda factor: with_load(pick.scenario, factor), pick.deployment, options, MOST_GROWTH, guess)
 
 
