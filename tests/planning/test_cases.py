@@ -162,7 +162,7 @@ def test_13_an_overloaded_queue_is_called_unstable(make):
         make('work.arrivals = "44.34/30min"\njob.a.steps = [{ wait = { mean = "646s" } }]'), "1x14"
     )
     assert (found.stable, found.metrics["wait_mean_s"]) == (False, None)
-    assert "The load is 15.9, so it needs at least 16 slots" in found.why_not
+    assert "The work would keep 15.9 slots busy, so it needs at least 16 slots" in found.why_not
 
 
 @pytest.mark.slow

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from workerplan.errors import InputError
-from workerplan.planning.search import Search
+from workerplan.planning.candidates import OutOfStepsError
+from workerplan.planning.search import Choice, Search
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.preparing import prepare
@@ -15,6 +16,8 @@ from workerplan.scenario import Deployment, Fleet, Scenario
 Kind = Literal["settings", "pace", "priority", "cap", "own fleet", "limit", "goal", "bounds"]
 WAYS_OUT: tuple[Kind, ...] = ("limit", "goal", "bounds")
 """These change the question. The others are settings that a team can change by itself."""
+OPTIONAL_STEPS = 250e6
+"""About ten seconds of CPU."""
 FAR_FEWER_SLOTS = 0.5
 """At the same cost, advice is given only if it needs no more than this share of the slots."""
 
@@ -73,24 +76,6 @@ def changes_between(before: Scenario, after: Scenario) -> dict[str, Any]:
     return {key: value for key, value in after.changes.items() if key not in earlier or earlier[key] != value}
 
 
-def tried(
-    scenario: Scenario, proposal: Proposal, options: SimulationOptions, beat: Prediction | None
-) -> Advice | None:
-    """The proposal as advice, if it makes the goal possible or does better than `beat`."""
-    announce(f"Trying advice: {proposal.text}")
-    try:
-        search = Search(prepare(scenario.set(proposal.changes)), options)
-        choice = search.cheapest(with_ranges=False, under=beat.cost if beat else None)
-    except InputError:  # the host does not sell it, or it is past a limit
-        return None
-    if choice is None or (beat and not _is_better(choice.prediction, beat)):
-        return None
-    changes = changes_between(scenario, choice.prediction.scenario)
-    return Advice(
-        proposal.kind, proposal.text, proposal.why, changes, proposal.changes, choice.prediction, search
-    )
-
-
 def _is_better(new: Prediction, old: Prediction) -> bool:
     if (new.cost_per_month is None) != (old.cost_per_month is None):
         return False
@@ -99,34 +84,66 @@ def _is_better(new: Prediction, old: Prediction) -> bool:
     return new.cost < old.cost * (1 - 0.05 * any(fleet.autoscale for fleet in old.fleets.values()))
 
 
-def confirmed(
-    scenario: Scenario,
-    ladders: Iterable[Sequence[Proposal]],
-    options: SimulationOptions,
-    beat: Prediction | None,
-) -> list[Advice]:
-    """From each ladder of ever larger changes, the first that works. Cheapest first."""
-    given: list[Advice] = []
-    for ladder in ladders:
-        is_known = any(
-            proposal.changes.keys() == each.proposed.keys() for each in given for proposal in ladder
+class Advisor:
+    """Simulates proposals. Once there is an answer to give, it spends only so much more on other ones."""
+
+    def __init__(self, scenario: Scenario, options: SimulationOptions, beat: Prediction | None) -> None:
+        self.scenario = scenario
+        self.options = options
+        self.beat = beat
+        self.has_answer = beat is not None
+        self.steps_left = OPTIONAL_STEPS
+        self.ran_out = False
+
+    def confirmed(self, ladders: Iterable[Sequence[Proposal]]) -> list[Advice]:
+        """From each ladder of ever larger changes, the first that works. Cheapest first."""
+        given: list[Advice] = []
+        for ladder in ladders:
+            is_known = any(
+                proposal.changes.keys() == each.proposed.keys() for each in given for proposal in ladder
+            )
+            if not is_known and (advice := self._first_that_works(ladder)):
+                given.append(advice)
+                self.has_answer = True
+        return sorted(
+            given, key=lambda each: (each.kind in WAYS_OUT, each.cost, each.prediction.deployment.slots)
         )
-        if not is_known and (advice := _first_that_works(scenario, ladder, options, beat)):
-            given.append(advice)
-    return sorted(
-        given, key=lambda advice: (advice.kind in WAYS_OUT, advice.cost, advice.prediction.deployment.slots)
-    )
 
+    def _first_that_works(self, ladder: Sequence[Proposal]) -> Advice | None:
+        """If neither the first nor the largest change works, those in between are not tried."""
+        first = self._tried(ladder[0]) if ladder else None
+        if first or len(ladder) < 2:
+            return first
+        largest = self._tried(ladder[-1])
+        if largest is None:
+            return None
+        self.has_answer = True
+        return next(filter(None, map(self._tried, ladder[1:-1])), largest)
 
-def _first_that_works(
-    scenario: Scenario, ladder: Sequence[Proposal], options: SimulationOptions, beat: Prediction | None
-) -> Advice | None:
-    """If neither the first nor the largest change works, those in between are not tried."""
-    first = tried(scenario, ladder[0], options, beat) if ladder else None
-    if first or len(ladder) < 2:
-        return first
-    largest = tried(scenario, ladder[-1], options, beat)
-    if largest is None:
-        return None
-    between = (tried(scenario, proposal, options, beat) for proposal in ladder[1:-1])
-    return next(filter(None, between), largest)
+    def _tried(self, proposal: Proposal) -> Advice | None:
+        """The proposal as advice, if it makes the goal possible or does better than `beat`."""
+        announce(f"Trying advice: {proposal.text}")
+        try:
+            search = Search(prepare(self.scenario.set(proposal.changes)), self.options)
+            choice = self._searched(search)
+        except InputError:  # the host does not sell it, or it is past a limit
+            return None
+        if choice is None or (self.beat and not _is_better(choice.prediction, self.beat)):
+            return None
+        changes = changes_between(self.scenario, choice.prediction.scenario)
+        return Advice(
+            proposal.kind, proposal.text, proposal.why, changes, proposal.changes, choice.prediction, search
+        )
+
+    def _searched(self, search: Search) -> Choice | None:
+        under = self.beat.cost if self.beat else None
+        if not self.has_answer or self.options.replications:
+            return search.cheapest(with_ranges=False, under=under)
+        try:
+            with search.within(self.steps_left):
+                return search.cheapest(with_ranges=False, under=under)
+        except OutOfStepsError:
+            self.ran_out = True
+            return None
+        finally:
+            self.steps_left -= search.steps

@@ -1,6 +1,6 @@
 """What a search tries, and a memory of how each did."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -35,6 +35,10 @@ class Setup:
 Setups = Mapping[str, Setup]
 
 
+class OutOfStepsError(Exception):
+    """A search has simulated all that it was allowed to."""
+
+
 class Candidates:
     """Turns setups into evaluations, each at the pace that suits it, and keeps them."""
 
@@ -45,6 +49,7 @@ class Candidates:
         self.options = options
         self.pace_headroom = pace_headroom
         self.targets = targets(prepared.scenario)
+        self.may_go_on: Callable[[], bool] = lambda: True
         self.evaluations: dict[tuple[Setup, ...], Evaluation] = {}
         self._changed: dict[str, PreparedScenario] = {"{}": prepared}
 
@@ -52,6 +57,8 @@ class Candidates:
         """The one evaluation of these setups."""
         key = tuple(setups[name] for name in self.prepared.fleets)
         if key not in self.evaluations:
+            if not self.may_go_on():
+                raise OutOfStepsError
             deployment = deployment_of(setups)
             changes = self._changes(setups)
             changes |= pace_changes(self._with(changes), deployment, self.pace_headroom)

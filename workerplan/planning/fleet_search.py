@@ -70,6 +70,7 @@ class FleetSearch:
         self.setups = setups
         self.scope = name if alone else None
         self.slots_guess: int | None = None
+        self._last_was_short = False
         self._only_harmful: list[Setup] = []
         self._rows: dict[tuple[str | None, int], Bracket] = {}
 
@@ -152,6 +153,9 @@ class FleetSearch:
         # A guess at the very edge would be a close call, and those are what take long.
         guess = math.ceil((self.slots_guess or (1 + 1 / 16) * option.likely_slots) / instances)
 
+        if self._last_was_short and values:  # if this count is short too, its highest concurrency shows it
+            guess = values[-1]
+
         def compare(place: int) -> int:
             return self._side(Setup(option.size, instances, values[place]))
 
@@ -160,6 +164,7 @@ class FleetSearch:
             self.slots_guess = (
                 instances * values[min(row.above, len(values) - 1) if row.good is None else row.good]
             )
+        self._last_was_short = bool(values) and row.good is None and row.above == len(values)
         self._rows[option.size, instances] = row
         return row
 

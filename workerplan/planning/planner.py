@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from workerplan.errors import InputError
 from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.advice import WAYS_OUT, changes_between, confirmed
+from workerplan.planning.advice import WAYS_OUT, Advisor, changes_between
 from workerplan.planning.findings import find, mend, merged_changes
 from workerplan.planning.margins import latency_range, next_limits, room_for_growth
 from workerplan.planning.plans import Plan
@@ -33,8 +33,9 @@ def plan(
     options = SimulationOptions(seed, replications, effort, executor)
     stated = _planned(Search(plannable(scenario), options))
     situation = Situation(stated.search, stated.recommended, _failing(stated))
-    advice = confirmed(scenario, proposals(situation), options, stated.recommended)
-    result = replace(stated, advice=advice)
+    advisor = Advisor(scenario, options, stated.recommended)
+    advice = advisor.confirmed(proposals(situation))
+    result = replace(stated, advice=advice, advice_is_partial=advisor.ran_out)
     if not advice or advice[0].kind in WAYS_OUT:
         return result
     changed = _planned(advice[0].search, with_margins=stated.choice is None)

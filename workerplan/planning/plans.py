@@ -40,6 +40,8 @@ class Plan:
     """For each fleet with a scaler, its highest safe maximum. None if no count would break anything."""
     advice: list[Advice] = field(default_factory=list)
     """Changes that make the goal possible or the deployment cheaper. Settings come first, and each part by cost."""
+    advice_is_partial: bool = False
+    """Whether some changes were left untried, because simulating them would have taken too long."""
     after_changes: "Plan | None" = None
     """The plan once the first advice on settings is taken."""
     advised: Prediction | None = None
@@ -122,6 +124,7 @@ class Plan:
             "changes": self.changes,
             "after_changes": _plain(self.after_changes),
             "advice": [advice.to_dict() for advice in self.advice],
+            "advice_is_partial": self.advice_is_partial,
             "ways_out": [advice.to_dict() for advice in self.ways_out],
             "findings": [asdict(finding) for finding in self.findings],
             "inputs": [asdict(each) for each in self.inputs],

@@ -30,6 +30,10 @@ def sentences(plan: "Plan") -> dict[str, str]:
             "advice": _options("To make it possible", plan.advice),
             "horizon": plan.closest.horizon.sentence,
         }
+    if plan.advice_is_partial:
+        by_topic["untried"] = (
+            "Other changes may help too. They were left untried, as simulating them takes long."
+        )
     return {topic: text for topic, text in by_topic.items() if text}
 
 

@@ -1,5 +1,8 @@
 """The cheapest deployment that meets the goal: each fleet in turn until they agree, and then their autoscalers."""
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import permutations
 
@@ -47,7 +50,8 @@ class Search:
     def __init__(self, prepared: PreparedScenario, options: SimulationOptions) -> None:
         self.prepared = prepared
         self.options = options
-        self.candidates = Candidates(prepared, options)
+        self._most_steps = math.inf
+        self.candidates = self._new_candidates(PACE_HEADROOMS[0])
         self.forbidding = forbidding(prepared, self.candidates.targets)
         drains = [target for target in self.candidates.targets if target.metric == "drain_s"]
         longest_s = {target: longest_job_s(prepared, target) for target in drains}
@@ -61,6 +65,25 @@ class Search:
     def evaluations(self) -> list[Evaluation]:
         """In the order in which they were first tried."""
         return [*self._earlier, *self.candidates.evaluations.values()]
+
+    @property
+    def steps(self) -> float:
+        """What the search has cost so far, in engine steps."""
+        return sum(case.steps for evaluation in self.evaluations for case in evaluation.cases.values())
+
+    @contextmanager
+    def within(self, steps: float) -> Iterator[None]:
+        """Inside the block, trying another deployment raises `OutOfStepsError` once this many steps are spent."""
+        self._most_steps = steps
+        try:
+            yield
+        finally:
+            self._most_steps = math.inf
+
+    def _new_candidates(self, pace_headroom: float) -> Candidates:
+        candidates = Candidates(self.prepared, self.options, pace_headroom)
+        candidates.may_go_on = lambda: self._most_steps == math.inf or self.steps < self._most_steps
+        return candidates
 
     def first_guess(self) -> dict[str, Setup]:
         """What arithmetic proposes for each fleet, on its cheapest size that is allowed enough instances."""
@@ -80,7 +103,7 @@ class Search:
         for headroom in PACE_HEADROOMS[PACE_HEADROOMS.index(self.candidates.pace_headroom) :]:
             if headroom != self.candidates.pace_headroom:
                 self._earlier = self.evaluations
-                self.candidates = Candidates(self.prepared, self.options, headroom)
+                self.candidates = self._new_candidates(headroom)
             choice = self._confirmed(1, with_ranges, under)
             if choice or not self._slower_pace_may_help():
                 return choice

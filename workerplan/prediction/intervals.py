@@ -14,6 +14,8 @@ from workerplan.metrics import METRICS
 from workerplan.scenario.distributions import Floats
 
 Z95 = 1.6448536269514722
+SKEWED_Z95 = 2.5
+"""The 95th percentile in standard deviations of a sample that lacks the tail. It is 2 for a whole exponential."""
 FEW_RUNS = 6
 """With fewer runs than this, identical values may be luck: a rare long wait or burst has had no chance to show."""
 ENOUGH_FOR_QUANTILES = 40
@@ -117,6 +119,16 @@ def clearance(values: Floats, limit: float, allowance: float, is_noisy: bool, st
     if standard_error <= 1e-12 * abs(room) or standard_error == 0:
         return math.inf if room >= 0 else -math.inf
     return room / standard_error
+
+
+def may_hide_a_tail(values: Floats, limit: float, allowance: float) -> bool:
+    """Whether a figure could pass its limit if it were skewed, and varied more than these few runs happened to."""
+    count = len(values)
+    if not 1 < count < ENOUGH_FOR_QUANTILES:
+        return False
+    deviation = float(values.std(ddof=1)) * (1 + 2 / math.sqrt(count - 1))
+    highest_mean = float(values.mean()) + 2 * deviation / math.sqrt(count)
+    return highest_mean + math.hypot(SKEWED_Z95 * deviation, allowance) > limit
 
 
 def _spread(ordered: list[float], mean: float) -> tuple[float, float]:

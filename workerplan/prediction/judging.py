@@ -10,7 +10,7 @@ from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
 from workerplan.prediction import risks
 from workerplan.prediction.goals import FAILURES, Target, classes_behind
-from workerplan.prediction.intervals import FEW_RUNS, ModelError, clearance, interval_of
+from workerplan.prediction.intervals import FEW_RUNS, ModelError, clearance, interval_of, may_hide_a_tail
 from workerplan.prediction.misses import Cause, GoalRow, Miss, during, goal_clause
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.worst import worst_for
@@ -41,6 +41,8 @@ class Verdict:
     doubts: list[Miss] = field(default_factory=list)
     """What is met, but without the margin that a pick needs."""
     wants_more_runs: bool = False
+    may_hide_a_tail: bool = False
+    """Clear enough to steer a search by, but not to answer with."""
     stable: bool = True
 
     @property
@@ -166,6 +168,7 @@ class Judge:
         else:
             allowance = self.error.of(target.metric, value.mean) if self.error else 0.0
             score = clearance(values, target.limit, allowance, self.is_noisy, step)
+            self.verdict.may_hide_a_tail |= may_hide_a_tail(values, target.limit, allowance)
             if score >= 0 and value.high > target.limit and self.intervals_decide:
                 score = -1e-9
             elif score < 0 and value.high <= target.limit:

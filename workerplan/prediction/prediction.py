@@ -132,7 +132,7 @@ class HorizonFacts:
         measured = words.duration(self.measured_s)
         text = f"The run starts empty, and lasts {measured}, until its work is done."
         if self.endless:
-            text = f"The load never stops: {measured} of it was measured, after a warm-up."
+            text = f"The load never stops: {measured} of it was simulated, after a warm-up."
         if self.window_s < 0.99 * self.measured_s:
             text += f" Goals are judged in the worst {words.duration(self.window_s)}."
         return text

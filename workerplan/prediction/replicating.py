@@ -64,6 +64,8 @@ class Case:
         self.drill = drill
         self.horizon = horizon_for(prepared, deployment, options.stretch, ends_after_events=drill is not None)
         self.round = 0
+        self.steps = 0.0
+        """What it has cost so far, in engine steps."""
         self.reader = self._reader(None if options.replications else ROUNDS[0].sample_jobs)
         self.outcomes = self._run(range(options.replications or ROUNDS[0].replications))
         self.verdict = self._judge(can_go_on=options.replications is None)
@@ -83,7 +85,8 @@ class Case:
             count = len(self.outcomes)
             budget = BUDGET_STEPS[effort]
             is_owed = confirming and count < FEW_RUNS
-            if self.verdict.is_clear(count, fleet) and not is_owed:
+            is_unconfirmed = confirming and self.verdict.may_hide_a_tail and not self.verdict.misses
+            if self.verdict.is_clear(count, fleet) and not (is_owed or is_unconfirmed):
                 if not (confirming and steady_intervals) or count >= STEADY_REPLICATIONS:
                     return
                 budget = STEADY_STEPS
@@ -132,7 +135,9 @@ class Case:
                     self.reader, self.options.seed, numbers[start : start + size], self.options.executor
                 )
             )
-        return Outcomes.joined(parts)
+        outcomes = Outcomes.joined(parts)
+        self.steps += float(outcomes.steps.sum()) + SETUP_STEPS * len(outcomes)
+        return outcomes
 
     def _judge(self, can_go_on: bool) -> Verdict:
         return Judge(self.reader, self.outcomes, self.drill, self.options, can_go_on).judge(self.targets)

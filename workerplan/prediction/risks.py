@@ -29,6 +29,8 @@ WOULD_HAVE_SHOWN = 3.0
 """If this many failures were expected in the runs and none came, the estimate is wrong (95% sure)."""
 FAR_FROM_FULL = 0.25
 """Two runs cannot rule out a burst that fills a limit, unless neither got past this share of it."""
+FEW_RETRIES = 30
+"""Fewer retries than this say little of how often one fails again."""
 GUMBEL_SCALE = math.sqrt(6) / math.pi
 EULER = 0.5772
 
@@ -96,11 +98,11 @@ def _near_limits(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iter
         limit = ceiling.limit
         if ceiling.kind != "limit" or limit is None or limit.excess == "hold" or len(outcomes) < 2:
             continue
-        if _retries(scenario.downstream[ceiling.resource].retry):
-            continue
         callers = {prepared.fleet_names[job] for job, _ in scenario.calls(ceiling.resource) if job in classes}
-        if all(prepared.fleets[name].retry.max_retries for name in callers):
-            continue
+        has_retries = all(prepared.fleets[name].retry.max_retries for name in callers)
+        has_retries |= bool(_retries(scenario.downstream[ceiling.resource].retry))
+        if has_retries and outcomes.downstreams[ceiling.resource]["throttled_share"].any():
+            continue  # the runs show how retries fare
         peaks = outcomes.limit_peaks[ceiling.key]
         # Few runs understate the spread as often as they overstate it, and only one of those does harm.
         scale = GUMBEL_SCALE * float(peaks.std(ddof=1)) * (1 + 1 / len(peaks))
@@ -108,10 +110,11 @@ def _near_limits(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iter
         if not limit.meters:
             room += 0.5 / max(1.0, ceiling.at_once or ceiling.per_s)  # it takes a whole call more to pass it
         if scale > 1e-9 and not _cannot_pass(reader, ceiling.resource, limit.in_flight):
-            if len(peaks) < FEW_RUNS and peaks.max() > FAR_FROM_FULL:
+            if len(peaks) < FEW_RUNS and peaks.max() > FAR_FROM_FULL and not has_retries:
                 yield Risk("limit", TOO_LIKELY, (), ceiling.resource, needs_more_runs=True)
             expected = math.exp(-max(0.0, room) / scale - EULER) * _runs_in_a_day(reader)
-            yield Risk("limit", _chance(expected), prepared.fleets_using(ceiling), ceiling.resource)
+            fleets = prepared.fleets_using(ceiling)
+            yield Risk("limit", _chance(expected), fleets, ceiling.resource, needs_more_runs=has_retries)
 
 
 def _cannot_pass(reader: Reader, downstream: str, in_flight: int | None) -> bool:
@@ -163,6 +166,8 @@ def _spent_retries(reader: Reader, outcomes: Outcomes, classes: list[str]) -> It
         yield Risk(
             "retries", chance, (name,), needs_more_runs=expected * max(simulated, 0.0) > WOULD_HAVE_SHOWN
         )
+        if faults["retries"] @ own and faults["retries"] @ own < FEW_RETRIES:
+            yield Risk("retries", TOO_LIKELY, (name,), needs_more_runs=True)
 
 
 def _fails_again(first_faults: float, tries: float, retries: float, retry_faults: float) -> float:
