@@ -111,4 +111,5 @@ def overload_clause(ceiling: Ceiling, load: float, jobs_per_s: float) -> str:
     if ceiling.kind != "slots":
         return clause
     busy = load * ceiling.per_s
-    return f"{clause}. The work would keep {words.number(busy)} slots busy, so it needs at least {math.floor(busy + 1e-9) + 1:,} slots"
+    needed = math.floor(busy + 1e-9) + 1
+    return f"{clause}. The work would keep {words.number(busy)} slots busy, so it needs at least {needed:,} slots"
