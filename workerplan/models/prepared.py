@@ -103,6 +103,18 @@ class PreparedScenario:
         """The largest tenant's part of all jobs."""
         return float(self.scenario.tenants.weights().max()) if self.scenario.tenants else 1.0
 
+    def longest_in_burst_s(self, job: str) -> float:
+        """The time that one step of a class's longest job in a backlog or a batch passes, in one run of twenty."""
+        place = self.work.class_names.index(job)
+        jobs = max((float(burst.jobs[place]) for burst in self.work.bursts), default=0.0)
+        longest_s = 0.0
+        for step in self.scenario.job[job].steps:
+            if step.time and jobs * step.times >= 1:
+                step_s = float(step.time.quantile(0.95 ** (1 / (jobs * step.times))))
+                timeout_s = step.call and self.scenario.downstream[step.call].timeout
+                longest_s = max(longest_s, min(step_s, timeout_s or step_s))
+        return min(longest_s, self.fleets[self.fleet_names[job]].runtime.job_timeout or longest_s)
+
     def mask(self, classes: Iterable[str]) -> Floats:
         """One for each of these classes, and zero for the others."""
         wanted = set(classes)

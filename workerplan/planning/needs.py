@@ -77,18 +77,7 @@ def forbidding(prepared: PreparedScenario, targets: list[Target]) -> list[Ceilin
 
 def longest_job_s(prepared: PreparedScenario, target: Target) -> float:
     """The time that a burst's longest job passes in one run of twenty. No fleet can drain it sooner."""
-    scenario = prepared.scenario
-    has_timeouts = any(each.timeout for each in scenario.downstream.values())
-    if has_timeouts or any(fleet.runtime.job_timeout for fleet in prepared.fleets.values()):
-        return 0.0
-    longest_s = 0.0
-    for name in classes_behind(scenario, target):
-        place = prepared.work.class_names.index(name)
-        jobs = max((float(burst.jobs[place]) for burst in prepared.work.bursts), default=0.0)
-        for step in scenario.job[name].steps:
-            if step.time and jobs * step.times >= 1:
-                longest_s = max(longest_s, float(step.time.quantile(0.95 ** (1 / (jobs * step.times)))))
-    return longest_s
+    return max(map(prepared.longest_in_burst_s, classes_behind(prepared.scenario, target)), default=0.0)
 
 
 def _window_s(prepared: PreparedScenario) -> float:

@@ -10,7 +10,14 @@ from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
 from workerplan.prediction import risks
 from workerplan.prediction.goals import FAILURES, Target, classes_behind
-from workerplan.prediction.intervals import FEW_RUNS, ModelError, clearance, interval_of, may_hide_a_tail
+from workerplan.prediction.intervals import (
+    ENOUGH_FOR_QUANTILES,
+    FEW_RUNS,
+    ModelError,
+    clearance,
+    interval_of,
+    may_hide_a_tail,
+)
 from workerplan.prediction.misses import Cause, GoalRow, Miss, during, goal_clause
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.worst import worst_for
@@ -169,6 +176,7 @@ class Judge:
             allowance = self.error.of(target.metric, value.mean) if self.error else 0.0
             score = clearance(values, target.limit, allowance, self.is_noisy, step)
             self.verdict.may_hide_a_tail |= may_hide_a_tail(values, target.limit, allowance)
+            self.verdict.may_hide_a_tail |= self._may_end_with_a_long_job(target, value.mean)
             if score >= 0 and value.high > target.limit and self.intervals_decide:
                 score = -1e-9
             elif score < 0 and value.high <= target.limit:
@@ -181,6 +189,13 @@ class Judge:
         if row.met and target.allows_no_failure and not self._judge_risks(target):
             row = GoalRow(target, value, False, self.drill)
         self.verdict.rows.append(row)
+
+    def _may_end_with_a_long_job(self, target: Target, drain_s: float) -> bool:
+        """Whether one long job that starts late could use up what a drain has to spare, which few runs would miss."""
+        if target.metric != "drain_s" or len(self.outcomes) >= ENOUGH_FOR_QUANTILES:
+            return False
+        classes = classes_behind(self.prepared.scenario, target)
+        return drain_s + max(map(self.prepared.longest_in_burst_s, classes), default=0.0) > target.limit
 
     def _score_of_none(self, values: np.ndarray) -> float:
         """A limit of zero is met if at most one run in twenty passes it. The score is that of a proportion."""
