@@ -54,6 +54,7 @@ Broker = Annotated[
 
 
 def load_scenario(path: Path, settings: list[str] | None, only: str | None = None) -> "Scenario":
+    """The scenario that a command is about, after its `--set` and `--only` options."""
     from workerplan.scenario import load
     from workerplan.scenario.edits import read_settings
 
@@ -67,6 +68,7 @@ def load_scenario(path: Path, settings: list[str] | None, only: str | None = Non
 
 
 def pairs(option: str, values: list[str] | None, example: str) -> dict[str, str]:
+    """The values of a repeatable KEY=VALUE option."""
     for value in values or ():
         if "=" not in value:
             raise InputError(f"{option} {value}: write it as in {option} {example}.")
@@ -79,6 +81,7 @@ def run_as_json(run: "Run") -> dict[str, Any]:
 
 
 def print_json(value: Any) -> None:
+    """Print a result for `--json`."""
     print(json.dumps(value, indent=2, allow_nan=False))
 
 

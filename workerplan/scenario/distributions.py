@@ -104,6 +104,7 @@ class Distribution(Table, Generic[V]):
 
     @property
     def average(self) -> float:
+        """The mean."""
         return float(self.shape()[1])
 
     @property
@@ -143,6 +144,7 @@ class Distribution(Table, Generic[V]):
         return values[order], reached / reached[-1]
 
     def sample(self, rng: np.random.Generator, size: int) -> Floats:
+        """Independent random draws."""
         return self.quantile(rng.random(size))
 
     def times(self, factor: float) -> Self:

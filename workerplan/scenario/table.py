@@ -20,6 +20,7 @@ UNION_TAGS = ("<one>", "<named>")
 
 
 def tidy_key(key: object) -> str:
+    """A key in the one spelling that the tables use."""
     return str(key).strip().lower().replace("-", "_").replace("honor", "honour")
 
 
@@ -34,6 +35,7 @@ class Table(BaseModel):
 
     @classmethod
     def known_keys(cls) -> list[str]:
+        """The keys that this table takes."""
         return [field.alias or name for name, field in cls.model_fields.items()]
 
     @classmethod

@@ -48,9 +48,11 @@ class Rate:
 
     @property
     def per_s(self) -> float:
+        """The rate per second."""
         return self.count / self.period_s
 
     def times(self, factor: float) -> "Rate":
+        """The rate multiplied, over the same period."""
         return Rate(self.count * factor, self.period_s)
 
     def __str__(self) -> str:
@@ -85,6 +87,7 @@ def read_duration(value: object) -> Seconds:
 
 
 def write_duration(seconds: float) -> str:
+    """A duration as a scenario file would have it."""
     for unit in ("day", "h", "min"):
         if seconds > 0 and seconds % _SECONDS[unit] == 0:
             return f"{seconds / _SECONDS[unit]:.12g}{unit}"
@@ -127,6 +130,7 @@ def read_size(value: object) -> float:
 
 
 def write_size(size: float) -> str:
+    """An amount of memory as a scenario file would have it."""
     return f"{size / 2**30:.15g}GiB" if size and size % 2**29 == 0 else f"{size / 2**20:.15g}MiB"
 
 

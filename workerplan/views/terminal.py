@@ -62,6 +62,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def heading(text: str) -> None:
+    """The title of a section."""
     _say(f"\n{text}", "bold cyan")
 
 
@@ -193,6 +194,7 @@ def show_plan(plan: "Plan") -> None:
 
 
 def show_check(check: "Check") -> None:
+    """The verdict, its figures and the findings."""
     _say(check.reason, "bold")
     show_predictions([check.prediction], with_notes=False)
     _say(check.prediction.horizon.sentence, "dim")

@@ -26,10 +26,12 @@ class Queue:
 
     @property
     def load(self) -> float:
+        """The slots that the work would keep busy."""
         return _load(self.arrivals_per_s, self.job_s)
 
     @property
     def stable(self) -> bool:
+        """Whether there are more slots than the load."""
         return self.load < self.slots
 
     @property
@@ -39,14 +41,17 @@ class Queue:
 
     @property
     def utilisation(self) -> float:
+        """The share of the slots that are busy."""
         return min(self.load / self.slots, 1.0)
 
     @property
     def response_s(self) -> float:
+        """The mean time from arrival until a job is done."""
         return self.wait_mean_s + self.job_s
 
     @property
     def jobs_waiting(self) -> float:
+        """The mean length of the queue."""
         return self.arrivals_per_s * self.wait_mean_s
 
     def p_wait_within(self, seconds: float) -> float:
@@ -66,6 +71,7 @@ class Queue:
 
     @property
     def summary(self) -> str:
+        """The result in a sentence."""
         if not self.stable:
             return (
                 f"Unstable: the load is {self.load:,.1f} busy slots, so with {self.slots:,} the queue "
