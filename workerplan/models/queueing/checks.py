@@ -15,7 +15,7 @@ def require_amounts(**amounts: float) -> None:
 
 
 def require_count(name: str, count: float, least: int = 1, most: int = MAX_COUNT) -> int:
-    """The value as a whole number, unless it is not one or is too small."""
+    """The value as a whole number, unless it is not one or is out of range."""
     if not least <= count <= most or count % 1:
         raise InputError(f"{name} should be a whole number from {least:,} to {most:,}, not {count}.")
     return int(count)

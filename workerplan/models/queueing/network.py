@@ -19,7 +19,7 @@ from workerplan.errors import InputError
 from workerplan.models.queueing.checks import require_amounts, require_count
 from workerplan.models.queueing.stations import log_occupancy
 
-MAX_SLOTS = 1_000_000
+MAX_POPULATION = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Network:
 
 def mva(slots: int, stations: Sequence[Station], think_s: float = 0.0) -> Network:
     """`think_s` is time per job spent at no station, such as a call to an unlimited API."""
-    slots = require_count("slots", slots, most=MAX_SLOTS)
+    slots = require_count("slots", slots, most=MAX_POPULATION)
     everywhere = [*stations, Station("think_s", think_s, None)]
     for station in everywhere:
         require_amounts(**{station.name: station.demand_s})
