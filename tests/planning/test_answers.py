@@ -122,7 +122,7 @@ def test_every_way_out_passes_its_check(answer):
 def test_a_pick_is_not_on_the_edge_of_its_rollout(answer):
     on_the_edge = answer("ecs-edge", {"worker.size": "1 vCPU, 4 GiB"})
     assert [miss.drill for miss in wp.predict(on_the_edge, "1x44", effort="search").misses] == ["rollout"]
-    pick = cheapest(on_the_edge.set({"worker.pace": "30/s"}), FIRM)
+    pick = cheapest(on_the_edge.set({"worker.pace": "30/s"}), SimulationOptions())
     assert wp.predict(pick.scenario, pick.fleet, seed=1, replications=20).meets_goal
 
 
