@@ -27,6 +27,8 @@ NEED_OWN_FILES = {"import.md", "fit.md", "run-folder.md", "own-worker.md"}
 REAL_RUNS = {"measure", "verify", "demo", "mock"}
 TUTORIAL = ROOT / "docs/tutorial.md"
 
+pytestmark = pytest.mark.slow
+
 
 def blocks(page):
     """The language and the text of each block of code, in order."""

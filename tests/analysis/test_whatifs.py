@@ -11,6 +11,8 @@ from workerplan.views.pages import blocks
 # Jobs of 0.5 s. The deadline needs 10 a second, so 5 slots; the API allows 20 a second, so 10 slots.
 SIMPLE = {"backlog": 6000, "within": "10min", "calls": 2, "latency": "250ms", "limit": "40/s"}
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def plan():

@@ -73,7 +73,7 @@ def test_an_untouched_real_run_is_confirmed(make, tmp_path):
 
     assert verification.verdict == "confirmed", verification
     assert 100 < verification.run.info.jobs == verification.prediction.scenario.work.backlog < 400
-    assert "A sample ran" in verification.run.info.notes[0]
+    assert any("A sample ran" in note for note in verification.run.info.notes)
     assert [each.run.path for each in recorded([scenario], tmp_path)] == [verification.run.path]
     assert recorded([scenario.set({"work.backlog": 7})], tmp_path) == []
 

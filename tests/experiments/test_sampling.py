@@ -74,6 +74,8 @@ CASES = {
     ),
 }
 
+pytestmark = pytest.mark.slow
+
 
 def as_saved(sample):
     return Scenario.from_dict(tomllib.loads(dumps(sample.scenario)))

@@ -18,6 +18,8 @@ WAYS_OUT: tuple[Kind, ...] = ("limit", "goal", "bounds")
 """These change the question. The others are settings that a team can change by itself."""
 OPTIONAL_STEPS = 250e6
 """About ten seconds of CPU."""
+FIRST_ADVICE_STEPS = 1500e6
+"""About a minute of CPU, for finding any answer where no fleet meets the goal."""
 FAR_FEWER_SLOTS = 0.5
 """At the same cost, advice is given only if it needs no more than this share of the slots."""
 
@@ -93,6 +95,7 @@ class Advisor:
         self.beat = beat
         self.has_answer = beat is not None
         self.steps_left = OPTIONAL_STEPS
+        self.first_steps_left = FIRST_ADVICE_STEPS
         self.ran_out = False
 
     def confirmed(self, ladders: Iterable[Sequence[Proposal]]) -> list[Advice]:
@@ -137,13 +140,14 @@ class Advisor:
 
     def _searched(self, search: Search) -> Choice | None:
         under = self.beat.cost if self.beat else None
-        if not self.has_answer or self.options.replications:
+        if self.options.replications:
             return search.cheapest(with_ranges=False, under=under)
         try:
-            with search.within(self.steps_left):
+            with search.within(self.steps_left if self.has_answer else self.first_steps_left):
                 return search.cheapest(with_ranges=False, under=under)
         except OutOfStepsError:
             self.ran_out = True
             return None
         finally:
-            self.steps_left -= search.steps
+            self.steps_left -= search.steps * self.has_answer
+            self.first_steps_left -= search.steps

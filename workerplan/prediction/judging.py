@@ -220,11 +220,9 @@ class Judge:
                 continue
             score = math.inf if risk.chance <= risks.TOO_LIKELY else -math.inf
             if risk.is_estimate:
-                score = (
-                    SAFE
-                    * math.log(risk.chance / risks.TOO_LIKELY)
-                    / math.log(risks.NEGLIGIBLE / risks.TOO_LIKELY)
-                )
+                # An estimate varies severalfold between seeds, so it is held to the rule for failures that are seen.
+                to_negligible = math.log(risks.NEGLIGIBLE / ONE_RUN_IN_TWENTY)
+                score = SAFE * math.log(risk.chance / ONE_RUN_IN_TWENTY) / to_negligible
             cause: Cause = "lost" if risk.kind == "cut off" else "failed"
             is_daily = self.reader.layout.horizon.repeats and not self.prepared.scenario.event
             text = during(self.drill) + risk.clause("a day" if is_daily else "each run")

@@ -22,7 +22,7 @@ from workerplan.scenario import FleetSpec, Retry
 
 DAY_S = 86_400.0
 TOO_LIKELY = 0.01
-"""A goal of no failures is missed if one is likelier than this in a run, a deploy, or a day of endless load."""
+"""A goal of no failures is missed if the scenario alone makes one this likely in a run, a deploy or a day."""
 NEGLIGIBLE = TOO_LIKELY / 10
 """An estimate from a few runs can be several times too low, so a pick needs one that is this small."""
 WOULD_HAVE_SHOWN = 3.0
