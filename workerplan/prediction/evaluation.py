@@ -76,8 +76,11 @@ class Evaluation:
     def prediction(self, effort: Effort | None = None, steady_intervals: bool = True) -> Prediction:
         """The whole prediction, with every drill. At full effort, it goes on past a clear verdict for its intervals."""
         effort = effort or self.options.effort
+        calm = self.case()
         for name in [None, *self.drills]:
-            self.case(name).advance(effort, confirming=effort == "full", steady_intervals=steady_intervals)
+            # A drill has all the ordinary run's bad luck too, so it takes as many runs to rule that out.
+            least_runs = calm.runs_needed if name else 0
+            self.case(name).advance(effort, None, effort == "full", steady_intervals, least_runs)
         return self.so_far()
 
     def so_far(self) -> Prediction:

@@ -118,6 +118,10 @@ def clearance(values: Floats, limit: float, allowance: float, is_noisy: bool, st
     standard_error = deviation * math.sqrt(1 / count + (weight * noise) ** 2)
     if standard_error <= 1e-12 * abs(room) or standard_error == 0:
         return math.inf if room >= 0 else -math.inf
+    over = int((values > limit).sum())
+    if room >= 0 and over and count >= ENOUGH_FOR_QUANTILES:
+        # A heavy tail makes a percentile far less sure than the deviation says, and only a count of runs shows it.
+        return min(room / standard_error, max(0.0, 2 * (math.sqrt(0.05 * count) - math.sqrt(over + 0.5))))
     return room / standard_error
 
 

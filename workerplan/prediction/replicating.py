@@ -64,6 +64,8 @@ class Case:
         self.drill = drill
         self.horizon = horizon_for(prepared, deployment, options.stretch, ends_after_events=drill is not None)
         self.round = 0
+        self.runs_needed = 0
+        """How many replications its verdict has asked for."""
         self.steps = 0.0
         """What it has cost so far, in engine steps."""
         self.reader = self._reader(None if options.replications else ROUNDS[0].sample_jobs)
@@ -76,6 +78,7 @@ class Case:
         fleet: str | None = None,
         confirming: bool = False,
         steady_intervals: bool = False,
+        least_runs: int = 0,
     ) -> None:
         """Run rounds while the verdict, or its part on one fleet, is unclear and the next is within the budget.
 
@@ -85,11 +88,17 @@ class Case:
             count = len(self.outcomes)
             budget = BUDGET_STEPS[effort]
             is_owed = confirming and count < FEW_RUNS
-            is_unconfirmed = confirming and self.verdict.may_hide_a_tail and not self.verdict.misses
+            is_unconfirmed = (
+                (self.verdict.may_hide_a_tail or count < least_runs)
+                and confirming
+                and not self.verdict.misses
+            )
             if self.verdict.is_clear(count, fleet) and not (is_owed or is_unconfirmed):
                 if not (confirming and steady_intervals) or count >= STEADY_REPLICATIONS:
                     return
                 budget = STEADY_STEPS
+            else:
+                self.runs_needed = ROUNDS[min(self.round + 1, len(ROUNDS) - 1)].replications
             if self.round + 1 == len(ROUNDS) or (self._next_cost() > budget and not is_owed):
                 self.verdict = self._judge(can_go_on=False)
                 return
