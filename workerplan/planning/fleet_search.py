@@ -150,6 +150,8 @@ class FleetSearch:
         if (option.size, instances) in self._rows:
             return self._rows[option.size, instances]
         values = option.concurrencies(instances)
+        if instances in option.ruled_out:
+            return Bracket(None, len(values) - 1, len(values))
         # A guess at the very edge would be a close call, and those are what take long.
         guess = math.ceil((self.slots_guess or (1 + 1 / 16) * option.likely_slots) / instances)
 

@@ -20,7 +20,7 @@ from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 
 MOST_SWEEPS = 3
-MOST_RESTARTS = 4
+MOST_RESTARTS = 8
 """A pick that fails its confirmation is remembered as failing, and the search starts again."""
 PACE_HEADROOMS = (1.0, 0.9, 0.75, 0.5)
 """A pace at the limit itself is tried first. Slower ones leave room for bursts of calls."""
@@ -138,13 +138,15 @@ class Search:
 
     def _confirmed(self, min_instances: int, with_ranges: bool, under: float | None) -> Choice | None:
         scaled = [name for name, fleet in self.prepared.fleets.items() if fleet.worker.autoscale]
-        for _ in range(MOST_RESTARTS):
+        for restart in range(MOST_RESTARTS):
             setups = self._fixed(min_instances, None if scaled else under)
             if setups is None:
                 return None
             ranges = self._centre(setups) if with_ranges else {}
             fixed = self._confirm(setups, with_ranges and not scaled, "search" if scaled else "full")
             if fixed is None:
+                if restart > 0:
+                    self._rule_out(setups)
                 continue
             self._chosen = self._chosen or dict(setups)
             if not scaled:
@@ -159,6 +161,12 @@ class Search:
                     fixed,
                 )
         return None
+
+    def _rule_out(self, setups: Setups) -> None:
+        """Where a second pick fails its confirmation, its neighbours will too, so the search moves to other counts."""
+        for miss in self.candidates.evaluation(setups).objections(self.options.effort):
+            for name in miss.fleets:
+                self._of_fleet(name, setups).size_of(setups[name]).ruled_out.add(setups[name].instances)
 
     def _confirm(self, setups: Setups, steady_intervals: bool, effort: Effort = "full") -> Prediction | None:
         effort = self.options.at_most(effort)

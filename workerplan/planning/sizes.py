@@ -26,6 +26,8 @@ class SizeOption:
     def __init__(self, candidates: Candidates, name: str, size: str | None) -> None:
         self.name = name
         self.size = size
+        self.ruled_out: set[int] = set()
+        """Instance counts whose picks kept failing their confirmation."""
         self.targets = candidates.targets
         ones = {each: Setup(size if each == name else None, 1, 1) for each in candidates.prepared.fleets}
         self.prepared = candidates.prepared_for(ones)

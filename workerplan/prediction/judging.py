@@ -273,6 +273,10 @@ class Judge:
             fleets = self._late_to_drain(fleets, target.limit)
         metric = "wait_mean_s" if target.is_time else target.metric
         figures = {name: np.nan_to_num(self.outcomes.fleets[name][metric]).mean() for name in fleets}
+        if target.metric.startswith("wait"):  # over all jobs, a fleet counts for as many as it runs
+            figures = {
+                name: each * self.outcomes.fleets[name]["jobs"].mean() for name, each in figures.items()
+            }
         return tuple(
             name for name, figure in figures.items() if figure >= BLAMED_FROM * max(figures.values())
         )
