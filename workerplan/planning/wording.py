@@ -4,6 +4,7 @@ from workerplan import words
 from workerplan.metrics import METRICS
 from workerplan.models.pacing import pace_words
 from workerplan.planning.pacing import pace_groups
+from workerplan.prediction.drills import INSTANCE_LOSS, ROLLOUT
 from workerplan.prediction.misses import GoalRow
 from workerplan.prediction.prediction import FleetFigures, Prediction
 from workerplan.prediction.preparing import prepare
@@ -114,7 +115,7 @@ def what_it_achieves(prediction: Prediction) -> str:
     names_fleet = len(prediction.fleets) > 1
     rows = [row for row in prediction.goals if row.value and METRICS[row.metric].kind == "speed"]
     parts = [_achieved(row, names_fleet) for row in rows]
-    drills = dict.fromkeys(name for name in ("rollout", "instance loss") if name in prediction.drills)
+    drills = [name for name in (ROLLOUT, INSTANCE_LOSS) if name in prediction.drills]
     if drills:
         parts.append(f"That holds through {words.listed(map(words.one, drills))} at peak load.")
     return " ".join(parts)

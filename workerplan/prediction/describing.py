@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from workerplan.models.ceilings import Ceiling
+from workerplan.models.lifecycle import events_of
 from workerplan.prediction.intervals import Intervals, ModelError, summarise
 from workerplan.prediction.judging import TOO_CLOSE, model_error, most_throttled
 from workerplan.prediction.misses import GoalRow, Miss
@@ -94,10 +95,7 @@ def _figures(case: Case, unbounded: Unbounded) -> Figures:
 def _fleet(case: Case, name: str, is_unbounded: bool) -> FleetFigures:
     outcomes = case.outcomes
     spec = case.prepared.fleets[name]
-    resizes = any(
-        event.kind in ("scale", "move") and event.fleet in (None, name)
-        for event in case.prepared.scenario.event
-    )
+    resizes = any(event.kind in ("scale", "move") for event in events_of(case.prepared.scenario, spec))
     billed = float(case.deployment[name].instances)
     if spec.worker.autoscale or resizes:
         billed = round(float(outcomes.fleets[name]["instances_billed"].mean()), 2)

@@ -1,17 +1,12 @@
 """How many instances run at once, while old and new ones overlap in a deploy."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from workerplan.models.lifecycle import Life, most_alive, most_fetching, timetable
 from workerplan.models.prepared import PreparedScenario
+from workerplan.prediction.drills import with_rollout
 from workerplan.prediction.goals import survives_rollout
-from workerplan.scenario import Deployment, Event, FleetSpec, Scenario, Seconds
-
-
-@lru_cache(maxsize=1)
-def _rollout() -> Event:
-    return Event.model_construct(kind="rollout", at=Seconds(1))
+from workerplan.scenario import Deployment, FleetSpec, Scenario
 
 
 def _timetables(scenario: Scenario, fleet: FleetSpec, instances: int) -> Iterator[list[Life]]:
@@ -19,7 +14,7 @@ def _timetables(scenario: Scenario, fleet: FleetSpec, instances: int) -> Iterato
     if scenario.event:
         yield timetable(scenario, fleet, instances)
     if survives_rollout(scenario, fleet):
-        yield timetable(scenario.but(event=(_rollout(),)), fleet, instances)
+        yield timetable(with_rollout(scenario.but(event=()), 1.0, [fleet.name]), fleet, instances)
 
 
 def peak_fetching(scenario: Scenario, fleet: FleetSpec, instances: int) -> int:
