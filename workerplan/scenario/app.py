@@ -58,12 +58,13 @@ CommandLine = Annotated[str, AfterValidator(_command)]
 
 
 class Reply(Table):
-    """What the mock answers to a call that no limit or fault stops."""
+    """What the mock answers to a call that is not rejected and does not fail."""
 
     latency: Time | None = None
     """The time of one call. Default: that of the scenario's first step that calls this downstream."""
     cost: Costs | None = None
-    """What one call spends of a limit that counts cost, or several costs by name. Default: that step's, or 1."""
+    """What one call uses of a limit that counts a cost, or several costs by name. Default: the cost of the first
+    step that calls this downstream, or 1."""
     body: str = "{}"
     """The body of the answer."""
     body_file: str | None = None
@@ -86,17 +87,18 @@ class Route(Reply):
     """The answer to one method and path. A key that it leaves out comes from `[app.mock.NAME]`."""
 
     method: Annotated[str, AfterValidator(_method)] | None = None
-    """Default: any."""
+    """The HTTP method. Default: any."""
     path: Annotated[str, Field(max_length=1000), AfterValidator(_path)]
-    """`*` matches any one part of a path, and `**` all the rest. So does `{name}` one part, and what it
-    matched is filled in for `{name}` in the body."""
+    """The path to match. `*` matches one segment, and `**` all the rest. `{name}` also matches one segment, which
+    then replaces `{name}` in the body."""
     pages: Annotated[Count, Field(ge=1)] | None = None
     """The answer is a list of this many pages. `{page}`, `{pages}`, `{has_more}`, `{next_page}` and `{next_url}`
     are filled in, and a `Link` header names the next page."""
     page_parameter: Annotated[str, Field(min_length=1)] = "page"
-    """The key in the query, or in a JSON body, that says which page is wanted. Without it, the first is."""
+    """The parameter, in the query or in a JSON body, that selects the page. A call without it gets the first page."""
     page_size: Annotated[Count, Field(ge=1)] | None = None
-    """With this, the parameter is an offset that counts items from 0. Default: it counts pages from 1."""
+    """The items on a page. Set it if `page_parameter` is an offset, counted in items from 0. Default: the
+    parameter is a page number, from 1."""
     empty_body: str = "[]"
     """The body of a page past the last."""
 
@@ -121,25 +123,27 @@ class Mock(Reply):
 
 
 class App(Table):
-    """Your own worker. Nothing in this table is copied into a run folder or a report, but the task's name."""
+    """Your own worker, for `measure`. Only the task's name is ever copied into a run folder or a report."""
 
     command: CommandLine | None = None
-    """Its start command, run without a shell. `{concurrency}` is filled in here and in `env`, and so is
-    `{instance}`, a name for each instance."""
+    """The command that starts the worker, without a shell. `{concurrency}`, and `{instance}` for a unique name,
+    are filled in here and in `env`."""
     commands: dict[str, CommandLine] = Field(default_factory=dict)
     """With several fleets, each one's command by the fleet's name, in place of `command`."""
     directory: str = "."
-    """Where it starts, relative to the scenario file."""
+    """The folder in which the worker starts, relative to the scenario file."""
     broker_variable: Variable = "REDIS_URL"
-    """The environment variable from which it takes the URL of Redis."""
+    """The environment variable from which the worker reads the URL of Redis."""
     env: dict[Variable, str] = Field(default_factory=dict)
     """Variables to set."""
     pass_env: tuple[Variable, ...] = ()
     """Variables to pass on from your own environment, such as `PATH`. The worker sees no others."""
     allow_ports: tuple[Annotated[Count, Field(ge=1, le=65_535)], ...] = ()
-    """Ports of servers, such as a Redis cache, that it connects to as it starts and takes no jobs from."""
+    """The ports of other servers that the worker may connect to as it starts, such as a Redis cache. It must take
+    no jobs from them."""
     queue: str | None = None
-    """The queue that it reads. Default: `celery` for Celery and `default` for Sidekiq; BullMQ has none."""
+    """The queue that the worker reads. Default: `celery` for Celery and `default` for Sidekiq. BullMQ has no
+    default."""
     task: str | None = None
     """What to enqueue: a Celery task's name, a BullMQ job's name, or a Sidekiq job's class."""
     enqueue: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
@@ -152,7 +156,8 @@ class App(Table):
     mock: dict[str, Mock] = Field(default_factory=dict)
     """The downstreams that the mock stands in for, by name."""
     not_mocked: tuple[str, ...] = ()
-    """The downstreams that the worker really calls during the run. Each is here or under `mock`."""
+    """The downstreams that the worker really calls during the run. Every downstream must be listed here or under
+    `mock`."""
     start_within: Period = Seconds(60)
     """How long the worker may take to start, and then to finish the trial job and its children."""
 

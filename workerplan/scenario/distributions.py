@@ -27,17 +27,22 @@ _FORMS = (
 
 
 class Distribution(Table, Generic[V]):
-    """A plain value is a constant. A table gives the shape by the keys below."""
+    """A time, a count or a cost can vary.
+
+    A plain value, such as `"120ms"`, is a constant. A table, such as `{ median = "120ms", p95 = "270ms" }`, is a
+    distribution.
+    """
 
     distribution: (
         Annotated[Literal["constant", "exponential", "lognormal", "gamma", "uniform", "empirical"], Word]
         | None
     ) = None
-    """The family. Implied by the other keys; `mean` alone is exponential, and with `cv` lognormal."""
+    """The family of the distribution. The other keys usually imply it: `mean` alone is exponential, and `mean`
+    with `cv` is lognormal."""
     mean: V | None = None
     """The mean."""
     median: V | None = None
-    """The median of a lognormal. Goes with one of `p90`, `p95`, `p99`, `sigma` and `mean`."""
+    """The median of a lognormal. Give it with one of `p90`, `p95`, `p99`, `sigma` and `mean`."""
     p90: V | None = None
     """The 90th percentile."""
     p95: V | None = None
@@ -47,13 +52,13 @@ class Distribution(Table, Generic[V]):
     sigma: Annotated[Number, Field(le=4)] | None = None
     """The standard deviation of the logarithm."""
     cv: Annotated[Number, Field(le=50)] | None = None
-    """The standard deviation over the mean, for a lognormal or a gamma."""
+    """The coefficient of variation (standard deviation ÷ mean), for a lognormal or a gamma."""
     min: V | None = None
     """The least value of a uniform."""
     max: V | None = None
     """The greatest value of a uniform."""
     quantiles: Annotated[tuple[V, ...], Field(min_length=1, max_length=10_000)] | None = None
-    """Values that are equally likely, unless `weights` says more: a sample, or the means of slices of one."""
+    """A list of values to draw from, such as measured times. They are equally likely, unless `weights` is given."""
     weights: Annotated[tuple[Positive, ...], Field(max_length=10_000)] | None = None
     """How likely each of `quantiles` is, relative to the others."""
 

@@ -26,35 +26,38 @@ class Limit(Table):
     """One limit of a downstream: a `rate`, or a cap on calls `in_flight`. A plain rate is a token bucket."""
 
     rate: PerTime | None = None
-    """The sustained rate. For a window, its period is the window."""
+    """The sustained rate. With a window algorithm, its period is the window: `"100/10s"` is 100 in 10 s."""
     algorithm: Algorithm = "token-bucket"
-    """A `fixed-window` opens at time zero, an `anchored-window` at the first call after the last one closed.
-    A `sliding-window` adds the overlapping part of the window before. A `rolling-window` counts exactly the
-    calls of the last period."""
+    """A `token-bucket` refills steadily, up to `burst`. A `fixed-window` resets every period, counted from the
+    start of the run. An `anchored-window` opens with the first call after the last window closed. A
+    `sliding-window` counts the current window plus the overlapping part of the one before. A `rolling-window`
+    counts exactly the calls of the last period."""
     burst: Positive | None = None
-    """A bucket's capacity. Default: one second's worth, and at least one call. For nginx, its `burst` + 1."""
+    """How much a token bucket allows at once. Default: one second's worth, and at least one call. For nginx, use
+    its `burst` + 1."""
     in_flight: Connections | None = None
-    """Calls at once; more are rejected."""
+    """The most calls that may be in progress at once. Further calls are rejected."""
     counts: Annotated[
         tuple[Annotated[str, Word], ...],
         Field(min_length=1),
         BeforeValidator(_as_list),
         PlainSerializer(_as_written),
     ] = ("calls",)
-    """`calls`; `cost`, for a step's cost such as LLM tokens; or the name of one of several costs, or a list of
-    names to add up."""
+    """What the limit counts: `calls`, or each call's `cost`, such as LLM tokens. If calls have named costs, give
+    one name, or a list of names to add up."""
     per: Annotated[Literal["all", "tenant"], Word] = "all"
-    """Whether all calls share the limit, or each tenant has its own."""
+    """`all` if all calls share the limit, or `tenant` if each tenant has its own."""
     excess: Annotated[Literal["reject", "hold"], Word] = "reject"
-    """Whether a call over the rate gets a 429, or is held until there is room."""
+    """What happens to a call over the rate: `reject` answers 429, and `hold` delays the call until there is room."""
     max_hold: Duration | None = None
-    """A call that would be held longer is rejected."""
+    """With `excess = "hold"`, a call that would be delayed for longer than this is rejected."""
     used_by_others: Share = 0.0
-    """The part of the limit that other clients take."""
+    """The share of the limit that other clients use, such as your web app with the same API key."""
     counts_rejected: bool = False
-    """Rejected calls spend quota too."""
+    """Whether rejected calls count against the limit too."""
     spent: Share = 0.0
-    """The part of the bucket or first window that is already gone at time zero."""
+    """The share of the bucket, or of the first window, that is already used at the start. Set it for a daily
+    quota that is partly gone."""
     source: Source = "stated"
     """Where the figures came from."""
 
@@ -143,36 +146,39 @@ class Downstream(Table):
     """A service that jobs call. With no keys it is unlimited."""
 
     match: str | None = None
-    """The host, or the `db.system`, that names it in traces."""
+    """The host name, or the `db.system`, that identifies this service in imported traces."""
     limits: Annotated[tuple[Limit, ...], Field(max_length=16)] = ()
-    """All apply at once."""
+    """Its rate limits and caps. A call must pass all of them."""
     reject_latency: Duration = Seconds(0.1)
-    """The round trip of a 429. It sets the speed of a retry storm."""
+    """How long a rejected call (a 429) takes. The shorter it is, the faster retries pile up."""
     sends_retry_after: bool = True
     """Whether a 429 says, in whole seconds, when there will be room."""
     retry: Retry | None = None
-    """The client's own retries. Default: none."""
+    """How the API client retries a failed call. Default: it does not."""
     connections: Connections | None = None
-    """Shared by the fleet; callers wait their turn. With `pool`, it is the server's cap and refuses more."""
+    """The connections that all instances share, as behind PgBouncer. Callers wait for a free one. If `pool` is
+    set too, this is the server's cap, and further connections are refused."""
     reserved: Count = 0
-    """Connections kept for other clients."""
+    """How many of `connections` are kept for other clients, such as your web servers."""
     pool: Connections | None = None
-    """Connections per instance, opened on need and kept until the instance exits. Callers wait their turn."""
+    """The size of each instance's own connection pool. Connections are opened as needed, and kept until the
+    instance exits. Callers wait for a free one."""
     pool_timeout: Period | None = None
-    """The call fails if no connection comes in this time."""
+    """A call fails if it waits longer than this for a connection."""
     contention: Annotated[Number, Field(le=10)] = 0.0
-    """With n calls in flight, latency is multiplied by 1 + contention (n−1) + coherency n (n−1)."""
+    """Set this if the service slows down under load. With n calls in flight, latency is multiplied by 1 +
+    contention × (n−1) + coherency × n × (n−1)."""
     coherency: Annotated[Number, Field(le=10)] = 0.0
-    """See `contention`. Above zero, throughput falls past a peak."""
+    """See `contention`. If it is above zero, throughput peaks and then falls as more calls are in flight."""
     error_rate: Share = 0.0
-    """Calls that fail whatever the load."""
+    """The share of calls that fail at random, whatever the load."""
     error_uncertainty: Share = 0.0
     """The relative standard error of `error_rate`."""
     timeout: Period | None = None
     """The client gives up on a call that takes longer. The server still does the work."""
     timeout_includes_queue: bool = True
-    """The wait for one of `connections` is the server's queue, and counts toward `timeout`. The wait for a
-    client's own `pool` never does."""
+    """Whether waiting for one of the server's `connections` counts toward `timeout`. Waiting for the client's own
+    `pool` never does."""
     outages: Annotated[tuple[Outage, ...], Field(max_length=100)] = ()
     """Periods when it is down."""
 

@@ -15,7 +15,7 @@ class Goodness(Table):
     family: str
     """The family chosen."""
     samples: Count
-    """Observations behind it."""
+    """The number of observations."""
     ks: Number
     """The Kolmogorov-Smirnov distance between the data and the fit."""
 
@@ -50,7 +50,7 @@ class Figure(Table):
     metric: Replayed
     """What is compared."""
     job: str | None = None
-    """The class that it is of. Default: all jobs."""
+    """The job class that the figure is for. Default: all jobs."""
     measured: Number
     """What the run recorded."""
     predicted: Number
@@ -78,14 +78,14 @@ class Figure(Table):
 
 
 class Replay(Table):
-    """The fitted scenario, simulated under each run's own load and fleet, and held against that run."""
+    """The result of simulating the fitted scenario with each run's load and fleet, and comparing it with that run."""
 
     verdict: Literal["reproduces", "differs", "unchecked"]
-    """`unchecked` if nothing differs, but no run shows how jobs queued."""
+    """`reproduces` or `differs`. It is `unchecked` if nothing differs, but no run shows how long jobs queued."""
     advice: tuple[str, ...] = ()
     """What to do about a verdict other than `reproduces`."""
     figures: tuple[Figure, ...] = ()
-    """All that was compared."""
+    """Each figure that was compared."""
 
     @property
     def sentence(self) -> str:

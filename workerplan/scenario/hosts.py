@@ -41,33 +41,35 @@ class Size(Table):
 
 
 class Host(Table):
-    """Overrides for the row that `worker.host` names. The defaults shown apply when it names none."""
+    """Overrides for the preset that `worker.host` names. The defaults shown apply if no host is named."""
 
     grace: Duration = Seconds(30)
-    """From SIGTERM to SIGKILL."""
+    """The grace period: the time from SIGTERM to SIGKILL."""
     max_grace: Duration | None = None
-    """The longest grace that the host allows. A longer one is refused."""
+    """The longest grace period that the host allows. A longer one is refused."""
     boot: Duration = Seconds(10)
-    """From an instance's launch until it fetches jobs."""
+    """The time from an instance's launch until it fetches jobs."""
     overlap: Duration = Seconds(0)
     """How long a new instance and the one that it replaces both fetch jobs."""
     surge: Share = 1.0
-    """The part of the fleet that a rollout starts ahead of stopping the old, rounded up; at least one."""
+    """The share of the fleet that a rollout starts before it stops old instances, like `maxSurge` in Kubernetes.
+    It is rounded up, to at least one instance."""
     unavailable: Share = 0.0
-    """The part of the fleet that it stops without waiting for replacements, rounded down."""
+    """The share of the fleet that a rollout stops without waiting for replacements, like `maxUnavailable`. It is
+    rounded down."""
     waits_for_exit: bool = False
     """A replacement is launched only once the old instance has exited."""
     replace_after: Duration = Seconds(120)
-    """How long a lost instance is away, for `goal.survive_instance_loss`."""
+    """How long it takes to replace a lost instance, for `goal.survive_instance_loss`."""
     max_instances: Annotated[Count, Field(ge=1)] | None = None
     """The host's cap on instances."""
     max_cpus: Positive | None = None
-    """Its cap on cores over the fleet."""
+    """The host's cap on the fleet's total cores."""
     max_memory: Bytes | None = None
-    """Its cap on memory over the fleet."""
+    """The host's cap on the fleet's total memory."""
     sizes: Annotated[tuple[Size, ...], Field(max_length=32)] = ()
-    """What `plan` chooses from, unless `worker.cpus`, `worker.memory` or `worker.cost_per_month` is set.
-    With `[]`, any size can be had."""
+    """The instance sizes that `plan` chooses from, unless `worker.cpus`, `worker.memory` or
+    `worker.cost_per_month` is set. `[]` allows any size."""
     prices: str = ""
     """Where the prices came from, and when."""
 

@@ -32,35 +32,36 @@ def _by_name(costs: Amount | dict[str, Amount] | None) -> dict[str, Amount]:
 
 
 class Step(Table):
-    """One of `cpu`, `call`, `wait`, `release` and `enqueue`."""
+    """One thing that a job does. Each step has exactly one of `cpu`, `call`, `wait`, `release` and `enqueue`."""
 
     cpu: Time | None = None
-    """Time on a core, with nothing else running."""
+    """CPU time, as it would be with nothing else running."""
     wait: Time | None = None
-    """Time that holds the slot and uses nothing else."""
+    """Time that holds the slot and uses nothing else, such as a sleep."""
     call: str | None = None
     """The name of the downstream to call."""
     release: str | None = None
-    """The name of the downstream whose held connection to give back."""
+    """The name of a downstream. The job gives back the connection that it kept with `hold`."""
     enqueue: str | None = None
     """The class of the jobs to enqueue. They keep this job's tenant."""
     latency: Time | None = None
     """The time of one call, without any wait for a connection."""
     count: Amount = Field(ONCE, alias="times")
-    """Calls to make, or jobs to enqueue: a number or a distribution. 2.5 is two or three, equally often."""
+    """The number of calls to make or jobs to enqueue, or a distribution. 2.5 means two or three, equally often."""
     parallel: Annotated[Count, Field(ge=1, le=256)] = 1
     """How many of these calls run at once."""
     cost: Costs | None = None
-    """What one call spends of a limit that counts cost, by default 1; or several costs by name, as in
-    `{ input = 2000, output = 500 }`."""
+    """What one call uses of a limit that counts a cost, such as tokens. Default: 1. Several costs can be named,
+    as in `{ input = 2000, output = 500 }`."""
     reserve: Costs | None = None
-    """What is held in place of `cost` until the answer ends, such as `max_tokens`. The rest is then refunded."""
+    """What the limit charges when the call starts, such as an LLM's `max_tokens`. Whatever exceeds `cost` is
+    refunded when the call ends."""
     hold: bool = False
-    """Keep the connection until a `release` step or the end of the attempt."""
+    """Keep the connection until a `release` step or the end of the attempt, as an open transaction does."""
     uncertainty: Share = 0.0
-    """The standard error of the step's mean time. It widens prediction intervals."""
+    """The relative standard error of the step's mean time. `fit` sets it, and it widens prediction intervals."""
     source: Source = "stated"
-    """`stated`, measured against the `mock`, or observed in `production`."""
+    """Where the figures came from: `stated` by you, measured against the `mock`, or observed in `production`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -112,12 +113,16 @@ class Step(Table):
 
 
 class Pace(Table):
-    """A limit that the workers put on their own job starts, retries included."""
+    """A limit that the workers put on how often jobs start, retries included.
+
+    Use it to stay under an API's rate limit.
+    """
 
     rate: PerTime
-    """Job starts. `plan` works out the value to set."""
+    """How often jobs may start, as in `"10/s"`. `plan` replaces it with the value to set."""
     per: Annotated[Literal["instance", "fleet"], Word] | None = None
-    """Default: the runtime's own, `instance` for Celery's `rate_limit` and `fleet` for BullMQ's limiter."""
+    """Whether the rate is for each `instance`, as in Celery, or for the whole `fleet`, as in BullMQ. Default: as
+    in the runtime."""
 
     @classmethod
     def _expand(cls, value: object) -> object:
@@ -128,53 +133,58 @@ class JobGoal(Table):
     """A goal for one class of job, on top of the scenario's."""
 
     drain_within: Period | None = None
-    """The deadline for the backlog and for each batch, with all the jobs that they enqueue."""
+    """The deadline for finishing the backlog, and each batch, including all the jobs that they enqueue."""
     wait_p95: Duration | None = None
-    """The wait from enqueue to first start that 95% of jobs must beat."""
+    """95% of jobs must start within this time of being enqueued."""
     wait_mean: Duration | None = None
-    """The longest mean wait."""
+    """The limit on the mean time in the queue."""
     finish_p95: Period | None = None
-    """The time from enqueue until a job and all its descendants have ended, which 95% of jobs must beat."""
+    """95% of jobs must end within this time of being enqueued, along with all the jobs that they enqueue."""
     max_failed: Share | None = None
-    """Jobs that the fleet fails or loses. Default 0. Only those in `always_fails`, and those that spend every
-    retry on an `error_rate`, are left out."""
+    """The share of jobs that may fail or be lost. Default: 0. It does not count jobs in `always_fails`, or jobs
+    that use up their retries on an `error_rate`."""
 
 
 class Goal(JobGoal):
-    """What a fleet must achieve. It meets the goal when the high end of each interval is within it."""
+    """What a fleet must achieve. A goal is met when the high end of the predicted interval is within it."""
 
     window: Period | None = None
-    """Goals on waits, throttling, failures and busy slots hold in the worst stretch of this length. Default: an
-    hour, or the time for 1,000 jobs if that is longer."""
+    """The goals on time in the queue, throttling, failures and busy slots must hold in the worst period of this
+    length. Default: an hour, or the time for 1,000 jobs if that is longer."""
     max_throttled: Share = 0.01
-    """Rejected calls, of all calls."""
+    """The share of calls that may be rejected."""
     max_busy: Share | None = None
-    """How busy the slots may be. Default: 80% for arrivals with no goal on waits or draining."""
+    """How busy the slots may be. Default: 80% if there are arrivals or repeating batches, and the fleet's jobs
+    have no goal on time."""
     max_memory: Share = 0.9
     """How much of an instance's memory its processes may fill."""
     survive_rollout: bool | None = None
     """The goal must hold through a rollout at peak load. Default: true when a host is set."""
     survive_instance_loss: bool = False
-    """The goal must hold when one instance is killed at peak load, and is away for the host's `replace_after`."""
+    """The goal must hold when one instance of each fleet is killed at peak load, and is replaced after
+    `host.replace_after`."""
 
 
 class Job(Table):
-    """A class of job."""
+    """A class of job: one kind of job, such as `send_email`."""
 
     share: Number = 1.0
-    """Its part of all jobs, relative to the other classes' shares. 0 if only batches or other jobs enqueue it."""
+    """This class's share of the jobs, relative to the other classes. Use 0 if only batches or other jobs enqueue
+    it."""
     steps: Annotated[tuple[Step, ...], Field(min_length=1, max_length=200)]
-    """What it does, in order."""
+    """What the job does, in order."""
     priority: Annotated[int, Field(ge=-1000, le=1000)] = 0
     """Higher priorities are always fetched first."""
     weight: Positive | None = None
-    """Gives the class its own queue, fetched in proportion to weight among queues of its priority."""
+    """Gives the class its own queue. Queues of equal priority are fetched from in proportion to their weights, as
+    in Sidekiq."""
     always_fails: Share = 0.0
-    """Jobs that fail at the end of every attempt."""
+    """The share of jobs that fail at the end of every attempt, as with a bad payload."""
     pace: Pace | None = None
-    """Pacing for this class, in place of the worker's."""
+    """A pace for this class, in place of the worker's."""
     max_running: Annotated[Count, Field(ge=1)] | None = None
-    """The most jobs of this class that run at once, over the fleet. A blocked job holds no slot."""
+    """The most jobs of this class that may run at once in the whole fleet. Use it to keep slots free for other
+    classes. A blocked job holds no slot."""
     goal: JobGoal | None = None
     """A goal for this class."""
     uncertainty: Share = 0.0

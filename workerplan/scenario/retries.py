@@ -14,28 +14,38 @@ Jitter = Annotated[
 
 
 class Retry(Table):
-    """A client's retries repeat the one call and hold the slot. If they run out, the attempt fails."""
+    """Retries by the API client.
+
+    They repeat only the failed call, and the job keeps its slot meanwhile. If they run out, the job's attempt
+    fails.
+    """
 
     max_retries: Annotated[Count, Field(le=60_000)] = 2
     """Tries after the first."""
     backoff: Backoff = "exponential"
-    """The delay before retry k, from 0: `fixed` is base, `exponential` base × 2^k, `polynomial` base + k⁴ s."""
+    """How the delay grows. Before retry k, counted from 0, `fixed` waits base, `exponential` waits base × 2^k,
+    and `polynomial` waits base + k⁴ seconds."""
     base: Duration = Seconds(0.5)
     """The first delay."""
     cap: Duration | None = None
     """The longest delay, before jitter."""
     jitter: Jitter = "none"
-    """`full`, `half` and `quarter` take up to that much off the delay. `whole-seconds` draws a whole number
-    from 0 to the delay (Celery). `added-seconds` adds up to 10(k+1) s (Sidekiq). `added-full` adds up to the
-    delay again, and replaces a result past `cap` by half to all of `cap` (Dramatiq)."""
+    """How the delay is randomised. `full`, `half` and `quarter` subtract up to that share of it. `whole-seconds`
+    picks a whole number of seconds from 0 to the delay (Celery). `added-seconds` adds up to 10(k+1) seconds
+    (Sidekiq). `added-full` adds up to the delay again, and if that exceeds `cap`, picks between half of `cap` and
+    `cap` (Dramatiq)."""
     honour_retry_after: bool = False
     """Wait at least as long as a 429's `Retry-After` asks."""
 
 
 class QueueRetry(Retry):
-    """The queue's retries free the slot and run the job again. Keys left out take the runtime's values."""
+    """Retries by the queue.
+
+    They free the slot, and run the job again later. Keys that you leave out take the runtime's values.
+    """
 
     resume: bool = False
-    """Go on from the call that failed instead of from the first step."""
+    """A retry continues from the call that failed, and not from the first step. Set it if your jobs save their
+    progress."""
     give_up_after: Duration | None = None
     """A job this old is not retried."""

@@ -1,7 +1,7 @@
 """How a job library fetches, acknowledges, retries and stops.
 
 A runtime is a row of values for general mechanisms; nothing downstream of this module knows a product by
-name. The rows follow Celery 5.7 on Redis, BullMQ 6.9, Sidekiq 8.1 (open source), RQ 3.1, Dramatiq 2.2 and
+name. The presets follow Celery 5.7 on Redis, BullMQ 6.9, Sidekiq 8.1 (open source), RQ 3.1, Dramatiq 2.2 and
 Vercel's Pro plan of 2026. Memory figures are assumptions about a small application.
 """
 
@@ -16,35 +16,43 @@ from workerplan.scenario.units import Bytes, Count, Duration, Number, Period, Se
 
 
 class Runtime(Table):
-    """Overrides for the row that `worker.runtime` names. The defaults shown are those of `lease`."""
+    """Overrides for the preset that `worker.runtime` names.
+
+    Set a key where your library is not configured with its default. The defaults shown are those of `lease`.
+    """
 
     prefetch: Annotated[Count, Field(le=1000)] = 0
-    """Unacknowledged jobs that an instance may hold, per slot. With 0 it fetches only for a free slot."""
+    """How many unacknowledged jobs an instance may hold for each slot. With 0, it fetches a job only when a slot
+    is free."""
     ack: Annotated[Literal["early", "late"], Word] = "late"
-    """Whether the queue forgets a job as it starts, or once it ends. A kill loses jobs acknowledged early."""
+    """Whether the queue forgets a job when it starts (`early`) or when it ends (`late`). With `early`, killing a
+    worker loses its running jobs."""
     visibility_timeout: Period = Seconds(60)
     """How long an unacknowledged job stays hidden from other workers."""
     renews: bool = True
-    """Whether a live worker extends that time. If not, a job held longer is delivered twice."""
+    """Whether a live worker keeps extending the visibility timeout. If not, a job that it holds for longer is
+    delivered twice."""
     sweep_every: Duration = Seconds(0)
-    """How often the queue looks for jobs whose time ran out."""
+    """How often the queue looks for jobs whose visibility timeout has run out."""
     max_redeliveries: Annotated[Count, Field(le=250)] | None = None
-    """A job that has to be recovered more often than this fails for good."""
+    """A job fails for good if it has to be redelivered more often than this."""
     recovery_spends_retry: bool = False
     """A job that is recovered from a dead worker uses up a retry, and fails if it has none."""
     retries_wait_in: Annotated[Literal["queue", "worker"], Word] = "queue"
-    """`queue`: a retry waits out its delay, then joins the back. `worker`: it joins the back at once, and the
-    worker that fetches it holds it until it is due."""
+    """Where a retry waits out its delay. With `queue`, it waits in the broker and then joins the back of the
+    queue. With `worker`, it joins the back at once, and the worker that fetches it holds it until it is due."""
     worker_moves_retries: bool = False
-    """Only a live worker moves a due retry to the queue, so a fleet at zero instances leaves it waiting."""
+    """Whether it takes a live worker to move a due retry to the queue. If so, retries are stuck while the fleet
+    has no instances."""
     poll_every: Duration = Seconds(0)
-    """The mean time, over the fleet, between the polls that move due retries to the queue."""
+    """The mean time between the polls that move due retries to the queue, counting the polls of all instances."""
     poll_jitter: Share = 0.0
     """Each instance's time between polls varies by up to this share, either way."""
     poll_full_jitter_from: Annotated[Count, Field(ge=1)] | None = None
-    """From this many instances on, it varies by 100%."""
+    """With this many instances or more, `poll_jitter` becomes 100%."""
     first_poll_after: Annotated[Number, Field(le=100)] = 0.0
-    """A new instance first polls after this many times `poll_every`, and up to one more."""
+    """The delay before a new instance's first poll, in multiples of `poll_every`. Up to one more is added at
+    random."""
     job_timeout: Period | None = None
     """An attempt that runs longer fails."""
     expires_after: Period | None = None
@@ -52,42 +60,48 @@ class Runtime(Table):
     fresh_first: bool = False
     """New jobs always go before retries."""
     on_stop: Annotated[Literal["drain", "exit"], Word] = "drain"
-    """On SIGTERM, finish the running jobs, or exit at once as in a crash."""
+    """What a worker does on SIGTERM: `drain` finishes the running jobs, and `exit` stops at once, as in a crash."""
     stop_timeout: Duration | None = None
-    """How long it drains before it gives unacknowledged jobs back and exits. Default: until it is killed."""
+    """How long a worker keeps running jobs after SIGTERM, before it gives unacknowledged jobs back and exits.
+    Default: until it is killed."""
     requeues_on_stop: bool = False
     """At `stop_timeout`, running jobs are given back even if they were acknowledged."""
     one_core: bool = False
-    """All slots share one core: a GIL, a GVL or an event loop."""
+    """Whether all slots of an instance share one core, as under Python's GIL, Ruby's GVL or an event loop."""
     cpu_slice: Duration | None = Seconds(0.1)
-    """How long a job may keep a core while others wait. Shorter CPU steps take turns; longer ones share."""
+    """How long a job may keep a core while others wait. CPU steps that are shorter than this take turns, and
+    longer ones share the core."""
     switch_loss: Annotated[Share, Field(le=0.9)] = 0.0
-    """The part of a shared core that is lost to handing it over. CPython 3.11 threads that all compute got
-    about 96% of a core."""
+    """The share of a core that is lost in switching between jobs. CPU-bound threads in CPython 3.11 get about 96%
+    of a core."""
     pace_per: Annotated[Literal["instance", "fleet"], Word] = "fleet"
-    """Whom pacing applies to, unless it says."""
+    """The default for a pace's `per`."""
     pace_window: bool = False
-    """Pacing counts starts in a window that the first start opens, instead of spacing them evenly."""
+    """Whether a pace counts job starts in a window, which opens with the first start. Otherwise it spaces the
+    starts evenly."""
     pace_by_class: bool = False
-    """Each class is paced apart, so a shared pace is divided among the classes by their shares of the jobs."""
+    """Whether each class is paced separately. If so, a shared pace is divided among the classes by their shares
+    of the jobs."""
     pushed: bool = False
-    """The platform starts an invocation per job. The only choice is one cap on total concurrency."""
+    """Whether the platform starts a function for each job. There are then no instances to choose, only a cap on
+    total concurrency."""
     memory_per_instance: Bytes = 64.0 * 2**20
-    """Memory in use before any slot."""
+    """The memory that an instance uses without any slots."""
     memory_per_slot: Bytes = 4.0 * 2**20
     """Memory that each slot adds."""
     max_concurrency: Annotated[Count, Field(ge=1, le=100_000)] = 64
-    """The highest concurrency that `plan` considers, unless `search` says."""
+    """The highest concurrency that `plan` considers, unless `search.max_concurrency` is set."""
     concurrency_cap: Annotated[Count, Field(ge=1)] | None = None
-    """The highest concurrency that the platform can be set to, whatever `search` says."""
+    """The highest concurrency that the platform allows, whatever `[search]` says."""
     max_job_timeout: Period | None = None
     """The longest `job_timeout` that the platform allows. A longer one is refused."""
     max_expires_after: Period | None = None
-    """The longest `expires_after` that it allows."""
+    """The longest `expires_after` that the platform allows."""
     max_visibility_timeout: Period | None = None
-    """The longest `visibility_timeout` that it allows."""
+    """The longest `visibility_timeout` that the platform allows."""
     max_step: Period | None = None
-    """Where each step is a function of its own, the longest that one may run. A longer step is refused."""
+    """The longest that one step may run, on a platform that runs each step as a function. A longer step is
+    refused."""
 
 
 _CELERY: dict[str, Any] = {

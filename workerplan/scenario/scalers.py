@@ -93,20 +93,22 @@ class Autoscale(Table):
     scaler: Annotated[Literal["hpa", "keda", "ecs", "render"], Word]
     """`hpa`, `keda`, `ecs` or `render`."""
     metric: Annotated[Metric, Word] | None = None
-    """`queue` is the jobs waiting in the broker, per instance, and `cpu` the share of the cores in use.
-    Default: `queue`, but `cpu` on Render, which has no other."""
+    """What the autoscaler watches: `queue` is the waiting jobs per instance, and `cpu` is the share of the cores
+    in use. Default: `queue`, except on Render, which offers only `cpu`."""
     min: Annotated[Count, Field(le=MAX_INSTANCES)] = 1
     """The fewest instances. Only `keda` can go to 0."""
     max: Annotated[Count, Field(ge=1, le=MAX_INSTANCES)] | None = None
     """The most instances. `predict` and `check` need it."""
     target: Annotated[Positive, BeforeValidator(_number_or_share)] | None = None
-    """The value at which it tries to keep the metric. Default: 5 jobs, or `"70%"` of the CPU."""
+    """The value at which the autoscaler tries to keep the metric. Default: 5 jobs, or `"70%"` of the CPU."""
     every: Period | None = None
-    """The time between its readings; for KEDA, its `pollingInterval`. Default: the scaler's own."""
+    """The time between readings of the metric; KEDA's `pollingInterval`. Default: the autoscaler's own."""
     scale_down_after: Duration | None = None
-    """How long it waits before it removes instances; for KEDA, its `cooldownPeriod` too. Default: its own."""
+    """How long the autoscaler waits before it removes instances; also KEDA's `cooldownPeriod`. Default: the
+    autoscaler's own."""
     counts_running: bool = False
-    """The queue's length includes jobs that workers have fetched, as on SQS. A Redis list's does not."""
+    """Set this if the queue's length includes jobs that workers have fetched, as on SQS. The length of a Redis
+    list does not include them."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -57,17 +57,17 @@ class Scenario(Table):
     )
     """Several fleets, by name. Default: one, which runs every class."""
     runtime_overrides: Runtime | None = Field(None, alias="runtime")
-    """Overrides for the runtime's row."""
+    """Overrides for the runtime's default values."""
     host_overrides: Host | None = Field(None, alias="host")
-    """Overrides for the host's row."""
+    """Overrides for the host's default values."""
     retry_overrides: QueueRetry | None = Field(None, alias="retry")
-    """Retries by the queue."""
+    """How the queue retries a failed job."""
     downstream: Annotated[dict[str, Downstream], Field(max_length=32)] = Field(default_factory=dict)
     """What the jobs call, by name."""
     job: Annotated[dict[str, Job], Field(max_length=500)] = Field(default_factory=dict)
     """Classes of job, by name."""
     tenants: Tenants | None = None
-    """Whom the jobs are for."""
+    """The customers that the jobs are for."""
     event: Annotated[tuple[Event, ...], Field(max_length=100)] = ()
     """Deploys and crashes."""
     goal: Goal = Field(default_factory=Goal)
@@ -77,7 +77,7 @@ class Scenario(Table):
     app: App | None = None
     """Your own worker, for `measure`."""
     fit: FitRecord | None = None
-    """What `fit` did."""
+    """A record of what `fit` did."""
 
     _origin: str = PrivateAttr("scenario")
     _file: Path | None = PrivateAttr(None)

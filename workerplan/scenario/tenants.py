@@ -13,14 +13,14 @@ MAX_TENANTS = 100_000
 
 
 class Tenants(Table):
-    """Whom the jobs are for. Every job has one tenant, and its children keep it."""
+    """The customers that the jobs are for. Each job has one tenant, which its child jobs inherit."""
 
     shares: Annotated[tuple[Positive, ...], Field(max_length=MAX_TENANTS)] = ()
-    """Each tenant's part of all jobs, relative to the others."""
+    """Each tenant's share of the jobs, relative to the others."""
     count: Annotated[Count, Field(ge=1, le=MAX_TENANTS)] | None = None
     """In place of `shares`, the number of tenants."""
     largest: Share | None = None
-    """With `count`, the first tenant's part of all jobs. The others share the rest equally."""
+    """With `count`, the largest tenant's share of the jobs. The others share the rest equally."""
     max_running: Annotated[Count, Field(ge=1)] | None = None
     """The most jobs of one tenant that run at once, over all fleets. A blocked job holds no slot."""
 

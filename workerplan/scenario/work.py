@@ -12,20 +12,22 @@ MAX_BATCHES = 1_000_000
 
 
 class Arrivals(Table):
-    """Jobs that arrive while the fleet works. A plain rate is a Poisson stream."""
+    """Jobs that keep arriving. A plain rate, as in `arrivals = "20/s"`, means random (Poisson) arrivals."""
 
     rate: PerTime | None = None
     """The mean rate."""
     burstiness: Annotated[Number, Field(le=2500)] = 1.0
-    """The variance of the gaps over their squared mean: 0 is evenly spaced, 1 is Poisson, more is bursty."""
+    """How clumped the arrivals are: 0 is evenly spaced, 1 is random, and more is bursty. It is the variance of
+    the gaps between jobs, divided by the square of the mean gap."""
     profile: Annotated[tuple[Number, ...], Field(max_length=20_000)] = ()
-    """Relative rates in equal parts of `period`, such as 24 hourly values. Their mean is `rate`."""
+    """How the rate varies over `period`, as relative values for equal parts of it, such as 24 hourly values. They
+    are scaled so that their mean is `rate`."""
     period: Period = Seconds(86_400)
     """The time after which the profile repeats."""
     trace: str | None = None
-    """A table of arrival times to replay in place of `rate`, relative to the scenario file."""
+    """A file of arrival times to replay in place of `rate`. The path is relative to the scenario file."""
     column: str | None = None
-    """The trace's time column, if it is not found by its name."""
+    """The trace's time column, if its name is not recognised."""
     unit: Annotated[Literal["s", "ms", "us", "ns", "min", "h"], Word] | None = None
     """The unit of a trace's times, where they are bare numbers."""
     cost_columns: tuple[str, ...] = ()
@@ -33,7 +35,7 @@ class Arrivals(Table):
     speed: Annotated[Number, Field(ge=1e-3, le=1e6)] = 1.0
     """How many times faster than recorded the trace is replayed."""
     uncertainty: Share = 0.0
-    """The standard error of `rate`."""
+    """The relative standard error of `rate`. `fit` sets it."""
     source: Source = "stated"
     """Where the figures came from."""
 
@@ -64,7 +66,7 @@ class Batch(Table):
     every: Period | None = None
     """The time between batches. Default: there is only one."""
     missed: Annotated[Count, Field(le=100_000)] = 0
-    """Batches missed earlier, which arrive together with the first."""
+    """Earlier batches that were missed, as when cron was down. They arrive together with the first."""
     job: str | None = None
     """The class of these jobs. Default: the scenario's mix."""
     tenant: Annotated[Count, Field(ge=1)] | None = None
@@ -72,17 +74,17 @@ class Batch(Table):
 
 
 class Work(Table):
-    """The load."""
+    """The load: a backlog, a stream of arrivals, batches, or any mix of them."""
 
     backlog: Annotated[Count, Field(le=MAX_JOBS)] = 0
-    """Jobs waiting at time zero."""
+    """Jobs that are already waiting at the start."""
     arrivals: Arrivals | None = None
     """Jobs that keep coming."""
     batches: Annotated[tuple[Batch, ...], Field(max_length=100)] = ()
     """Jobs that come on a schedule."""
     duration: Period | None = None
-    """How long arrivals and batches last; the run then starts empty. Default: they never stop, a trace repeats,
-    and the run starts warm."""
+    """How long arrivals and batches go on, starting from an empty system. Default: they never stop, a trace
+    repeats, and the system is measured after a warm-up."""
 
     @property
     def keeps_coming(self) -> bool:

@@ -39,23 +39,23 @@ class WorkerKeys(Table):
     instances: Instances | None = None
     """Today's instance count."""
     concurrency: Concurrency | None = None
-    """Today's jobs at once on each instance."""
+    """Today's concurrency: the most jobs that one instance runs at once."""
     size: str | None = None
     """The name of one of the host's sizes, in place of `cpus`, `memory` and `cost_per_month`."""
     cpus: Cpus = 1.0
-    """Cores per instance, as in `0.5` or `"500m"`. The host's next size up is planned, if it has no such size."""
+    """Cores per instance, as in `0.5` or `"500m"`. If the host has no such size, its next size up is used."""
     memory: Bytes = 2.0 * 2**30
     """Memory per instance."""
     cost_per_month: Number | None = None
-    """The price of an instance. Without one, cost is the instance count."""
+    """The price of one instance. Without it, fleets are compared by their instance count."""
     overhead: Duration = Seconds(0)
-    """Slot time per attempt outside the job's steps: fetching and acknowledging."""
+    """The time for which each attempt holds its slot outside the job's steps, to fetch and acknowledge it."""
     pickup: Duration = Seconds(0)
-    """The time that a new job takes to reach an idle worker. It adds to waits, and holds no slot."""
+    """The time that a new job takes to reach an idle worker. It adds to the time in the queue, and holds no slot."""
     overhead_source: Source = "stated"
     """Where `overhead` and `pickup` came from."""
     pace: Pace | None = None
-    """Pacing, shared by every class that has none of its own."""
+    """A limit on how often jobs start. It is shared by every class that has no pace of its own."""
     autoscale: Autoscale | None = None
     """An autoscaler. `instances` is then the count that a run starts from."""
 
@@ -105,11 +105,11 @@ class FleetTable(WorkerKeys):
     """One of several fleets. A key that it leaves out comes from `[worker]`, `[runtime]`, `[host]` or `[retry]`."""
 
     jobs: Annotated[tuple[str, ...], Field(min_length=1)]
-    """The classes that it runs, from one queue unless `priority` or `weight` says more."""
+    """The job classes that this fleet runs. They share one queue, unless they have a `priority` or a `weight`."""
     runtime: NamedRuntime | None = None
-    """A name, or a table of `name` and any keys of `[runtime]`."""
+    """A runtime's name, or a table with `name` and any keys of `[runtime]`."""
     host: NamedHost | None = None
-    """A name, or a table of `name` and any keys of `[host]`."""
+    """A host's name, or a table with `name` and any keys of `[host]`."""
     retry: QueueRetry | None = None
     """Any keys of `[retry]`."""
 
@@ -118,12 +118,14 @@ class Event(Table):
     """Something that happens to the fleet during a run."""
 
     kind: Annotated[Literal["rollout", "stop", "kill", "scale", "move"], Word]
-    """A `rollout` replaces every instance in the host's way. `stop` is SIGTERM, then SIGKILL after the grace.
-    `kill` is SIGKILL. `scale` changes the instance count. `move` starts a second fleet, then stops the first."""
+    """`rollout` replaces every instance, as the host does in a deploy. `stop` sends SIGTERM, and SIGKILL after
+    the grace period. `kill` sends SIGKILL. `scale` changes the instance count. `move` starts a second fleet and
+    then stops the first, as in a migration to another host."""
     at: Duration
-    """When."""
+    """When it happens, from the start of the run."""
     fleet: str | None = None
-    """Which of several fleets. A `rollout` that names none hits them all at once."""
+    """The fleet that it happens to, if there are several. A `rollout` with no `fleet` replaces all of them at
+    once."""
     instances: Annotated[Count, Field(le=MAX_INSTANCES)] | None = None
     """How many are stopped or killed (default 1), or the count after a `scale` or `move`."""
     down_for: Duration = Seconds(0)
@@ -133,7 +135,7 @@ class Event(Table):
     to: HostName | None = None
     """The host that a `move` goes to."""
     overlap: Duration | None = None
-    """How long both fleets of a `move` fetch jobs. A `move` needs it."""
+    """How long the old and the new fleet both fetch jobs. It is required for a `move`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -151,12 +153,12 @@ class Event(Table):
 
 
 class Search(Table):
-    """The fleets that `plan` considers. With several fleets, these bound each one."""
+    """The fleets that `plan` considers. With several fleets, these bounds apply to each one."""
 
     min_instances: Instances = 1
     """The fewest instances."""
     max_instances: Instances | None = None
-    """The most. Default: 50, or more where the load plainly needs it, within the host's caps."""
+    """The most instances. Default: 50, or more if the load clearly needs it, within the host's caps."""
     max_concurrency: Concurrency | None = None
     """The highest concurrency. Default: the runtime's."""
     max_slots: Concurrency = MAX_SLOTS
