@@ -29,7 +29,9 @@ class Severity(StrEnum):
 
 def check(
     scenario: ScenarioFile,
-    fleet: Annotated[str | None, typer.Option(metavar="NxC", help="Default: today's.")] = None,
+    fleet: Annotated[
+        str | None, typer.Option(metavar="NxC", help="The fleet to check. Default: today's.")
+    ] = None,
     fail_on: Annotated[
         Severity | None, typer.Option(help="Also exit 1 if a finding is this severe, or worse.")
     ] = None,
@@ -40,7 +42,7 @@ def check(
     dask: Dask = None,
     as_json: AsJson = False,
 ) -> None:
-    """Exit 1 if today's fleet misses the goal: for CI."""
+    """Check that today's fleet meets the goal, and exit 1 if it does not. Use it in CI."""
     stop_at_once_on_ctrl_c()
     loaded = load_scenario(scenario, settings, only)
     from workerplan import planning

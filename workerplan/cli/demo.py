@@ -16,7 +16,7 @@ def demo(
     settings: Settings = None,
     seed: Seed = 0,
 ) -> None:
-    """The whole chain on a bundled scenario: measure, fit, plan, verify, report."""
+    """Measure, fit, plan and verify a bundled scenario, and write its report."""
     import workerplan as wp
     from workerplan import bundle, views
     from workerplan.views import terminal

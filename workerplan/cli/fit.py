@@ -26,7 +26,7 @@ def fit(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Fit the scenario's jobs to runs."""
+    """Work out the scenario's jobs from recorded runs."""
     loaded = load_scenario(scenario, settings)
     check_output(output, [*loaded.input_files, *(file for run in runs or () for file in run.glob("**/*"))])
     from workerplan import fitting

@@ -19,7 +19,7 @@ Columns = Annotated[
 ]
 Unit = Annotated[
     str | None,
-    typer.Option(help="What bare numbers mean: ms for a table's times, say, or jobs/min for a series."),
+    typer.Option(help="The unit of numbers that have none, such as ms in a table or jobs/min in metrics."),
 ]
 Tenant = Annotated[
     str | None, typer.Option(metavar="NAME", help="The attribute, field or column that names a job's tenant.")
@@ -28,13 +28,13 @@ Sampled = Annotated[
     str | None, typer.Option(metavar="SHARE", help="The share of all jobs that the files hold, as in 10%.")
 ]
 Since = Annotated[
-    str | None, typer.Option(metavar="TIME", help="How far back to read a Prometheus. Default: 7d.")
+    str | None, typer.Option(metavar="TIME", help="How far back to read from Prometheus. Default: 7d.")
 ]
 
 
 def import_(
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="Files of one format, or the URL of a Prometheus.")
+        list[str], typer.Argument(metavar="FILE...", help="Files of one format, or a Prometheus URL.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="RUN", help="The new run folder.")],
     fleet: RanOn = None,

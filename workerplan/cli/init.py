@@ -18,7 +18,7 @@ def init(
     evidence: Annotated[
         list[str] | None,
         typer.Option(
-            "--from", metavar="FILE", help="Traces, metrics, logs or tables of jobs, or a Prometheus."
+            "--from", metavar="FILE", help="Traces, metrics, logs or tables of jobs, or a Prometheus URL."
         ),
     ] = None,
     fleet: RanOn = None,
@@ -29,7 +29,7 @@ def init(
     since: Since = None,
     seed: Seed = 0,
 ) -> None:
-    """A scenario, the example data and the notebooks. With --from, the scenario is fitted to your evidence."""
+    """Write a scenario, the example data and the notebooks. With --from, fit the scenario to your files."""
     if not evidence:
         if more or any((fleet, column, unit, tenant, sampled, since)):
             raise InputError("Name the evidence after --from, as in `workerplan init DIR --from FILE...`.")

@@ -31,7 +31,7 @@ def measure(
     full: Full = False,
     broker: Broker = None,
     web_port: Annotated[int | None, typer.Option(help="Serve Locust's web UI on this loopback port.")] = None,
-    processes: Annotated[int, typer.Option(help="Locust processes: above 1, a master and workers.")] = 1,
+    processes: Annotated[int, typer.Option(help="The number of Locust processes that enqueue jobs.")] = 1,
     only: Only = None,
     settings: Settings = None,
     seed: Seed = 0,

@@ -16,7 +16,7 @@ def mock(
     port: Annotated[
         int,
         typer.Option(
-            min=0, max=65_000, help="Of the first downstream; the others count up. Default: free ports."
+            min=0, max=65_000, help="The first downstream's port; the others count up. Default: free ports."
         ),
     ] = 0,
 ) -> None:

@@ -24,7 +24,7 @@ Settings = Annotated[
 ]
 Only = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="One class of job or one fleet alone, as on dedicated workers."),
+    typer.Option(metavar="NAME", help="Consider only this job class or fleet, as if on dedicated workers."),
 ]
 Fleets = Annotated[
     list[str] | None,
@@ -37,7 +37,7 @@ Fleets = Annotated[
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Replications = Annotated[
     int | None,
-    typer.Option(help="Exactly this many, with every job simulated. Default: as many as the verdict needs."),
+    typer.Option(help="Simulate this many runs, skipping no job. Default: as many as the verdict needs."),
 ]
 Dask = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Simulate on the Dask cluster whose scheduler is here.")

@@ -32,7 +32,7 @@ def plan(
         Path | None, typer.Option(metavar="DIR", help="Save the settings to paste as files in this folder.")
     ] = None,
 ) -> None:
-    """The cheapest fleet that meets the goal, and why. Exits 1 if none does."""
+    """Find the cheapest fleet that meets the goal, and say why. Exits 1 if none does."""
     stop_at_once_on_ctrl_c()
     loaded = load_scenario(scenario, settings, only)
     from workerplan import planning

@@ -36,7 +36,7 @@ def predict(
     dask: Dask = None,
     as_json: AsJson = False,
 ) -> None:
-    """What given fleets would do."""
+    """Predict what the given fleets would do."""
     stop_at_once_on_ctrl_c()
     loaded = load_scenario(scenario, settings, only)
     if timeline:

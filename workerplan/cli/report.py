@@ -44,7 +44,7 @@ def report(
     replications: Replications = None,
     dask: Dask = None,
 ) -> None:
-    """The design-review document: one HTML file that opens offline."""
+    """Write the report for a design review: one HTML file that opens offline."""
     loaded = load_scenario(scenario, settings, only)
     from workerplan import analysis, planning, views
     from workerplan.scenario.deployment import read_fleets

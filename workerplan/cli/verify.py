@@ -38,7 +38,7 @@ def verify(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Run the pick for real, beside its prediction. Exits 1 if the run contradicts it, and 4 if it cannot tell."""
+    """Test the plan with real workers. Exits 1 if the run contradicts it, and 4 if the run cannot tell."""
     loaded = load_scenario(scenario, settings, only)
     from workerplan import experiments
     from workerplan.views import terminal
