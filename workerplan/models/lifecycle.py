@@ -12,7 +12,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from workerplan.scenario import Event, FleetSpec, Host, Scenario
+from workerplan.scenario import Drill, Event, FleetSpec, Host, Scenario
 from workerplan.scenario.hosts import host_preset
 
 ROLLOUT, STOP, KILL, SCALE, MOVE = range(5)
@@ -59,6 +59,7 @@ class Change:
     """One event for one fleet. The fields are those of `scenario.Event`."""
 
     at: float
+    within_s: float  # how much later than `at` it may come
     kind: int
     instances: int  # NOBODY if it is not stated
     down_for_s: float
@@ -189,6 +190,7 @@ def changes_of(scenario: Scenario, fleet: FleetSpec) -> list[Change]:
         changes.append(
             Change(
                 at=event.at,
+                within_s=event.within if isinstance(event, Drill) else 0.0,
                 kind=_KINDS[event.kind],
                 instances=NOBODY if event.instances is None else event.instances,
                 down_for_s=event.down_for,

@@ -68,7 +68,7 @@ class Evaluation:
                 yield case.verdict.misses
         for name in names:
             case = self.case(name)
-            case.advance(effort, fleet=fleet)
+            case.decide(effort, fleet)
             yield case.verdict.misses
             if with_margin:
                 yield case.verdict.doubts
@@ -78,9 +78,14 @@ class Evaluation:
         effort = effort or self.options.effort
         calm = self.case()
         for name in [None, *self.drills]:
+            case = self.case(name)
+            if effort in ("quick", "firm"):
+                case.decide(effort)
+                continue
+            if effort == "full" and steady_intervals:
+                case.steady()
             # A drill has all the ordinary run's bad luck too, so it takes as many runs to rule that out.
-            least_runs = calm.runs_needed if name else 0
-            self.case(name).advance(effort, None, effort == "full", steady_intervals, least_runs)
+            case.confirm(effort, calm.runs_needed if name else 0)
         return self.so_far()
 
     def so_far(self) -> Prediction:

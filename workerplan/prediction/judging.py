@@ -8,6 +8,7 @@ import numpy as np
 
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
+from workerplan.models.sim.skipping import USUAL_VARIABILITY
 from workerplan.prediction import risks
 from workerplan.prediction.goals import FAILURES, Target, classes_behind
 from workerplan.prediction.intervals import (
@@ -48,8 +49,8 @@ class Verdict:
     doubts: list[Miss] = field(default_factory=list)
     """What is met, but without the margin that a pick needs."""
     wants_more_runs: bool = False
-    may_hide_a_tail: bool = False
-    """Clear enough to steer a search by, but not to answer with."""
+    tails_in: set[str] = field(default_factory=set)
+    """The fleets behind a figure that may hide a tail. Then it can steer a search, but is no answer."""
     stable: bool = True
 
     @property
@@ -58,11 +59,21 @@ class Verdict:
         return min((score for score, _ in self.scores), default=math.inf)
 
     def is_clear(self, replications: int, fleet: str | None = None) -> bool:
-        """Whether more replications would leave it as it is. Few runs give a poor standard error, and need more."""
-        needed = SAFE + 2 * SAFE / replications
+        """Whether more replications would leave it as it is."""
+        needed = _clear_from(replications)
         scores = [score for score, fleets in self.scores if fleet is None or fleet in fleets]
         least = min(scores, default=math.inf)
         return least < -needed or (least > needed and not self.wants_more_runs)
+
+    def unsettled(self, replications: int) -> set[str]:
+        """The fleets that bear on whatever more replications could change."""
+        needed = math.inf if self.wants_more_runs else _clear_from(replications)
+        return self.tails_in.union(*(fleets for score, fleets in self.scores if abs(score) <= needed))
+
+
+def _clear_from(replications: int) -> float:
+    """The score past which a verdict is clear. Few runs give a poor standard error, and need more."""
+    return SAFE + 2 * SAFE / replications
 
 
 class Judge:
@@ -83,7 +94,8 @@ class Judge:
         self.error = model_error(reader, outcomes) if options.allowance else None
         # The interval of a search's first two runs is too wide to say anything, so there the best estimate decides.
         self.intervals_decide = len(outcomes) >= FEW_RUNS or options.replications is not None
-        self.is_noisy = can_go_on and bool(outcomes.skipped_s.any())
+        skips = zip(self.prepared.fleets, outcomes.skipped_s.any(axis=0), strict=True)
+        self.noisy_fleets = {name for name, has_skipped in skips if has_skipped and can_go_on}
         self.verdict = Verdict()
 
     def judge(self, targets: list[Target]) -> Verdict:
@@ -136,7 +148,7 @@ class Judge:
 
     def _is_lumpy(self) -> bool:
         """Whether single jobs can hold up a whole fleet, so that one run says little about the next."""
-        return self.reader.layout.horizon.sampling.job_factor > 1
+        return any(part.variability > USUAL_VARIABILITY for part in self.reader.layout.parts)
 
     def _measured_loads(self) -> dict[tuple[str, str], float]:
         """What recurring work needs of each fleet's slots, cores and pace, retries and contention included."""
@@ -170,13 +182,17 @@ class Judge:
                 text = f"{during(self.drill)}the queue never catches up"
                 self._add(Miss("slow", text, self.drill, fleets=self._blamed(target)), -math.inf)
             return
+        blamed = self._blamed(target)
         if target.limit == 0:
             score = self._score_of_none(values)
         else:
             allowance = self.error.of(target.metric, value.mean) if self.error else 0.0
-            score = clearance(values, target.limit, allowance, self.is_noisy, step)
-            self.verdict.may_hide_a_tail |= may_hide_a_tail(values, target.limit, allowance)
-            self.verdict.may_hide_a_tail |= self._may_end_with_a_long_job(target, value.mean)
+            is_noisy = not self.noisy_fleets.isdisjoint(blamed)
+            score = clearance(values, target.limit, allowance, is_noisy, step)
+            if may_hide_a_tail(values, target.limit, allowance) or self._may_end_with_a_long_job(
+                target, value.mean
+            ):
+                self.verdict.tails_in.update(blamed or self.prepared.fleets)
             if score >= 0 and value.high > target.limit and self.intervals_decide:
                 score = -1e-9
             elif score < 0 and value.high <= target.limit:
@@ -185,7 +201,7 @@ class Judge:
         if score < SAFE:
             self._add(self._miss_of(row), score)
         else:
-            self.verdict.scores.append((score, self._blamed(target)))
+            self.verdict.scores.append((score, blamed))
         if row.met and target.allows_no_failure and not self._judge_risks(target):
             row = GoalRow(target, value, False, self.drill)
         self.verdict.rows.append(row)

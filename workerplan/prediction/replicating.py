@@ -1,9 +1,11 @@
 """How much to simulate: replications are added in rounds until the verdict is clear, or the effort is spent.
 
-Each round also takes longer samples of steady stretches, so what skipping adds to the spread shrinks along with
-the standard error.
+Where a fleet whose verdict is open skips steady stretches, each round also takes longer samples of them, so what
+skipping adds to the spread shrinks along with the standard error.
 """
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from workerplan.models.prepared import PreparedScenario
@@ -37,7 +39,7 @@ ROUNDS = (
 )
 """Each has about half the standard error of the last. Counts are even, since uncertain inputs come in pairs."""
 SETUP_STEPS = 10_000
-"""What it costs to reset and read a replication, in engine steps. A core takes some 30 million a second."""
+"""What it costs to reset and read a replication, in engine steps. A core takes some 25 million a second."""
 BUDGET_STEPS: dict[Effort, float] = {"quick": 1e6, "firm": 8e6, "search": 30e6, "full": 150e6}
 """The most that one round may cost."""
 STEADY_STEPS = 12e6
@@ -64,6 +66,8 @@ class Case:
         self.drill = drill
         self.horizon = horizon_for(prepared, deployment, options.stretch, ends_after_events=drill is not None)
         self.round = 0
+        self.sample_round = 0
+        """The round whose samples its replications take."""
         self.runs_needed = 0
         """How many replications its verdict has asked for."""
         self.steps = 0.0
@@ -72,62 +76,66 @@ class Case:
         self.outcomes = self._run(range(options.replications or ROUNDS[0].replications))
         self.verdict = self._judge(can_go_on=options.replications is None)
 
-    def advance(
-        self,
-        effort: Effort,
-        fleet: str | None = None,
-        confirming: bool = False,
-        steady_intervals: bool = False,
-        least_runs: int = 0,
-    ) -> None:
-        """Run rounds while the verdict, or its part on one fleet, is unclear and the next is within the budget.
+    def decide(self, effort: Effort, fleet: str | None = None) -> None:
+        """Run until the verdict, or its part on one fleet, is clear enough to steer a search by."""
+        self._run_for_verdict(lambda count: self.verdict.is_clear(count, fleet), BUDGET_STEPS[effort])
 
-        Two runs can agree by luck, so `confirming` never stops at the first round.
-        """
+    def confirm(self, effort: Effort, least_runs: int = 0) -> None:
+        """Run until the verdict is sure enough to answer with. Two runs can agree by luck, so they never are."""
+
+        def is_sure(count: int) -> bool:
+            may_yet_miss = self.verdict.tails_in or count < least_runs
+            return self.verdict.is_clear(count) and bool(self.verdict.misses or not may_yet_miss)
+
+        self._run_until(lambda count: count >= FEW_RUNS, math.inf)
+        self._run_for_verdict(is_sure, BUDGET_STEPS[effort])
+
+    def steady(self) -> None:
+        """Run whatever more is cheap, so that the intervals hardly depend on the seed."""
+        self._run_until(lambda count: count >= STEADY_REPLICATIONS, STEADY_STEPS)
+
+    def _run_for_verdict(self, is_enough: Callable[[int], bool], budget: float) -> None:
+        before = len(self.outcomes)
+        self._run_until(is_enough, budget)
+        if len(self.outcomes) > before:
+            self.runs_needed = len(self.outcomes)
+
+    def _run_until(self, is_enough: Callable[[int], bool], budget: float) -> None:
         while self.options.replications is None and self.outcomes.finished.all():
-            count = len(self.outcomes)
-            budget = BUDGET_STEPS[effort]
-            is_owed = confirming and count < FEW_RUNS
-            is_unconfirmed = (
-                (self.verdict.may_hide_a_tail or count < least_runs)
-                and confirming
-                and not self.verdict.misses
-            )
-            if self.verdict.is_clear(count, fleet) and not (is_owed or is_unconfirmed):
-                if not (confirming and steady_intervals) or count >= STEADY_REPLICATIONS:
-                    return
-                budget = STEADY_STEPS
-            else:
-                self.runs_needed = ROUNDS[min(self.round + 1, len(ROUNDS) - 1)].replications
-            if self.round + 1 == len(ROUNDS) or (self._next_cost() > budget and not is_owed):
+            if is_enough(len(self.outcomes)):
+                return
+            if self.round + 1 == len(ROUNDS) or self._next_cost() > budget:
                 self.verdict = self._judge(can_go_on=False)
                 return
             self._next_round()
 
-    @property
-    def _skips(self) -> bool:
-        return bool(self.outcomes.skipped_s.any())
+    def _needs_longer_samples(self) -> bool:
+        """The first round's samples only ever steer. Later ones will do for a fleet whose verdict is settled."""
+        skips = dict(zip(self.prepared.fleets, self.outcomes.skipped_s.any(axis=0), strict=True))
+        unsettled = self.verdict.unsettled(len(self.outcomes)) if self.round else set()
+        return any(skips[name] for name in unsettled or skips)
 
     def _next_cost(self) -> float:
         following = ROUNDS[self.round + 1]
         steps = float(self.outcomes.steps.mean())
-        if not self._skips:
+        if not self._needs_longer_samples():
             return (steps + SETUP_STEPS) * (following.replications - len(self.outcomes))
         span_s = self.horizon.warm_up_s + float(self.outcomes.ended_s.mean())
-        simulated = max(1e-9, 1 - float(self.outcomes.skipped_s.mean()) / span_s)
-        growth = min(following.sample_jobs / ROUNDS[self.round].sample_jobs, 1 / simulated)
+        simulated = max(1e-9, 1 - float(self.outcomes.skipped_s.mean(axis=0).max()) / span_s)
+        growth = min(following.sample_jobs / ROUNDS[self.sample_round].sample_jobs, 1 / simulated)
         return (steps * growth + SETUP_STEPS) * following.replications
 
     def _next_round(self) -> None:
-        self.round += 1
-        replications, sample_jobs = ROUNDS[self.round]
-        if self._skips:
+        replications, sample_jobs = ROUNDS[self.round + 1]
+        if self._needs_longer_samples():
+            self.sample_round = self.round + 1
             self.reader = self._reader(sample_jobs)
             self.outcomes = self._run(range(replications))
         else:
             self.outcomes = Outcomes.joined(
                 [self.outcomes, self._run(range(len(self.outcomes), replications))]
             )
+        self.round += 1
         self.verdict = self._judge(can_go_on=True)
 
     def _reader(self, sample_jobs: int | None) -> Reader:

@@ -137,7 +137,7 @@ def _spent_retries(reader: Reader, outcomes: Outcomes, classes: list[str]) -> It
     prepared = reader.layout.prepared
     scenario = prepared.scenario
     faults = {name: values.sum(axis=0) for name, values in outcomes.faults.items()}
-    simulated = 1 - float(outcomes.skipped_s.mean() / max(outcomes.ended_s.mean(), 1e-9))
+    simulated = 1 - outcomes.skipped_s.mean(axis=0) / max(outcomes.ended_s.mean(), 1e-9)
     for place, (name, fleet) in enumerate(prepared.fleets.items()):
         own = prepared.fleet_mask(name) * prepared.mask(classes)
         jobs = sum(np.nansum(outcomes.classes[job]["jobs"]) for job in fleet.jobs if job in classes)
@@ -164,7 +164,10 @@ def _spent_retries(reader: Reader, outcomes: Outcomes, classes: list[str]) -> It
         expected = first_faults * again ** _retries(fleet.retry)
         chance = _chance(expected / len(outcomes) * _runs_in_a_day(reader))
         yield Risk(
-            "retries", chance, (name,), needs_more_runs=expected * max(simulated, 0.0) > WOULD_HAVE_SHOWN
+            "retries",
+            chance,
+            (name,),
+            needs_more_runs=expected * max(simulated[place], 0.0) > WOULD_HAVE_SHOWN,
         )
         if faults["retries"] @ own and faults["retries"] @ own < FEW_RETRIES:
             yield Risk("retries", TOO_LIKELY, (name,), needs_more_runs=True)

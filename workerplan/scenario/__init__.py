@@ -26,7 +26,7 @@ from workerplan.scenario.scenario import Scenario
 from workerplan.scenario.tenants import Tenants
 from workerplan.scenario.toml import dumps, load, save, shareable
 from workerplan.scenario.units import Rate, Seconds
-from workerplan.scenario.worker import Event
+from workerplan.scenario.worker import Drill, Event
 
 __all__ = [
     "Amount",
@@ -34,6 +34,7 @@ __all__ = [
     "Deployment",
     "Distribution",
     "Downstream",
+    "Drill",
     "Event",
     "Fleet",
     "FleetLike",

@@ -152,6 +152,13 @@ class Event(Table):
         return self
 
 
+class Drill(Event):
+    """An event that a prediction adds, to see that the goal survives it. No file holds one."""
+
+    within: float = 0.0
+    """It comes at a random moment within this many seconds of `at`."""
+
+
 class Search(Table):
     """The fleets that `plan` considers. With several fleets, these bounds apply to each one."""
 

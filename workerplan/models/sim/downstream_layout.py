@@ -7,7 +7,6 @@ import numpy as np
 from workerplan.models.backoff import backoff_for
 from workerplan.models.limiters import BUCKET, FIXED_WINDOW, SLIDING_WINDOW, Limiter, limiters_of, meters_of
 from workerplan.models.sim.engine import state
-from workerplan.models.sim.horizon import QUICK_LIMIT_S
 from workerplan.models.sim.records import (
     EMPTY_FIFO,
     Link,
@@ -18,6 +17,7 @@ from workerplan.models.sim.records import (
     starts_of,
     table,
 )
+from workerplan.models.sim.skipping import QUICK_LIMIT_S
 from workerplan.scenario import Downstream
 
 if TYPE_CHECKING:

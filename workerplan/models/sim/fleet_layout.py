@@ -11,8 +11,8 @@ from workerplan.models.lifecycle import NOBODY, changes_of, host_rules
 from workerplan.models.scaling import scaler_for
 from workerplan.models.sim.engine import state
 from workerplan.models.sim.engine.events import PADDING
-from workerplan.models.sim.horizon import longest_background_delay_s
 from workerplan.models.sim.records import EMPTY_FIFO, Link, columns_of, or_forever, stack, starts_of, table
+from workerplan.models.sim.timescales import longest_background_delay_s
 from workerplan.scenario import FleetSpec
 
 if TYPE_CHECKING:
@@ -108,8 +108,10 @@ def _changes(layout: "Layout", specs: list[FleetSpec]) -> np.ndarray:
 def _rules(layout: "Layout", spec: FleetSpec) -> dict[str, Any]:
     runtime = spec.runtime
     fleet = layout.deployment[spec.name]
-    horizon = layout.horizon
-    folds_retries = horizon.endless and layout.sample_jobs is not None
+    background_delay_s = math.inf
+    if layout.horizon.endless and layout.sample_jobs is not None:
+        settle_s = next(part.settle_s for part in layout.parts if spec in part.fleets)
+        background_delay_s = longest_background_delay_s(settle_s)
     return {
         "concurrency": fleet.concurrency,
         "room": fleet.concurrency * max(1, runtime.prefetch),
@@ -121,9 +123,7 @@ def _rules(layout: "Layout", spec: FleetSpec) -> dict[str, Any]:
         "max_redeliveries": NEVER if runtime.max_redeliveries is None else runtime.max_redeliveries,
         "recovery_spends_retry": runtime.recovery_spends_retry,
         "retry": columns_of(backoff_for(spec.retry)),
-        "longest_background_delay_s": longest_background_delay_s(horizon.job_settle_s)
-        if folds_retries
-        else math.inf,
+        "longest_background_delay_s": background_delay_s,
         "resumes": spec.retry.resume,
         "give_up_after_s": or_forever(spec.retry.give_up_after),
         "expires_after_s": or_forever(runtime.expires_after),

@@ -12,13 +12,14 @@ from workerplan.models.sim.engine import state
 from workerplan.models.sim.fleet_layout import lay_out_fleets
 from workerplan.models.sim.horizon import Horizon, horizon_for
 from workerplan.models.sim.job_layout import lay_out_jobs
+from workerplan.models.sim.parts import independent_parts
 from workerplan.models.sim.records import EMPTY_FIFO, Array, Link, starts_of, table
+from workerplan.models.sim.skipping import ROUTINE_S, breakpoints, sampling_of
 from workerplan.models.sim.tables import Quantiles
+from workerplan.models.sim.timescales import Timescales
 from workerplan.scenario import Deployment
 
 MAX_LIVE_JOBS = 16_000_000
-SAMPLE_JOBS_PER_SLOT = 20
-"""A sample turns every slot over this many times."""
 TALLIES = {
     "account": state.ACCOUNT_TALLY,
     "fleet": state.FLEET_TALLY,
@@ -49,6 +50,8 @@ class Layout:
             records_needed(scenario, spec, deployment[name].instances)
             for name, spec in prepared.fleets.items()
         ]
+        self.parts = self._parts()
+        self.part_sampling = [sampling_of(part, deployment, sample_jobs) for part in self.parts]
         self.is_external = self._external_classes()
         self.groups = self._groups()
         self.times_finishes = any(scenario.enqueues()) or any(
@@ -70,6 +73,15 @@ class Layout:
         self._lay_out_results()
         self.constants["quantiles"] = self.quantiles.values()
         self.tables["world"] = table(state.WORLD, 1, **self.world, **self._clock())
+
+    def _parts(self) -> list[Timescales]:
+        """Work with an end is simulated whole, since each fleet is paid for until the last has finished."""
+        if self.sample_jobs is not None and self.horizon.endless:
+            most_instances = dict(zip(self.prepared.fleets, self.records, strict=True))
+            parts = independent_parts(self.prepared, self.deployment, most_instances)
+            if len(parts) > 1:
+                return [Timescales(self.prepared, fleets) for fleets in parts]
+        return [self.horizon.timescales]
 
     def _external_classes(self) -> list[bool]:
         """Whether jobs of each class come from outside, and not only from other jobs."""
@@ -94,7 +106,7 @@ class Layout:
             "batches": batches,
             "trace": work.trace,
             "tenant_edges": np.append(0.0, np.cumsum(self.tenant_shares)),
-            "breakpoints": horizon.sampling.breakpoints,
+            "breakpoints": breakpoints(self.prepared, -horizon.warm_up_s, horizon.arrivals_until),
         }
         self.tables |= {"profile": work.profile, "class_edges": np.zeros(len(work.shares) + 1)}
         self.world |= {
@@ -112,7 +124,11 @@ class Layout:
         )
         live = int(min(MAX_LIVE_JOBS, 10 * jobs + largest_family + 20_000))
         timers = len(self.tables["lanes"]) + len(self.tables["gates"]) + len(self.tables["instances"])
-        self.scratch |= {"jobs": (state.JOB, live), "events": (state.ENTRY, live + 8 * timers)}
+        self.scratch |= {
+            "jobs": (state.JOB, live),
+            "expiring": (state.JOB_ID, live),
+            "events": (state.ENTRY, live + 8 * timers),
+        }
         self.links.append(Link("world", ("events", "entries"), "events", 0, self.scratch["events"][1]))
 
     def _lay_out_results(self) -> None:
@@ -149,6 +165,7 @@ class Layout:
             "snapshots": np.zeros((self.horizon.bins + 4) * self.tally_count),
             "accounts": table(state.ACCOUNT, self.accounts),
             "cohorts": table(state.COHORT, self.accounts * self.horizon.bins),
+            "peaks": table(state.PEAKS, downstreams * self.horizon.bins),
             "histograms": np.zeros(self.accounts * cells),
             "sample_histograms": np.zeros(self.accounts * cells),
             "windows": np.zeros(self.group_count * self.wait_bins * cells),
@@ -161,11 +178,6 @@ class Layout:
 
     def _clock(self) -> dict[str, Any]:
         horizon = self.horizon
-        sampling = horizon.sampling
-        sample_jobs = math.inf
-        if self.sample_jobs is not None and sampling.may_skip:
-            slots = self.prepared.at_most(self.deployment).slots
-            sample_jobs = max(self.sample_jobs * sampling.job_factor, SAMPLE_JOBS_PER_SLOT * slots)
         return {
             "offset_s": -horizon.warm_up_s,
             "end_s": horizon.end_s,
@@ -175,12 +187,8 @@ class Layout:
             "bins": horizon.bins,
             "bin_s": horizon.bin_s,
             "bins_per_s": 1 / horizon.bin_s,
-            "sample_jobs": sample_jobs,
-            "settle_s": sampling.settle_s,
-            "sample_s": sampling.sample_s,
-            "rhythm_s": sampling.rhythm_s,
-            "routine_s": sampling.routine_s,
-            "variability": sampling.variability,
+            **sampling_of(horizon.timescales, self.deployment, self.sample_jobs),
+            "routine_s": ROUTINE_S,
             "checks_at": math.inf,
             "runnable": EMPTY_FIFO,
             "fetchers": EMPTY_FIFO,

@@ -36,6 +36,7 @@ class Outcomes:
     """True if, under endless load, measured jobs were still waiting long after the horizon."""
     ended_s: Array
     skipped_s: Array
+    """With a column for each fleet."""
     steps: Array
     """The engine's steps: what the replication cost."""
 

@@ -6,6 +6,7 @@ from workerplan.models.limiters import limiter_order
 from workerplan.models.sim.engine import state
 from workerplan.models.sim.layout import TALLIES, Layout
 from workerplan.models.sim.outcomes import Figures, Outcomes
+from workerplan.models.sim.parts import Tables
 from workerplan.models.sim.records import Array
 from workerplan.models.sim.usage import usage_weights
 from workerplan.models.sim.windows import Windows, windows_of
@@ -14,7 +15,6 @@ _PLACES = np.arange(state.HISTOGRAM_BINS)
 _DOUBLINGS, _PARTS = np.divmod(_PLACES, state.BINS_PER_DOUBLING)
 BIN_EDGES_S = np.append(0.0, state.SHORTEST_S * 2.0**_DOUBLINGS * (1 + _PARTS / state.BINS_PER_DOUBLING))
 TIMED_GOALS = {"wait_p95": "wait_p95_s", "wait_mean": "wait_mean_s", "finish_p95": "finish_p95_s"}
-Tables = dict[str, Array]
 
 
 def ratio(part: Array, whole: Array, otherwise: float = np.nan) -> Array:
@@ -95,10 +95,11 @@ class Reader:
         arriving = self._split(snapshots[:, horizon.bins + 1 + state.AT_END] - snapshots[:, 0])["fleet"]
         of_fleets = self._fleet_figures(totals["fleet"], arriving, tables["fleets"]["peak_replicas"], ended_s)
         accounts = rows[1 + fleet_count :]
+        peaks = tables["peaks"].reshape(len(world), len(scenario.downstream), horizon.bins)
         return Outcomes(
             metrics=rows[0]
             | {name: values.sum(axis=1) for name, values in of_fleets.items()}
-            | self._disruption(world, tables["accounts"]),
+            | self._disruption(tables),
             classes=dict(zip(scenario.job, accounts, strict=False)),
             fleets={
                 name: rows[1 + index] | {key: values[:, index] for key, values in of_fleets.items()}
@@ -106,7 +107,7 @@ class Reader:
             },
             tenants=dict(zip(("largest", "rest"), accounts[len(scenario.job) :], strict=False)),
             downstreams={
-                name: _call_figures(calls[:, :, index], ended_s) | _peaks(tables["downstreams"][:, index])
+                name: _call_figures(calls[:, :, index], ended_s) | _peaks(peaks[:, index])
                 for index, name in enumerate(scenario.downstream)
             },
             calls_by_fleet={
@@ -137,7 +138,7 @@ class Reader:
             finished=finished,
             cut_short=world["cut_short"].copy(),
             ended_s=ended_s,
-            skipped_s=world["skipped_s"].copy(),
+            skipped_s=tables["fleets"]["skipped_s"].copy(),
             steps=world["handled"].copy(),
         )
 
@@ -210,12 +211,13 @@ class Reader:
             "scalings_per_h": whole["reversals"] / run_s * 3600,
         }
 
-    def _disruption(self, world: Array, accounts: Array) -> Figures:
+    def _disruption(self, tables: Tables) -> Figures:
         scenario = self.layout.prepared.scenario
-        first_event_s = min((event.at for event in scenario.event), default=np.nan)
+        world = tables["world"][:, 0]
+        first_event_s = tables["changes"]["at"][:, 0] if scenario.event else np.nan
         return {
             "jobs_interrupted": world["interrupted"].astype(float),
-            "jobs_lost": accounts["lost"][:, : len(scenario.job)].sum(axis=1),
+            "jobs_lost": tables["accounts"]["lost"][:, : len(scenario.job)].sum(axis=1),
             "jobs_run_twice": world["run_again"].astype(float),
             "calls_repeated": world["calls_repeated"].astype(float),
             "rerun_delay_s": ratio(world["rerun_delay_s"], world["reruns"]),
@@ -269,9 +271,8 @@ def _call_figures(calls: Array, ended_s: Array) -> Figures:
     }
 
 
-def _peaks(downstream: Array) -> Figures:
-    connections = np.where(downstream["pool"] >= 0, downstream["peak_open"], downstream["peak_in_flight"])
+def _peaks(by_bin: Array) -> Figures:
     return {
-        "peak_calls_per_s": downstream["peak_window_calls"] / state.PEAK_WINDOW_S,
-        "peak_connections": connections.astype(float),
+        "peak_calls_per_s": by_bin["window_calls"].max(axis=1) / state.PEAK_WINDOW_S,
+        "peak_connections": by_bin["connections"].max(axis=1),
     }

@@ -16,7 +16,9 @@ from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.engine import loop, state
 from workerplan.models.sim.layout import Layout
 from workerplan.models.sim.outcomes import Outcomes
+from workerplan.models.sim.parts import Tables, add_part
 from workerplan.models.sim.reading import Reader
+from workerplan.models.sim.records import Array
 from workerplan.models.sim.world import World
 from workerplan.scenario import FleetLike, Scenario
 
@@ -80,24 +82,38 @@ def run_to_end(world: World, cancelled: threading.Event | None = None) -> bool:
     return bool(status == loop.FINISHED)
 
 
+def _run_part(
+    world: World, part: int, seed: int, numbers: Sequence[int], cancelled: threading.Event | None
+) -> tuple[Tables, Array]:
+    """Its tables in these replications, and whether each ended by itself."""
+    results = np.empty((len(numbers), len(world.results)), np.uint8)
+    finished = np.zeros(len(numbers), bool)
+    for row, number in enumerate(numbers):
+        if cancelled and cancelled.is_set():
+            break
+        world.reset(seed, number, part)
+        finished[row] = run_to_end(world, cancelled)
+        results[row] = world.results
+    return world.tables_of(results), finished
+
+
 def _replicate(
     reader: Reader, seed: int, replications: Sequence[int], cancelled: threading.Event | None = None
 ) -> list[Outcomes]:
     world = World(reader.layout)
     size = max(1, BYTES_READ_AT_ONCE // len(world.results))
-    parts = []
+    outcomes = []
     for start in range(0, len(replications), size):
         numbers = replications[start : start + size]
-        results = np.empty((len(numbers), len(world.results)), np.uint8)
-        finished = np.zeros(len(numbers), bool)
-        for row, number in enumerate(numbers):
-            if cancelled and cancelled.is_set():
-                return []
-            world.reset(seed, number)
-            finished[row] = run_to_end(world, cancelled)
-            results[row] = world.results
-        parts.append(reader.read(world.tables_of(results), finished))
-    return parts
+        tables, finished = _run_part(world, 0, seed, numbers, cancelled)
+        for part in range(1, len(reader.layout.parts)):
+            more_tables, also_finished = _run_part(world, part, seed, numbers, cancelled)
+            add_part(tables, more_tables)
+            finished &= also_finished
+        if cancelled and cancelled.is_set():
+            return []
+        outcomes.append(reader.read(tables, finished))
+    return outcomes
 
 
 def _split(replications: Sequence[int], count: int) -> list[Sequence[int]]:

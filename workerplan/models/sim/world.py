@@ -7,6 +7,7 @@ from workerplan.models.sim.layout import Layout
 from workerplan.models.sim.records import Array, Link
 
 ALIGNMENT = 64
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 RESULTS = (
     "world",
     "snapshots",
@@ -15,7 +16,8 @@ RESULTS = (
     "histograms",
     "windows",
     "limit_peaks",
-    "downstreams",
+    "peaks",
+    "changes",
     "fleets",
 )
 """The tables that are kept of each replication. They come first in a world's memory."""
@@ -62,11 +64,18 @@ class World:
             pointers["address"] = target.ctypes.data + np.asarray(link.starts) * target.itemsize
             pointers[(pointers.dtype.names or ())[1]] = link.lengths
 
-    def reset(self, seed: int, replication: int) -> None:
-        """Make ready for a replication. Arrivals have their own random numbers, so fleets meet the same jobs."""
+    def reset(self, seed: int, replication: int, part: int | None = None) -> None:
+        """Make ready for a replication of one of the layout's parts, or of the whole.
+
+        Arrivals have their own random numbers, so every part and every deployment meets the same jobs.
+        """
         self._memory[:] = self._initial
-        steps, arrivals, others = np.random.SeedSequence([seed, replication]).generate_state(3, np.uint64)
-        self.record["rng"]["state"] = steps
+        seeds = np.random.SeedSequence([seed, replication]).generate_state(3 + (part or 0), np.uint64)
+        steps, arrivals, others, *later_steps = seeds
+        self.record["rng"]["state"] = later_steps[-1] if later_steps else steps
+        if part is not None:
+            self._keep_only(part)
+        self._place_drill(seed, replication)
         self.record["arrival_seed"] = arrivals
         self.record["seed"] = others
         shares = self.layout.prepared.work.shares
@@ -81,6 +90,21 @@ class World:
         self.tables["class_edges"][1:] = np.cumsum(shares)
         queues = self.tables["queues"]
         queues["share"] = np.bincount(self.tables["classes"]["queue"], shares, len(queues))
+
+    def _keep_only(self, part: int) -> None:
+        layout = self.layout
+        kept = {fleet.name for fleet in layout.parts[part].fleets}
+        self.tables["fleets"]["is_left_out"] = [name not in kept for name in layout.prepared.fleets]
+        for field, value in layout.part_sampling[part].items():
+            self.record[field] = value
+
+    def _place_drill(self, seed: int, replication: int) -> None:
+        """The golden ratio spreads any number of replications evenly over the time in which a drill may come."""
+        changes = self.tables["changes"]
+        if changes["within_s"].any():
+            first = np.random.default_rng(seed).random()
+            changes["at"] += changes["within_s"] * ((first + replication * GOLDEN_RATIO) % 1)
+            changes[:] = changes[np.argsort(changes["at"], kind="stable")]
 
     def tables_of(self, results: Array) -> dict[str, Array]:
         """The tables in copies of `results`, with a row for each replication."""

@@ -11,7 +11,14 @@ from workerplan.models.sim.engine.events import schedule
 from workerplan.models.sim.engine.instances import follow_roster
 from workerplan.models.sim.engine.memory import FIRST, NO, YES, Record
 from workerplan.models.sim.engine.sampling import on_check, settle
-from workerplan.models.sim.engine.snapshots import copy_tallies, pass_edge, read_gauges, special_row
+from workerplan.models.sim.engine.snapshots import (
+    copy_tallies,
+    note_peaks,
+    pass_edge,
+    read_gauges,
+    restart_peaks,
+    special_row,
+)
 from workerplan.models.sim.engine.state import AT_END, AT_FINISH, INF, TICK
 from workerplan.models.sim.engine.tallies import ROUNDING_S
 
@@ -24,10 +31,9 @@ def _begin_measuring(world: Record) -> None:
     """Peaks count from time zero, when each limit has what the scenario says is spent."""
     for fleet_id in range(len(world.fleets)):
         world.fleets[fleet_id].peak_replicas = world.fleets[fleet_id].replicas
+    restart_peaks(world)
     for downstream_id in range(len(world.downstreams)):
         downstream = world.downstreams[downstream_id]
-        downstream.peak_in_flight = downstream.in_flight
-        downstream.peak_window_calls = 0
         for index in range(len(downstream.limits.limiters)):
             limiter = downstream.limits.limiters[index]
             if limiter.spent_at_zero > 0:
@@ -94,6 +100,8 @@ def _do_what_is_due(world: Record) -> None:
     while world.next_change < len(world.changes) and world.changes[world.next_change].at <= now:
         change = world.changes[world.next_change]
         world.next_change += 1
+        if world.fleets[change.fleet].is_left_out:
+            continue
         world.fleets[change.fleet].disrupted = True
         apply_change(world.fleets[change.fleet].roster, change, world.now)
         follow_roster(world, change.fleet)
@@ -103,6 +111,7 @@ def _do_what_is_due(world: Record) -> None:
         and world.breakpoints[world.next_breakpoint].value <= now
     ):
         world.next_breakpoint += 1
+        restart_peaks(world)
         settle(world)
     if world.cools_at <= now:
         _cool_down(world, now)
@@ -126,6 +135,7 @@ def on_tick(world: Record) -> None:
 def finish(world: Record) -> None:
     """The last snapshot, and how full each limit ever was, as a share of its capacity."""
     copy_tallies(world, world.snapshots, special_row(world, AT_FINISH))
+    note_peaks(world)
     for edge in range(world.edges_passed, world.bins + 1):
         copy_tallies(world, world.snapshots, edge)
         read_gauges(world, edge, NO)

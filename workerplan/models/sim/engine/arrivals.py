@@ -160,12 +160,16 @@ def _open_stream(world: Record, cursor: Record, queue_id: int) -> None:
 
 
 @compiled_apart
-def open_queue(world: Record, queue_id: int) -> None:
+def open_queue(world: Record, queue_id: int, stays_empty: bool) -> None:
     """Find the queue's first job."""
     queue = world.queues[queue_id]
-    _open_stream(world, queue.stream, queue_id)
-    _open_stream(world, queue.census, queue_id)
-    seek_batch_job(world, queue, queue_id)
+    if stays_empty:
+        queue.stream.at = queue.census.at = INF
+        queue.batch = len(world.batches)
+    else:
+        _open_stream(world, queue.stream, queue_id)
+        _open_stream(world, queue.census, queue_id)
+        seek_batch_job(world, queue, queue_id)
     choose_source(world, queue)
 
 

@@ -26,6 +26,8 @@ from workerplan.models.sim.engine.state import (
 )
 
 MOST_REDELIVERIES = 254
+LISTED_PART = 1 / 16
+"""Frequent sweeps read only a list of the jobs that expire within this part of a timeout. No later fetch can."""
 
 
 @compiled
@@ -283,11 +285,33 @@ def _recover(world: Record, fleet: Record, job_id: int) -> None:
 
 
 @compiled_apart
+def _list_expiring(world: Record, fleet_id: int) -> float:
+    """List the fleet's hidden jobs that expire soon. Returns when the first of the others does."""
+    world.expiring_fleet = fleet_id
+    world.expiring_until = world.now + LISTED_PART * world.fleets[fleet_id].visibility_s
+    world.expiring_count = 0
+    soonest = INF
+    for job_id in range(world.jobs_used):
+        job = world.jobs[job_id]
+        if not job.hidden or world.classes[job.job_class].fleet != fleet_id:
+            continue
+        if job.at > world.expiring_until:
+            soonest = min(soonest, job.at)
+        else:
+            world.expiring[world.expiring_count].job = job_id
+            world.expiring_count += 1
+    return soonest
+
+
+@compiled_apart
 def sweep(world: Record, fleet_id: int) -> None:
     """Redeliver every job that has been hidden too long, whether its worker is dead or only slow."""
     fleet = world.fleets[fleet_id]
-    soonest = INF
-    for job_id in range(world.jobs_used):
+    soonest = world.expiring_until
+    if world.expiring_fleet != fleet_id or world.now >= world.expiring_until:
+        soonest = _list_expiring(world, fleet_id)
+    for place in range(world.expiring_count):
+        job_id = world.expiring[place].job + 0
         job = world.jobs[job_id]
         if not job.hidden or world.classes[job.job_class].fleet != fleet_id:
             continue

@@ -11,7 +11,7 @@ from workerplan.models.limiters import NO_COSTS, Costs, admit, end_call, refund,
 from workerplan.models.sim.engine.compiling import compiled, compiled_apart
 from workerplan.models.sim.engine.cpu import next_turn_at
 from workerplan.models.sim.engine.events import schedule
-from workerplan.models.sim.engine.fifo import append, popleft
+from workerplan.models.sim.engine.fifo import popleft
 from workerplan.models.sim.engine.memory import FIRST, NO, NONE, YES, Record
 from workerplan.models.sim.engine.pools import QUEUED, REFUSED, acquire, patience_s, pool_for, put_idle
 from workerplan.models.sim.engine.rng import GOLDEN, as_uniform, draw, quantile, scrambled, uniform
@@ -360,8 +360,8 @@ def begin_call(lane: Record, place: int) -> None:
 
 
 @compiled
-def proceed(world: Record, lane_id: int) -> bool:
-    """Act on a reply. Returns whether the lane goes straight on to its step's next call."""
+def proceed(world: Record, lane_id: int) -> tuple[int, int]:
+    """Act on a reply. Returns the slot if its step is over, and the lane if it makes another call; or else NONE."""
     lane = world.lanes[lane_id]
     slot = world.slots[lane.slot]
     if lane.status == OK:
@@ -370,15 +370,15 @@ def proceed(world: Record, lane_id: int) -> bool:
         retry_at = _retry_at(world, lane, world.now)
         if retry_at >= 0:
             schedule(world, retry_at, CALL_AGAIN, lane_id)
-            return False
+            return NONE, NONE
         slot.outcome = ERROR if lane.faulted or slot.outcome == ERROR else BACKGROUND
         slot.retry_after_s = max(slot.retry_after_s, lane.retry_after_s)
         slot.calls_to_start = 0
     if slot.calls_to_start > 0:
         slot.calls_to_start -= 1
         begin_call(lane, slot.calls_to_start)
-        return True
+        return NONE, lane_id
     slot.calls_open -= 1
     if slot.calls_open == 0:
-        append(world.slots, world.runnable, lane.slot)
-    return False
+        return lane.slot, NONE
+    return NONE, NONE

@@ -5,6 +5,8 @@ pass down the heap where there would be one down and one up. Entries just past t
 a parent's four children can always be compared without a branch.
 """
 
+import numpy as np
+
 from workerplan.models.sim.engine.compiling import compiled
 from workerplan.models.sim.engine.memory import FIRST, Record
 from workerplan.models.sim.engine.state import INF
@@ -15,22 +17,28 @@ PADDING = 4
 
 
 @compiled
+def _rank(key: float) -> int:
+    """No key is negative, so keys are in the order of their bits. Integers compare in half the time."""
+    return int(np.float64(key).view(np.int64))
+
+
+@compiled
 def _sink(heap: Record, key: float, tag: int) -> None:
     entries = heap.entries
     size = heap.size
     place = 0
     first = 1  # the first of its four children
     while first < size:
-        a = entries[first].key
-        b = entries[first + 1].key
-        c = entries[first + 2].key
-        d = entries[first + 3].key
+        a = _rank(entries[first].key)
+        b = _rank(entries[first + 1].key)
+        c = _rank(entries[first + 2].key)
+        d = _rank(entries[first + 3].key)
         left = min(a, b)
         right = min(c, d)
-        if min(left, right) >= key:
+        if min(left, right) >= _rank(key):
             break
         child = first + (2 + (d < c) if right < left else 0 + (b < a))
-        entries[place].key = min(left, right)
+        entries[place].key = entries[child].key
         entries[place].tag = entries[child].tag
         place = child
         first = 4 * child + 1

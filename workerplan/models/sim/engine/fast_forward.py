@@ -257,6 +257,7 @@ def _add_skipped_retries(world: Record, queue: Record, times: float) -> None:
 @compiled_apart
 def _age_jobs(world: Record, skip_s: float) -> None:
     """The jobs in hand stand for those that would be in hand now, which in a backlog are as old as its head."""
+    world.expiring_until = -INF
     for job_id in range(world.jobs_used):
         job = world.jobs[job_id]
         job_class = world.classes[job.job_class]
@@ -293,7 +294,6 @@ def skip(world: Record, skip_s: float, span_s: float) -> None:
         left_s -= piece_s
         if piece_s == to_edge_s:
             pass_edge(world, YES)
-    world.skipped_s += skip_s
     _age_jobs(world, skip_s)
     for queue_id in range(len(world.queues)):
         queue = world.queues[queue_id]
@@ -304,6 +304,7 @@ def skip(world: Record, skip_s: float, span_s: float) -> None:
         seek_batch_job(world, queue, queue_id)
         choose_source(world, queue)
     for fleet_id in range(len(world.fleets)):
+        world.fleets[fleet_id].skipped_s += skip_s * (not world.fleets[fleet_id].is_left_out)
         offer_work(world, fleet_id)
     for downstream_id in range(len(world.downstreams)):
         limits = world.downstreams[downstream_id].limits

@@ -34,10 +34,14 @@ for _function in (*limiters.COMPILED_APART, *lifecycle.COMPILED_APART, *scaling.
 
 @compiled_apart
 def _set_off(world: Record) -> None:
-    for queue_id in range(len(world.queues)):
-        open_queue(world, queue_id)
     for fleet_id in range(len(world.fleets)):
         fleet = world.fleets[fleet_id]
+        for queue_id in range(fleet.first_queue, fleet.end_queue):
+            open_queue(world, queue_id, fleet.is_left_out)
+    for fleet_id in range(len(world.fleets)):
+        fleet = world.fleets[fleet_id]
+        if fleet.is_left_out:
+            continue
         instances.follow_roster(world, fleet_id)
         for instance_id in range(fleet.first_instance, fleet.end_instance):
             instances.on_life_alarm(world, instance_id)
@@ -82,8 +86,8 @@ def _next_event(world: Record) -> tuple[int, int]:
     kind = tag & KIND_MASK
     who = tag >> KIND_BITS
     if kind <= state.PROCEED:
-        if (kind == state.PROCEED or calls.on_reply(world, who)) and calls.proceed(world, who):
-            return NONE, who
+        if kind == state.PROCEED or calls.on_reply(world, who):
+            return calls.proceed(world, who)
     elif kind == state.CALL_AGAIN:
         return NONE, who
     elif kind == state.WAKE:

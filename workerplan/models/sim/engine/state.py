@@ -118,6 +118,7 @@ JOB = record(
     timed=BOOL,  # its wait is measured
     one_off=BOOL,  # it comes from a batch that is not part of the steady load
 )
+JOB_ID = record(job="i4")
 STEP = record(
     action=INT,
     time=DRAW,
@@ -230,7 +231,7 @@ DOWNSTREAM = record(
     in_use=INT,
     window_ends_at=FLOAT,
     window_calls=INT,
-    peak_open=INT,
+    peak_open=INT,  # the peaks are since the load last changed
     peak_in_flight=INT,
     peak_window_calls=INT,
     first_limit=INT,  # its row of `limit_peaks`
@@ -280,6 +281,7 @@ QUEUE = record(
 )
 FLEET = record(
     next=INT,
+    is_left_out=BOOL,  # it belongs to another part of the system, which is simulated apart
     first_queue=INT,
     end_queue=INT,
     first_instance=INT,
@@ -347,6 +349,7 @@ FLEET = record(
     last_start_at=FLOAT,
     behind_since=FLOAT,
     longest_behind_s=FLOAT,
+    skipped_s=FLOAT,
 )
 
 # Tallies only ever grow, and lie side by side, so that all of them can be copied or extrapolated at once.
@@ -386,6 +389,7 @@ ACCOUNT = record(drain_s=FLOAT, longest_wait_s=FLOAT, longest_finish_s=FLOAT, lo
 COHORT = record(
     jobs=FLOAT, failed=FLOAT, avoidable=FLOAT
 )  # of an account's jobs that first started in one bin
+PEAKS = record(window_calls=FLOAT, connections=FLOAT)  # of one downstream in one bin
 FLEET_GAUGE = record(
     waiting=FLOAT, oldest_s=FLOAT, running=FLOAT, alive=FLOAT, fetching=FLOAT, replicas=FLOAT
 )
@@ -456,6 +460,10 @@ WORLD = record(
     live=INT,
     created=INT,  # jobs, not counting copies
     children=INT,
+    expiring=rows(JOB_ID),  # one fleet's hidden jobs that expire by `expiring_until`
+    expiring_count=INT,
+    expiring_fleet=INT,
+    expiring_until=FLOAT,
     # The horizon. Its times are the scenario's.
     end_s=FLOAT,
     measured_until=FLOAT,
@@ -484,7 +492,6 @@ WORLD = record(
     first_half_jobs=FLOAT,
     sampled_live=INT,
     checks_at=FLOAT,
-    skipped_s=FLOAT,
     skipped_ends_at=FLOAT,  # a time of the scenario: when the longest skipped job would have ended
     # Results.
     tallies=rows(VALUE),  # the next four tables, as plain numbers
@@ -504,6 +511,7 @@ WORLD = record(
     groups=INT,
     wait_bins=INT,
     limit_peaks=rows(VALUE),
+    peaks=rows(PEAKS),
     fleet_gauges=rows(FLEET_GAUGE),
     connection_gauges=rows(VALUE),
     handled=INT,

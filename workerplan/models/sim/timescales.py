@@ -1,0 +1,87 @@
+"""How quickly some fleets forget how things were, and how much their work varies."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workerplan.models.backoff import mean_delays_s
+from workerplan.models.ceilings import Ceiling
+from workerplan.models.prepared import PreparedScenario
+from workerplan.scenario.distributions import Floats
+
+MAY_BIND = 0.5
+"""Retries would have to double the load before a limit that is used less than this mattered."""
+FORGOTTEN = 0.002
+"""A warm-up lasts until jobs from before it would be no more than this share of the running ones."""
+MOST_GENERATIONS = 10
+
+
+class Timescales:
+    """Those of the named fleets' jobs alone."""
+
+    def __init__(self, prepared: PreparedScenario, fleets: Sequence[str]) -> None:
+        self.prepared = prepared
+        self.fleets = [prepared.fleets[name] for name in fleets]
+        self.jobs = {job: prepared.scenario.job[job] for fleet in self.fleets for job in fleet.jobs}
+        self.mask = prepared.mask(self.jobs)
+        own = prepared.work.mix * self.mask
+        self.mix: Floats = own / max(float(own.sum()), 1e-300)
+        self._enqueues = [(name, step) for name, step in prepared.scenario.enqueues() if name in self.jobs]
+        self.settle_s = self._settle_s()
+        """The time after which running jobs, their children and any scaler have forgotten how things were."""
+        self.variability = self._variability()
+        """The variance of the work that arrives in a stretch over that of a stream of equal, evenly spaced jobs."""
+
+    def _settle_s(self) -> float:
+        durations = self.prepared.class_durations[self.mask > 0]
+        lengths = np.geomspace(1e-3, max(2e-3, durations.max(initial=0.0)), 40)
+        weights = self.mix[self.mask > 0]
+        outlasting = np.maximum(0.0, durations - lengths[:, None, None]).sum(axis=2) @ weights
+        settle_s = float(lengths[np.argmax(outlasting <= FORGOTTEN * outlasting[0] + 1e-12)])
+        for fleet in self.fleets:
+            if autoscale := fleet.worker.autoscale:
+                rule = autoscale.rule
+                reacts_s = rule.scale_down_after_s + rule.scale_up_after_s + rule.every_s + fleet.host.boot
+                settle_s = max(settle_s, reacts_s)
+        return settle_s * min(MOST_GENERATIONS, 1 + len({name for name, _ in self._enqueues}))
+
+    def _variability(self) -> float:
+        durations = self.prepared.class_durations
+        mean_s = float(self.mix @ durations.mean(axis=1))
+        of_jobs = float(self.mix @ (durations**2).mean(axis=1)) / max(mean_s**2, 1e-300) - 1
+        # Children come in bursts: what counts is the size of the family that a typical job belongs to.
+        burst = 1.0
+        for name, step in self._enqueues:
+            children = float(self.mix @ self.prepared.mask([name])) * step.times
+            burst += children * step.times * (1 + step.count.scv)
+        return max(0.0, of_jobs) + max(1.0, self.prepared.work.gaps.scv) * burst
+
+    @property
+    def background_retries_s(self) -> float:
+        """How long until the retries of background errors have built up to their steady rate."""
+        scenario = self.prepared.scenario
+        called = {str(step.call) for job, step in scenario.calls() if job in self.jobs}
+        if any(job.always_fails for job in self.jobs.values()):
+            depth = 30
+        elif any(scenario.downstream[name].error_rate for name in called):
+            depth = 3
+        else:
+            return 0.0
+        longest_s = longest_background_delay_s(self.settle_s)
+        delays_s = [
+            mean_delays_s(fleet.retry.but(max_retries=min(depth, fleet.retry.max_retries)))
+            for fleet in self.fleets
+        ]
+        return max(sum(min(delay_s, longest_s) for delay_s in each) for each in delays_s)
+
+
+def longest_background_delay_s(settle_s: float) -> float:
+    """Under endless load, a retry after a background error comes no later than this. See `engine.broker.retry`."""
+    return max(settle_s, 5.0)
+
+
+def may_bind(prepared: PreparedScenario, ceiling: Ceiling) -> bool:
+    """Whether the work could use up a limit within one of its periods."""
+    work = prepared.work
+    used = float(ceiling.per_job @ (work.one_off_jobs + work.rates * ceiling.period_s))
+    return used > MAY_BIND * ceiling.at_once
