@@ -61,6 +61,11 @@ class Ceiling:
         return self.at_once / max(float(self.per_job @ self.mix), 1e-300)
 
     @property
+    def rejects(self) -> bool:
+        """Whether it is a limit that turns calls away. Every other ceiling makes jobs wait."""
+        return self.limit is not None and self.limit.excess == "reject"
+
+    @property
     def period_s(self) -> float:
         """How long a rate limit remembers: its window, or the time that its bucket takes to fill."""
         if self.kind != "limit" or self.limit is None or self.limit.rate is None:

@@ -7,6 +7,7 @@ them, if there is room for one. Instances are added until there is.
 import math
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from workerplan.models.ceilings import Ceiling
@@ -31,6 +32,11 @@ from workerplan.scenario.distributions import Floats
 HEADROOM = 1.5
 """A pick has at most this many times the least concurrency that works. More would only cost memory."""
 COMFORTABLE_MEMORY = 0.8
+SPARE_SLOTS = 8
+FEW_SLOTS = 1000
+"""Beyond this many slots, a search for any that work stops at SPARE_SLOTS times the queueing estimate."""
+FAR_FROM_GOAL = 2.0
+"""A figure this many times its limit is not mended by the same slots on one instance more."""
 NEXT_COUNTS = 3
 """Each count allows different totals of slots, so a narrow range that one count steps over may suit the next."""
 
@@ -120,58 +126,86 @@ class FleetSearch:
     def _fewest_instances(self, option: SizeOption, low: int, high: int) -> Setup | None:
         def is_enough(count: int) -> bool:
             row = self._row(option, count)
-            return row.good is not None or row.above < len(option.concurrencies(count))
+            return row.good is not None or row.above < len(self._concurrencies(option, count))
 
         def works(count: int) -> bool:
             return self._row(option, count).good is not None
 
-        first = first_true(
-            low, high, option.likely_instances, is_enough, max(1, option.likely_instances // 20)
-        )
-        # With enough instances and still no safe range, more may help: they overlap less in a deploy, and share less.
-        counts = [
-            *range(first, first + NEXT_COUNTS + 1),
-            2 * first + NEXT_COUNTS,
-            4 * first + NEXT_COUNTS,
-            high,
-        ]
+        def is_past_short_counts(count: int) -> bool:
+            """Far past the estimate, it may be that no count is enough. The highest shows that at once."""
+            is_far = count > 1.25 * option.likely_instances + 1
+            return (is_far and not is_enough(high)) or is_enough(count)
+
+        stride = max(1, option.likely_instances // 20)
+        first = first_true(low, high, option.likely_instances, is_past_short_counts, stride)
+        if first > high or not is_enough(first):
+            return None
         last_failed = first - 1
-        for count in sorted({count for count in counts if first <= count <= high}):
+        for count in self._counts_from(option, first, high):
             if works(count):
                 fewest = first_true(last_failed + 1, count, (last_failed + count + 1) // 2, works)
                 good = self._row(option, fewest).good
                 assert good is not None
-                return Setup(option.size, fewest, option.concurrencies(fewest)[good])
+                return Setup(option.size, fewest, self._concurrencies(option, fewest)[good])
             last_failed = count
         return None
 
+    def _counts_from(self, option: SizeOption, first: int, high: int) -> list[int]:
+        """Where enough instances have no safe range, more may: they overlap less in a deploy, and share less."""
+        counts = {first, 2 * first + NEXT_COUNTS}
+        if not self._is_hopeless(option, first):
+            counts |= {*range(first, first + NEXT_COUNTS + 1), 4 * first + NEXT_COUNTS, high}
+        return sorted({min(count, high) for count in counts})
+
+    def _is_hopeless(self, option: SizeOption, instances: int) -> bool:
+        """Whether the fewest slots that do harm do much of it, and no other count offers slots just below those."""
+        row = self._row(option, instances)
+        if row.good is not None:
+            return False
+        values = self._concurrencies(option, instances)
+        harmful = Setup(option.size, instances, values[row.above])
+        too_few = instances * values[row.below] if row.below >= 0 else option.least_slots - 1
+        objections = self.objections(harmful, "firm")
+        is_far = [
+            miss.cause in TOO_FEW
+            for miss in objections
+            if miss.metric and not miss.drill and (miss.value or 0.0) > FAR_FROM_GOAL * (miss.limit or 0.0)
+        ]
+        has_no_gap = instances * harmful.concurrency <= too_few + 1
+        return False in is_far and (has_no_gap or True in is_far)
+
+    def _concurrencies(self, option: SizeOption, instances: int) -> list[int]:
+        most = max(FEW_SLOTS, SPARE_SLOTS * option.likely_slots) / instances
+        values = option.concurrencies(instances)
+        return values[: bisect_left(values, most) + 1]
+
     def _row(self, option: SizeOption, instances: int) -> Bracket:
-        """Look for a concurrency that works on this many instances. The result is in places of `concurrencies`."""
+        """Look for a concurrency that works on this many instances. The result is in places of `_concurrencies`."""
         if (option.size, instances) in self._rows:
             return self._rows[option.size, instances]
-        values = option.concurrencies(instances)
+        values = self._concurrencies(option, instances)
         if instances in option.ruled_out:
             return Bracket(None, len(values) - 1, len(values))
         # A guess at the very edge would be a close call, and those are what take long.
         guess = math.ceil((self.slots_guess or (1 + 1 / 16) * option.likely_slots) / instances)
-
         if self._last_was_short and values:  # if this count is short too, its highest concurrency shows it
             guess = values[-1]
 
-        def compare(place: int) -> int:
-            return self._side(Setup(option.size, instances, values[place]))
+        def side(place: int, effort: Effort) -> int:
+            return self._side(Setup(option.size, instances, values[place]), effort)
 
-        row = locate(0, len(values) - 1, bisect_left(values, guess), compare, stride_at(guess))
+        last = len(values) - 1
+        row = locate(0, last, bisect_left(values, guess), partial(side, effort="firm"), stride_at(guess))
+        if row.good is None:  # only now are the close calls at its edge worth settling
+            row = locate(0, last, min(row.above, last), partial(side, effort="search"))
         if values:
-            self.slots_guess = (
-                instances * values[min(row.above, len(values) - 1) if row.good is None else row.good]
-            )
+            self.slots_guess = instances * values[min(row.above, last) if row.good is None else row.good]
         self._last_was_short = bool(values) and row.good is None and row.above == len(values)
         self._rows[option.size, instances] = row
         return row
 
-    def _side(self, setup: Setup) -> int:
-        objections = self.objections(setup)
+    def _side(self, setup: Setup, effort: Effort) -> int:
+        objections = self.objections(setup, effort)
         if not objections:
             return GOOD
         if all(miss.cause not in TOO_FEW for miss in objections):
@@ -250,7 +284,7 @@ class FleetSearch:
             (float(prepared.slot_s @ mix) / load / setup.instances, ceiling.label)
             for ceiling in prepared.reachable(evaluation.deployment)
             if ceiling.kind != "slots" and (load := ceiling.load(mix) * prepared.tenant_factor(ceiling))
-            if harmful == bool(ceiling.limit and ceiling.limit.excess == "reject")
+            if harmful == ceiling.rejects
             if harmful or _holds_back_every_job(ceiling, mix)
         ]
 
@@ -278,9 +312,7 @@ class FleetSearch:
 
 def _nearness(prediction: Prediction) -> float:
     """How near a deployment is to a goal or to a limit that rejects calls. At 1 it has reached one."""
-    limits = [
-        use.share for use in prediction.uses if use.ceiling.limit and use.ceiling.limit.excess == "reject"
-    ]
+    limits = [use.share for use in prediction.uses if use.ceiling.rejects]
     return max([prediction.strain, *limits])
 
 

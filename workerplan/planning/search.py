@@ -169,10 +169,7 @@ class Search:
                 self._of_fleet(name, setups).size_of(setups[name]).ruled_out.add(setups[name].instances)
 
     def _confirm(self, setups: Setups, steady_intervals: bool, effort: Effort = "full") -> Prediction | None:
-        effort = self.options.at_most(effort)
-        evaluation = self.candidates.evaluation(setups)
-        prediction = evaluation.prediction(effort, steady_intervals)
-        return None if evaluation.objections(effort) else prediction
+        return self.candidates.evaluation(setups).as_pick(self.options.at_most(effort), steady_intervals)
 
     def _centre(self, setups: dict[str, Setup]) -> dict[str, SafeRange]:
         """Move each fleet to the middle of its safe range."""

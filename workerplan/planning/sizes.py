@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from dataclasses import replace
 from functools import cached_property
 
 from workerplan.models.ceilings import Ceiling, fleet_ceilings
@@ -36,6 +37,17 @@ class SizeOption:
         self._of_one: dict[str, Ceiling] = {
             ceiling.kind: ceiling for ceiling in ceilings if ceiling.fleet == name
         }
+        own = self.prepared.fleet_mask(name)
+        self._own_of_one = [
+            replace(
+                ceiling,
+                per_s=self.prepared.scenario.downstream[ceiling.resource].pool,
+                per_job=ceiling.per_job * own,
+            )
+            for ceiling in ceilings
+            if ceiling.kind == "connections" and ceiling.grows_with_instances
+        ] + [ceiling for kind, ceiling in self._of_one.items() if kind == "cpu"]
+        """What one instance brings besides slots: its pools and its cores."""
         scenario = self.prepared.scenario
         self.memory_allows = self.spec.concurrency_that_fits(scenario.goal.max_memory)
         searched = scenario.search.max_concurrency or self.spec.runtime.max_concurrency
@@ -43,13 +55,12 @@ class SizeOption:
             min(searched, self.memory_allows, self.spec.runtime.concurrency_cap or math.inf)
         )
 
-    def _least(self, kind: str) -> float:
-        return least_share(self.prepared, self.targets, self._of_one[kind]) if kind in self._of_one else 0.0
-
     @cached_property
     def least_slots(self) -> int:
         """Rate × duration: with fewer, the goal cannot be met."""
-        return max(1, math.ceil(self._least("slots") - 1e-9))
+        if "slots" not in self._of_one:
+            return 1
+        return max(1, math.ceil(least_share(self.prepared, self.targets, self._of_one["slots"]) - 1e-9))
 
     @cached_property
     def likely_slots(self) -> int:
@@ -60,18 +71,20 @@ class SizeOption:
 
     @cached_property
     def least_instances(self) -> int:
-        """With fewer, there are too few cores, or too few slots fit."""
+        """With fewer, there are too few cores or connections, or too few slots fit."""
         if not self.spec.has_instances:
             return 1
-        needed = max(self._least("cpu"), self.least_slots / max(1, self.max_concurrency))
+        needed = self.least_slots / max(1, self.max_concurrency)
+        for ceiling in self._own_of_one:
+            needed = max(needed, least_share(self.prepared, self.targets, ceiling))
         return max(self.prepared.scenario.search.min_instances, math.ceil(needed - 1e-9))
 
     @cached_property
     def likely_instances(self) -> int:
         """The estimate from which the search starts."""
         needed = self.likely_slots / max(1, self.max_concurrency)
-        if "cpu" in self._of_one:
-            needed = max(needed, likely_share(self.prepared, self.targets, self._of_one["cpu"]) / AIMED_LOAD)
+        for ceiling in self._own_of_one:
+            needed = max(needed, likely_share(self.prepared, self.targets, ceiling) / AIMED_LOAD)
         return max(self.least_instances, math.ceil(needed))
 
     @cached_property

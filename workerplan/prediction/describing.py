@@ -39,7 +39,7 @@ def describe(cases: Mapping[str | None, Case], broken_rules: list[Miss]) -> Pred
     rows = _worst_rows(cases, unbounded)
     misses = _distinct([*broken_rules, *(miss for case in cases.values() for miss in case.verdict.misses)])
     misses = [miss for miss in misses if not (miss.metric in UNBOUNDED and miss.job in unbounded)]
-    scores = [case.verdict.score for case in cases.values()]
+    scores = [case.verdict.score() for case in cases.values()]
     bottleneck = _bottleneck(calm, used, stable)
     error = _error(calm)
     span_s = calm.horizon.warm_up_s + float(outcomes.ended_s.mean())

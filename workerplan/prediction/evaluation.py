@@ -7,6 +7,7 @@ from workerplan.models.prepared import PreparedScenario
 from workerplan.prediction.describing import describe
 from workerplan.prediction.drills import drills
 from workerplan.prediction.goals import targets
+from workerplan.prediction.judging import Verdict
 from workerplan.prediction.misses import Miss
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
@@ -68,7 +69,7 @@ class Evaluation:
                 yield case.verdict.misses
         for name in names:
             case = self.case(name)
-            case.decide(effort, fleet)
+            case.decide(effort, fleet, for_a_pick=with_margin)
             yield case.verdict.misses
             if with_margin:
                 yield case.verdict.doubts
@@ -76,17 +77,30 @@ class Evaluation:
     def prediction(self, effort: Effort | None = None, steady_intervals: bool = True) -> Prediction:
         """The whole prediction, with every drill. At full effort, it goes on past a clear verdict for its intervals."""
         effort = effort or self.options.effort
-        calm = self.case()
         for name in [None, *self.drills]:
-            case = self.case(name)
-            if effort in ("quick", "firm"):
-                case.decide(effort)
-                continue
-            if effort == "full" and steady_intervals:
-                case.steady()
-            # A drill has all the ordinary run's bad luck too, so it takes as many runs to rule that out.
-            case.confirm(effort, calm.runs_needed if name else 0)
+            self._conclude(name, effort, steady_intervals)
         return self.so_far()
+
+    def as_pick(self, effort: Effort, steady_intervals: bool) -> Prediction | None:
+        """The whole prediction, if it has the margin of a pick. It stops simulating as soon as it has not."""
+        for name in [None, *self.drills]:
+            verdict = self._conclude(name, effort, steady_intervals, for_a_pick=True)
+            if self.broken_rules or verdict.misses or verdict.doubts:
+                return None
+        return self.so_far()
+
+    def _conclude(
+        self, drill: str | None, effort: Effort, steady_intervals: bool, for_a_pick: bool = False
+    ) -> Verdict:
+        case = self.case(drill)
+        if effort in ("quick", "firm"):
+            case.decide(effort)
+            return case.verdict
+        if effort == "full" and steady_intervals:
+            case.steady()
+        # A drill has all the ordinary run's bad luck too, so it takes as many runs to rule that out.
+        case.confirm(effort, self.case().runs_needed if drill else 0, for_a_pick)
+        return case.verdict
 
     def so_far(self) -> Prediction:
         """The prediction from what has been simulated. Drills that were not needed are left out."""

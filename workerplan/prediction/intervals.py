@@ -22,6 +22,10 @@ ENOUGH_FOR_QUANTILES = 40
 """With this many replications, two lie beyond each end of the interval."""
 QUANTILE_NOISE = 1.4
 """A sample's 95th percentile varies this much more than one worked out from its mean and deviation."""
+BEYOND_CHANCE = 0.003
+"""The chance of being three standard errors out."""
+NOISY_RATIO = 2.0
+"""A run that skipped steady stretches counts as past a limit only if it is this many times past it."""
 
 TIME_ALLOWANCE = 0.02
 STORM_ALLOWANCE = 0.08
@@ -101,6 +105,8 @@ def clearance(values: Floats, limit: float, allowance: float, is_noisy: bool, st
     at least as a Poisson count does, even if a few runs happen to agree.
     """
     count = len(values)
+    if too_many_over(int((values > limit * (NOISY_RATIO if is_noisy else 1)).sum()), count):
+        return -math.inf
     mean = float(values.mean())
     deviation = float(values.std(ddof=1)) if count > 1 else 0.0
     if count < ENOUGH_FOR_QUANTILES and mean < limit:
@@ -123,6 +129,14 @@ def clearance(values: Floats, limit: float, allowance: float, is_noisy: bool, st
         # A heavy tail makes a percentile far less sure than the deviation says, and only a count of runs shows it.
         return min(room / standard_error, max(0.0, 2 * (math.sqrt(0.05 * count) - math.sqrt(over + 0.5))))
     return room / standard_error
+
+
+def too_many_over(over: int, count: int) -> bool:
+    """Whether so many of these runs could hardly pass a limit, if only one in twenty did in the long run."""
+    if count >= ENOUGH_FOR_QUANTILES:
+        return over > count / 2
+    ways = [math.comb(count, each) * 0.05**each * 0.95 ** (count - each) for each in range(over, count + 1)]
+    return sum(ways) < BEYOND_CHANCE
 
 
 def may_hide_a_tail(values: Floats, limit: float, allowance: float) -> bool:

@@ -18,6 +18,7 @@ from workerplan.prediction.intervals import (
     clearance,
     interval_of,
     may_hide_a_tail,
+    too_many_over,
 )
 from workerplan.prediction.misses import Cause, GoalRow, Miss, during, goal_clause
 from workerplan.prediction.options import SimulationOptions
@@ -53,17 +54,23 @@ class Verdict:
     """The fleets behind a figure that may hide a tail. Then it can steer a search, but is no answer."""
     stable: bool = True
 
-    @property
-    def score(self) -> float:
-        """The least of the scores."""
-        return min((score for score, _ in self.scores), default=math.inf)
+    def score(self, fleet: str | None = None) -> float:
+        """The least of the scores, or of those that one fleet bears on."""
+        return min((score for score, fleets in self.scores if fleet in (None, *fleets)), default=math.inf)
 
     def is_clear(self, replications: int, fleet: str | None = None) -> bool:
         """Whether more replications would leave it as it is."""
         needed = _clear_from(replications)
-        scores = [score for score, fleets in self.scores if fleet is None or fleet in fleets]
-        least = min(scores, default=math.inf)
-        return least < -needed or (least > needed and not self.wants_more_runs)
+        score = self.score(fleet)
+        return score < -needed or (score > needed and not self.wants_more_runs)
+
+    def is_no_pick(self, replications: int, affordable: float, fleet: str | None = None) -> bool:
+        """Whether it is off course for a pick's margin, even after all the runs that can be afforded.
+
+        A score grows with the root of the runs. It is given the benefit of one standard error, or more if they are few.
+        """
+        on_course = SAFE * math.sqrt(replications / max(replications, affordable))
+        return self.score(fleet) < on_course - (1 + _clear_from(replications) - SAFE)
 
     def unsettled(self, replications: int) -> set[str]:
         """The fleets that bear on whatever more replications could change."""
@@ -219,7 +226,7 @@ class Judge:
         over = int((values > 0).sum())
         if over == 0:
             return math.inf
-        if over == count > 1:
+        if too_many_over(over, count):
             return -math.inf
         expected = ONE_RUN_IN_TWENTY * count
         score = (expected - over) / math.sqrt(expected * (1 - ONE_RUN_IN_TWENTY))

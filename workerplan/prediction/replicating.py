@@ -74,16 +74,22 @@ class Case:
         """What it has cost so far, in engine steps."""
         self.reader = self._reader(None if options.replications else ROUNDS[0].sample_jobs)
         self.outcomes = self._run(range(options.replications or ROUNDS[0].replications))
-        self.verdict = self._judge(can_go_on=options.replications is None)
+        self.verdict = self._open_verdict = self._judge(can_go_on=options.replications is None)
 
-    def decide(self, effort: Effort, fleet: str | None = None) -> None:
+    def decide(self, effort: Effort, fleet: str | None = None, for_a_pick: bool = False) -> None:
         """Run until the verdict, or its part on one fleet, is clear enough to steer a search by."""
-        self._run_for_verdict(lambda count: self.verdict.is_clear(count, fleet), BUDGET_STEPS[effort])
 
-    def confirm(self, effort: Effort, least_runs: int = 0) -> None:
+        def is_decided(count: int) -> bool:
+            return self.verdict.is_clear(count, fleet) or (for_a_pick and self._is_no_pick(effort, fleet))
+
+        self._run_for_verdict(is_decided, BUDGET_STEPS[effort])
+
+    def confirm(self, effort: Effort, least_runs: int = 0, for_a_pick: bool = False) -> None:
         """Run until the verdict is sure enough to answer with. Two runs can agree by luck, so they never are."""
 
         def is_sure(count: int) -> bool:
+            if for_a_pick and self._is_no_pick(effort):
+                return True
             may_yet_miss = self.verdict.tails_in or count < least_runs
             return self.verdict.is_clear(count) and bool(self.verdict.misses or not may_yet_miss)
 
@@ -94,6 +100,10 @@ class Case:
         """Run whatever more is cheap, so that the intervals hardly depend on the seed."""
         self._run_until(lambda count: count >= STEADY_REPLICATIONS, STEADY_STEPS)
 
+    def _is_no_pick(self, effort: Effort, fleet: str | None = None) -> bool:
+        affordable = BUDGET_STEPS[effort] / (float(self.outcomes.steps.mean()) + SETUP_STEPS)
+        return self.verdict.is_no_pick(len(self.outcomes), min(affordable, ROUNDS[-1].replications), fleet)
+
     def _run_for_verdict(self, is_enough: Callable[[int], bool], budget: float) -> None:
         before = len(self.outcomes)
         self._run_until(is_enough, budget)
@@ -101,11 +111,15 @@ class Case:
             self.runs_needed = len(self.outcomes)
 
     def _run_until(self, is_enough: Callable[[int], bool], budget: float) -> None:
+        """If the budget runs out first, the runs that there are have to do. A larger budget opens the case again."""
         while self.options.replications is None and self.outcomes.finished.all():
+            closed = self.verdict
+            self.verdict = self._open_verdict
             if is_enough(len(self.outcomes)):
                 return
             if self.round + 1 == len(ROUNDS) or self._next_cost() > budget:
-                self.verdict = self._judge(can_go_on=False)
+                is_same = closed is not self._open_verdict or not self.outcomes.skipped_s.any()
+                self.verdict = closed if is_same else self._judge(can_go_on=False)
                 return
             self._next_round()
 
@@ -136,7 +150,7 @@ class Case:
                 [self.outcomes, self._run(range(len(self.outcomes), replications))]
             )
         self.round += 1
-        self.verdict = self._judge(can_go_on=True)
+        self.verdict = self._open_verdict = self._judge(can_go_on=True)
 
     def _reader(self, sample_jobs: int | None) -> Reader:
         return Reader(Layout(self.prepared, self.deployment, sample_jobs, self.horizon))

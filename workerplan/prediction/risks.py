@@ -96,7 +96,7 @@ def _near_limits(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iter
     scenario = prepared.scenario
     for ceiling in reader.ceilings:
         limit = ceiling.limit
-        if ceiling.kind != "limit" or limit is None or limit.excess == "hold" or len(outcomes) < 2:
+        if limit is None or not ceiling.rejects or len(outcomes) < 2:
             continue
         callers = {prepared.fleet_names[job] for job, _ in scenario.calls(ceiling.resource) if job in classes}
         has_retries = all(prepared.fleets[name].retry.max_retries for name in callers)

@@ -44,6 +44,8 @@ class Horizon:
     repeats: bool
     """Whether its end is followed by what its start is like."""
     warm_up_s: float
+    class_warm_up_s: Floats
+    """The part of it that each class needs. Short jobs need not arrive while rare long ones build up."""
     end_s: float
     """When the measured load ends. With a stated duration or none at all, the run goes on until its jobs are done."""
     arrivals_until: float
@@ -77,14 +79,14 @@ def horizon_for(
     window_s = scenario.goal.window or _default_window_s(prepared)
     times = Timescales(prepared, list(prepared.fleets))
     settle_s = times.settle_s
-    warm_up_s = 0.0
+    warm_ups_s = np.zeros(1 + len(scenario.job))
     is_whole = True
     end_s = work.duration_s
     arrivals_until = work.duration_s + 1e-9
     if work.endless:
         slow = [c for c in ceilings if c.period_s > settle_s and may_bind(prepared, c)]
         cycle_s = common_period_s([*work.periods_s, *(c.period_s for c in slow if c.period_s > window_s)])
-        warm_up_s = stretch * _warm_up_s(times, ceilings, slow)
+        warm_ups_s = stretch * _warm_up_s(times, ceilings, np.array([settle_s, *times.class_settle_s()]))
         end_s = span_s = _whole(
             stretch * _measured_s(prepared, ceilings, window_s, cycle_s),
             cycle_s or window_s / BINS_PER_WINDOW,
@@ -115,7 +117,8 @@ def horizon_for(
     return Horizon(
         endless=work.endless,
         repeats=work.endless and is_whole and not work.one_off_jobs.any(),
-        warm_up_s=warm_up_s,
+        warm_up_s=float(warm_ups_s[0]),
+        class_warm_up_s=warm_ups_s[1:],
         end_s=end_s,
         arrivals_until=arrivals_until,
         window_s=window_s,
@@ -176,22 +179,23 @@ def _measured_s(
     return min(MAX_SECONDS, max(needed_s))
 
 
-def _warm_up_s(times: Timescales, ceilings: list[Ceiling], slow: list[Ceiling]) -> float:
+def _warm_up_s(times: Timescales, ceilings: list[Ceiling], settle_s: Floats) -> Floats:
+    """The warm-up of jobs that take each of these times to settle."""
     prepared = times.prepared
     work = prepared.work
-    per_s = work.rates.sum()
     load = max((each for ceiling in ceilings if (each := ceiling.load(work.rates)) < 1), default=0.0)
     # The relaxation time of reflected Brownian motion, in jobs.
     relaxation_jobs = min(MOST_RELAXATION_JOBS, RELAXATIONS * times.variability * load**2 / (1 - load) ** 2)
-    needed_s = [times.settle_s + relaxation_jobs / per_s + times.background_retries_s]
-    needed_s += [c.period_s for c in slow if c.limit and c.limit.algorithm != "fixed-window"]
+    warm_up_s = settle_s + relaxation_jobs / work.rates.sum() + times.background_retries_s
     if any(fleet.worker.autoscale for fleet in prepared.fleets.values()):
         # A scaler starts from the count that it is given, overshoots while it catches up, and then comes down.
-        needed_s[0] += RELAXATIONS * times.settle_s
+        warm_up_s += RELAXATIONS * settle_s
     cycle_s = common_period_s(work.periods_s)
     if cycle_s and any(_carries_over(prepared, ceiling, cycle_s) for ceiling in ceilings):
-        needed_s.append(cycle_s + needed_s[0])
-    return min(MAX_SECONDS, max(needed_s))
+        warm_up_s += cycle_s
+    remembering = [c for c in ceilings if c.limit and c.limit.algorithm != "fixed-window"]
+    memory_s = max((c.period_s for c in remembering if may_bind(prepared, c)), default=0.0)
+    return np.clip(warm_up_s, min(memory_s, MAX_SECONDS), MAX_SECONDS)
 
 
 def _carries_over(prepared: PreparedScenario, ceiling: Ceiling, cycle_s: float) -> bool:

@@ -98,15 +98,26 @@ class Layout:
         distinct = {key: index for index, key in enumerate(dict.fromkeys(keys))}
         return [distinct[key] for key in keys]
 
+    def _class_starts(self) -> Array:
+        """When each class begins to arrive. Where every job is simulated, all do from the start of the warm-up."""
+        warm_ups_s = self.horizon.class_warm_up_s
+        is_late = warm_ups_s < self.horizon.warm_up_s / 2
+        return np.where(is_late & (self.sample_jobs is not None), -warm_ups_s, -np.inf)
+
     def _lay_out_work(self) -> None:
         work = self.prepared.work
         horizon = self.horizon
         batches = work.batch_rows(-horizon.warm_up_s, horizon.arrivals_until)
+        starts = self._class_starts()
+        late_starts = starts[np.isfinite(starts)]
+        self.tables["classes"]["arrives_from"] = starts
         self.constants |= {
             "batches": batches,
             "trace": work.trace,
             "tenant_edges": np.append(0.0, np.cumsum(self.tenant_shares)),
-            "breakpoints": breakpoints(self.prepared, -horizon.warm_up_s, horizon.arrivals_until),
+            "breakpoints": np.union1d(
+                breakpoints(self.prepared, -horizon.warm_up_s, horizon.arrivals_until), late_starts
+            ),
         }
         self.tables |= {"profile": work.profile, "class_edges": np.zeros(len(work.shares) + 1)}
         self.world |= {

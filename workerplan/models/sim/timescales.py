@@ -27,16 +27,15 @@ class Timescales:
         own = prepared.work.mix * self.mask
         self.mix: Floats = own / max(float(own.sum()), 1e-300)
         self._enqueues = [(name, step) for name, step in prepared.scenario.enqueues() if name in self.jobs]
-        self.settle_s = self._settle_s()
+        self.settle_s = self._settle_s(self.mix)
         """The time after which running jobs, their children and any scaler have forgotten how things were."""
         self.variability = self._variability()
         """The variance of the work that arrives in a stretch over that of a stream of equal, evenly spaced jobs."""
 
-    def _settle_s(self) -> float:
-        durations = self.prepared.class_durations[self.mask > 0]
+    def _settle_s(self, mix: Floats) -> float:
+        durations = self.prepared.class_durations[mix > 0]
         lengths = np.geomspace(1e-3, max(2e-3, durations.max(initial=0.0)), 40)
-        weights = self.mix[self.mask > 0]
-        outlasting = np.maximum(0.0, durations - lengths[:, None, None]).sum(axis=2) @ weights
+        outlasting = np.maximum(0.0, durations - lengths[:, None, None]).sum(axis=2) @ mix[mix > 0]
         settle_s = float(lengths[np.argmax(outlasting <= FORGOTTEN * outlasting[0] + 1e-12)])
         for fleet in self.fleets:
             if autoscale := fleet.worker.autoscale:
@@ -44,6 +43,12 @@ class Timescales:
                 reacts_s = rule.scale_down_after_s + rule.scale_up_after_s + rule.every_s + fleet.host.boot
                 settle_s = max(settle_s, reacts_s)
         return settle_s * min(MOST_GENERATIONS, 1 + len({name for name, _ in self._enqueues}))
+
+    def class_settle_s(self) -> list[float]:
+        """`settle_s` for the jobs of each class and their descendants, where that is shorter."""
+        if len(self.mix) == 1:
+            return [self.settle_s]
+        return [min(self.settle_s, self._settle_s(family)) for family in self.prepared.work.descendants]
 
     def _variability(self) -> float:
         durations = self.prepared.class_durations

@@ -62,7 +62,7 @@ def _is_waiting(world: Record, unfetched: bool) -> bool:
 def _cool_down(world: Record, now: float) -> None:
     out_of_time = now >= world.arrivals_until
     if not out_of_time and _is_waiting(world, NO):
-        step_s = max(world.settle_s, COOLING_STEP * (now - world.end_s), world.bin_s / 100)
+        step_s = max(COOLING_STEP * (now - world.end_s), world.bin_s / 100)
         world.cools_at = min(world.arrivals_until, now + step_s)
         return
     world.cut_short = _is_waiting(world, YES)

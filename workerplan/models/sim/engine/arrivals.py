@@ -61,7 +61,8 @@ def advance_stream(world: Record, cursor: Record, queue_id: int) -> None:
             cursor.job_class = locate(world.class_edges, uniform(cursor.rng))
         if world.has_tenants:
             tenant_draw = uniform(cursor.rng)
-        is_own = world.classes[cursor.job_class].queue == queue_id
+        job_class = world.classes[cursor.job_class]
+        is_own = job_class.queue == queue_id and cursor.clock >= job_class.first_clock
         if not is_own and cursor.clock > world.last_clock:
             cursor.at = INF
             return
@@ -138,6 +139,16 @@ def advance_queue(world: Record, queue: Record, queue_id: int) -> None:
     choose_source(world, queue)
     queue.fresh_taken += 1
     queue.caught_up |= queue.fresh_at > world.now
+
+
+@compiled_apart
+def time_classes(world: Record) -> None:
+    """Find where in the stream each class begins. A trace is always played whole."""
+    for class_id in range(len(world.classes)):
+        job_class = world.classes[class_id]
+        job_class.first_clock = -INF
+        if job_class.arrives_from > -INF and len(world.trace) == 0:
+            job_class.first_clock = clock_at_time(world, job_class.arrives_from)
 
 
 @compiled_apart

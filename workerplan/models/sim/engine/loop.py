@@ -7,7 +7,7 @@ from typing import Any
 
 from workerplan.models import backoff, contention, lifecycle, limiters, scaling, workload
 from workerplan.models.sim.engine import agenda, autoscaling, broker, calls, cpu, fetching, instances, state
-from workerplan.models.sim.engine.arrivals import open_queue
+from workerplan.models.sim.engine.arrivals import open_queue, time_classes
 from workerplan.models.sim.engine.compiling import compiled, compiled_apart, entry_point
 from workerplan.models.sim.engine.events import KIND_BITS, KIND_MASK, has_any, least, pop, schedule
 from workerplan.models.sim.engine.fifo import popleft
@@ -34,6 +34,7 @@ for _function in (*limiters.COMPILED_APART, *lifecycle.COMPILED_APART, *scaling.
 
 @compiled_apart
 def _set_off(world: Record) -> None:
+    time_classes(world)
     for fleet_id in range(len(world.fleets)):
         fleet = world.fleets[fleet_id]
         for queue_id in range(fleet.first_queue, fleet.end_queue):

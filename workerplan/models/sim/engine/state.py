@@ -139,6 +139,8 @@ JOB_CLASS = record(
     gate_per_instance=BOOL,
     cap=INT,
     always_fails=FLOAT,
+    arrives_from=FLOAT,  # a time of the scenario, in the warm-up
+    first_clock=FLOAT,  # the stream's clock then
     group=INT,  # its histograms in `windows`
 )
 CAP = record(most=INT, running=INT, promised=INT, parked=FIFO)  # `promised` is to jobs that it has woken
