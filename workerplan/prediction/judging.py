@@ -60,7 +60,7 @@ class Verdict:
 
     def is_clear(self, replications: int, fleet: str | None = None) -> bool:
         """Whether more replications would leave it as it is."""
-        needed = _clear_from(replications)
+        needed = clear_from(replications)
         score = self.score(fleet)
         return score < -needed or (score > needed and not self.wants_more_runs)
 
@@ -70,15 +70,15 @@ class Verdict:
         A score grows with the root of the runs. It is given the benefit of one standard error, or more if they are few.
         """
         on_course = SAFE * math.sqrt(replications / max(replications, affordable))
-        return self.score(fleet) < on_course - (1 + _clear_from(replications) - SAFE)
+        return self.score(fleet) < on_course - (1 + clear_from(replications) - SAFE)
 
     def unsettled(self, replications: int) -> set[str]:
         """The fleets that bear on whatever more replications could change."""
-        needed = math.inf if self.wants_more_runs else _clear_from(replications)
+        needed = math.inf if self.wants_more_runs else clear_from(replications)
         return self.tails_in.union(*(fleets for score, fleets in self.scores if abs(score) <= needed))
 
 
-def _clear_from(replications: int) -> float:
+def clear_from(replications: int) -> float:
     """The score past which a verdict is clear. Few runs give a poor standard error, and need more."""
     return SAFE + 2 * SAFE / replications
 

@@ -105,8 +105,7 @@ def goal_clause(row: GoalRow, names_fleet: bool) -> str:
 def overload_clause(ceiling: Ceiling, load: float, jobs_per_s: float) -> str:
     """Why a queue is unstable, where the jobs that use a ceiling arrive at this rate."""
     served = words.rate(jobs_per_s / load, "jobs", like=jobs_per_s)
-    is_rejecting = ceiling.rejects
-    result = "jobs fail or pile up without end" if is_rejecting else "the queue grows without end"
+    result = "jobs fail or pile up without end" if ceiling.rejects else "the queue grows without end"
     clause = f"{result}: jobs arrive at {words.rate(jobs_per_s)}, and {ceiling.label} can serve {served}"
     if ceiling.kind != "slots":
         return clause

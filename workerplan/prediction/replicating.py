@@ -16,7 +16,7 @@ from workerplan.models.sim.reading import Reader
 from workerplan.models.sim.running import replicate
 from workerplan.prediction.goals import Target
 from workerplan.prediction.intervals import FEW_RUNS
-from workerplan.prediction.judging import Judge, Verdict
+from workerplan.prediction.judging import Judge, Verdict, clear_from
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.progress import announce
 from workerplan.scenario import Deployment
@@ -82,7 +82,12 @@ class Case:
         def is_decided(count: int) -> bool:
             return self.verdict.is_clear(count, fleet) or (for_a_pick and self._is_no_pick(effort, fleet))
 
-        self._run_for_verdict(is_decided, BUDGET_STEPS[effort])
+        def is_all_but_decided(count: int) -> bool:
+            return is_decided(count) or self.verdict.score(fleet) > clear_from(count)
+
+        self._run_for_verdict(is_all_but_decided, BUDGET_STEPS[effort])
+        # Failures too rare to have been seen are mostly left to `confirm`.
+        self._run_for_verdict(is_decided, min(BUDGET_STEPS[effort], BUDGET_STEPS["firm"]))
 
     def confirm(self, effort: Effort, least_runs: int = 0, for_a_pick: bool = False) -> None:
         """Run until the verdict is sure enough to answer with. Two runs can agree by luck, so they never are."""

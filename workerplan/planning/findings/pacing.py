@@ -67,7 +67,7 @@ def unpaced(fleet: FleetCase) -> Iterator[Finding]:
     if prepared.pacers[fleet.spec.name] or not limits:
         return
     ceiling = limits[0]
-    if ceiling.limit is None or ceiling.limit.excess == "hold":
+    if ceiling.limit is None or not ceiling.rejects:
         return
     peak = peak_fetching(fleet.scenario, fleet.spec, fleet.instances)
     group = PaceGroup(

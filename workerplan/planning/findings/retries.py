@@ -39,10 +39,8 @@ def rejecting_limits(fleet: FleetCase) -> Iterator[Ceiling]:
     own = prepared.work.mix * prepared.fleet_mask(fleet.spec.name)
     used = fleet.whole.prediction.utilisation
     for ceiling in prepared.reachable():
-        limit = ceiling.limit
-        rejects = ceiling.kind == "limit" and limit and limit.rate and limit.excess == "reject"
         is_near = ceiling.period_s <= HOUR_S or used.get(ceiling.key, 0.0) >= NEARLY_SPENT
-        if rejects and is_near and ceiling.per_job @ own:
+        if ceiling.rejects and ceiling.period_s and is_near and ceiling.per_job @ own:
             yield ceiling
 
 
