@@ -1,6 +1,6 @@
 """The planner against the truth, on random scenarios: `python -m benchmarks audit`.
 
-To see some in detail, give their numbers: `python -m benchmarks.audit 17 230-239`.
+To see some in detail, give their numbers: `python -m benchmarks.audit 17 230-239`. Those from 1000 all have a scaler.
 """
 
 import resource
@@ -12,13 +12,14 @@ from dataclasses import dataclass, field
 
 import workerplan as wp
 from benchmarks.audit import truth
-from benchmarks.audit.scenarios import random_scenario
+from benchmarks.audit.scenarios import FIRST_SCALED, random_scenario
 from benchmarks.harness import hold
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
 
 SCENARIOS = 300
+SCALED_SCENARIOS = 40
 OTHER_SEED = 7
 
 
@@ -35,7 +36,7 @@ class Result:
     """The pick's worst figure over its goal, in the truth."""
     passes_again: bool | None = None
     better: str | None = None
-    """A much cheaper fleet or, where the plan has none, any fleet that works."""
+    """A much cheaper fleet or policy or, where the plan has none, any fleet that works."""
     advice: dict[str, bool] = field(default_factory=dict)
     verdicts: int = 0
     changed_verdicts: list[str] = field(default_factory=list)
@@ -67,6 +68,8 @@ def audit(seed: int) -> Result:
         result.strain = truth.strain(pick.scenario, pick.deployment)
         result.passes_again = wp.check(pick.scenario, pick.fleet, seed=OTHER_SEED).meets_goal
         result.better = truth.much_cheaper(plan.fixed or pick)
+        if plan.fixed and not result.better:
+            result.better = truth.cheaper_policy(scenario, pick, plan.fixed)
     else:
         result.better = truth.any_fleet(plan.closest)
     for advice in plan.advice:
@@ -137,4 +140,4 @@ def _report(results: list[Result]) -> None:
 
 def main() -> None:
     """The whole audit."""
-    run(range(SCENARIOS))
+    run([*range(SCENARIOS), *range(FIRST_SCALED, FIRST_SCALED + SCALED_SCENARIOS)])

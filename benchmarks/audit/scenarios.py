@@ -14,6 +14,10 @@ MOST_LOAD = 1500
 RUNTIMES = ["lease", "celery", "celery-threads", "celery-gevent", "bullmq", "sidekiq", "rq", "dramatiq"]
 HOSTS = ["kubernetes", "ecs", "render", "railway", "docker", "vercel-daemons"]
 SCALERS = {"kubernetes": ["keda", "hpa"], "ecs": ["ecs"], "render": ["render"]}
+FIRST_SCALED = 1000
+"""From this number on, every scenario has a scaler."""
+MOST_SCALED_JOBS = 30_000
+"""The truth simulates a hundred or so policies for each scenario, so these have fewer jobs."""
 ALGORITHMS = ["token-bucket", "fixed-window", "sliding-window", "anchored-window", "rolling-window"]
 
 
@@ -23,6 +27,8 @@ def _seconds(value: float) -> str:
 
 class Draft:
     """One scenario's tables, filled in a part at a time."""
+
+    KINDS = ("backlog", "backlog", "stream", "stream", "profile", "profile", "cron", "backlog and stream")
 
     def __init__(self, seed: int) -> None:
         self.rng = np.random.default_rng([seed, 10])
@@ -66,9 +72,7 @@ class Draft:
         """A backlog, a stream, a daily profile or cron, with a goal that suits it."""
         work = self.tables["work"]
         goal = self.tables["goal"]
-        kind = self.one_of(
-            ["backlog", "backlog", "stream", "stream", "profile", "profile", "cron", "backlog and stream"]
-        )
+        kind = self.one_of(list(self.KINDS))
         self.features.add(kind)
         deadline_s = min(max(self.between(600, 6 * 3600), 30 * self.job_s), self.most_jobs / self.per_s)
         if kind == "profile":
@@ -191,9 +195,53 @@ class Draft:
             worker["autoscale"] = {"scaler": self.one_of(SCALERS[worker["host"]])}
 
 
+class ScaledDraft(Draft):
+    """A scenario whose fleets all have a scaler, and need enough instances for it to matter."""
+
+    KINDS = ("profile", "profile", "profile", "cron", "cron", "stream")
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(seed)
+        self.most_jobs = MOST_SCALED_JOBS
+        self.job_s = self.between(5, 120)
+        self.per_s = self.between(4, 60) / self.job_s
+
+    def add_workers(self) -> None:
+        """As for any scenario, and then a host that scales, and a cap on concurrency that calls for several instances."""
+        super().add_workers()
+        tables = self.tables
+        worker = tables["worker"]
+        host, scaler = self.one_of([(host, each) for host in SCALERS for each in SCALERS[host]])
+        self.features |= {"scaler", "host", scaler}
+        worker["host"] = host
+        tables["runtime"] |= {"ack": "late", "on_stop": "drain"}
+        tables["host"] = {"grace": "2min"}
+        busy_slots = self.per_s * self.peak * self.job_s
+        instances = self.between(3, 20)
+        tables["search"] = {"max_concurrency": math.ceil(busy_slots / instances)}
+        worker["autoscale"] = self._autoscale(scaler, instances)
+        if "two fleets" not in self.features and self.maybe("two fleets", 0.2):
+            tables["job"]["other"] = {"share": 0.3, "steps": [{"wait": self.time(self.job_s)}]}
+            others = [name for name in tables["job"] if name != "main"]
+            tables["fleet"] = {"front": {"jobs": ["main"]}, "back": {"jobs": others}}
+
+    def _autoscale(self, scaler: str, instances: float) -> dict[str, Any]:
+        autoscale: dict[str, Any] = {"scaler": scaler}
+        if scaler == "render" or self.maybe("scales on cpu", 0.2):
+            self.features.add("scales on cpu")
+            autoscale["metric"] = "cpu"
+        else:
+            autoscale["counts_running"] = self.maybe("counts running jobs", 0.3)
+            if scaler == "keda" and self.maybe("scales to zero", 0.6):
+                autoscale["min"] = 0
+        if self.maybe("stated max", 0.5):
+            autoscale["max"] = math.ceil(instances * self.between(1, 6))
+        return autoscale
+
+
 def random_scenario(seed: int) -> tuple[wp.Scenario, set[str]]:
     """A scenario, and the names of the features that it has."""
-    draft = Draft(seed)
+    draft = ScaledDraft(seed) if seed >= FIRST_SCALED else Draft(seed)
     draft.add_work()
     draft.add_jobs()
     draft.add_downstreams()

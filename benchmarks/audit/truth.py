@@ -6,6 +6,8 @@ estimates of rare failures and no search. Only the rules that need no simulation
 
 import math
 from collections.abc import Iterator
+from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +25,7 @@ from workerplan.prediction.judging import model_error
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.rules import broken_rules
 from workerplan.prediction.worst import worst_for
-from workerplan.scenario import Deployment, Fleet, Scenario
+from workerplan.scenario import Autoscale, Deployment, Fleet, Scenario
 
 SEED = 20_270
 STEPS = 20e6
@@ -32,6 +34,15 @@ MOST = 200
 HOPELESS = 1.5
 CONCURRENCY_RATIO = 1.2
 DEFAULT_MOST_INSTANCES = 50
+WORTH_SAVING = 0.05
+MIN_SHARES = (0, 0.4, 0.7, 1)
+"""Of the mean count that a policy has to beat."""
+MAX_MULTIPLES = (1, 1.4, 2)
+"""Of the fixed fleet."""
+QUEUE_TARGETS = (0.25, 0.75, 2, 6, 20)
+"""Jobs for each slot."""
+CPU_TARGETS = (0.4, 0.6, 0.75, 0.9)
+"""Of the CPU that a full instance uses."""
 
 
 def _ratios(reader: Reader, outcomes: Outcomes, allowance: bool) -> Iterator[float]:
@@ -51,6 +62,10 @@ def _ratios(reader: Reader, outcomes: Outcomes, allowance: bool) -> Iterator[flo
             yield float(np.quantile(values, 0.95)) / target.limit
 
 
+def _reader(prepared: PreparedScenario, deployment: Deployment) -> Reader:
+    return Reader(Layout(prepared, deployment, None, horizon_for(prepared, deployment, stretch=2)))
+
+
 def strain(scenario: Scenario, deployment: Deployment, allowance: bool = False) -> float:
     """The largest ratio of a figure to its goal, through every drill. The goal is met up to 1."""
     prepared = PreparedScenario(scenario)
@@ -58,8 +73,7 @@ def strain(scenario: Scenario, deployment: Deployment, allowance: bool = False) 
         return math.inf
     cases = []
     for case in [scenario, *drills(prepared, deployment).values()]:
-        each = prepared.with_settings(case)
-        reader = Reader(Layout(each, deployment, None, horizon_for(each, deployment, stretch=2)))
+        reader = _reader(prepared.with_settings(case), deployment)
         first = replicate(reader, SEED, [0])
         # Most of the fleets that are cheaper than a pick are nowhere near, and one run shows it.
         if allowance and max(_ratios(reader, first, allowance=False)) > HOPELESS:
@@ -77,9 +91,12 @@ def strain(scenario: Scenario, deployment: Deployment, allowance: bool = False) 
     return worst
 
 
+def _paced(scenario: Scenario, deployment: Deployment) -> Scenario:
+    return scenario.set(pace_changes(PreparedScenario(scenario), deployment))
+
+
 def _works(scenario: Scenario, deployment: Deployment) -> bool:
-    paced = scenario.set(pace_changes(PreparedScenario(scenario), deployment))
-    return strain(paced, deployment, allowance=True) <= 1
+    return strain(_paced(scenario, deployment), deployment, allowance=True) <= 1
 
 
 def _sized(scenario: Scenario, name: str) -> list[Scenario]:
@@ -91,7 +108,8 @@ def _concurrencies(scenario: Scenario, name: str, instances: int) -> list[int]:
     """A grid from the most that fits down to the mean load."""
     prepared = PreparedScenario(scenario)
     fleet = prepared.fleets[name]
-    most = min(fleet.runtime.max_concurrency, fleet.concurrency_that_fits(scenario.goal.max_memory))
+    searched = scenario.search.max_concurrency or fleet.runtime.max_concurrency
+    most = min(searched, fleet.concurrency_that_fits(scenario.goal.max_memory))
     own = prepared.slot_s * prepared.fleet_mask(name)
     load = float(prepared.work.rates @ own)
     if deadline_s := scenario.goal.drain_within:
@@ -104,7 +122,7 @@ def much_cheaper(pick: Prediction) -> str | None:
     """A deployment that meets the goal for more than 5%, and more than one instance, less than a fixed pick."""
     for name, chosen in pick.fleets.items():
         price = chosen.spec.size.cost_per_month
-        saving = max(price or 1.0, 0.05 * pick.cost)
+        saving = max(price or 1.0, WORTH_SAVING * pick.cost)
         for sized in _sized(pick.scenario, name):
             other_price = sized.fleets[name].size.cost_per_month
             if (other_price is None) != (price is None) or (
@@ -118,6 +136,68 @@ def much_cheaper(pick: Prediction) -> str | None:
                     if _works(sized, deployment):
                         return f"{deployment} {sized.changes}"
     return None
+
+
+def cheaper_policy(stated: Scenario, pick: Prediction, fixed: Prediction) -> str | None:
+    """A safe policy that meets the goal for more than 5%, and more than one instance, less than the pick's."""
+    for name, chosen in pick.fleets.items():
+        autoscale = stated.fleets[name].worker.autoscale
+        if autoscale is None:
+            continue
+        saving = max(1.0, WORTH_SAVING * pick.cost / (chosen.spec.size.cost_per_month or 1.0))
+        billed = _billed(PreparedScenario(pick.scenario), pick.deployment, name)
+        to_beat = billed - saving
+        for concurrency, values in _policies(pick, name, autoscale, fixed.deployment[name], to_beat):
+            deployment = pick.deployment.but(name, Fleet(max(1, values["min"]), concurrency))
+            scenario = _paced(pick.scenario.set({chosen.spec.key("worker.autoscale"): values}), deployment)
+            prepared = PreparedScenario(scenario)
+            if broken_rules(prepared, deployment) or not _is_promising(prepared, deployment, name, to_beat):
+                continue
+            other = _billed(prepared, deployment, name)
+            if other < to_beat and strain(scenario, deployment, allowance=True) <= 1:
+                return f"{deployment} {values}, on {other:.1f} instances against {billed:.1f},"
+    return None
+
+
+def _billed(prepared: PreparedScenario, deployment: Deployment, name: str) -> float:
+    outcomes = replicate(_reader(prepared, deployment), SEED, range(FEWEST))
+    return float(outcomes.fleets[name]["instances_billed"].mean())
+
+
+def _is_promising(prepared: PreparedScenario, deployment: Deployment, name: str, to_beat: float) -> bool:
+    """Whether one run is both cheap enough and within the goal. Most of a grid is not."""
+    reader = _reader(prepared, deployment)
+    first = replicate(reader, SEED, [0])
+    is_cheaper = first.fleets[name]["instances_billed"][0] < to_beat
+    return bool(is_cheaper) and max(_ratios(reader, first, allowance=False)) <= 1
+
+
+def _policies(
+    pick: Prediction, name: str, autoscale: Autoscale, fixed: Fleet, to_beat: float
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """A grid of concurrencies, each with the tables of its scaler."""
+    floor = min(1, autoscale.min)
+    if to_beat <= floor:
+        return
+    highest = max(_concurrencies(pick.scenario, name, fixed.instances), default=fixed.concurrency)
+    concurrencies = {highest, fixed.concurrency, pick.deployment[name].concurrency}
+    minimums = {max(floor, int(share * to_beat)) for share in MIN_SHARES}
+    maximums = {math.ceil(multiple * fixed.instances) for multiple in MAX_MULTIPLES}
+    table = autoscale.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    for concurrency in sorted(concurrencies, reverse=True):
+        aims = _aims(pick.scenario, name, autoscale, concurrency)
+        for least, most, target in product(sorted(minimums), sorted(maximums), aims):
+            if least <= most:
+                yield concurrency, table | {"min": least, "max": most, "target": target}
+
+
+def _aims(scenario: Scenario, name: str, autoscale: Autoscale, concurrency: int) -> list[float]:
+    if autoscale.watches == "queue":
+        return sorted({max(1, round(each * concurrency)) for each in QUEUE_TARGETS})
+    fleet = scenario.fleets[name]
+    demand = PreparedScenario(scenario).per_job_of(name)
+    full = min(fleet.cores, concurrency * demand.cpu_s / demand.slot_s) / fleet.size.cpus
+    return sorted({max(0.01, round(each * full, 2)) for each in CPU_TARGETS})
 
 
 def any_fleet(closest: Prediction) -> str | None:
