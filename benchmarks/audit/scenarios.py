@@ -207,7 +207,7 @@ class ScaledDraft(Draft):
         self.per_s = self.between(4, 60) / self.job_s
 
     def add_workers(self) -> None:
-        """As for any scenario, and then a host that scales, and a cap on concurrency that calls for several instances."""
+        """Also a host that scales, and a cap on concurrency that calls for several instances."""
         super().add_workers()
         tables = self.tables
         worker = tables["worker"]

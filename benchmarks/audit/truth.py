@@ -183,6 +183,8 @@ def _policies(
     concurrencies = {highest, fixed.concurrency, pick.deployment[name].concurrency}
     minimums = {max(floor, int(share * to_beat)) for share in MIN_SHARES}
     maximums = {math.ceil(multiple * fixed.instances) for multiple in MAX_MULTIPLES}
+    if autoscale.max and autoscale.max >= fixed.instances:  # a stated max that is high enough is a budget
+        maximums = {min(most, autoscale.max) for most in maximums}
     table = autoscale.model_dump(mode="json", exclude_unset=True, exclude_none=True)
     for concurrency in sorted(concurrencies, reverse=True):
         aims = _aims(pick.scenario, name, autoscale, concurrency)

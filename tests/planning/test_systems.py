@@ -7,6 +7,7 @@ import pytest
 
 import workerplan as wp
 from benchmarks import audit
+from benchmarks.audit.scenarios import random_scenario
 from workerplan.planning.planner import cheapest
 from workerplan.planning.search import Search
 from workerplan.prediction.evaluation import Evaluation
@@ -103,6 +104,21 @@ def test_a_policy_is_cheaper_than_the_fixed_fleet_beside_it_and_its_max_is_safe(
     assert wp.check(scenario.set(pick.changes), pick.fleet, seed=9).meets_goal
 
 
+def test_a_generous_max_does_not_starve_a_pace_that_it_divides():
+    scenario, _ = random_scenario(1029)
+    front = cheapest(scenario.only("front"), FIRM)
+    assert front.autoscale.max < scenario.worker.autoscale.max
+    assert front.autoscale.min < 8 and front.mean("instances_billed") < 7
+
+
+def test_a_fleet_that_would_hardly_ever_be_at_zero_stays_up(make):
+    scenario = make("""work.arrivals = "6/min"\njob.a.steps = [{ wait = "5s" }]\ngoal.wait_p95 = "5min"
+    worker.autoscale = { scaler = "keda", min = 0, max = 1 }\nruntime.ack = "late"\n""")
+    to_zero = wp.predict(scenario, "1x4", effort="firm")
+    assert to_zero.meets_goal and 0.75 < to_zero.cost < 1
+    assert cheapest(scenario, FIRM).autoscale.min == 1
+
+
 def two_fleets(seed):
     """A pipeline whose two fleets share one limit and one goal, at different prices."""
     rng = np.random.default_rng(seed)
@@ -167,6 +183,6 @@ def test_a_plan_says_how_a_limit_is_shared_and_one_fleet_alone_can_be_planned():
     assert list(cheapest(scenario.only("back"), FIRM).fleets) == ["worker"]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 1009, 1032])
 def test_a_part_of_the_audit(seed):
     assert audit.audit(seed).faults == []

@@ -1,4 +1,8 @@
-"""Choosing an autoscaler's `min`, `max` and target, starting from the fixed fleet that meets the goal."""
+"""Choosing an autoscaler's `min`, `max` and target, starting from the fixed fleet that meets the goal.
+
+Policies are tried from those with most room to grow, and from the laziest target. A later one takes the place of an
+earlier one only if it saves enough. Two runs show what a policy costs, so that is asked before whether it works.
+"""
 
 import math
 from dataclasses import replace
@@ -12,13 +16,25 @@ from workerplan.prediction.safe_max import highest_safe_max
 
 SPARE_MAX = 2
 """Unless the scenario states a `max`, a scaler may go to this many times the fixed fleet, where that is safe."""
-WORTH_A_LOWER_MAX = 0.05
-"""Room to grow is given up only to save more than this share of the cost."""
+WORTH_SAVING = 0.05
+"""Room to grow, or a higher `min`, is given up only to save more than this share of the fleet's cost."""
+LEAST_SAVING = 0.25
+"""In instances, against the fixed fleet. One that is needed three quarters of the time may as well stay up."""
 TARGET_RATIO = 4
 LONGEST_STANDING_S = 600.0
 """However late the deadline, a longer queue than this saves next to nothing more."""
 CPU_TARGETS = (0.85, 0.7, 0.5, 0.3)
 """As shares of the most CPU that an instance can use with all its slots busy."""
+
+
+def _to_beat(billed: float) -> float:
+    """The mean count below which another policy saves enough."""
+    return (1 - WORTH_SAVING) * billed
+
+
+def _policy_of(setup: Setup) -> Policy:
+    assert setup.policy
+    return setup.policy
 
 
 class PolicySearch:
@@ -40,25 +56,91 @@ class PolicySearch:
 
     def cheapest(self) -> Setup | None:
         """The cheapest policy that meets the goal. None if no `max` is both high enough and safe."""
+        best = None
         for concurrency in self._concurrencies():
-            most = self._max(concurrency)
-            if most >= self.fixed.instances and (best := self._best_at(concurrency, most)):
-                return self._steadier(best)
-        return None
+            maximums = self._maximums(concurrency)
+            # A lower concurrency needs more instances off the peak. It can only gain by allowing a higher `max`.
+            if best and maximums <= self._maximums(best.concurrency):
+                continue
+            for most in maximums:
+                best = self._with_lower_max(best, most)
+                best = self._with_lower_min(best, concurrency, most)
+        return self._steadier(self._lazier(best)) if best else self._held()
+
+    def _with_lower_max(self, best: Setup | None, most: int) -> Setup | None:
+        """A scaler overshoots each time that it catches up, and its `max` bounds what that costs."""
+        if best is None:
+            return None
+        policy = _policy_of(best)
+        if policy.min >= _to_beat(self._billed(best)) or self._figure(best, "instances_peak") <= most:
+            return best
+        lower = replace(best, policy=policy._replace(max=most))
+        return lower if self._saves_and_works(lower, best) else best
+
+    def _with_lower_min(self, best: Setup | None, concurrency: int, most: int) -> Setup | None:
+        """The best policy so far, or one within these bounds that saves enough by a lower `min`."""
+        needed = self.fixed.instances
+        targets = self._targets(concurrency)
+        for target in targets:
+            to_beat = min(_to_beat(needed), needed - LEAST_SAVING)
+            highest = math.ceil(to_beat) - 1
+            if best:
+                to_beat = _to_beat(self._billed(best))
+                highest = min(math.ceil(to_beat), _policy_of(best).min) - 1
+            least = self._lowest_min(concurrency, Policy(highest, most, target), to_beat)
+            if least <= highest:
+                setup = self._setup(concurrency, Policy(least, most, target))
+                if self._billed(setup) < to_beat:
+                    best = setup
+            # A lower target could only cost more, unless it allows a lower `min`.
+            if least <= self.floor or self._misses(concurrency, Policy(least - 1, most, targets[-1])):
+                break
+        return best
+
+    def _lowest_min(self, concurrency: int, highest: Policy, to_beat: float) -> int:
+        """The lowest `min` that works or already costs too much. One past that of `highest` if there is none."""
+
+        def is_high_enough(least: int) -> bool:
+            setup = self._setup(concurrency, highest._replace(min=least))
+            if self.search.evaluation(setup).broken_rules:
+                return False
+            return self._billed(setup) >= to_beat or self._works(setup)
+
+        return first_true(self.floor, highest.min, self.floor, is_high_enough, highest.min - self.floor)
+
+    def _lazier(self, best: Setup) -> Setup:
+        """Targets are far apart, so the one halfway to the next lazier, as a ratio, may work and save enough."""
+        policy = _policy_of(best)
+        lazier = [target for target in self._targets(best.concurrency) if target > policy.target]
+        if not lazier or policy.min >= _to_beat(self._billed(best)):
+            return best
+        halfway = self._rounded(math.sqrt(policy.target * lazier[-1]))
+        between = replace(best, policy=policy._replace(target=halfway))
+        return between if self._saves_and_works(between, best) else best
 
     def _steadier(self, best: Setup) -> Setup:
-        """A low `min` can cost more than a high one, since the scaler overshoots each time that it catches up."""
-        first = best.policy
-        assert first
+        """The policy with a higher `min`, where that costs less by overshooting less, or buys a margin cheaply."""
+        policy = _policy_of(best)
+        billed = self._billed(best)
+        at_mean = self._setup(best.concurrency, policy._replace(min=max(policy.min, math.floor(billed))))
+        if self._billed(at_mean) < billed and self._works(at_mean):
+            return at_mean
+        # Above the floor, the next lower `min` has missed the goal, so this one is at an edge.
+        if policy.min == self.floor or billed < _to_beat(policy.min + 1):
+            return best
+        inside = self._setup(best.concurrency, policy._replace(min=policy.min + 1))
+        return inside if billed >= _to_beat(self._billed(inside)) and self._works(inside) else best
+
+    def _held(self) -> Setup | None:
+        """Where scaling in saves too little, the fixed fleet is the `min`, with what room to grow costs little."""
         needed = self.fixed.instances
-        least = min(needed, math.floor(self._billed(best)))
-        higher = self._setup(best.concurrency, first._replace(min=max(least, first.min)))
-        if self._billed(higher) < self._billed(best) and self._works(higher):
-            best = higher
-        pinned = self._setup(best.concurrency, first._replace(min=needed, max=needed))
-        if self._billed(best) > (1 + WORTH_A_LOWER_MAX) * needed and self._works(pinned):
-            return pinned
-        return best
+        for concurrency in self._concurrencies():
+            laziest = self._targets(concurrency)[0]
+            for most in self._maximums(concurrency):
+                setup = self._setup(concurrency, Policy(needed, most, laziest))
+                if (most == needed or _to_beat(self._billed(setup)) <= needed) and self._works(setup):
+                    return setup
+        return None
 
     def _concurrencies(self) -> list[int]:
         """The highest first: the more that an instance can do, the fewer are needed off the peak."""
@@ -70,7 +152,16 @@ class PolicySearch:
             highest = self.fixed.concurrency
         return list(dict.fromkeys([highest, self.fixed.concurrency, self.safe.least]))
 
-    def _max(self, concurrency: int) -> int:
+    def _maximums(self, concurrency: int) -> list[int]:
+        """From the highest down to the fixed fleet. One between them suits a pace that is divided by `max`."""
+        needed = self.fixed.instances
+        highest = self._highest_max(concurrency)
+        if highest < needed:
+            return []
+        halfway = (needed + min(highest, SPARE_MAX * needed)) // 2
+        return sorted({highest, halfway, needed}, reverse=True)
+
+    def _highest_max(self, concurrency: int) -> int:
         needed = self.fixed.instances
         wanted = SPARE_MAX * needed
         if self.stated.max and self.stated.max >= needed:
@@ -85,54 +176,23 @@ class PolicySearch:
     def _setup(self, concurrency: int, policy: Policy) -> Setup:
         return replace(self.fixed, instances=max(1, policy.min), concurrency=concurrency, policy=policy)
 
-    def _billed(self, setup: Setup) -> float:
+    def _figure(self, setup: Setup, metric: str) -> float:
         outcomes = self.search.evaluation(setup).case().outcomes
-        return float(outcomes.fleets[self.search.name]["instances_billed"].mean())
+        return float(outcomes.fleets[self.search.name][metric].mean())
 
-    def _saves_enough(self, dearer: Setup, cheaper: Setup) -> bool:
-        whole = float(self.search.evaluation(dearer).case().outcomes.metrics["instances_billed"].mean())
-        return self._billed(dearer) - self._billed(cheaper) > WORTH_A_LOWER_MAX * whole
+    def _billed(self, setup: Setup) -> float:
+        return self._figure(setup, "instances_billed")
 
     def _works(self, setup: Setup) -> bool:
         return not self.search.objections(setup)
 
-    def _best_at(self, concurrency: int, most: int) -> Setup | None:
-        needed = self.fixed.instances
-        best = self._best_up_to(concurrency, most)
-        if most > needed:
-            lower = (
-                self._setup(concurrency, best.policy._replace(max=needed)) if best and best.policy else None
-            )
-            if lower is None:
-                return self._best_up_to(concurrency, needed)
-            if best and self._saves_enough(best, lower) and self._works(lower):
-                return lower
-        return best
+    def _saves_and_works(self, setup: Setup, best: Setup) -> bool:
+        return self._billed(setup) < _to_beat(self._billed(best)) and self._works(setup)
 
-    def _best_up_to(self, concurrency: int, most: int) -> Setup | None:
-        best = None
-        best_billed = math.inf
-        targets = self._targets(concurrency)
-        for target in targets:
-
-            def works(least: int, target: float = target, dearest: float = best_billed) -> bool:
-                setup = self._setup(concurrency, Policy(least, most, target))
-                return self._billed(setup) >= dearest or self._works(setup)
-
-            highest = int(min(self.fixed.instances, best_billed - 1e-9))
-            least = first_true(self.floor, highest, self.floor, works, max(1, self.fixed.instances // 2))
-            if least > highest:
-                continue
-            setup = self._setup(concurrency, Policy(least, most, target))
-            if self._billed(setup) < best_billed:
-                best = setup
-                best_billed = self._billed(setup)
-            # A lower target could only cost more, unless it allows a lower `min`.
-            if least == self.floor or not self._works(
-                self._setup(concurrency, Policy(least - 1, most, targets[-1]))
-            ):
-                break
-        return best
+    def _misses(self, concurrency: int, policy: Policy) -> bool:
+        """Whether a quick look shows a miss. It only steers the search, so a close call is not settled."""
+        evaluation = self.search.evaluation(self._setup(concurrency, policy))
+        return bool(evaluation.objections("quick", with_margin=False, fleet=self.search.scope))
 
     def _targets(self, concurrency: int) -> list[float]:
         """From the laziest that could meet the goal down to the most eager."""
@@ -143,7 +203,7 @@ class PolicySearch:
             per_s = min(per_s, spec.cores / demand.cpu_s)
         if self.stated.watches == "cpu":
             fullest = per_s * demand.cpu_s / spec.size.cpus
-            return sorted({max(0.01, round(fullest * share, 2)) for share in CPU_TARGETS}, reverse=True)
+            return sorted({self._rounded(fullest * share) for share in CPU_TARGETS}, reverse=True)
         # A queue that stands at the target keeps each job for as long as one instance takes to run that many.
         scenario = self.prepared.scenario
         timed = [each for each in self.option.targets if each.is_time]
@@ -152,4 +212,10 @@ class PolicySearch:
         running = concurrency * self.stated.counts_running
         targets = [running + round_down(max(1.0, target / TARGET_RATIO**step), 2) for step in range(4)]
         targets += [running * share for share in CPU_TARGETS[:3] if running]
-        return sorted({max(1, int(each)) for each in targets}, reverse=True)
+        return sorted({self._rounded(each) for each in targets}, reverse=True)
+
+    def _rounded(self, target: float) -> float:
+        """Every scaler takes whole percentages, and whole jobs."""
+        if self.stated.watches == "cpu":
+            return max(0.01, round(target, 2))
+        return max(1, int(target))

@@ -166,7 +166,7 @@ def _beside_fixed(pick: Prediction, fixed: Prediction | None) -> str:
     text = f"The best fixed fleet is {wording.with_cost(fixed)}."
     saving = 1 - pick.cost / fixed.cost if fixed.cost else 0.0
     if saving < 0.01:
-        return f"{text} Scaling saves nothing on this load, so it may as well run fixed."
+        return f"{text} Scaling saves nothing worth having on this load, so it may as well run fixed."
     amount = words.count(fixed.cost - pick.cost, "instance") + " on average"
     if fixed.cost_per_month is not None:
         amount = f"{words.money(fixed.cost - pick.cost)} a month"
