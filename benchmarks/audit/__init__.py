@@ -14,6 +14,7 @@ import workerplan as wp
 from benchmarks.audit import truth
 from benchmarks.audit.scenarios import FIRST_SCALED, random_scenario
 from benchmarks.harness import hold
+from workerplan.planning.findings import Finding
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
@@ -70,6 +71,7 @@ def audit(seed: int) -> Result:
         result.better = truth.much_cheaper(plan.fixed or pick)
         if plan.fixed and not result.better:
             result.better = truth.cheaper_policy(scenario, pick, plan.fixed)
+        _apply_cures(pick, plan.findings, result)
     else:
         result.better = truth.any_fleet(plan.closest)
     for advice in plan.advice:
@@ -79,6 +81,15 @@ def audit(seed: int) -> Result:
         for prediction in [plan.closest, plan.considered[0]]:
             _compare_horizons(prediction, result)
     return result
+
+
+def _apply_cures(pick: wp.Prediction, findings: list[Finding], result: Result) -> None:
+    """The advice against flapping is not pasted, so the truth has not yet seen it."""
+    for finding in findings:
+        if finding.key == "flapping" and finding.changes:
+            cured = wp.check(pick.scenario.set(finding.changes), pick.fleet, seed=OTHER_SEED)
+            flaps = any((each.key, each.fleet) == (finding.key, finding.fleet) for each in cured.findings)
+            result.advice[f"{finding.fleet}: {finding.advice}"] = cured.meets_goal and not flaps
 
 
 def _compare_horizons(prediction: wp.Prediction, result: Result) -> None:

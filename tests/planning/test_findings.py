@@ -251,6 +251,33 @@ def test_a_scaler_flaps_under_a_steady_load(make):
     assert following.mean("scalings_per_h") > 10 and found(following, "flapping") == []
 
 
+@pytest.mark.parametrize(("scaler", "key"), [("hpa", "scale_down_after"), ("ecs", "min")])
+def test_the_cure_for_flapping_is_simulated_and_priced(make, scaler, key):
+    autoscale = {"scaler": scaler, "max": 6, "scale_down_after": "2min"}
+    worker = {"cost_per_month": 20, "autoscale": autoscale}
+    scenario = make(PROMPT, {"work.duration": "6h", "worker": worker, "goal.wait_p95": "20min"})
+    before, finding, after = advised(scenario, "1x1", "flapping")
+    assert list(finding.changes) == [f"worker.autoscale.{key}"]
+    assert after.meets_goal and found(after, "flapping") == []
+    assert finding.numbers["extra_cost_per_month"] == pytest.approx(after.cost - before.cost, abs=3)
+
+
+def test_advice_on_a_scaler_that_fleets_share_changes_one_of_them(make):
+    shared = {"worker.autoscale": {"scaler": "hpa", "metric": "cpu", "max": 5}}
+    scenario = make(TWO_FLEETS, shared)
+    findings = found(predict(scenario, "fast=1x2,bulk=1x2"), "cpu-metric")
+    fleets = scenario.set(findings[0].changes).fleets
+    assert [fleet.worker.autoscale.watches for fleet in fleets.values()] == ["queue", "cpu"]
+    assert fleets["fast"].worker.autoscale.max == 5
+
+
+def test_a_scaler_that_is_held_past_the_safe_max_is_told_what_to_set(make):
+    today = {"worker.instances": 24, "worker.concurrency": 1, "worker.autoscale.min": 24}
+    before, finding, after = advised(make(LIMITED, today | {"worker.pace": None}), None, "max")
+    assert finding.changes == {"worker.autoscale.max": 4, "worker.autoscale.min": 4, "worker.instances": 4}
+    assert after.meets_goal and not before.meets_goal
+
+
 @pytest.mark.parametrize("scaler", ["hpa", "render"])
 def test_jobs_that_only_wait_never_reach_a_cpu_target(make, scaler):
     scenario = make("""work.backlog = 3000\ngoal.drain_within = "10min"

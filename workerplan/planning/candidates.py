@@ -83,16 +83,16 @@ class Candidates:
             if setups[name].size is not None:
                 changes[fleet.key("worker.size")] = setups[name].size
             if fleet.worker.autoscale:
-                changes |= _scaler_changes(fleet, setups[name].policy, is_shared)
+                policy = setups[name].policy
+                changes |= scaler_changes(fleet, policy._asdict() if policy else None, is_shared)
         return changes
 
 
-def _scaler_changes(fleet: FleetSpec, policy: Policy | None, is_shared: bool) -> dict[str, Any]:
+def scaler_changes(fleet: FleetSpec, values: dict[str, Any] | None, is_shared: bool) -> dict[str, Any]:
     """A scaler that all fleets shared becomes each one's own, so all its keys have to be given again."""
     key = fleet.key("worker.autoscale")
-    if policy is None:
+    if values is None:
         return {key: None}
-    values = policy._asdict()
     if is_shared and fleet.worker.autoscale:
         values = (
             fleet.worker.autoscale.model_dump(mode="json", exclude_unset=True, exclude_none=True) | values

@@ -2,14 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from workerplan import words
 from workerplan.models.backoff import mean_delays_s
 from workerplan.models.workload import HOUR_S
-from workerplan.planning.findings.case import FleetCase
+from workerplan.planning.candidates import scaler_changes
+from workerplan.planning.findings.case import Case, FleetCase
 from workerplan.planning.findings.finding import Finding, Severity, fault_if
 from workerplan.planning.findings.visibility import prefetched_per_slot
+from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.preparing import prepare
 from workerplan.prediction.safe_max import highest_safe_max
 from workerplan.prediction.stranding import is_woken, retries_outlast_fleet, strands_retries
 from workerplan.scenario import Autoscale
@@ -22,12 +27,13 @@ LEAST_REVERSALS = 4
 
 
 def _changes(fleet: FleetCase, **values: Any) -> dict[str, Any]:
-    return {fleet.spec.key(f"worker.autoscale.{name}"): value for name, value in values.items()}
+    own = fleet.scenario.fleet_tables.get(fleet.spec.name)
+    return scaler_changes(fleet.spec, values, is_shared=own is not None and own.autoscale is None)
 
 
 def unsafe_max(fleet: FleetCase) -> Iterator[Finding]:
     """The scaler would answer a rate limit by adding instances. Paces and pools have findings of their own."""
-    scaler = fleet.scaler
+    scaler = fleet.spec.worker.autoscale
     if scaler is None:
         return
     safe = highest_safe_max(fleet.whole.prepared, fleet.whole.prediction.deployment, fleet.spec.name)
@@ -37,7 +43,12 @@ def unsafe_max(fleet: FleetCase) -> Iterator[Finding]:
     changes = {}
     if safe.instances:
         advice = f"Set max to {safe.instances:,}."
+        if scaler.min > safe.instances:
+            advice = f"Set min and max to {safe.instances:,}."
         changes = _changes(fleet, max=safe.instances, min=min(scaler.min, safe.instances))
+        if (fleet.spec.worker.instances or 0) > safe.instances:
+            advice += " Start from no more than that."
+            changes[fleet.spec.key("worker.instances")] = safe.instances
     yield Finding(
         "max",
         "fault",
@@ -177,33 +188,70 @@ def scaling_lag(fleet: FleetCase) -> Iterator[Finding]:
 
 
 def flapping(fleet: FleetCase) -> Iterator[Finding]:
-    """The scaler removes instances that it soon has to add again."""
+    """The scaler removes instances that it soon has to add again.
+
+    Every cure keeps instances for longer. A plan picks the cheapest policy that meets the goal, so it takes none,
+    and the finding gives the price of one that was simulated.
+    """
     scaler = fleet.scaler
+    if scaler is None or not _flaps(fleet):
+        return
+    per_h = fleet.mean("scalings_per_h") or 0.0
+    finding = Finding(
+        "flapping",
+        "risk" if fleet.misses("slow", "failed", "lost") else "note",
+        f"The fleet grows and shrinks again every {words.duration(2 * HOUR_S / per_h)}, which its load does not. "
+        f"Once it has caught up, {scaler.rule.label} removes the instances that let it keep up.",
+        numbers={"reversals_per_h": per_h},
+    )
+    for advice, changes in _cures(fleet, scaler):
+        if calmed := _calmed(fleet, changes):
+            price, numbers = _price(fleet, calmed)
+            advice += f" That stops it, {price}. The settings to paste leave it out."
+            finding = replace(finding, advice=advice, changes=changes, numbers=finding.numbers | numbers)
+            break
+    yield finding
+
+
+def _flaps(fleet: FleetCase) -> bool:
     work = fleet.whole.prepared.work
     per_h = fleet.mean("scalings_per_h") or 0.0
     run_s = max(work.duration_s, fleet.mean("drain_s") or 0.0)
     shortest_cycle_s = min([CALM_CYCLE_S, *work.periods_s])
     # Each cycle has two reversals. One more allows for where the run happens to end.
-    if (
-        scaler is None
-        or per_h <= 2 * HOUR_S / shortest_cycle_s + 1
-        or per_h * run_s / HOUR_S < LEAST_REVERSALS
-    ):
-        return
-    if scaler.rule.sets_scale_down_after:
-        wanted_s = max(CALM_CYCLE_S, 2 * scaler.rule.scale_down_after_s)
-        advice = f"Wait {words.duration(wanted_s)} before scaling in."
-        changes = _changes(fleet, scale_down_after=write_duration(wanted_s))
-    else:
-        wanted = min(fleet.instances, max(scaler.min + 1, math.ceil(fleet.mean("instances_mean") or 0)))
-        advice = f"Set min to {wanted:,}."
-        changes = _changes(fleet, min=wanted)
-    yield Finding(
-        "flapping",
-        "risk" if fleet.misses("slow", "failed", "lost") else "note",
-        f"The fleet grows and shrinks again every {words.duration(2 * HOUR_S / per_h)}, which its load does not. "
-        f"Once it has caught up, {scaler.rule.label} removes the instances that let it keep up.",
-        advice,
-        changes,
-        {"reversals_per_h": per_h},
-    )
+    return per_h > 2 * HOUR_S / shortest_cycle_s + 1 and per_h * run_s / HOUR_S >= LEAST_REVERSALS
+
+
+def _cures(fleet: FleetCase, scaler: Autoscale) -> Iterator[tuple[str, dict[str, Any]]]:
+    """From the mildest to one that leaves the scaler nothing to do."""
+    if scaler.rule.sets_scale_down_after and scaler.rule.scale_down_after_s < CALM_CYCLE_S:
+        advice = f"Wait {words.duration(CALM_CYCLE_S)} before scaling in."
+        yield advice, _changes(fleet, scale_down_after=write_duration(CALM_CYCLE_S))
+    counts = {math.ceil(fleet.mean(metric) or 0) for metric in ("instances_mean", "instances_peak")}
+    for count in sorted(counts):
+        if scaler.min < count <= fleet.instances:
+            yield f"Set min to {count:,}.", _changes(fleet, min=count)
+
+
+def _calmed(fleet: FleetCase, changes: dict[str, Any]) -> FleetCase | None:
+    """The fleet as it runs with these changes, unless it still flaps or they make it miss the goal."""
+    before = fleet.whole.prediction
+    prepared = prepare(fleet.scenario.set(changes))
+    evaluation = Evaluation(prepared, before.deployment, SimulationOptions(before.seed, effort="firm"))
+    if before.meets_goal and evaluation.objections("firm", with_margin=False):
+        return None
+    after = FleetCase(Case(prepared, evaluation.so_far()), prepared.fleets[fleet.spec.name])
+    return None if _flaps(after) else after
+
+
+def _price(before: FleetCase, after: FleetCase) -> tuple[str, dict[str, float]]:
+    """What a change adds to the bill, in words and as figures."""
+    extra = round((after.mean("instances_billed") or 0.0) - (before.mean("instances_billed") or 0.0), 2)
+    numbers = {"extra_instances": extra}
+    amount = f"{words.count(extra, 'instance')} more on average"
+    if each := before.spec.size.cost_per_month:
+        numbers["extra_cost_per_month"] = round(extra * each, 2)
+        amount = f"{words.money(extra * each)} a month more"
+    if extra <= 0:
+        amount = "no more than it costs now"
+    return f"for {amount}", numbers
