@@ -57,20 +57,30 @@ class PolicySearch:
     def cheapest(self) -> Setup | None:
         """The cheapest policy that meets the goal. None if no `max` is both high enough and safe."""
         best = None
-        for concurrency in self._concurrencies():
-            maximums = self._maximums(concurrency)
-            # A lower concurrency needs more instances off the peak. It can only gain by allowing a higher `max`.
-            if best and maximums <= self._maximums(best.concurrency):
-                continue
-            for most in maximums:
+        for place, (concurrency, most) in enumerate(self._bounds()):
+            if best and best.concurrency == concurrency:
                 best = self._with_lower_max(best, most)
+            if place == 0 or self._may_save_an_instance(best, concurrency):
                 best = self._with_lower_min(best, concurrency, most)
         return self._steadier(self._lazier(best)) if best else self._held()
 
-    def _with_lower_max(self, best: Setup | None, most: int) -> Setup | None:
+    def _bounds(self) -> list[tuple[int, int]]:
+        """Each concurrency and `max` to search within. Only the first concurrency that is safe has its lower ones."""
+        bounds: list[tuple[int, int]] = []
+        for concurrency in self._concurrencies():
+            maximums = self._maximums(concurrency)
+            bounds += [(concurrency, most) for most in (maximums[:1] if bounds else maximums)]
+        return bounds
+
+    def _may_save_an_instance(self, best: Setup | None, concurrency: int) -> bool:
+        """No policy runs fewer instances than its mean load fills. For less than one, no search is begun again."""
+        own = self.prepared.slot_s * self.prepared.fleet_mask(self.search.name)
+        least = max(self.floor, float(self.prepared.work.rates @ own) / concurrency)
+        billed = self._billed(best) if best else self.fixed.instances
+        return billed - least > 1
+
+    def _with_lower_max(self, best: Setup, most: int) -> Setup:
         """A scaler overshoots each time that it catches up, and its `max` bounds what that costs."""
-        if best is None:
-            return None
         policy = _policy_of(best)
         if policy.min >= _to_beat(self._billed(best)) or self._figure(best, "instances_peak") <= most:
             return best
