@@ -144,12 +144,13 @@ class PolicySearch:
     def _held(self) -> Setup | None:
         """Where scaling in saves too little, the fixed fleet is the `min`, with what room to grow costs little."""
         needed = self.fixed.instances
-        for concurrency in self._concurrencies():
-            laziest = self._targets(concurrency)[0]
-            for most in self._maximums(concurrency):
-                setup = self._setup(concurrency, Policy(needed, most, laziest))
-                if (most == needed or _to_beat(self._billed(setup)) <= needed) and self._works(setup):
-                    return setup
+        with_room = [(concurrency, most) for concurrency, most in self._bounds() if most > needed]
+        # With no room to move, a higher concurrency saves nothing, and the fixed fleet's has the most margin.
+        concurrencies = dict.fromkeys([self.fixed.concurrency, *self._concurrencies()])
+        for concurrency, most in [*with_room, *((each, needed) for each in concurrencies)]:
+            setup = self._setup(concurrency, Policy(needed, most, self._targets(concurrency)[0]))
+            if (most == needed or _to_beat(self._billed(setup)) <= needed) and self._works(setup):
+                return setup
         return None
 
     def _concurrencies(self) -> list[int]:
