@@ -1,6 +1,6 @@
 """The planner against the truth, on random scenarios: `python -m benchmarks audit`.
 
-To see some in detail, give their numbers: `python -m benchmarks.audit 17 230-239`.
+To see some in detail, give their numbers: `python -m benchmarks.audit 17 230-239`. Those from 1000 all have a scaler.
 """
 
 import resource
@@ -12,13 +12,15 @@ from dataclasses import dataclass, field
 
 import workerplan as wp
 from benchmarks.audit import truth
-from benchmarks.audit.scenarios import random_scenario
+from benchmarks.audit.scenarios import FIRST_SCALED, random_scenario
 from benchmarks.harness import hold
+from workerplan.planning.findings import Finding
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
 
 SCENARIOS = 300
+SCALED_SCENARIOS = 40
 OTHER_SEED = 7
 
 
@@ -35,7 +37,7 @@ class Result:
     """The pick's worst figure over its goal, in the truth."""
     passes_again: bool | None = None
     better: str | None = None
-    """A much cheaper fleet or, where the plan has none, any fleet that works."""
+    """A much cheaper fleet or policy or, where the plan has none, any fleet that works."""
     advice: dict[str, bool] = field(default_factory=dict)
     verdicts: int = 0
     changed_verdicts: list[str] = field(default_factory=list)
@@ -67,6 +69,9 @@ def audit(seed: int) -> Result:
         result.strain = truth.strain(pick.scenario, pick.deployment)
         result.passes_again = wp.check(pick.scenario, pick.fleet, seed=OTHER_SEED).meets_goal
         result.better = truth.much_cheaper(plan.fixed or pick)
+        if plan.fixed and not result.better:
+            result.better = truth.cheaper_policy(scenario, pick, plan.fixed)
+        _apply_cures(pick, plan.findings, result)
     else:
         result.better = truth.any_fleet(plan.closest)
     for advice in plan.advice:
@@ -76,6 +81,15 @@ def audit(seed: int) -> Result:
         for prediction in [plan.closest, plan.considered[0]]:
             _compare_horizons(prediction, result)
     return result
+
+
+def _apply_cures(pick: wp.Prediction, findings: list[Finding], result: Result) -> None:
+    """The advice against flapping is not pasted, so the truth has not yet seen it."""
+    for finding in findings:
+        if finding.key == "flapping" and finding.changes:
+            cured = wp.check(pick.scenario.set(finding.changes), pick.fleet, seed=OTHER_SEED)
+            flaps = any((each.key, each.fleet) == (finding.key, finding.fleet) for each in cured.findings)
+            result.advice[f"{finding.fleet}: {finding.advice}"] = cured.meets_goal and not flaps
 
 
 def _compare_horizons(prediction: wp.Prediction, result: Result) -> None:
@@ -137,4 +151,4 @@ def _report(results: list[Result]) -> None:
 
 def main() -> None:
     """The whole audit."""
-    run(range(SCENARIOS))
+    run([*range(SCENARIOS), *range(FIRST_SCALED, FIRST_SCALED + SCALED_SCENARIOS)])
