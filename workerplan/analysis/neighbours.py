@@ -9,8 +9,8 @@ import numpy as np
 from workerplan.analysis.subject import final_plan, prediction_of
 from workerplan.errors import InputError, suggest
 from workerplan.planning.candidates import Candidates, Policy, Setup, deployment_of
-from workerplan.planning.fleet_search import SafeRange
 from workerplan.planning.plans import Plan
+from workerplan.planning.ranges import SafeRange
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.prediction import FleetFigures, Prediction

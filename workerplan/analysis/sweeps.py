@@ -17,7 +17,6 @@ from workerplan.analysis.subject import (
     this,
     vary,
 )
-from workerplan.planning.fleet_search import SafeRange
 from workerplan.planning.margins import (
     Edge,
     LatencyRange,
@@ -26,6 +25,7 @@ from workerplan.planning.margins import (
     room_for_growth,
 )
 from workerplan.planning.plans import Plan
+from workerplan.planning.ranges import SafeRange
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Fleet

@@ -5,12 +5,9 @@ them, if there is room for one. Instances are added until there is.
 """
 
 import math
-from bisect import bisect_left, bisect_right
-from dataclasses import dataclass, replace
+from bisect import bisect_left
 from functools import partial
-from typing import Literal
 
-from workerplan.models.ceilings import Ceiling
 from workerplan.planning.bisection import (
     GOOD,
     TOO_HIGH,
@@ -18,20 +15,14 @@ from workerplan.planning.bisection import (
     Bracket,
     first_true,
     locate,
-    places_that_hold,
 )
 from workerplan.planning.candidates import Candidates, Setup, Setups
 from workerplan.planning.sizes import Cost, SizeOption, stride_at
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.misses import TOO_FEW, Miss
 from workerplan.prediction.options import Effort
-from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.worst import uses
-from workerplan.scenario.distributions import Floats
 
-HEADROOM = 1.5
-"""A pick has at most this many times the least concurrency that works. More would only cost memory."""
-COMFORTABLE_MEMORY = 0.8
 SPARE_SLOTS = 8
 FEW_SLOTS = 1000
 """Beyond this many slots, a search for any that work stops at SPARE_SLOTS times the queueing estimate."""
@@ -39,29 +30,6 @@ FAR_FROM_GOAL = 2.0
 """A figure this many times its limit is not mended by the same slots on one instance more."""
 NEXT_COUNTS = 3
 """Each count allows different totals of slots, so a narrow range that one count steps over may suit the next."""
-
-
-@dataclass(frozen=True)
-class SafeRange:
-    """The concurrencies at which one fleet meets the goal, on its chosen instances."""
-
-    instances: int
-    least: int
-    most: int
-    top: Literal["fails", "wasted", "memory", "open"]
-    """What lies past `most`: the goal is missed, slots would only wait, memory is full, or the search ended."""
-    floor_slots: int
-    """What rate × duration asks for."""
-    below: tuple[int, str] | None = None
-    """The next lower concurrency that was tried, and why it will not do."""
-    above: tuple[int, str] | None = None
-    waits_for: str | None = None
-    """Where more slots would be wasted, what they would wait for."""
-
-    @property
-    def slots(self) -> tuple[int, int]:
-        """The same range, as slots over all instances."""
-        return self.least * self.instances, self.most * self.instances
 
 
 class FleetSearch:
@@ -226,99 +194,3 @@ class FleetSearch:
             for use in uses(case.reader, case.outcomes)
             if use.ceiling.kind == "contention"
         )
-
-    def least_concurrency(self, good: Setup) -> Setup:
-        """The setup at the lowest concurrency that clearly works."""
-        option = self.size_of(good)
-        lower = [
-            value for value in reversed(option.concurrencies(good.instances)) if value < good.concurrency
-        ]
-        guess = sum(value * good.instances >= option.likely_slots for value in lower)
-        holding = self._holding(good, lower, guess)
-        return replace(good, concurrency=lower[holding - 1]) if holding else good
-
-    def _holding(self, good: Setup, concurrencies: list[int], guess: int) -> int:
-        """How many of these concurrencies, which lead away from a good one, clearly work."""
-
-        def fails(place: int, with_drills: bool) -> bool:
-            return bool(self.objections(replace(good, concurrency=concurrencies[place]), "firm", with_drills))
-
-        return places_that_hold(len(concurrencies), guess, fails, stride_at(good.concurrency))
-
-    def safe_range(self, good: Setup) -> SafeRange:
-        """The range around a setup that works. Each end is a concurrency that was simulated, and passed."""
-        option = self.size_of(good)
-        every = option.concurrencies(good.instances)
-        good = self.least_concurrency(good)
-        least = good.concurrency
-        useful, waits_for = self._useful_concurrency(good)
-        top = useful if useful > least + 1 else math.ceil(HEADROOM * least)
-        values = [value for value in every if good.concurrency < value <= top]
-        place = self._holding(good, values, bisect_right(values, self._harmless_concurrency(good)))
-        most = values[place - 1] if place else good.concurrency
-        lower = [value for value in every if value < least]
-        safe = SafeRange(good.instances, least, most, "open", option.least_slots)
-        if lower:
-            safe = replace(safe, below=self._why_not(good, lower[-1]))
-        if place < len(values):
-            return replace(safe, top="fails", above=self._why_not(good, values[place]))
-        if top < every[-1]:
-            return replace(safe, top="wasted", waits_for=waits_for)
-        return replace(safe, top="memory") if most == option.memory_allows else safe
-
-    def _why_not(self, good: Setup, concurrency: int) -> tuple[int, str] | None:
-        setup = replace(good, concurrency=concurrency)
-        objections = self.objections(setup, "firm")
-        if not objections:
-            return None
-        if self.evaluation(setup).objections(self.candidates.options.at_most("firm"), with_margin=False):
-            return concurrency, objections[0].text
-        return concurrency, "it is too close to call"
-
-    def _concurrencies_that_fill(self, setup: Setup, harmful: bool) -> list[tuple[float, str]]:
-        """For each limit that rejects, or else each other resource, the concurrency that would keep it full."""
-        evaluation = self.evaluation(setup)
-        prepared = evaluation.prepared
-        mix = prepared.work.mix * prepared.fleet_mask(self.name)
-        return [
-            (float(prepared.slot_s @ mix) / load / setup.instances, ceiling.label)
-            for ceiling in prepared.reachable(evaluation.deployment)
-            if ceiling.kind != "slots" and (load := ceiling.load(mix) * prepared.tenant_factor(ceiling))
-            if harmful == ceiling.rejects
-            if harmful or _holds_back_every_job(ceiling, mix)
-        ]
-
-    def _useful_concurrency(self, setup: Setup) -> tuple[float, str | None]:
-        filling, label = min(self._concurrencies_that_fill(setup, harmful=False), default=(math.inf, None))
-        return filling + 1e-9, label
-
-    def _harmless_concurrency(self, setup: Setup) -> float:
-        """Where the upper end probably is. A fleet that is never behind can go past it."""
-        prepared = self.candidates.prepared
-        if not any(burst.jobs @ prepared.fleet_mask(self.name) for burst in prepared.work.bursts):
-            return math.inf
-        return min(self._concurrencies_that_fill(setup, harmful=True), default=(math.inf, None))[0]
-
-    def middle_of(self, safe: SafeRange, good: Setup) -> Setup:
-        """The setup with the same margin on both sides, as a ratio, and with memory to spare if the range allows."""
-        middle = min(round(math.sqrt(safe.least * safe.most)), math.ceil(HEADROOM * safe.least))
-        if safe.most == safe.least + 1:  # there is no middle, so take the end that is further from its goal
-            ends = [replace(good, concurrency=end) for end in (safe.least, safe.most)]
-            middle = min(ends, key=lambda end: _nearness(self.evaluation(end).so_far())).concurrency
-        comfortable = self.size_of(good).spec.concurrency_that_fits(COMFORTABLE_MEMORY)
-        chosen = replace(good, concurrency=max(safe.least, min(middle, comfortable)))
-        return replace(good, concurrency=safe.least) if self.objections(chosen) else chosen
-
-
-def _nearness(prediction: Prediction) -> float:
-    """How near a deployment is to a goal or to a limit that rejects calls. At 1 it has reached one."""
-    limits = [use.share for use in prediction.uses if use.ceiling.rejects]
-    return max([prediction.strain, *limits])
-
-
-def _holds_back_every_job(ceiling: Ceiling, mix: Floats) -> bool:
-    """Where only some classes or tenants wait for a resource, more slots still help the others."""
-    is_per_tenant = ceiling.key == "tenants.max_running" or bool(
-        ceiling.limit and ceiling.limit.per == "tenant"
-    )
-    return not is_per_tenant and bool(ceiling.per_job[mix > 0].all())

@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from workerplan.planning.bisection import first_true
 from workerplan.planning.candidates import Policy, Setup, deployment_of
-from workerplan.planning.fleet_search import COMFORTABLE_MEMORY, FleetSearch, SafeRange
+from workerplan.planning.fleet_search import FleetSearch
+from workerplan.planning.ranges import COMFORTABLE_MEMORY, SafeRange
 from workerplan.planning.rounding import round_down
 from workerplan.prediction.goals import classes_behind
 from workerplan.prediction.safe_max import highest_safe_max

@@ -6,8 +6,8 @@ from workerplan import words
 from workerplan.models.workload import HOUR_S
 from workerplan.planning import wording
 from workerplan.planning.advice import WAYS_OUT, Advice
-from workerplan.planning.fleet_search import SafeRange
 from workerplan.planning.margins import MOST_GROWTH, Edge, LatencyRange, NextLimit
+from workerplan.planning.ranges import SafeRange
 from workerplan.planning.search import Search
 from workerplan.prediction.prediction import FleetFigures, Prediction
 

@@ -8,10 +8,11 @@ from itertools import permutations
 
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.candidates import Candidates, Setup, Setups
-from workerplan.planning.fleet_search import FleetSearch, SafeRange
+from workerplan.planning.fleet_search import FleetSearch
 from workerplan.planning.needs import forbidding, longest_job_s
 from workerplan.planning.pacing import pace_groups, paced_limits
 from workerplan.planning.policies import PolicySearch
+from workerplan.planning.ranges import RangeSearch, SafeRange
 from workerplan.planning.sizes import size_options
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import classes_behind
@@ -138,10 +139,11 @@ class Search:
 
     def _confirmed(self, min_instances: int, with_ranges: bool, under: float | None) -> Choice | None:
         scaled = [name for name, fleet in self.prepared.fleets.items() if fleet.worker.autoscale]
+        unscaled = None
         for restart in range(MOST_RESTARTS):
             setups = self._fixed(min_instances, None if scaled else under)
             if setups is None:
-                return None
+                break
             ranges = self._centre(setups) if with_ranges else {}
             fixed = self._confirm(setups, with_ranges and not scaled, "search" if scaled else "full")
             if fixed is None:
@@ -151,16 +153,21 @@ class Search:
             self._chosen = self._chosen or dict(setups)
             if not scaled:
                 return Choice(fixed, ranges)
-            for name in scaled:
-                policy = PolicySearch(self._of_fleet(name, setups), setups[name], ranges.get(name)).cheapest()
-                setups[name] = policy or setups[name]
-            if prediction := self._confirm(setups, with_ranges):
-                return Choice(
-                    prediction,
-                    {name: safe for name, safe in ranges.items() if not setups[name].policy},
-                    fixed,
-                )
-        return None
+            with_policies = self._with_policies(setups, ranges, scaled)
+            if prediction := self._confirm(with_policies, with_ranges):
+                of_fixed = {name: safe for name, safe in ranges.items() if not with_policies[name].policy}
+                return Choice(prediction, of_fixed, fixed)
+            # The fault may lie with the fixed fleet that the policies started from. If not, that is an answer too.
+            if fixed := self._confirm(setups, steady_intervals=False):
+                unscaled = Choice(fixed, ranges, fixed)
+        return unscaled
+
+    def _with_policies(self, fixed: Setups, ranges: dict[str, SafeRange], scaled: list[str]) -> Setups:
+        setups = dict(fixed)
+        for name in scaled:
+            policy = PolicySearch(self._of_fleet(name, setups), setups[name], ranges.get(name)).cheapest()
+            setups[name] = policy or setups[name]
+        return setups
 
     def _rule_out(self, setups: Setups) -> None:
         """Where a second pick fails its confirmation, its neighbours will too, so the search moves to other counts."""
@@ -175,7 +182,7 @@ class Search:
         """Move each fleet to the middle of its safe range."""
         ranges = {}
         for name in setups:
-            search = self._of_fleet(name, dict(setups))
+            search = RangeSearch(self._of_fleet(name, dict(setups)))
             ranges[name] = search.safe_range(setups[name])
             setups[name] = search.middle_of(ranges[name], setups[name])
         return ranges
@@ -196,7 +203,7 @@ class Search:
                 setup = search.cheapest(min_instances if self.prepared.fleets[name].has_instances else 1)
                 # If a first sweep did not settle it, each fleet takes as little as it can of what they share.
                 if setup:
-                    setups[name] = search.least_concurrency(setup) if sweep else setup
+                    setups[name] = RangeSearch(search).least_concurrency(setup) if sweep else setup
                 else:  # it takes what it needs, and the others try to make room
                     setups[name] = search.leanest_fast_enough() or setups[name]
             if self._passes(setups):
@@ -241,7 +248,7 @@ class Search:
         larger = Setup(taking.size, setups[taker].instances + extra, setups[taker].concurrency)
         if larger.instances > taking.max_instances or not self._passes({**setups, taker: larger}):
             return None
-        search = self._of_fleet(taker, setups)
+        search = RangeSearch(self._of_fleet(taker, setups))
         trial = {**setups, taker: Setup(larger.size, larger.instances, search.safe_range(larger).most)}
         cheaper = self._of_fleet(giver, trial).cheapest(min_instances, under)
         return {**trial, giver: cheaper} if cheaper else None
