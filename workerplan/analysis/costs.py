@@ -1,5 +1,7 @@
 """What speed costs: the cheapest deployment for each of several deadlines, or goals on the time in the queue."""
 
+import math
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 from workerplan import words
 from workerplan.analysis.changes import changes_between
 from workerplan.analysis.gauges import main_gauge
+from workerplan.analysis.resolution import resolution_for
 from workerplan.analysis.result import Result
 from workerplan.analysis.subject import final_plan
 from workerplan.models.prepared import PreparedScenario
@@ -20,15 +23,17 @@ from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Scenario
 from workerplan.scenario.units import read_duration
 
-DEADLINES = (0.35, 0.5, 0.7, 0.85, 1.4, 2.0, 3.0)
-WAITS = (0.1, 0.3, 3.0, 10.0)
-"""The goals that are tried, as multiples of the scenario's own."""
+DEADLINES = (0.5, 2.0, 0.7, 0.35, 0.85, 1.4, 3.0)
+WAITS = (0.1, 10.0, 0.3, 3.0)
+"""The goals that are tried, as multiples of the scenario's own. A coarse figure has only the first few."""
+ROUGH = "Other goals than yours get only a short search, so plan again before you adopt one."
 LABELS = {
     "drain_s": "deadline",
     "wait_p95_s": "p95 time in the queue",
     "wait_mean_s": "mean time in the queue",
     "finish_p95_s": "p95 time to finish",
 }
+Points = dict[float, Prediction | None]
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +45,7 @@ class CostCurve(Result):
     goal_s: float | None
     floor_s: float | None
     """The soonest that the downstreams allow, whatever the fleet."""
-    points: dict[float, Prediction | None]
+    points: Points
 
     def rows(self) -> list[dict[str, Any]]:
         return [
@@ -64,19 +69,23 @@ def cost_curve(subject: Plan | Scenario, *, executor: Executor | None = None) ->
 
     options = SimulationOptions(final.closest.seed, effort="quick", executor=executor)
     factors = DEADLINES if target.metric == "drain_s" else WAITS
-    goals = {round_duration(middle_s * factor) for factor in factors}
-    points: dict[float, Prediction | None] = {
-        read_duration(goal): cheapest(final.scenario.set({target.key: goal}), options) for goal in goals
-    }
+    factors = factors[: resolution_for(final.closest).other_goals]
+    goals = {read_duration(goal): goal for goal in (round_duration(middle_s * factor) for factor in factors)}
+
+    def search(goal_s: float) -> Prediction | None:
+        return cheapest(final.scenario.set({target.key: goals[goal_s]}), options)
+
+    planned = {target.limit: final.recommended} if is_stated else {}
+    points = _searched(sorted({*goals, *planned}), planned, search)
     if is_stated:
-        points[target.limit] = final.recommended
+        points = _agreeing_with_plan(points, target.limit)
     points = _never_dearer_when_looser(points)
 
     label = LABELS[target.metric] + (f" for {target.job}" if target.job else "")
     is_near = floor_s >= min(points) / 2
     return CostCurve(
         finding=_finding(points, label),
-        detail=floor_words if is_near else "",
+        detail=f"{floor_words} {ROUGH}".strip() if is_near else ROUGH,
         label=label,
         goal_s=target.limit if is_stated else None,
         floor_s=floor_s if is_near else None,
@@ -98,9 +107,33 @@ def _floor(prepared: PreparedScenario, target: Target) -> tuple[float, str]:
     return floor_s, f"With {label}, no fleet can finish in under {words.duration(floor_s)}."
 
 
-def _never_dearer_when_looser(points: dict[float, Prediction | None]) -> dict[float, Prediction | None]:
+def _cost(best: Prediction | None) -> float:
+    return best.cost if best else math.inf
+
+
+def _searched(goals_s: list[float], known: Points, search: Callable[[float], Prediction | None]) -> Points:
+    """The cheapest for each goal, by bisection: between two goals that cost the same, none needs a search."""
+    points = dict(known)
+    for end_s in (goals_s[0], goals_s[-1]):
+        if end_s not in points:
+            points[end_s] = search(end_s)
+    while left := [goal_s for goal_s in goals_s if goal_s not in points]:
+        goal_s = left[len(left) // 2]
+        tighter = points[max(each for each in points if each < goal_s)]
+        looser = points[min(each for each in points if each > goal_s)]
+        points[goal_s] = tighter if _cost(tighter) <= _cost(looser) else search(goal_s)
+    return points
+
+
+def _agreeing_with_plan(points: Points, stated_s: float) -> Points:
+    """The plan ruled out all that is cheaper than its pick, so no short search may offer that for a tighter goal."""
+    least = _cost(points[stated_s])
+    return {goal_s: best for goal_s, best in points.items() if goal_s >= stated_s or _cost(best) >= least}
+
+
+def _never_dearer_when_looser(points: Points) -> Points:
     """What meets a tight goal meets every looser one, whatever a short search of that one found."""
-    settled: dict[float, Prediction | None] = {}
+    settled: Points = {}
     best = None
     for goal_s in sorted(points):
         own = points[goal_s]
@@ -110,7 +143,7 @@ def _never_dearer_when_looser(points: dict[float, Prediction | None]) -> dict[fl
     return settled
 
 
-def _finding(points: dict[float, Prediction | None], label: str) -> str:
+def _finding(points: Points, label: str) -> str:
     possible = {goal_s: best for goal_s, best in points.items() if best}
     if not possible:
         return f"No fleet was found, even with a {label} of {words.duration(max(points))}."

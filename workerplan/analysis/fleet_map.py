@@ -7,6 +7,7 @@ from typing import Any
 from workerplan import words
 from workerplan.analysis.gauges import Gauge, main_gauge, row_of, through
 from workerplan.analysis.neighbours import Neighbours, spread
+from workerplan.analysis.resolution import resolution_for
 from workerplan.analysis.result import Result
 from workerplan.analysis.subject import Subject, assumed_changes, planned
 from workerplan.prediction.prediction import Prediction
@@ -54,18 +55,19 @@ def grid(
     subject: Subject,
     fleet: str | None = None,
     *,
-    shape: tuple[int, int] = (4, 10),
+    shape: tuple[int, int] | None = None,
     executor: Executor | None = None,
 ) -> Grid:
     """Sizes around the pick. With several fleets, one is varied: `fleet`, or else the largest.
 
-    `shape` is how many counts of instances, and how many concurrencies, are simulated.
+    `shape` is how many counts of instances, and how many concurrencies, are simulated. By default, a system that is
+    slow to simulate gets fewer.
     """
     subject = planned(subject, executor)
     neighbours = Neighbours(subject, fleet, executor)
     base = neighbours.base
     size = neighbours.size
-    columns, rows = shape
+    columns, rows = shape or resolution_for(base).map_shape
     instances = [1]
     if neighbours.spec.has_instances:
         most = min(MAX_INSTANCES, max(columns, 2 * size.instances))

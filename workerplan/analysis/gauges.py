@@ -68,8 +68,8 @@ class Gauge:
 
     @property
     def in_doubt(self) -> bool:
-        """The mean is within the goal, and only the interval's high end is past it."""
-        return self.value is not None and self.value.mean <= self.limit < self.value.high
+        """The mean is within the goal, which is missed only by the interval's high end."""
+        return not self.met and self.value is not None and self.value.mean <= self.limit < self.value.high
 
     def format(self, value: float) -> str:
         """A value of its metric, with the unit."""

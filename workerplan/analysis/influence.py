@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from workerplan import words
-from workerplan.analysis.gauges import Gauge, main_gauge, row_of
+from workerplan.analysis.gauges import Gauge, gauges, main_gauge, row_of
 from workerplan.analysis.needs import main_downstreams
 from workerplan.analysis.result import Result
 from workerplan.analysis.subject import Subject, assumed_changes, planned, prediction_of, simulate, this, vary
@@ -23,7 +23,7 @@ from workerplan.scenario.variants import with_cpu, with_latency, with_limits, wi
 
 @dataclass(frozen=True, repr=False)
 class Sensitivity(Result):
-    """What a change in each input does to the goal that is nearest to being missed."""
+    """What a change in each input does to the part of the goal that is most at risk."""
 
     base: Prediction
     gauge: Gauge
@@ -54,6 +54,15 @@ def _inputs(scenario: Scenario) -> dict[str, Callable[[float], Scenario]]:
     return inputs
 
 
+def _telling_gauge(base: Prediction, varied: list[Prediction]) -> Gauge:
+    """The part of the goal whose verdict the changes turn most often, or else the one nearest to being missed."""
+
+    def turns(gauge: Gauge) -> int:
+        return sum(gauge.of(each).met != gauge.met for each in varied)
+
+    return max([main_gauge(base), *gauges(base)], key=turns)
+
+
 def sensitivity(subject: Subject, change: float = 0.2, *, executor: Executor | None = None) -> Sensitivity:
     """Each input lowered and raised by `change`. Those that turn the verdict rank first."""
     if not 0 < change < 1:
@@ -61,11 +70,13 @@ def sensitivity(subject: Subject, change: float = 0.2, *, executor: Executor | N
     subject = planned(subject, executor)
     base = prediction_of(subject)
     # Rare long waits move a figure with the number of runs, so the baseline gets the same few as each change.
-    gauge = main_gauge(base).of(simulate(base.scenario, base.deployment, base.seed, executor))
+    baseline = simulate(base.scenario, base.deployment, base.seed, executor)
     swings = {
         name: (vary(base, scaled(1 - change), executor), vary(base, scaled(1 + change), executor))
         for name, scaled in _inputs(base.scenario).items()
     }
+
+    gauge = _telling_gauge(base, [each for pair in swings.values() for each in pair]).of(baseline)
 
     def level(prediction: Prediction) -> float:
         value = gauge.of(prediction).value
@@ -90,6 +101,7 @@ def sensitivity(subject: Subject, change: float = 0.2, *, executor: Executor | N
         detail += f"A change of {step} in {words.listed(turning, 'or')} {effect}."
     else:
         detail += f"No change of {step} in one input {effect}."
+    detail += " These figures come from fewer runs than a prediction has, so compare them with each other."
     in_order = {name: swings[name] for name in ranked}
     return Sensitivity(finding, detail, base, gauge, change, in_order, assumes=assumed_changes(subject))
 

@@ -3,6 +3,7 @@
 import math
 from concurrent.futures import Executor
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,11 +12,14 @@ from workerplan.errors import InputError, suggest
 from workerplan.planning.candidates import Candidates, Policy, Setup, deployment_of
 from workerplan.planning.fleet_search import SafeRange
 from workerplan.planning.plans import Plan
+from workerplan.planning.search import Search
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.prediction import FleetFigures, Prediction
 from workerplan.prediction.preparing import prepare
 from workerplan.scenario import Fleet, Scenario
+
+_CANDIDATES: WeakKeyDictionary[Search, Candidates] = WeakKeyDictionary()
 
 
 def safe_range(plan: Plan, fleet: str) -> SafeRange | None:
@@ -37,11 +41,20 @@ def chosen_fleet(prediction: Prediction, name: str | None) -> str:
     return name
 
 
+def _candidates_around(search: Search, options: SimulationOptions) -> Candidates:
+    """All that a search has simulated, and all that the views of its plan have since. The search is left as it is."""
+    if search not in _CANDIDATES or _CANDIDATES[search].options != options:
+        candidates = Candidates(search.prepared, options, search.candidates.pace_headroom)
+        candidates.evaluations |= search.candidates.evaluations
+        _CANDIDATES[search] = candidates
+    return _CANDIDATES[search]
+
+
 class Neighbours:
     """Simulates other sizes of one fleet. Under an autoscaler, the count of instances is the scaler's maximum.
 
-    Around a plan, each size gets the pace that the plan would choose for it, and those that the plan has already
-    simulated keep their verdicts.
+    Around a plan, each size gets the pace that the plan would choose for it, and those that the plan or another of
+    its views has already simulated keep their verdicts.
     """
 
     def __init__(self, subject: Plan | Prediction, fleet: str | None, executor: Executor | None) -> None:
@@ -55,8 +68,7 @@ class Neighbours:
         if isinstance(subject, Plan):
             search = final_plan(subject).search
             self.safe = safe_range(subject, self.name)
-            self._candidates = Candidates(search.prepared, self._options, search.candidates.pace_headroom)
-            self._candidates.evaluations |= search.candidates.evaluations
+            self._candidates = _candidates_around(search, self._options)
             self._sized = {name for name, sizes in search.sizes.items() if sizes[0].size}
         self._setups = {name: self.setup_of(each) for name, each in self.base.fleets.items()}
         self.setup = self._setups[self.name]

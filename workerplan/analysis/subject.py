@@ -3,14 +3,13 @@
 from concurrent.futures import Executor
 from weakref import WeakKeyDictionary
 
-from workerplan.analysis.changes import Changes, changes_between
+from workerplan.analysis.changes import Changes, changes_between, running
 from workerplan.analysis.gauges import gauges, other_misses
 from workerplan.planning.planner import plan
 from workerplan.planning.plans import Plan
 from workerplan.planning.search import Search
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import Effort, SimulationOptions
-from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import FleetFigures, Prediction
 from workerplan.prediction.preparing import prepare
 from workerplan.scenario import Deployment, Scenario
@@ -54,17 +53,29 @@ def states_today(scenario: Scenario) -> bool:
 def today(subject: Plan, executor: Executor | None = None) -> Prediction | None:
     """Today's deployment with today's settings, if the scenario states it. It is simulated once for each plan."""
     scenario = subject.scenario
-    if states_today(scenario) and subject.search not in _TODAY:
+    if not states_today(scenario):
+        return None
+    if subject.pick and is_of(subject.pick, scenario, scenario.deployment()):
+        return subject.pick
+    if subject.search not in _TODAY:
         _TODAY[subject.search] = judged(scenario, scenario.deployment(), subject.closest.seed, executor)
-    return _TODAY.get(subject.search)
+    return _TODAY[subject.search]
+
+
+def is_of(prediction: Prediction, scenario: Scenario, deployment: Deployment) -> bool:
+    """Whether a prediction is of this deployment in this system."""
+    if prediction.deployment != deployment:
+        return False
+    return not changes_between(running(prediction.scenario, deployment), running(scenario, deployment))
 
 
 def judged(scenario: Scenario, deployment: Deployment, seed: int, executor: Executor | None) -> Prediction:
-    """A deployment that someone asked about. Unless its verdict is clear, it gets all the runs of `predict`."""
-    firm = predict(scenario, deployment, seed=seed, effort="firm", executor=executor)
-    if firm.too_close:
-        return predict(scenario, deployment, seed=seed, executor=executor)
-    return firm
+    """A deployment that someone asked about. Unless it clearly misses the goal, it is confirmed as in `predict`."""
+    evaluation = Evaluation(prepare(scenario), deployment, SimulationOptions(seed, executor=executor))
+    firm = evaluation.prediction("firm")
+    if firm.misses and not firm.too_close:
+        return firm
+    return evaluation.prediction("full", steady_intervals=firm.too_close)
 
 
 def simulate(

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from workerplan import words
 from workerplan.analysis.gauges import row_of, why_not
 from workerplan.analysis.neighbours import Neighbours, spread
+from workerplan.analysis.resolution import resolution_for
 from workerplan.analysis.result import Result
 from workerplan.analysis.subject import (
     Subject,
@@ -75,7 +76,7 @@ class Sweep(Result):
 
 
 def cliff(
-    subject: Subject, fleet: str | None = None, *, points: int = 12, executor: Executor | None = None
+    subject: Subject, fleet: str | None = None, *, points: int | None = None, executor: Executor | None = None
 ) -> Sweep:
     """The same instances at ever higher concurrency. With several fleets: `fleet`, or else the largest."""
     subject = planned(subject, executor)
@@ -85,6 +86,7 @@ def cliff(
     most = max(neighbours.landmarks)
     top = min(MAX_SLOTS // instances, max(8, 3 * concurrency, most + 1))
     edges = {max(1, least - 1), min(top, most + 1)}
+    points = points or resolution_for(neighbours.base).cliff_points
     widths = spread(least / 2, top, points, neighbours.landmarks | edges)
     swept = {float(instances * width): neighbours.at(Fleet(instances, width)) for width in widths}
 
@@ -161,7 +163,7 @@ def _around(low: float, high: float, count: int, edges: set[float]) -> list[floa
     return [exact.get(percent, percent / 100) for percent in percents]
 
 
-def latency_sweep(subject: Subject, *, points: int = 9, executor: Executor | None = None) -> Sweep:
+def latency_sweep(subject: Subject, *, points: int | None = None, executor: Executor | None = None) -> Sweep:
     """The same deployment with every call faster, and slower."""
     subject = planned(subject, executor)
     base = prediction_of(subject)
@@ -174,7 +176,7 @@ def latency_sweep(subject: Subject, *, points: int = 9, executor: Executor | Non
     holds = (margin.faster.factor, margin.slower.factor) if margin else None
     low, high = holds or (1.0, 1.0)
     ends = (max(0.25, 0.6 * low), 1.35 * high)
-    factors = _around(*ends, points, {1.0, low, high, *ends})
+    factors = _around(*ends, points or resolution_for(base).latency_points, {1.0, low, high, *ends})
     swept = {
         factor: base if factor == 1 else vary(base, with_latency(base.scenario, factor), executor, "quick")
         for factor in factors
@@ -209,7 +211,7 @@ def growth_words(edge: Edge) -> str:
     return f"{words.times(edge.factor)} the load{'' if edge.beyond else ', the most tried'}"
 
 
-def growth(subject: Subject, *, points: int = 7, executor: Executor | None = None) -> Sweep:
+def growth(subject: Subject, *, points: int | None = None, executor: Executor | None = None) -> Sweep:
     """The same deployment under more load: a larger backlog by the same deadline, or faster arrivals."""
     subject = planned(subject, executor)
     base = prediction_of(subject)
@@ -235,7 +237,7 @@ def growth(subject: Subject, *, points: int = 7, executor: Executor | None = Non
 
     reach = most or 1.0
     ends = (0.6 * min(1, reach), 1.25 * max(1, reach))
-    factors = _around(*ends, points, {1.0, reach, *ends})
+    factors = _around(*ends, points or resolution_for(base).growth_points, {1.0, reach, *ends})
     swept = {factor: at(factor, "quick") for factor in factors}
     holds = (factors[0], most) if most else None
     detail = " ".join(details).strip()

@@ -1,4 +1,7 @@
-"""The report for a design review: the decision first, then what a sceptic would ask."""
+"""The report for a design review: the decision first, then what a sceptic would ask.
+
+Its figures are coarse, so that it simulates no more than its plan did.
+"""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,6 +13,7 @@ from workerplan.analysis.autoscaling import scaled_fleets
 from workerplan.analysis.evidence import as_runs, fitted_runs
 from workerplan.analysis.inputs import all_inputs
 from workerplan.analysis.options import Alternatives
+from workerplan.analysis.resolution import COARSE
 from workerplan.analysis.review import Verifications, standing
 from workerplan.analysis.subject import assumed_changes, prediction_of, today
 from workerplan.analysis.whatifs import WhatIfs
@@ -29,10 +33,7 @@ from workerplan.views.pull_request import summary
 from workerplan.views.settings import plan_settings
 
 LONG_TITLE = 70
-# A report simulates about as many deployments as its plan did. The notebooks draw finer figures.
-MAP_SHAPE = (3, 5)
-CLIFF_POINTS = 8
-SWEEP_POINTS = 5
+MAXIMUMS_TRIED = 5
 MARKDOWN = (".md", ".markdown")
 HTML = (".html", ".htm")
 
@@ -122,8 +123,8 @@ def _alternatives(plan: Plan, options: Alternatives) -> Iterator[Block]:
     yield from blocks(options)
     if not scaled_fleets(plan):
         yield tables.assumes(assumed_changes(plan))
-        yield from blocks(analysis.grid(plan, shape=MAP_SHAPE))
-        yield from blocks(analysis.cliff(plan, points=CLIFF_POINTS))
+        yield from blocks(analysis.grid(plan, shape=COARSE.map_shape))
+        yield from blocks(analysis.cliff(plan, points=COARSE.cliff_points))
 
 
 def _autoscaling(plan: Plan) -> Iterator[Block]:
@@ -131,7 +132,7 @@ def _autoscaling(plan: Plan) -> Iterator[Block]:
         yield tables.assumes(assumed_changes(plan))
         yield from blocks(analysis.fixed_or_scaled(plan))
         yield from blocks(analysis.over_time(plan))
-        yield from blocks(analysis.max_sweep(plan, points=SWEEP_POINTS))
+        yield from blocks(analysis.max_sweep(plan, points=MAXIMUMS_TRIED))
 
 
 def _evidence(plan: Plan, checked: Verifications, runs: list[Run]) -> Iterator[Block]:
@@ -164,8 +165,8 @@ def _what_ifs(plan: Plan, from_board: WhatIfs | None) -> Iterator[Block]:
     if from_board and (from_board.own or from_board.detail):
         yield from blocks(from_board)
     yield tables.assumes(assumed_changes(plan))
-    yield from blocks(analysis.latency_sweep(plan, points=SWEEP_POINTS))
-    yield from blocks(analysis.growth(plan, points=SWEEP_POINTS))
+    yield from blocks(analysis.latency_sweep(plan, points=COARSE.latency_points))
+    yield from blocks(analysis.growth(plan, points=COARSE.growth_points))
     yield from blocks(analysis.next_limits(plan))
     if (current := today(plan)) and current.misses:
         yield from blocks(analysis.remedies(plan))
