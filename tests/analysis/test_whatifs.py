@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -74,6 +75,40 @@ def test_a_looser_deadline_never_costs_more_and_none_beats_the_limit():
     assert costs[costs.index < 299].isna().all()
     assert costs.dropna().is_monotonic_decreasing
     assert costs.max() > costs.min() == 10
+
+
+def test_the_cost_curve_searches_no_goal_between_two_of_one_cost_and_never_undercuts_the_plan(
+    plan, monkeypatch
+):
+    searched = []
+    too_cheap = SimpleNamespace(cost=plan.pick.cost / 2)
+
+    def cheapest(scenario, _options):
+        searched.append(scenario.goal.drain_within)
+        return plan.pick if scenario.goal.drain_within > 600 else too_cheap
+
+    monkeypatch.setattr("workerplan.analysis.costs.cheapest", cheapest)
+    curve = wp.cost_curve(plan)
+    assert searched == [210, 1800]
+    assert min(curve.points) == 600 and all(best is plan.pick for best in curve.points.values())
+
+
+def test_a_system_that_is_slow_to_simulate_gets_coarse_figures(plan):
+    hourly = {"work.arrivals.profile": [1, 2] * 12}
+    large = wp.predict(wp.sketch(arrivals="6/s", latency="1s").set(hourly), "1x14", replications=2)
+    assert len(wp.growth(large).points) < len(wp.growth(plan).points)
+
+
+def test_a_pick_that_runs_today_has_one_verdict(plan):
+    settled = wp.plan(plan.scenario.set({"worker.instances": 1, "worker.concurrency": plan.pick.concurrency}))
+    pick, today, proposed, *_ = wp.alternatives(settled, settled.pick.fleet).options
+    assert pick.prediction is today.prediction is proposed.prediction
+
+
+def test_sensitivity_draws_the_goal_that_a_change_breaks():
+    scenario = wp.sketch(**SIMPLE | {"within": "1h"})
+    result = wp.sensitivity(wp.predict(scenario, "1x9"))
+    assert result.gauge.metric in ("throttled_share", "avoidable_failed_share")
 
 
 def test_the_input_that_takes_most_of_the_time_matters_more():

@@ -66,6 +66,23 @@ def test_every_control_settles_on_what_predict_says_with_the_options_that_it_off
         assert "provisional" not in board.readout.value
 
 
+def test_the_options_carry_the_seed(file):
+    board = wp.board(wp.predict(wp.load(file), seed=7))
+    board.move("Fleet: concurrency", 5)
+    assert board.options == "--set worker.concurrency=5 --seed 7"
+    assert board.prediction.goals == wp.predict(wp.load(file), "2x5", seed=7).goals
+
+
+def test_a_stretch_that_is_filled_in_is_marked_as_averages(board):
+    assert "Averages only" not in board.readout.value
+    scenario = wp.sketch(arrivals="500/s", latency="100ms").set({"work.duration": "2h"})
+    frame = wp.timeline(scenario, "8x10", points=48)
+    calls = frame["api.calls_per_s"]
+    assert not frame.averaged[frame.time_s < 800].any() and frame.averaged[frame.time_s > 1800].all()
+    assert calls[frame.time_s > 1800][:-2].std() < 1e-3 < calls[~frame.averaged].std()
+    assert "Averages only" in wp.board(wp.predict(scenario, "8x10", effort="quick")).readout.value
+
+
 def test_a_slower_api_leaves_the_database_alone(view_file):
     board = wp.board(wp.predict(wp.load(view_file("shop"), {"work.duration": "1min"})))
     mean_ms = float(board.rows["api: mean latency"].box.value.removesuffix("ms"))
@@ -108,7 +125,7 @@ def test_a_miss_that_no_goal_measures_is_still_a_marked_row(board):
 
 def test_a_bad_value_is_named_and_changes_nothing(board):
     board.rows["api: limit 1 (calls)"].box.value = "fast"
-    assert "fast" in board.message.value
+    assert as_text(board.message.value).startswith("“api: limit 1 (calls)” cannot be fast")
     assert board.rows["api: limit 1 (calls)"].box.value == "20/s"
     assert board.changes == {}
 

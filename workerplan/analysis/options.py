@@ -12,12 +12,13 @@ from workerplan.analysis.fleet_map import exceeded_cap
 from workerplan.analysis.gauges import row_of, why_not
 from workerplan.analysis.neighbours import Neighbours
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import called, final_plan, fleet_words, judged, today
+from workerplan.analysis.subject import called, final_plan, fleet_words, is_of, judged, today
+from workerplan.analysis.typed import blaming
 from workerplan.planning.advice import WAYS_OUT
 from workerplan.planning.plans import Plan
 from workerplan.planning.wording import cost_words
 from workerplan.prediction.prediction import Prediction
-from workerplan.scenario import Fleet, FleetLike
+from workerplan.scenario import Deployment, Fleet, FleetLike, Scenario
 from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS, read_fleets
 
 TODAY = "Today"
@@ -63,9 +64,12 @@ def alternatives(
     compared = [("The pick" if plan.pick else "The closest", pick)]
     if current := today(plan, executor):
         compared.append((TODAY, current))
-    compared += [(PROPOSED, _proposal(pick, fleet, executor)) for fleet in _flattened(fleets)]
+    for fleet in _flattened(fleets):
+        scenario, deployment = _proposal(pick, fleet)
+        known = (each for _, each in compared if is_of(each, scenario, deployment))
+        compared.append((PROPOSED, next(known, None) or judged(scenario, deployment, pick.seed, executor)))
     for role, prediction in _obvious_others(plan, neighbours):
-        if not any(_same(prediction, other) for _, other in compared):
+        if not any(is_of(other, prediction.scenario, prediction.deployment) for _, other in compared):
             compared.append((role, prediction))
 
     options = [
@@ -86,16 +90,12 @@ def _flattened(fleets: Iterable[FleetLike | list[FleetLike] | None]) -> Iterator
             yield each
 
 
-def _proposal(pick: Prediction, fleet: FleetLike, executor: Executor | None) -> Prediction:
+def _proposal(pick: Prediction, fleet: FleetLike) -> tuple[Scenario, Deployment]:
     scenario = with_own_tables(running(pick.scenario, pick.deployment))
-    deployment = scenario.deployment(fleet)
+    deployment = blaming(f"The proposed fleet {fleet!r}", scenario, lambda each: each.deployment(fleet))
     named = [name for name in deployment if read_fleets(fleet).keys() & {name, None}]
     unscaled = {scenario.fleets[name].key("worker.autoscale"): None for name in named}
-    return judged(with_own_tables(pick.scenario).set(unscaled), deployment, pick.seed, executor)
-
-
-def _same(first: Prediction, second: Prediction) -> bool:
-    return first.deployment == second.deployment and not changes_between(first.scenario, second.scenario)
+    return with_own_tables(pick.scenario).set(unscaled), deployment
 
 
 def _obvious_others(plan: Plan, neighbours: Neighbours) -> Iterator[tuple[str, Prediction]]:

@@ -5,13 +5,16 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
+from workerplan.analysis.autoscaling import autoscaled
+from workerplan.analysis.changes import Changes
 from workerplan.analysis.evidence import as_list, as_runs, fitted_runs
 from workerplan.analysis.logs import import_once
+from workerplan.analysis.typed import blaming
 from workerplan.errors import InputError
 from workerplan.files import PathLike
 from workerplan.fitting import Fit, fit
 from workerplan.runs import Run
-from workerplan.scenario import FleetLike, Scenario, load
+from workerplan.scenario import Deployment, FleetLike, Scenario, load
 
 
 class Study:
@@ -28,9 +31,9 @@ class Study:
     ) -> None:
         self.changes = _checked_changes(changes)
         if isinstance(scenario, Scenario):
-            self.stated = scenario.set(self.changes)
+            self.stated = _changed(scenario, self.changes)
         elif isinstance(scenario, str | os.PathLike):
-            self.stated = load(scenario, self.changes)
+            self.stated = _loaded(scenario, self.changes)
         else:
             raise InputError(f'SCENARIO is {scenario!r}. Name a file, as in "../scenario.toml".')
         self.own_runs: list[Run] = []
@@ -84,7 +87,33 @@ class Study:
         if not self.own_runs or self.fit is None:
             return self.stated
         to_jobs = {key: value for key, value in self.changes.items() if key.startswith("job.")}
-        return self.fit.scenario.set({key: value for key, value in to_jobs.items() if value is not None})
+        return _changed(
+            self.fit.scenario, {key: value for key, value in to_jobs.items() if value is not None}
+        )
+
+    def deployment(self, fleet: FleetLike) -> Deployment:
+        """The deployment that a notebook's `FLEET` names."""
+        return blaming(f"FLEET = {fleet!r}", self.scenario, lambda each: each.deployment(fleet))
+
+    def autoscaled(self, scaler: str | None = None) -> Scenario:
+        """The scenario with a notebook's `SCALER` on every fleet, or else its own or its host's."""
+        if scaler is None:
+            return autoscaled(self.scenario)
+        return blaming(f"SCALER = {scaler!r}", self.scenario, lambda each: autoscaled(each, scaler))
+
+
+def _changed(scenario: Scenario, changes: Changes) -> Scenario:
+    return blaming("CHANGES", scenario, lambda each: each.set(changes))
+
+
+def _loaded(path: PathLike, changes: Changes) -> Scenario:
+    """Changes may mend a file, so the two are read together. A fault is theirs if the file alone has none."""
+    try:
+        return load(path, changes)
+    except InputError as error:
+        refusal = error
+    _changed(load(path), changes)
+    raise refusal
 
 
 def _checked_changes(changes: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """One simulated run over time, as series to draw: the load, the queue, and each downstream against its limit."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import pandas as pd
 
@@ -13,6 +14,7 @@ from workerplan.scenario import Scenario
 
 SECONDS = "seconds"
 INSTANCES = "instances"
+AVERAGED = "Averages only: the load is steady here, so it was filled in from a sample and shows no bursts"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Series:
     """`SECONDS`, or what it counts, such as "jobs" or "tokens/min"."""
     times_s: list[float]
     values: list[float]
+    averaged: list[tuple[float, float]]
+    """The start and the end of each stretch that was filled in from a sample."""
     limit: float | None = None
     is_quota: bool = False
     """The limit is on a period so long that the values may pass it for hours."""
@@ -45,8 +49,21 @@ class Series:
         return f"limit {self.format(self.limit)}{' on average' * self.is_quota}"
 
 
+def averaged_stretches(frame: pd.DataFrame) -> list[tuple[float, float]]:
+    """The start and the end of each stretch of a timeline that was filled in from a sample."""
+    stretches: list[tuple[float, float]] = []
+    for (start_s, end_s), is_averaged in zip(pairwise(frame.time_s), frame.averaged[1:], strict=True):
+        if is_averaged and stretches and stretches[-1][1] == start_s:
+            stretches[-1] = (stretches[-1][0], end_s)
+        elif is_averaged:
+            stretches.append((start_s, end_s))
+    return stretches
+
+
 def _series(frame: pd.DataFrame, column: str, title: str, unit: str, limit: float | None = None) -> Series:
-    return Series(title, unit, frame.time_s.tolist(), frame[column].tolist(), limit)
+    return Series(
+        title, unit, frame.time_s.tolist(), frame[column].tolist(), averaged_stretches(frame), limit
+    )
 
 
 def _own(scenario: Scenario, fleet: str | None) -> tuple[str, str]:
@@ -58,10 +75,10 @@ def _own(scenario: Scenario, fleet: str | None) -> tuple[str, str]:
 
 def load_series(frame: pd.DataFrame) -> Series:
     """The jobs that arrive, in all fleets."""
-    per_s = frame.arriving_per_s
-    if per_s.mean() >= 1:
-        return _series(frame, "arriving_per_s", "Jobs arriving", "jobs/s")
-    return Series("Jobs arriving", "jobs/min", frame.time_s.tolist(), (60 * per_s).tolist())
+    series = _series(frame, "arriving_per_s", "Jobs arriving", "jobs/s")
+    if frame.arriving_per_s.mean() >= 1:
+        return series
+    return replace(series, unit="jobs/min", values=[60 * value for value in series.values])
 
 
 def backlog_series(scenario: Scenario, frame: pd.DataFrame, fleet: str | None = None) -> Series:
@@ -102,8 +119,9 @@ def _limit_series(prepared: PreparedScenario, frame: pd.DataFrame, name: str) ->
     for ceiling in prepared.shared_ceilings:
         if ceiling.kind == "limit" and ceiling.resource == name:
             title, unit, allowed = _limit_terms(ceiling)
-            values = (allowed * frame[ceiling.key]).tolist()
-            yield Series(title, unit, frame.time_s.tolist(), values, allowed, ceiling.period_s > HOUR_S)
+            shares = _series(frame, ceiling.key, title, unit, allowed)
+            values = [allowed * share for share in shares.values]
+            yield replace(shares, values=values, is_quota=ceiling.period_s > HOUR_S)
 
 
 def _limit_terms(ceiling: Ceiling) -> tuple[str, str, float]:

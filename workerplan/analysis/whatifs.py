@@ -4,6 +4,7 @@ Every what-if is a whole scenario, with its fleet written in as today's. Its ver
 `workerplan predict FILE --set ...`, with the changes that the board offers to copy.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,8 @@ from workerplan.analysis.controls import controls
 from workerplan.analysis.gauges import row_of
 from workerplan.analysis.pins import Pins, load_pins, save_pins
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import Subject, planned, prediction_of, states_today
+from workerplan.analysis.subject import Subject, is_of, planned, prediction_of, states_today, today
+from workerplan.analysis.typed import blaming
 from workerplan.errors import InputError, suggest
 from workerplan.files import PathLike
 from workerplan.planning.plans import Plan
@@ -46,6 +48,13 @@ class WhatIfs(Result):
 
     def rows(self) -> list[dict[str, Any]]:
         return [{"name": w.name, "cost": w.prediction.cost} | row_of(w.prediction) for w in self.each]
+
+
+def _usable(scenario: Scenario) -> Scenario:
+    """The scenario, unless `predict` would refuse it."""
+    scenario.deployment()
+    require_max(prepare(scenario))
+    return scenario
 
 
 class BoardState:
@@ -89,9 +98,7 @@ class BoardState:
 
     def _reopened(self, name: str, changes: Changes) -> Scenario | None:
         try:
-            scenario = self.stated.set(changes)
-            scenario.deployment()
-            require_max(prepare(scenario))
+            scenario = _usable(self.stated.set(changes))
             if scenario.downstream.keys() - self.stated.downstream.keys():
                 raise InputError("It changes a downstream that has been renamed or removed.")
         except InputError:
@@ -128,7 +135,8 @@ class BoardState:
         if control not in self.controls:
             raise InputError(f"There is no control “{control}”. {suggest(control, self.controls)}")
         changes = self.controls[control].changes(str(value))
-        self.show(with_own_tables(self.scenario).set(changes))
+        typed = f"“{control}” cannot be {value}"
+        self.show(blaming(typed, with_own_tables(self.scenario), lambda each: _usable(each.set(changes))))
 
     def show(self, scenario: Scenario) -> None:
         """Put a scenario on screen."""
@@ -172,8 +180,23 @@ class BoardState:
 
     def side_by_side(self) -> WhatIfs:
         """Today, the pick and each pin; and what is on screen, if it is none of those."""
+        return self._compared(self.predict)
+
+    def beside_the_plan(self) -> WhatIfs:
+        """The same, for a page that shows the plan too: today and the pick have the plan's own figures."""
+        planned = [prediction_of(self.subject)]
+        if isinstance(self.subject, Plan) and (current := today(self.subject)):
+            planned.append(current)
+
+        def predicted(scenario: Scenario) -> Prediction:
+            known = (each for each in planned if is_of(each, scenario, scenario.deployment()))
+            return next(known, None) or self.predict(scenario)
+
+        return self._compared(predicted)
+
+    def _compared(self, predicted: Callable[[Scenario], Prediction]) -> WhatIfs:
         systems = self.systems | {self.name_on_screen: self.scenario}
-        each = [WhatIf(name, changes_between(self.stated, s), self.predict(s)) for name, s in systems.items()]
+        each = [WhatIf(name, changes_between(self.stated, s), predicted(s)) for name, s in systems.items()]
         own = [what_if for what_if in each if what_if.name not in self.fixed]
         finding = "Nothing is pinned on the what-if board."
         if own:
@@ -184,4 +207,4 @@ class BoardState:
 
 def what_ifs(subject: Subject, file: PathLike | None) -> WhatIfs:
     """The what-ifs that the board saved in `file`, simulated afresh beside today and the pick."""
-    return BoardState(planned(subject), file).side_by_side()
+    return BoardState(planned(subject), file).beside_the_plan()

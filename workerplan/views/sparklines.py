@@ -1,12 +1,12 @@
 """Small pictures of a series over time, in plain SVG: they redraw at once, and need no script."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from markupsafe import Markup
 
 from workerplan import words
-from workerplan.analysis.timelines import Series
-from workerplan.views.figures.theme import BLUE, ORANGE, TEXT, tint
+from workerplan.analysis.timelines import AVERAGED, Series
+from workerplan.views.figures.theme import BLUE, ORANGE, PLUM, TEXT, tint
 from workerplan.views.html import tag
 
 SIZE = 100
@@ -15,9 +15,12 @@ HEADROOM = 1.1
 NEAR_LIMIT = 0.98
 
 
-def sparklines(every: Iterable[Series]) -> Markup:
+def sparklines(every: Sequence[Series]) -> Markup:
     """The series side by side."""
-    return tag("div.sparks", *map(_sparkline, every))
+    drawn = tag("div.sparks", *map(_sparkline, every))
+    if any(series.averaged for series in every):
+        drawn += tag("small", tag("span", "■ ", style=f"color: {tint(PLUM, 0.4)}"), f"{AVERAGED}.")
+    return drawn
 
 
 def _sparkline(series: Series) -> Markup:
@@ -26,16 +29,22 @@ def _sparkline(series: Series) -> Markup:
     start_s = series.times_s[0]
     length_s = series.times_s[-1] - start_s or 1
 
+    def across(time_s: float) -> str:
+        return f"{SIZE * (time_s - start_s) / length_s:.1f}"
+
     def height(value: float) -> str:
         return f"{SIZE * (1 - value / top):.1f}"
 
     points = " ".join(
-        f"{SIZE * (time_s - start_s) / length_s:.1f},{height(value)}"
+        f"{across(time_s)},{height(value)}"
         for time_s, value in zip(series.times_s, series.values, strict=True)
     )
     reading = f"peak {series.format(peak)}"
     colour = BLUE
-    shapes = []
+    shapes = [
+        tag("path", d=f"M{across(from_s)},0V{SIZE}H{across(to_s)}V0Z", fill=tint(PLUM, 0.18))
+        for from_s, to_s in series.averaged
+    ]
     if series.limit:
         reading += f", {series.limit_words}"
         level = height(series.limit)

@@ -22,7 +22,9 @@ from workerplan.scenario import Deployment, FleetLike, Scenario, Seconds
 MAX_RECORDED_STEPS = 50_000_000
 EPOCH_S = 1_700_000_000.0
 TIMELINE_SAMPLE_JOBS = 400_000
-"""A steady stretch of more jobs than this is filled in from its beginning, and so is drawn flat."""
+"""A steady stretch of more jobs than this is filled in with the averages of its beginning."""
+FRACTION = 1e-3
+"""A count that is further than this from a whole number is no rounding error."""
 GAUGES = {
     "backlog": "waiting",
     "oldest_s": "oldest_s",
@@ -42,7 +44,8 @@ def timeline(
     queue), `running`, `instances` (alive), `fetching`, `replicas` (as the host counts them), `arriving_per_s`,
     `succeeded`, `failed`, and for each downstream `NAME.calls_per_s`, `NAME.throttled_per_s` and
     `NAME.connections`. Each limit has `NAME.limits.N`, its use as a share of its sustained rate. With several
-    fleets, each also has the six columns from `backlog` to `replicas`, as `FLEET.backlog`.
+    fleets, each also has the six columns from `backlog` to `replicas`, as `FLEET.backlog`. `averaged` is true
+    where a long steady stretch was filled in from a sample, so that the row lacks its bursts.
     """
     prepared = PreparedScenario(scenario)
     deployment = scenario.deployment(fleet)
@@ -61,7 +64,8 @@ def timeline(
     world = World(layout)
     world.reset(seed, 0)
     run_to_end(world)
-    return pd.DataFrame({"time_s": layout.horizon.edges} | _queues(world) | _calls(world))
+    columns = {"time_s": layout.horizon.edges} | _queues(world) | _calls(world)
+    return pd.DataFrame(columns | {"averaged": _averaged(world)})
 
 
 def _tally(world: World, kind: str, rows: range, field: str) -> np.ndarray:
@@ -74,6 +78,14 @@ def _tally(world: World, kind: str, rows: range, field: str) -> np.ndarray:
 def _rate(world: World, running_total: np.ndarray) -> np.ndarray:
     per_s = np.diff(running_total) / world.layout.horizon.bin_s
     return np.append(per_s[0], per_s)
+
+
+def _averaged(world: World) -> np.ndarray:
+    """Whether some of each interval was skipped. Simulated jobs are whole, and a skip adds fractions of a sample's."""
+    classes = range(len(world.layout.prepared.scenario.job))
+    counts = np.diff([_tally(world, "account", classes, field) for field in ("started", "attempts", "calls")])
+    has_fraction = (np.abs(counts - np.round(counts)) > FRACTION).any(axis=0)
+    return np.append(False, has_fraction)
 
 
 def _queues(world: World) -> dict[str, np.ndarray]:

@@ -6,10 +6,10 @@ from workerplan.analysis import timelines
 from workerplan.analysis.autoscaling import OverTime
 from workerplan.analysis.drilling import Drill
 from workerplan.analysis.needs import main_downstreams
-from workerplan.analysis.timelines import SECONDS, Series
+from workerplan.analysis.timelines import AVERAGED, SECONDS, Series
 from workerplan.models.prepared import PreparedScenario
 from workerplan.views.figures.chart import Chart, Panel
-from workerplan.views.figures.theme import BLUE, GREY, ORANGE, Unit, time_unit
+from workerplan.views.figures.theme import BLUE, GREY, ORANGE, PLUM, Unit, time_unit
 
 PANEL_PX = 90
 MOST_DOWNSTREAM_PANELS = 2
@@ -36,6 +36,8 @@ def _panels(chart: Chart, clock: Unit, systems: list[System]) -> list[Panel]:
             times = [round(time_s / clock.size, 4) for time_s in series.times_s]
             values = [round(value / unit.size, 4) for value in series.values]
             panel.line(times, values, colour, name, width=1.8)
+            for start_s, end_s in series.averaged:
+                panel.shade(start_s / clock.size, end_s / clock.size, AVERAGED, PLUM)
         if first.limit:
             panel.level(first.limit / unit.size, first.limit_words)
         panel.yaxis["range"] = [0, (1.3 if first.limit else 1.1) * top / unit.size or 1]

@@ -75,17 +75,22 @@ def picture(scenario: Scenario, seed: int) -> Markup:
     return sparklines(every_series(scenario, timeline(scenario, seed=seed, points=POINTS)))
 
 
+def command_options(changes: Changes, seed: int) -> str:
+    """The options with which `workerplan predict` gives the board's verdict."""
+    options = as_options(changes)
+    if seed:
+        options += f" --seed {seed}"
+    return options.strip()
+
+
 def to_copy(changes: Changes, seed: int) -> Markup:
     """The changes for the command line, and for another notebook."""
     if not changes:
         return NOTHING
-    options = as_options(changes)
-    if seed:
-        options += f" --seed {seed}"
     return tag(
         "div",
         tag("small", "For the command line (one click selects it all)"),
-        tag("pre.code.copy", options),
+        tag("pre.code.copy", command_options(changes, seed)),
         tag("small", "For the first cell of any notebook"),
         tag("pre.code.copy", f"CHANGES = {changes!r}"),
     )

@@ -11,7 +11,8 @@ from IPython.display import DisplayHandle, display
 from markupsafe import Markup
 
 from workerplan.analysis.changes import Changes, running
-from workerplan.analysis.subject import Subject, planned
+from workerplan.analysis.resolution import is_slow_to_simulate
+from workerplan.analysis.subject import Subject, planned, prediction_of
 from workerplan.analysis.whatifs import BoardState, WhatIfs
 from workerplan.errors import InputError
 from workerplan.files import PathLike
@@ -20,7 +21,6 @@ from workerplan.planning.plans import Plan
 from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Scenario, save
-from workerplan.scenario.edits import as_options
 from workerplan.views import decision, tables
 from workerplan.views.document import report
 from workerplan.views.html import NOTHING, TEMPLATES, standalone, tag
@@ -31,7 +31,7 @@ from workerplan.views.whatif_board.inputs import ControlRow, button, grouped, st
 
 NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 PATIENCE_S = 0.15
-"""A short simulation that takes longer than this is preceded by arithmetic."""
+"""If a short simulation has not answered this long after a move, arithmetic answers first."""
 STILL = "This is the board as it last stood. Run the notebook to move its controls."
 
 
@@ -53,8 +53,8 @@ class Board:
         self._panel = NOTHING
         self._picture = NOTHING
         self._comparison = NOTHING
-        self._is_slow = False
-        """Whether the last short simulation took too long to wait for."""
+        self._is_slow = is_slow_to_simulate(prediction_of(state.subject))
+        """Whether a short simulation is likely to take too long to wait for."""
         self._stills: list[DisplayHandle] = []
         self._follow()
         self._settle(" ".join([*state.notes, *state.left_out]))
@@ -108,14 +108,14 @@ class Board:
 
     @property
     def options(self) -> str:
-        """The same changes, as `--set` options."""
-        return as_options(self.changes)
+        """The same changes, as `--set` options, with the seed if it is not the default."""
+        return readout.command_options(self.changes, self.state.seed)
 
     @property
     def what_ifs(self) -> WhatIfs:
         """Today, the pick, the pins and what is on screen, for `report`."""
         self.background.wait()
-        return self.state.side_by_side()
+        return self.state.beside_the_plan()
 
     def move(self, control: str, value: object) -> None:
         """Give a control a value, as in `move("api: mean latency", "700ms")`."""
@@ -159,7 +159,7 @@ class Board:
         def write() -> None:
             subject = self.state.subject
             planned_for = subject if isinstance(subject, Plan) else subject.scenario
-            written = report(planned_for, path, what_ifs=self.state.side_by_side(), seed=self.state.seed)
+            written = report(planned_for, path, what_ifs=self.state.beside_the_plan(), seed=self.state.seed)
             self._settle(f"Wrote {written}.")
 
         self._say("Writing the report…")
@@ -175,6 +175,7 @@ class Board:
     @contextmanager
     def _changing(self) -> Iterator[None]:
         """Around a change of the state: if it is accepted, end the work on the old one, and answer for the new."""
+        due_at = time.monotonic() + PATIENCE_S
         with self.background.lock:
             before = self.state.scenario
             try:
@@ -185,9 +186,9 @@ class Board:
             finally:
                 self._follow()
             self.background.cancel()
-        self._answer()
+        self._answer(due_at)
 
-    def _answer(self) -> None:
+    def _answer(self, due_at: float) -> None:
         scenario = self.state.scenario
         self._say("")
         if known := self.state.known(scenario):
@@ -199,7 +200,7 @@ class Board:
         if is_slow:
             self._publish(readout.arithmetic_panel(scenario, self.state.changes))
         self._in_background(lambda: self._simulate(scenario, answered))
-        if is_slow or answered.wait(PATIENCE_S):
+        if is_slow or answered.wait(due_at - time.monotonic()):
             return
         with self.background.lock:
             if not answered.is_set():
@@ -223,9 +224,10 @@ class Board:
             self._settle()
 
     def _publish(self, panel: Markup) -> None:
-        """Show a new verdict, over the last picture, which is greyed until it has been redrawn."""
+        """Show a new verdict, over the last picture and table, which are greyed until they have been redrawn."""
         self._panel = panel
         self.readout.value = standalone(panel, tag("div.stale", self._picture))
+        self.comparison.value = standalone(tag("div.stale", self._comparison))
 
     def _settle(self, message: str = "") -> None:
         """Redraw the picture, which is soon done, and then give the full verdict."""
