@@ -58,7 +58,17 @@ class Drill(Result):
     harm: str
     """That count as a clause, such as "loses about 24 jobs"."""
     after: "Drill | None" = None
-    """The same event, for the system as it is advised to be."""
+    """The same event at its worst, for the system as it is advised to be."""
+    at_each_peak: "tuple[Drill, ...]" = ()
+    """The same event and system at each moment that was tried, of which this is the worst."""
+
+    @property
+    def after_at_this_peak(self) -> "Drill | None":
+        """The advised system under the same load as this one, so that the two can be drawn together."""
+        if self.after is None:
+            return None
+        same = (each for each in self.after.at_each_peak if each.stretch.when == self.stretch.when)
+        return next(same, self.after)
 
     @cached_property
     def timeline(self) -> pd.DataFrame:
@@ -195,7 +205,7 @@ def _drilled(title: str, base: Prediction, outage_s: float, executor: Executor |
         for event in events:
             disturbed = _run(event.added_to(stretch.scenario, stretch.at_s), stretch, base.seed, executor)
             tried[event.kind].append(_drill(title, event, stretch, calm, disturbed))
-    each = {kind: max(drilled, key=_gravity) for kind, drilled in tried.items()}
+    each = {kind: _worst(drilled) for kind, drilled in tried.items()}
     by_harm: dict[str, list[str]] = {}
     for drill in each.values():
         by_harm.setdefault(drill.harm, []).append(drill.name)
@@ -207,6 +217,13 @@ def _run(scenario: Scenario, stretch: Stretch, seed: int, executor: Executor | N
     pairs = round(JOBS_SIMULATED / PreparedScenario(stretch.scenario).work.jobs / 2)
     replications = min(MOST_REPLICATIONS, 2 * max(1, pairs))
     return predict(scenario, stretch.deployment, seed=seed, replications=replications, executor=executor)
+
+
+def _worst(tried: list[Drill]) -> Drill:
+    worst = replace(max(tried, key=_gravity), at_each_peak=tuple(tried))
+    if len(tried) == 1:
+        return worst
+    return replace(worst, detail=f"The figure shows it {worst.stretch.when}. {worst.detail}".strip())
 
 
 def _gravity(drill: Drill) -> tuple[float, float]:

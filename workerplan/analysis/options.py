@@ -37,6 +37,11 @@ class Option:
     """The settings in which it differs from the scenario as stated."""
     verdict: str
 
+    @property
+    def over_cap(self) -> str | None:
+        """The key of `[search]` that rules it out, if one does."""
+        return _exceeded_cap(self.prediction)
+
 
 @dataclass(frozen=True, repr=False)
 class Alternatives(Result):
@@ -76,10 +81,23 @@ def alternatives(
         Option(role, each, changes_between(plan.scenario, each.scenario), _verdict(each, plan))
         for role, each in compared
     ]
-    working = sum(option.prediction.meets_goal for option in options)
-    finding = f"The goal is met by {working or 'none'} of these {len(options)} options."
     asked = (_asked_about(option) for option in options if option.role in (TODAY, PROPOSED))
-    return Alternatives(finding, " ".join(asked), options)
+    return Alternatives(_finding(options, plan), " ".join(asked), options)
+
+
+def _exceeded_cap(prediction: Prediction) -> str | None:
+    keys = (exceeded_cap(prediction.scenario, size) for size in prediction.deployment.values())
+    return next(filter(None, keys), None)
+
+
+def _finding(options: list[Option], plan: Plan) -> str:
+    working = [option for option in options if option.prediction.meets_goal]
+    ways_out = [advice.prediction for advice in plan.ways_out]
+    relaxed = [each for each in working if each.over_cap or any(each.prediction is way for way in ways_out)]
+    finding = f"The goal is met by {len(working) - len(relaxed) or 'none'} of these {len(options)} options"
+    if relaxed:
+        return f"{finding} as things stand, and by {len(relaxed)} if you relax the goal, a limit or your cap."
+    return f"{finding}."
 
 
 def _flattened(fleets: Iterable[FleetLike | list[FleetLike] | None]) -> Iterator[FleetLike]:
@@ -137,9 +155,8 @@ def _verdict(option: Prediction, plan: Plan) -> str:
     pick = plan.pick
     if option.misses:
         return words.sentence(why_not(option))
-    for size in option.deployment.values():
-        if key := exceeded_cap(option.scenario, size):
-            return f"Meets the goal, but is over your cap. Raise {key} to allow it."
+    if key := _exceeded_cap(option):
+        return f"Meets the goal, but is over your cap. Raise {key} to allow it."
     advised = [advice.prediction for advice in plan.advice]
     if plan.after_changes and plan.after_changes.pick:
         advised.append(plan.after_changes.pick)

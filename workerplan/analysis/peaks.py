@@ -31,6 +31,15 @@ class Stretch:
     jobs_left_out: float
     """The part of a large backlog or batch that is not simulated."""
 
+    @property
+    def when(self) -> str:
+        """Which moment this is, as a clause."""
+        if self.scenario.work.backlog:
+            return "while the backlog drains"
+        if self.scenario.work.batches:
+            return "while a batch drains"
+        return "at the peak of arrivals"
+
 
 def peak_stretches(base: Prediction, event_s: float) -> list[Stretch]:
     """One for the largest backlog or batch, and one for the peak of arrivals, where those are different times."""

@@ -18,7 +18,7 @@ from workerplan.analysis.subject import (
     this,
     vary,
 )
-from workerplan.planning.fleet_search import SafeRange
+from workerplan.planning.bisection import first_true
 from workerplan.planning.margins import (
     Edge,
     LatencyRange,
@@ -27,13 +27,13 @@ from workerplan.planning.margins import (
     room_for_growth,
 )
 from workerplan.planning.plans import Plan
-from workerplan.prediction.options import Effort, SimulationOptions
+from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Fleet
 from workerplan.scenario.deployment import MAX_SLOTS
 from workerplan.scenario.variants import with_latency, with_load
 
-LIGHTER = (0.9, 0.8, 0.6, 0.4, 0.2, 0.1)
+LIGHTER = tuple(percent / 100 for percent in range(95, 0, -5))
 WHY_FASTER_HURTS = "A faster API lets the same slots make more calls a second, which can pass its own limit."
 
 
@@ -97,7 +97,7 @@ def cliff(
     elif working:
         holds = (min(working), max(working))
     on = "at most " * bool(neighbours.setup.policy) + words.count(instances, "instance") + neighbours.whose
-    finding, detail = _cliff_words(swept, holds, on, neighbours.safe)
+    finding, detail = _cliff_words(swept, holds, on, neighbours)
     return Sweep(
         finding,
         detail,
@@ -113,10 +113,12 @@ def cliff(
 
 
 def _cliff_words(
-    points: dict[float, Prediction], holds: tuple[float, float] | None, on: str, safe: SafeRange | None
+    points: dict[float, Prediction], holds: tuple[float, float] | None, on: str, neighbours: Neighbours
 ) -> tuple[str, str]:
+    safe = neighbours.safe
+    present = neighbours.size.slots
     if holds is None:
-        slots = min(points, key=lambda slots: (len(points[slots].misses), points[slots].strain))
+        slots = min(points, key=lambda slots: (*_distance_from_goal(points[slots]), abs(slots - present)))
         nearest = f"The nearest is {words.count(slots, 'slot')}, where {why_not(points[slots])}."
         return f"No concurrency meets the goal on {on}.", nearest
     least, most = holds
@@ -133,6 +135,10 @@ def _cliff_words(
     if safe and safe.top == "fails":
         return f"{finding}, and more slots leave too little margin.", " ".join(details)
     return f"{finding}. No cliff was found above it.", " ".join(details)
+
+
+def _distance_from_goal(prediction: Prediction) -> tuple[int, float]:
+    return len(prediction.misses), round(prediction.strain, 2)
 
 
 def slot_range(least: float, most: float) -> str:
@@ -217,9 +223,6 @@ def growth(subject: Subject, *, points: int | None = None, executor: Executor | 
     base = prediction_of(subject)
     fleet = words.capitalised(this(base))
 
-    def at(factor: float, effort: Effort) -> Prediction:
-        return vary(base, with_load(base.scenario, factor), executor, effort)
-
     details = []
     most: float | None
     if base.meets_goal:
@@ -229,7 +232,7 @@ def growth(subject: Subject, *, points: int | None = None, executor: Executor | 
         finding = f"{fleet} can take {growth_words(edge)}."
         if edge.beyond:
             details.append(f"Past that, {edge.beyond}.")
-    elif most := next((factor for factor in LIGHTER if at(factor, "firm").meets_goal), None):
+    elif most := _heaviest_lighter_load(base, executor):
         finding = f"{fleet} has no room to grow. It meets the goal at {words.times(most)} this load."
     else:
         finding = f"{fleet} has no room to grow: it misses the goal at every load tried."
@@ -238,10 +241,21 @@ def growth(subject: Subject, *, points: int | None = None, executor: Executor | 
     reach = most or 1.0
     ends = (0.6 * min(1, reach), 1.25 * max(1, reach))
     factors = _around(*ends, points or resolution_for(base).growth_points, {1.0, reach, *ends})
-    swept = {factor: at(factor, "quick") for factor in factors}
+    swept = {factor: vary(base, with_load(base.scenario, factor), executor, "quick") for factor in factors}
     holds = (factors[0], most) if most else None
     detail = " ".join(details).strip()
     return Sweep(finding, detail, "load", base, 1, swept, holds, assumes=assumed_changes(subject))
+
+
+def _heaviest_lighter_load(base: Prediction, executor: Executor | None) -> float | None:
+    """For a deployment that misses the goal, the largest part of the load at which it meets it."""
+
+    def meets_goal(place: int) -> bool:
+        return vary(base, with_load(base.scenario, LIGHTER[place]), executor).meets_goal
+
+    likely = min((limit.growth for limit in next_limits(base)), default=1.0)
+    place = first_true(0, len(LIGHTER) - 1, sum(factor > likely for factor in LIGHTER), meets_goal)
+    return LIGHTER[place] if place < len(LIGHTER) else None
 
 
 def fixed_limit_words(prediction: Prediction) -> str:

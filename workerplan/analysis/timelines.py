@@ -46,7 +46,8 @@ class Series:
         assert self.limit
         if self.unit == INSTANCES:
             return f"max {self.limit:,.0f}"
-        return f"limit {self.format(self.limit)}{' on average' * self.is_quota}"
+        allows_bursts = self.is_quota or ("/" in self.unit and max(self.values) > self.limit)
+        return f"limit {self.format(self.limit)}{' on average' * allows_bursts}"
 
 
 def averaged_stretches(frame: pd.DataFrame) -> list[tuple[float, float]]:

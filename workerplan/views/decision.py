@@ -191,13 +191,14 @@ def margin(plan: Plan, fleet: str) -> Card:
     size = prediction_of(plan).deployment[fleet]
     if safe := safe_range(plan, fleet):
         ends = {
-            "fails": "More break the goal.",
-            "wasted": f"More would only wait for {safe.waits_for}.",
-            "memory": "More would not fit in memory.",
-            "open": "More were not tried.",
+            "fails": "break the goal",
+            "wasted": f"would only wait for {safe.waits_for}",
+            "memory": "would not fit in memory",
+            "open": "were not tried",
         }
+        beyond = f"More than {safe.slots[1]:,} {ends[safe.top]}."
         value = words.capitalised(slot_range(*safe.slots))
-        return Card("Safe range", value, f"The pick has {size.slots:,}. {ends[safe.top]}")
+        return Card("Safe range", value, f"The pick has {size.slots:,}. {beyond}")
     most = final_plan(plan).safe_max.get(fleet)
     if most is None:
         return Card("Highest safe maximum", "Any", "No count would break a limit or a pool.")

@@ -105,8 +105,7 @@ def _decision(plan: Plan, checked: Verifications, links: list[Markup]) -> Markup
         "header",
         tag("div.top", name, badge(*decision.STATES[checked.state])),
         tag("h1.long" if len(title) > LONG_TITLE else "h1", title.removesuffix(".")),
-        tag("p.soft", decision.brief(plan.scenario), " ", decision.notation(plan.scenario)),
-        plan_body(plan),
+        plan_body(plan, tag("p.soft", decision.brief(plan.scenario), " ", decision.notation(plan.scenario))),
         tag("p.soft", checked.answer, " ", decision.provenance(plan)),
         tag("nav", *links),
     )

@@ -37,8 +37,14 @@ def paragraph(*text: object, soft: bool = False) -> Markup:
 def table(header: Sequence[object], rows: Iterable[Sequence[object]], kind: str = "plain") -> Markup:
     """A table that scrolls sideways where it is too wide. `kind` gives its CSS classes."""
     head = tag("thead", tag("tr", *(tag("th", name) for name in header)))
-    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
+    body = tag("tbody", *(_row(header, row) for row in rows))
     return tag("div.scroll", tag(f"table.{kind}", head, body))
+
+
+def _row(header: Sequence[object], cells: Sequence[object]) -> Markup:
+    """Each cell carries its column's name, which a phone shows where it stacks the cells."""
+    named = zip(cells, header, strict=True)
+    return tag("tr", *(tag("td", cell, **{"data-label": escape(name).striptags()}) for cell, name in named))
 
 
 def badge(text: str, tone: Tone) -> Markup:

@@ -95,12 +95,12 @@ blocks.register(Verification, evidence_pages.verification_page)
 blocks.register(Verifications, evidence_pages.verifications_page)
 
 
-def plan_body(plan: Plan) -> Markup:
-    """All of the decision but its headline. The main risk comes first, so that a phone shows it."""
+def plan_body(plan: Plan, about: Markup = NOTHING) -> Markup:
+    """All of the decision but its headline. The main risk comes before `about`, so that a phone shows it."""
     body = paragraph(decision.headline(plan)[1])
     if risk := decision.main_risk(plan):
         body += tables.cards([risk], "div.card.risk")
-    body += paragraph(decision.today_words(plan))
+    body += about + paragraph(decision.today_words(plan))
     pick = prediction_of(plan)
     body += tables.fleets(plan) + tables.cards(decision.cards(plan)) + tables.assumes(assumed_changes(plan))
     return (

@@ -33,6 +33,7 @@ SEVERITY_TONES: dict[str, Tone] = {"fault": "bad", "risk": "warn", "note": "quie
 GOAL_AT = 0.7
 """Where along a meter the goal is marked."""
 MOST_CHANGES = 4
+MOST_UNFOLDED_LINES = 100
 
 
 def assumes(changes: Changes) -> Markup:
@@ -69,7 +70,7 @@ def fleets(plan: Plan) -> Markup:
                 stacked(f"{safe.label}: {safe.value.lower()}", safe.detail),
             ]
         )
-    return table(["Fleet", "Run", "Cost", "Margin"], rows, "tight")
+    return table(["Fleet", "Run", "Cost", "Margin"], rows, "tight.stacks")
 
 
 def scaler_words(fleet: FleetFigures) -> str:
@@ -124,7 +125,7 @@ def _beside(gauge: Gauge, prediction: Prediction) -> str:
 
 def _meter(gauge: Gauge) -> Markup:
     def width(value: float) -> str:
-        filled = GOAL_AT * value / gauge.limit if gauge.limit else float(value > 0)
+        filled = GOAL_AT * value / gauge.limit if gauge.limit else float(not gauge.met)
         return f"width: {100 * min(1.0, filled):.1f}%"
 
     bars = [] if gauge.met else [tag("span", style="width: 100%")]
@@ -158,9 +159,11 @@ def _system(name: str, prediction: Prediction, phrases: list[str]) -> Markup:
     return tag("b", name) + f": {fleet_words(prediction)}" + tag("small", "; ".join(phrases))
 
 
-def _mark(prediction: Prediction) -> Markup:
+def _mark(prediction: Prediction, over_cap: str | None = None) -> Markup:
     if cause := main_cause(prediction):
         return badge(f"✕ {CAUSES[cause]}", "bad")
+    if over_cap:
+        return badge("over your cap", "warn")
     return badge("✓ met", "good")
 
 
@@ -178,12 +181,12 @@ def alternatives(compared: Alternatives) -> Markup:
         [
             _system(option.role, option.prediction, settings_of(option)),
             tag("span.main", cost_words(option.prediction)),
-            gauge.of(option.prediction).reading(),
-            _mark(option.prediction) + tag("small", option.verdict),
+            tag("span.main", gauge.of(option.prediction).reading()),
+            _mark(option.prediction, option.over_cap) + tag("small", option.verdict),
         ]
         for option in compared.options
     )
-    return table(["Option", "Cost", gauge.label, "Goal"], rows)
+    return table(["Option", "Cost", gauge.label, "Goal"], rows, "stacks")
 
 
 def what_ifs(compared: WhatIfs) -> Markup:
@@ -199,12 +202,12 @@ def what_ifs(compared: WhatIfs) -> Markup:
         [
             _system(each.name, each.prediction, in_words(besides_the_fleet(each.changes))),
             tag("span.main", cost_words(each.prediction)),
-            gauge.of(each.prediction).reading(),
+            tag("span.main", gauge.of(each.prediction).reading()),
             _mark(each.prediction),
         ]
         for each in compared.each
     )
-    return table(["Side by side", "Cost", gauge.label, "Goal"], rows)
+    return table(["Side by side", "Cost", gauge.label, "Goal"], rows, "stacks")
 
 
 def findings(every: Iterable[Finding]) -> Markup:
@@ -220,11 +223,16 @@ def findings(every: Iterable[Finding]) -> Markup:
 
 
 def settings(every: Sequence[Setting]) -> Markup:
-    """Each block to paste, under where it goes, and then what differs from today."""
+    """Each block to paste, under where it goes, and then what differs from today. Long settings are folded."""
     texts = [(each.where, each.text) for each in every]
     if changes := changes_from_today(every):
         texts.append(("Changes from today", changes))
-    return NOTHING.join(tag("div.setting", tag("small", where), tag("pre", text)) for where, text in texts)
+    if sum(len(text.splitlines()) for _, text in texts) <= MOST_UNFOLDED_LINES:
+        return NOTHING.join(
+            tag("div.setting", tag("small", where), tag("pre", text)) for where, text in texts
+        )
+    folded = (tag("details.setting", tag("summary", where), tag("pre", text)) for where, text in texts)
+    return tag("p", "The settings to paste:") + NOTHING.join(folded)
 
 
 def source(name: str) -> Markup:
@@ -263,6 +271,8 @@ def drills(drilled: Drills) -> Markup:
         if any(value is not None for value in values):
             highest = max(value or 0.0 for value in values)
             rows.append([label, *(_drill_cell(metric, value, highest) for value in values)])
+    if any(len(each.at_each_peak) > 1 for each in drilled.each.values()):
+        rows.insert(0, ["It is worst", *(each.stretch.when for each in drilled.each.values())])
     header = [
         f"{drilled.title}, at peak load",
         *(words.capitalised(each.name) for each in drilled.each.values()),

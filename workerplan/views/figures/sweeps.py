@@ -35,8 +35,8 @@ def sweep_figure(sweep: Sweep) -> Chart:
         _memory_panel(chart, sweep, xs)
     if sweep.varied == "slots":
         values = [point.metrics["throughput_per_s"] for point in sweep.points.values()]
-        unit = metric_unit("throughput_per_s", [value.high for value in values if value])
-        _banded(chart.panel(f"Throughput ({unit.name})", height=110), xs, values, unit.size, BLUE)
+        unit = metric_unit("throughput_per_s", [value.mean for value in values if value])
+        _line(chart.panel(f"Throughput ({unit.name})", height=110), xs, values, unit.size, BLUE)
     if sweep.varied == "max":
         percents = [100 * share for share in sweep.throttled_when_full.values()]
         panel = chart.panel("Calls throttled, if the queue were full (%)", height=110)
@@ -47,10 +47,11 @@ def sweep_figure(sweep: Sweep) -> Chart:
             xs, [each.cost for each in sweep.points.values()], BLUE
         )
     _mark_other_misses(chart.panels[0], sweep, xs)
+    shaded = "The safe range" if sweep.varied == "slots" else "Meets the goal"
     for panel in chart.panels:
         if sweep.holds:
             pad = 0.25 if sweep.varied in COUNTS else 0
-            panel.shade(scale * sweep.holds[0] - pad, scale * sweep.holds[1] + pad, "Meets the goal")
+            panel.shade(scale * sweep.holds[0] - pad, scale * sweep.holds[1] + pad, shaded)
         panel.mark(scale * sweep.present)
         panel.xaxis["range"] = [min(xs), max(xs)]
     chart.key("This fleet" if sweep.varied in COUNTS else "At present", glyph="┊")
@@ -71,15 +72,23 @@ def _gauges_to_draw(sweep: Sweep) -> list[Gauge]:
 
 
 def _gauge_panel(chart: Chart, sweep: Sweep, xs: list[float], gauge: Gauge) -> None:
-    values = [gauge.of(point).value for point in sweep.points.values()]
-    highs = [value.high for value in values if value] or [0.0]
+    readings = [gauge.of(point) for point in sweep.points.values()]
+    values = [reading.value for reading in readings]
+    # Two runs give so wide an interval that the mean decides. Such a band would cross a goal that is met.
+    is_banded = not any(each.met and each.ratio > 1 for each in readings)
+    highs = [value.high if is_banded else value.mean for value in values if value] or [0.0]
     top = max(highs)
     if METRICS[gauge.metric].unit == "seconds":
         top = min(top, max(PAST_GOAL * gauge.limit, 2 * min(highs)))
     top = 1.2 * max(top, gauge.limit) or 1
     unit = metric_unit(gauge.metric, [top])
     panel = chart.panel(f"{gauge.label} ({unit.name})", height=110 if chart.panels else 170)
-    _banded(panel, xs, values, unit.size, BLUE if METRICS[gauge.metric].kind == "speed" else ORANGE)
+    colour = BLUE if METRICS[gauge.metric].kind == "speed" else ORANGE
+    if is_banded:
+        _band(panel, xs, values, unit.size, colour)
+    else:
+        chart.key("A line with no band is a mean, and the goal must hold in unlucky runs too", glyph="")
+    _line(panel, xs, values, unit.size, colour)
     panel.level(gauge.limit / unit.size, f"goal {gauge.format(gauge.limit)}")
     panel.yaxis["range"] = [0, top / unit.size]
 
@@ -91,12 +100,13 @@ def _memory_panel(chart: Chart, sweep: Sweep, xs: list[float]) -> None:
     panel.level(100 * most, f"goal {words.percent(most)}")
 
 
-def _banded(
-    panel: Panel, xs: list[float], values: Sequence[Interval | None], size: float, colour: str
-) -> None:
+def _band(panel: Panel, xs: list[float], values: Sequence[Interval | None], size: float, colour: str) -> None:
     lows = [value and value.low / size for value in values]
     highs = [value and value.high / size for value in values]
     panel.band(xs, lows, highs, colour)
+
+
+def _line(panel: Panel, xs: list[float], values: Sequence[Interval | None], size: float, colour: str) -> None:
     panel.line(xs, [value and value.mean / size for value in values], colour)
 
 

@@ -49,8 +49,8 @@ def drill_figure(drill: Drill) -> Chart:
     """The queue and the downstreams through an event: as things stand, and as advised."""
     chart = Chart(drill.finding)
     drawn = [(drill, BLUE, "")]
-    if drill.after:
-        drawn = [(drill, ORANGE, drill.system), (drill.after, BLUE, drill.after.system)]
+    if after := drill.after_at_this_peak:
+        drawn = [(drill, ORANGE, drill.system), (after, BLUE, after.system)]
     names = main_downstreams(PreparedScenario(drill.prediction.scenario))
     systems = []
     for each, colour, name in drawn:

@@ -54,10 +54,12 @@ def limits_figure(limits: Limits) -> Chart:
     panel, rows = chart.rows([limit.label for limit in shown], "The load that fills it (× this load)")
     for row, limit in zip(rows, shown, strict=True):
         name = "Rises with the fleet" if limit.fleet else "Shared, whatever the fleet"
-        text = [f"{words.times(limit.growth)} this load"]
+        text = f"{words.times(limit.growth)} this load"
         if limit.growth > longest:
-            text = [f"▶ {words.times(limit.growth)}, off the scale"]
-        panel.bars([row], [min(longest, limit.growth)], SKY if limit.fleet else BLUE, name, text=text)
+            text = f"▶ {words.times(limit.growth)}, off the scale"
+        length = min(longest, limit.growth)
+        panel.bars([row], [length], SKY if limit.fleet else BLUE, name)
+        panel.add("scatter", x=[max(length, 1)], y=[row], text=[f" {text}"], **BESIDE)
     panel.mark_rows(1, rows)
     chart.key("This load, at the worst time", glyph="│")
     panel.xaxis["range"] = [0, 1.8 * max(longest, 1)]
