@@ -113,8 +113,8 @@ def test_where_a_short_simulation_is_slow_arithmetic_answers_first(board, monkey
     board.move("Load: jobs arriving", "50/s")
     first = as_text(board.readout.value)
     released.set()
-    assert "By arithmetic ✕ misses the goal provisional" in first
-    assert not board.prediction.meets_goal and "By arithmetic" not in board.readout.value
+    assert "2x4, by arithmetic ✕ misses the goal provisional" in first
+    assert not board.prediction.meets_goal and "by arithmetic" not in board.readout.value
 
 
 def test_a_miss_that_no_goal_measures_is_still_a_marked_row(board):

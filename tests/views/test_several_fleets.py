@@ -69,6 +69,27 @@ def test_the_board_settles_on_predict_and_its_pin_reaches_the_report(file, plan,
     assert "The goal is met in 0 of 1 what-if from the board" in page
 
 
+@pytest.mark.needs("chromium")
+def test_on_a_phone_the_report_leads_with_its_risk_and_folds_its_settings(plan, tmp_path, open_offline):
+    page = open_offline(wp.report(plan, tmp_path / "report.html"), width=375)
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    assert page.locator(".card.risk").bounding_box()["y"] < 250
+    assert page.locator("table.stacks td:last-child").first.bounding_box()["width"] > 300
+    command = page.locator("details.setting pre").first
+    assert not command.is_visible()
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert "celery" in command.inner_text()
+
+
+def test_both_systems_of_a_drill_are_drawn_under_the_same_load(plan):
+    work = {"arrivals": {"rate": "6/s", "profile": [1, 1, 4], "period": "15min"}, "duration": "15min"}
+    scenario = plan.scenario.set({f"work.{key}": value for key, value in work.items()})
+    drilled = wp.drills(wp.predict(scenario, effort="quick"))
+    for drill in drilled.each.values():
+        assert len(drill.at_each_peak) == 2 and drill.stretch.when in drill.detail
+        assert drill.after_at_this_peak.stretch.when == drill.stretch.when
+
+
 def test_the_views_of_a_plan_share_their_predictions(plan):
     today, pick = (each.prediction for each in wp.what_ifs(plan, None).each)
     options = {each.role: each.prediction for each in wp.alternatives(plan).options}

@@ -76,3 +76,10 @@ def test_nothing_is_called_the_cheapest_above_a_cheaper_option_that_works(view_f
     for other in others:
         if other.prediction.meets_goal and other.prediction.cost < pick.prediction.cost:
             assert "as they stand" in pick.verdict or "too little margin" in other.verdict
+
+
+def test_with_no_pick_an_option_that_needs_a_way_out_is_counted_apart(view_file):
+    plan = wp.plan(wp.load(view_file("capped")))
+    assert wp.alternatives(plan).finding.startswith("The goal is met by none of these")
+    # Two cores serve 5 jobs a second, so 60% of the backlog would take the whole deadline.
+    assert wp.growth(plan).holds[1] == 0.55

@@ -105,6 +105,11 @@ def running(scenario: Scenario, deployment: Deployment) -> Scenario:
     return scenario.set(changes)
 
 
+def besides_sizes(changes: Changes) -> Changes:
+    """The changes other than counts and concurrencies, for a reader who already has the deployment in words."""
+    return {key: value for key, value in changes.items() if not key.endswith((".instances", ".concurrency"))}
+
+
 def as_text(value: Any) -> str:
     """A key's value for a reader."""
     if value is None:

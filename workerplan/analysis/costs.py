@@ -69,8 +69,9 @@ def cost_curve(subject: Plan | Scenario, *, executor: Executor | None = None) ->
 
     options = SimulationOptions(final.closest.seed, effort="quick", executor=executor)
     factors = DEADLINES if target.metric == "drain_s" else WAITS
-    factors = factors[: resolution_for(final.closest).other_goals]
-    goals = {read_duration(goal): goal for goal in (round_duration(middle_s * factor) for factor in factors)}
+    count = resolution_for(final.closest).other_goals
+    rounded = [round_duration(middle_s * factor) for factor in factors[:count]]
+    goals: dict[float, str] = {read_duration(goal): goal for goal in rounded}
 
     def search(goal_s: float) -> Prediction | None:
         return cheapest(final.scenario.set({target.key: goals[goal_s]}), options)

@@ -42,6 +42,8 @@ INTRODUCTIONS = {
 STAND_IN_JOBS = 5000
 MOST_SLOTS = 256
 USUAL_SLOTS = 16
+FAR_OFF = 0.5
+"""An error past which a formula is not said to be within anything."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def finding_for(cases: list[Case]) -> str:
     last = max(worst, key=worst.__getitem__)
     if math.isinf(worst[best]):
         return f"On {what}, the formulas say that the queue would keep growing."
-    if worst[best] > 1:
+    if worst[best] > FAR_OFF:
         return f"On {what}, no formula comes near {truth}: the best is off by up to {words.percent(worst[best])}."
     text = f"On {what}, {INTRODUCTIONS[best]} is within {words.percent(worst[best])} of {truth}"
     if math.isinf(worst[last]):

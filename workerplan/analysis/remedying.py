@@ -176,7 +176,7 @@ def _other_settings(base: Prediction, fleet: FleetFigures, whose: str) -> Iterat
     key = spec.key("worker.pace.rate")
     if rate := pace_changes(PreparedScenario(paced), base.deployment, PACE_HEADROOM).get(key):
         yield (
-            f"Pace starts at {pace_words(read_rate(rate), spec.runtime.pace_per)}{whose}",
+            f"Pace job starts at {pace_words(read_rate(rate), spec.runtime.pace_per)}{whose}",
             paced.set({key: rate}),
         )
     if changes := _honouring_retry_after(scenario):

@@ -102,6 +102,11 @@ def _stated_size(spec: FleetSpec) -> str:
     return f"{spec.name} {size}" if spec.table else size
 
 
+def stated_sizes(scenario: Scenario) -> str:
+    """What a scenario says that each fleet runs today."""
+    return words.listed(map(_stated_size, scenario.fleets.values()))
+
+
 def brief(scenario: Scenario) -> str:
     """The load, the workers and the goal, in a line."""
     fleets = scenario.fleets.values()
@@ -111,7 +116,7 @@ def brief(scenario: Scenario) -> str:
     if goal := _goal_words(scenario):
         sentences.append(f"The goal is {goal}.")
     if scenario.today:
-        sentences.append(f"Today it runs {words.listed(map(_stated_size, fleets))}.")
+        sentences.append(f"Today it runs {stated_sizes(scenario)}.")
     return " ".join(sentences)
 
 

@@ -39,7 +39,11 @@ def _sparkline(series: Series) -> Markup:
         f"{across(time_s)},{height(value)}"
         for time_s, value in zip(series.times_s, series.values, strict=True)
     )
+    reached = peak
     reading = f"peak {series.format(peak)}"
+    if series.is_quota:
+        reached = sum(series.values) / len(series.values)
+        reading = f"mean {series.format(reached)}"
     colour = BLUE
     shapes = [
         tag("path", d=f"M{across(from_s)},0V{SIZE}H{across(to_s)}V0Z", fill=tint(PLUM, 0.18))
@@ -49,7 +53,6 @@ def _sparkline(series: Series) -> Markup:
         reading += f", {series.limit_words}"
         level = height(series.limit)
         shapes.append(tag("path", d=f"M0,{level}H{SIZE}", stroke=TEXT, style="stroke-dasharray: 4 3"))
-        reached = sum(series.values) / len(series.values) if series.is_quota else peak
         if reached >= NEAR_LIMIT * series.limit:
             colour = ORANGE
     shapes.append(tag("polygon", points=f"0,{SIZE} {points} {SIZE},{SIZE}", fill=tint(colour, 0.18)))

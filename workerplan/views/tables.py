@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from markupsafe import Markup
 
 from workerplan import words
-from workerplan.analysis.changes import Changes, assumption, in_words
+from workerplan.analysis.changes import Changes, assumption, besides_sizes, in_words
 from workerplan.analysis.drilling import Drills
 from workerplan.analysis.gauges import CAUSES, Gauge, gauges, main_cause, main_gauge, other_misses, through
 from workerplan.analysis.needs import main_downstreams
@@ -192,15 +192,9 @@ def alternatives(compared: Alternatives) -> Markup:
 def what_ifs(compared: WhatIfs) -> Markup:
     """A row for today, the pick, and each what-if from the board."""
     gauge = main_gauge(compared.each[0].prediction)
-
-    def besides_the_fleet(changes: Changes) -> Changes:
-        return {
-            key: value for key, value in changes.items() if not key.endswith((".instances", ".concurrency"))
-        }
-
     rows = (
         [
-            _system(each.name, each.prediction, in_words(besides_the_fleet(each.changes))),
+            _system(each.name, each.prediction, in_words(besides_sizes(each.changes))),
             tag("span.main", cost_words(each.prediction)),
             tag("span.main", gauge.of(each.prediction).reading()),
             _mark(each.prediction),

@@ -140,6 +140,15 @@ def _marker(prediction: Prediction, compared: FixedOrScaled) -> tuple[str, str, 
     return "Fixed", GREY, "square"
 
 
+def _label_shift(height: float, is_pick: bool) -> int:
+    """Pixels above a point that is this far up its panel. The pick's label keeps clear of one at the same place."""
+    if height > 0.8:
+        return -30 if is_pick else -15
+    if is_pick:
+        return -15 if height > 0.1 else 30
+    return 15
+
+
 def fixed_or_scaled_figure(compared: FixedOrScaled) -> Chart:
     """The goal on time against the cost. Lower and further left is better."""
     chart = Chart(compared.finding)
@@ -163,11 +172,8 @@ def fixed_or_scaled_figure(compared: FixedOrScaled) -> Chart:
             [each.cost], [height], colour, name, symbol, hovertext=[plain(about, 44)], hoverinfo="text"
         )
         if each is compared.pick or not fleet.autoscale:
-            # The pick's label goes below its point, where there is room, to keep clear of the others.
-            is_below = height > 0.8 * top / unit.size or (
-                each is compared.pick and height > 0.1 * top / unit.size
-            )
-            panel.note(size_words(fleet), x=each.cost, y=height, yshift=-15 if is_below else 15)
+            shift = _label_shift(height * unit.size / top, each is compared.pick)
+            panel.note(size_words(fleet), x=each.cost, y=height, yshift=shift)
     panel.level(gauge.limit / unit.size, f"goal {gauge.format(gauge.limit)}")
     panel.xaxis["range"] = [0, 1.15 * max(each.cost for each in every) or 1]
     panel.yaxis["range"] = [0, top / unit.size]

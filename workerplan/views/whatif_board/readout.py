@@ -3,7 +3,7 @@
 from markupsafe import Markup
 
 from workerplan import words
-from workerplan.analysis.changes import Changes, in_words
+from workerplan.analysis.changes import Changes, besides_sizes, in_words
 from workerplan.analysis.subject import fleet_words
 from workerplan.analysis.timelines import every_series
 from workerplan.planning.needs import likely_share
@@ -16,6 +16,7 @@ from workerplan.prediction.rules import broken_rules
 from workerplan.scenario import Scenario
 from workerplan.scenario.edits import as_options
 from workerplan.views import tables
+from workerplan.views.decision import stated_sizes
 from workerplan.views.html import NOTHING, badge, paragraph, table, tag, verdict
 from workerplan.views.sparklines import sparklines
 
@@ -53,7 +54,7 @@ def arithmetic_panel(scenario: Scenario, changes: Changes) -> Markup:
         [label, tag("span.missed" if share > 1 else "b", words.percent(share))] for label, share in fullest
     )
     return (
-        tag("p.lead", "By arithmetic ", title, " ", PROVISIONAL)
+        tag("p.lead", f"{stated_sizes(scenario)}, by arithmetic ", title, " ", PROVISIONAL)
         + _which_system(changes)
         + NOTHING.join(tag("p.missed", words.sentence(miss.text)) for miss in misses)
         + table(["At the worst time, the load needs", "Share"], rows, "tight")
@@ -64,7 +65,9 @@ def arithmetic_panel(scenario: Scenario, changes: Changes) -> Markup:
 def _which_system(changes: Changes) -> Markup:
     if not changes:
         return tag("p.soft", "This is the system as it stands today.")
-    phrases = in_words(changes)
+    phrases = in_words(besides_sizes(changes))
+    if not phrases:
+        return tag("p.soft", "Only the instances and the concurrency differ from the scenario.")
     if len(phrases) > MOST_CHANGES:
         phrases[MOST_CHANGES:] = [f"and {len(phrases) - MOST_CHANGES} more"]
     return tag("p.assumes", f"This assumes that you change: {'; '.join(phrases)}.")
