@@ -177,7 +177,7 @@ def _section(title: str, table: Any) -> str:
     opening = _one_line(table.__doc__)
     for other_title, other in TABLES.items():
         if other is not table and issubclass(table, other):
-            opening += f" It also takes the keys of {other_title}."
+            opening += f' It also takes the keys under "{other_title}".'
     parts = [
         f"## {title}",
         textwrap.fill(opening, LINE_WIDTH),
@@ -225,7 +225,8 @@ def _scalers() -> str:
     ]
     poll = duration(scalers.SCALERS["keda"].zero_poll_s or 0)
     fixed = listed(host for host, offered in hosts.SCALERS_ON.items() if not offered)
-    closing = f"KEDA goes to and from zero at a poll, every {poll}. On {fixed}, `autoscale` is refused."
+    closing = f"KEDA scales to and from zero only when it polls the queue, every {poll}. "
+    closing += f"On {fixed}, `autoscale` is refused."
     return f"### Scalers\n\n{_table(header, rows)}\n\n{closing}"
 
 

@@ -3,6 +3,7 @@
 import math
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -257,10 +258,13 @@ def _throttled_when_full(base: Prediction, name: str, most: int) -> float:
     if not own:
         return 0.0
     jobs = np.minimum(MOST_FULL_QUEUE, FULL_FOR_S * mix / max(each.load(mix) for each in own))
+    # Children come from their parents, since one parent's sit together in the queue and share a tenant's limit.
+    is_own = prepared.fleet_mask(name) > 0
+    entering = np.linalg.solve(prepared.work.descendants[np.ix_(is_own, is_own)].T, jobs[is_own])
     batches = [
-        Batch.model_construct(job=job, jobs=math.ceil(count / prepared.work.family(job).sum()))
-        for job, count in zip(base.scenario.job, jobs, strict=True)
-        if count >= 1
+        Batch.model_construct(job=job, jobs=math.ceil(count))
+        for job, count in zip(compress(base.scenario.job, is_own), entering, strict=True)
+        if count > 1e-6
     ]
     if not batches:
         return 0.0

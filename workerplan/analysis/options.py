@@ -12,12 +12,13 @@ from workerplan.analysis.fleet_map import exceeded_cap
 from workerplan.analysis.gauges import row_of, why_not
 from workerplan.analysis.neighbours import Neighbours
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import called, final_plan, fleet_words, judged, today
+from workerplan.analysis.subject import called, final_plan, fleet_words, is_of, judged, today
+from workerplan.analysis.typed import blaming
 from workerplan.planning.advice import WAYS_OUT
 from workerplan.planning.plans import Plan
 from workerplan.planning.wording import cost_words
 from workerplan.prediction.prediction import Prediction
-from workerplan.scenario import Fleet, FleetLike
+from workerplan.scenario import Deployment, Fleet, FleetLike, Scenario
 from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS, read_fleets
 
 TODAY = "Today"
@@ -35,6 +36,11 @@ class Option:
     changes: Changes
     """The settings in which it differs from the scenario as stated."""
     verdict: str
+
+    @property
+    def over_cap(self) -> str | None:
+        """The key of `[search]` that rules it out, if one does."""
+        return _exceeded_cap(self.prediction)
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,19 +69,35 @@ def alternatives(
     compared = [("The pick" if plan.pick else "The closest", pick)]
     if current := today(plan, executor):
         compared.append((TODAY, current))
-    compared += [(PROPOSED, _proposal(pick, fleet, executor)) for fleet in _flattened(fleets)]
+    for fleet in _flattened(fleets):
+        scenario, deployment = _proposal(pick, fleet)
+        known = (each for _, each in compared if is_of(each, scenario, deployment))
+        compared.append((PROPOSED, next(known, None) or judged(scenario, deployment, pick.seed, executor)))
     for role, prediction in _obvious_others(plan, neighbours):
-        if not any(_same(prediction, other) for _, other in compared):
+        if not any(is_of(other, prediction.scenario, prediction.deployment) for _, other in compared):
             compared.append((role, prediction))
 
     options = [
         Option(role, each, changes_between(plan.scenario, each.scenario), _verdict(each, plan))
         for role, each in compared
     ]
-    working = sum(option.prediction.meets_goal for option in options)
-    finding = f"The goal is met by {working or 'none'} of these {len(options)} options."
     asked = (_asked_about(option) for option in options if option.role in (TODAY, PROPOSED))
-    return Alternatives(finding, " ".join(asked), options)
+    return Alternatives(_finding(options, plan), " ".join(asked), options)
+
+
+def _exceeded_cap(prediction: Prediction) -> str | None:
+    keys = (exceeded_cap(prediction.scenario, size) for size in prediction.deployment.values())
+    return next(filter(None, keys), None)
+
+
+def _finding(options: list[Option], plan: Plan) -> str:
+    working = [option for option in options if option.prediction.meets_goal]
+    ways_out = [advice.prediction for advice in plan.ways_out]
+    relaxed = [each for each in working if each.over_cap or any(each.prediction is way for way in ways_out)]
+    finding = f"The goal is met by {len(working) - len(relaxed) or 'none'} of these {len(options)} options"
+    if relaxed:
+        return f"{finding} as things stand, and by {len(relaxed)} if you relax the goal, a limit or your cap."
+    return f"{finding}."
 
 
 def _flattened(fleets: Iterable[FleetLike | list[FleetLike] | None]) -> Iterator[FleetLike]:
@@ -86,16 +108,12 @@ def _flattened(fleets: Iterable[FleetLike | list[FleetLike] | None]) -> Iterator
             yield each
 
 
-def _proposal(pick: Prediction, fleet: FleetLike, executor: Executor | None) -> Prediction:
+def _proposal(pick: Prediction, fleet: FleetLike) -> tuple[Scenario, Deployment]:
     scenario = with_own_tables(running(pick.scenario, pick.deployment))
-    deployment = scenario.deployment(fleet)
+    deployment = blaming(f"The proposed fleet {fleet!r}", scenario, lambda each: each.deployment(fleet))
     named = [name for name in deployment if read_fleets(fleet).keys() & {name, None}]
     unscaled = {scenario.fleets[name].key("worker.autoscale"): None for name in named}
-    return judged(with_own_tables(pick.scenario).set(unscaled), deployment, pick.seed, executor)
-
-
-def _same(first: Prediction, second: Prediction) -> bool:
-    return first.deployment == second.deployment and not changes_between(first.scenario, second.scenario)
+    return with_own_tables(pick.scenario).set(unscaled), deployment
 
 
 def _obvious_others(plan: Plan, neighbours: Neighbours) -> Iterator[tuple[str, Prediction]]:
@@ -137,9 +155,8 @@ def _verdict(option: Prediction, plan: Plan) -> str:
     pick = plan.pick
     if option.misses:
         return words.sentence(why_not(option))
-    for size in option.deployment.values():
-        if key := exceeded_cap(option.scenario, size):
-            return f"Meets the goal, but is over your cap. Raise {key} to allow it."
+    if key := _exceeded_cap(option):
+        return f"Meets the goal, but is over your cap. Raise {key} to allow it."
     advised = [advice.prediction for advice in plan.advice]
     if plan.after_changes and plan.after_changes.pick:
         advised.append(plan.after_changes.pick)

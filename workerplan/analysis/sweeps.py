@@ -7,6 +7,7 @@ from typing import Any, Literal
 from workerplan import words
 from workerplan.analysis.gauges import row_of, why_not
 from workerplan.analysis.neighbours import Neighbours, spread
+from workerplan.analysis.resolution import resolution_for
 from workerplan.analysis.result import Result
 from workerplan.analysis.subject import (
     Subject,
@@ -17,6 +18,7 @@ from workerplan.analysis.subject import (
     this,
     vary,
 )
+from workerplan.planning.bisection import first_true
 from workerplan.planning.margins import (
     Edge,
     LatencyRange,
@@ -25,14 +27,13 @@ from workerplan.planning.margins import (
     room_for_growth,
 )
 from workerplan.planning.plans import Plan
-from workerplan.planning.ranges import SafeRange
-from workerplan.prediction.options import Effort, SimulationOptions
+from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Fleet
 from workerplan.scenario.deployment import MAX_SLOTS
 from workerplan.scenario.variants import with_latency, with_load
 
-LIGHTER = (0.9, 0.8, 0.6, 0.4, 0.2, 0.1)
+LIGHTER = tuple(percent / 100 for percent in range(95, 0, -5))
 WHY_FASTER_HURTS = "A faster API lets the same slots make more calls a second, which can pass its own limit."
 
 
@@ -75,7 +76,7 @@ class Sweep(Result):
 
 
 def cliff(
-    subject: Subject, fleet: str | None = None, *, points: int = 12, executor: Executor | None = None
+    subject: Subject, fleet: str | None = None, *, points: int | None = None, executor: Executor | None = None
 ) -> Sweep:
     """The same instances at ever higher concurrency. With several fleets: `fleet`, or else the largest."""
     subject = planned(subject, executor)
@@ -85,6 +86,7 @@ def cliff(
     most = max(neighbours.landmarks)
     top = min(MAX_SLOTS // instances, max(8, 3 * concurrency, most + 1))
     edges = {max(1, least - 1), min(top, most + 1)}
+    points = points or resolution_for(neighbours.base).cliff_points
     widths = spread(least / 2, top, points, neighbours.landmarks | edges)
     swept = {float(instances * width): neighbours.at(Fleet(instances, width)) for width in widths}
 
@@ -95,7 +97,7 @@ def cliff(
     elif working:
         holds = (min(working), max(working))
     on = "at most " * bool(neighbours.setup.policy) + words.count(instances, "instance") + neighbours.whose
-    finding, detail = _cliff_words(swept, holds, on, neighbours.safe)
+    finding, detail = _cliff_words(swept, holds, on, neighbours)
     return Sweep(
         finding,
         detail,
@@ -111,10 +113,12 @@ def cliff(
 
 
 def _cliff_words(
-    points: dict[float, Prediction], holds: tuple[float, float] | None, on: str, safe: SafeRange | None
+    points: dict[float, Prediction], holds: tuple[float, float] | None, on: str, neighbours: Neighbours
 ) -> tuple[str, str]:
+    safe = neighbours.safe
+    present = neighbours.size.slots
     if holds is None:
-        slots = min(points, key=lambda slots: (len(points[slots].misses), points[slots].strain))
+        slots = min(points, key=lambda slots: (*_distance_from_goal(points[slots]), abs(slots - present)))
         nearest = f"The nearest is {words.count(slots, 'slot')}, where {why_not(points[slots])}."
         return f"No concurrency meets the goal on {on}.", nearest
     least, most = holds
@@ -131,6 +135,10 @@ def _cliff_words(
     if safe and safe.top == "fails":
         return f"{finding}, and more slots leave too little margin.", " ".join(details)
     return f"{finding}. No cliff was found above it.", " ".join(details)
+
+
+def _distance_from_goal(prediction: Prediction) -> tuple[int, float]:
+    return len(prediction.misses), round(prediction.strain, 2)
 
 
 def slot_range(least: float, most: float) -> str:
@@ -161,7 +169,7 @@ def _around(low: float, high: float, count: int, edges: set[float]) -> list[floa
     return [exact.get(percent, percent / 100) for percent in percents]
 
 
-def latency_sweep(subject: Subject, *, points: int = 9, executor: Executor | None = None) -> Sweep:
+def latency_sweep(subject: Subject, *, points: int | None = None, executor: Executor | None = None) -> Sweep:
     """The same deployment with every call faster, and slower."""
     subject = planned(subject, executor)
     base = prediction_of(subject)
@@ -174,7 +182,7 @@ def latency_sweep(subject: Subject, *, points: int = 9, executor: Executor | Non
     holds = (margin.faster.factor, margin.slower.factor) if margin else None
     low, high = holds or (1.0, 1.0)
     ends = (max(0.25, 0.6 * low), 1.35 * high)
-    factors = _around(*ends, points, {1.0, low, high, *ends})
+    factors = _around(*ends, points or resolution_for(base).latency_points, {1.0, low, high, *ends})
     swept = {
         factor: base if factor == 1 else vary(base, with_latency(base.scenario, factor), executor, "quick")
         for factor in factors
@@ -209,14 +217,11 @@ def growth_words(edge: Edge) -> str:
     return f"{words.times(edge.factor)} the load{'' if edge.beyond else ', the most tried'}"
 
 
-def growth(subject: Subject, *, points: int = 7, executor: Executor | None = None) -> Sweep:
+def growth(subject: Subject, *, points: int | None = None, executor: Executor | None = None) -> Sweep:
     """The same deployment under more load: a larger backlog by the same deadline, or faster arrivals."""
     subject = planned(subject, executor)
     base = prediction_of(subject)
     fleet = words.capitalised(this(base))
-
-    def at(factor: float, effort: Effort) -> Prediction:
-        return vary(base, with_load(base.scenario, factor), executor, effort)
 
     details = []
     most: float | None
@@ -227,7 +232,7 @@ def growth(subject: Subject, *, points: int = 7, executor: Executor | None = Non
         finding = f"{fleet} can take {growth_words(edge)}."
         if edge.beyond:
             details.append(f"Past that, {edge.beyond}.")
-    elif most := next((factor for factor in LIGHTER if at(factor, "firm").meets_goal), None):
+    elif most := _heaviest_lighter_load(base, executor):
         finding = f"{fleet} has no room to grow. It meets the goal at {words.times(most)} this load."
     else:
         finding = f"{fleet} has no room to grow: it misses the goal at every load tried."
@@ -235,11 +240,22 @@ def growth(subject: Subject, *, points: int = 7, executor: Executor | None = Non
 
     reach = most or 1.0
     ends = (0.6 * min(1, reach), 1.25 * max(1, reach))
-    factors = _around(*ends, points, {1.0, reach, *ends})
-    swept = {factor: at(factor, "quick") for factor in factors}
+    factors = _around(*ends, points or resolution_for(base).growth_points, {1.0, reach, *ends})
+    swept = {factor: vary(base, with_load(base.scenario, factor), executor, "quick") for factor in factors}
     holds = (factors[0], most) if most else None
     detail = " ".join(details).strip()
     return Sweep(finding, detail, "load", base, 1, swept, holds, assumes=assumed_changes(subject))
+
+
+def _heaviest_lighter_load(base: Prediction, executor: Executor | None) -> float | None:
+    """For a deployment that misses the goal, the largest part of the load at which it meets it."""
+
+    def meets_goal(place: int) -> bool:
+        return vary(base, with_load(base.scenario, LIGHTER[place]), executor).meets_goal
+
+    likely = min((limit.growth for limit in next_limits(base)), default=1.0)
+    place = first_true(0, len(LIGHTER) - 1, sum(factor > likely for factor in LIGHTER), meets_goal)
+    return LIGHTER[place] if place < len(LIGHTER) else None
 
 
 def fixed_limit_words(prediction: Prediction) -> str:

@@ -41,7 +41,7 @@ class SizeOption:
         self._own_of_one = [
             replace(
                 ceiling,
-                per_s=self.prepared.scenario.downstream[ceiling.resource].pool,
+                per_s=self.prepared.scenario.downstream[ceiling.resource].pool or 0,
                 per_job=ceiling.per_job * own,
             )
             for ceiling in ceilings

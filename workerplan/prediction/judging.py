@@ -101,8 +101,7 @@ class Judge:
         self.error = model_error(reader, outcomes) if options.allowance else None
         # The interval of a search's first two runs is too wide to say anything, so there the best estimate decides.
         self.intervals_decide = len(outcomes) >= FEW_RUNS or options.replications is not None
-        skips = zip(self.prepared.fleets, outcomes.skipped_s.any(axis=0), strict=True)
-        self.noisy_fleets = {name for name, has_skipped in skips if has_skipped and can_go_on}
+        self.noisy_fleets = outcomes.skipping_fleets if can_go_on else set()
         self.verdict = Verdict()
 
     def judge(self, targets: list[Target]) -> Verdict:

@@ -123,16 +123,15 @@ class Case:
             if is_enough(len(self.outcomes)):
                 return
             if self.round + 1 == len(ROUNDS) or self._next_cost() > budget:
-                is_same = closed is not self._open_verdict or not self.outcomes.skipped_s.any()
+                is_same = closed is not self._open_verdict or not self.outcomes.skipping_fleets
                 self.verdict = closed if is_same else self._judge(can_go_on=False)
                 return
             self._next_round()
 
     def _needs_longer_samples(self) -> bool:
         """The first round's samples only ever steer. Later ones will do for a fleet whose verdict is settled."""
-        skips = dict(zip(self.prepared.fleets, self.outcomes.skipped_s.any(axis=0), strict=True))
         unsettled = self.verdict.unsettled(len(self.outcomes)) if self.round else set()
-        return any(skips[name] for name in unsettled or skips)
+        return bool(self.outcomes.skipping_fleets.intersection(unsettled or self.prepared.fleets))
 
     def _next_cost(self) -> float:
         following = ROUNDS[self.round + 1]

@@ -102,6 +102,11 @@ def _stated_size(spec: FleetSpec) -> str:
     return f"{spec.name} {size}" if spec.table else size
 
 
+def stated_sizes(scenario: Scenario) -> str:
+    """What a scenario says that each fleet runs today."""
+    return words.listed(map(_stated_size, scenario.fleets.values()))
+
+
 def brief(scenario: Scenario) -> str:
     """The load, the workers and the goal, in a line."""
     fleets = scenario.fleets.values()
@@ -111,7 +116,7 @@ def brief(scenario: Scenario) -> str:
     if goal := _goal_words(scenario):
         sentences.append(f"The goal is {goal}.")
     if scenario.today:
-        sentences.append(f"Today it runs {words.listed(map(_stated_size, fleets))}.")
+        sentences.append(f"Today it runs {stated_sizes(scenario)}.")
     return " ".join(sentences)
 
 
@@ -191,13 +196,14 @@ def margin(plan: Plan, fleet: str) -> Card:
     size = prediction_of(plan).deployment[fleet]
     if safe := safe_range(plan, fleet):
         ends = {
-            "fails": "More break the goal.",
-            "wasted": f"More would only wait for {safe.waits_for}.",
-            "memory": "More would not fit in memory.",
-            "open": "More were not tried.",
+            "fails": "break the goal",
+            "wasted": f"would only wait for {safe.waits_for}",
+            "memory": "would not fit in memory",
+            "open": "were not tried",
         }
+        beyond = f"More than {safe.slots[1]:,} {ends[safe.top]}."
         value = words.capitalised(slot_range(*safe.slots))
-        return Card("Safe range", value, f"The pick has {size.slots:,}. {ends[safe.top]}")
+        return Card("Safe range", value, f"The pick has {size.slots:,}. {beyond}")
     most = final_plan(plan).safe_max.get(fleet)
     if most is None:
         return Card("Highest safe maximum", "Any", "No count would break a limit or a pool.")

@@ -43,6 +43,11 @@ class Outcomes:
     def __len__(self) -> int:
         return len(self.finished)
 
+    @property
+    def skipping_fleets(self) -> set[str]:
+        """The fleets for which some steady stretch was skipped."""
+        return {name for place, name in enumerate(self.fleets) if self.skipped_s[:, place].any()}
+
     @classmethod
     def joined(cls, parts: list["Outcomes"]) -> "Outcomes":
         """Several sets of replications of one layout, end to end."""

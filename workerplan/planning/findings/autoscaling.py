@@ -8,7 +8,6 @@ from typing import Any
 from workerplan import words
 from workerplan.models.backoff import mean_delays_s
 from workerplan.models.workload import HOUR_S
-from workerplan.planning.candidates import scaler_changes
 from workerplan.planning.findings.case import Case, FleetCase
 from workerplan.planning.findings.finding import Finding, Severity, fault_if
 from workerplan.planning.findings.visibility import prefetched_per_slot
@@ -26,11 +25,6 @@ CALM_CYCLE_S = 20 * 60
 LEAST_REVERSALS = 4
 
 
-def _changes(fleet: FleetCase, **values: Any) -> dict[str, Any]:
-    own = fleet.scenario.fleet_tables.get(fleet.spec.name)
-    return scaler_changes(fleet.spec, values, is_shared=own is not None and own.autoscale is None)
-
-
 def unsafe_max(fleet: FleetCase) -> Iterator[Finding]:
     """The scaler would answer a rate limit by adding instances. Paces and pools have findings of their own."""
     scaler = fleet.spec.worker.autoscale
@@ -45,7 +39,7 @@ def unsafe_max(fleet: FleetCase) -> Iterator[Finding]:
         advice = f"Set max to {safe.instances:,}."
         if scaler.min > safe.instances:
             advice = f"Set min and max to {safe.instances:,}."
-        changes = _changes(fleet, max=safe.instances, min=min(scaler.min, safe.instances))
+        changes = fleet.scaler_changes(max=safe.instances, min=min(scaler.min, safe.instances))
         if (fleet.spec.worker.instances or 0) > safe.instances:
             advice += " Start from no more than that."
             changes[fleet.spec.key("worker.instances")] = safe.instances
@@ -117,11 +111,11 @@ def cpu_metric(fleet: FleetCase) -> Iterator[Finding]:
 def _better_metric(fleet: FleetCase, scaler: Autoscale, full_share: float) -> tuple[str, dict[str, Any]]:
     if "queue" in scaler.rule.metrics:
         advice = f"Scale on the queue, with a target of {words.count(fleet.concurrency, 'job')}."
-        return advice, _changes(fleet, metric="queue", target=fleet.concurrency)
+        return advice, fleet.scaler_changes(metric="queue", target=fleet.concurrency)
     if percent := math.floor(100 * full_share * DEFAULT_TARGETS["cpu"]):
-        return f"Set the target to {percent}%.", _changes(fleet, target=f"{percent}%")
+        return f"Set the target to {percent}%.", fleet.scaler_changes(target=f"{percent}%")
     advice = f"No target is low enough, so run a fixed fleet: set min to {fleet.instances:,}."
-    return advice, _changes(fleet, min=fleet.instances)
+    return advice, fleet.scaler_changes(min=fleet.instances)
 
 
 def cold_start(fleet: FleetCase) -> Iterator[Finding]:
@@ -140,7 +134,7 @@ def cold_start(fleet: FleetCase) -> Iterator[Finding]:
         f"{words.duration(boot_s)} for a boot. That is {words.duration(poll_s / 2 + boot_s)} on average and "
         f"{words.duration(poll_s + boot_s)} at most, against a goal of {words.duration(fleet.promptness_s)}.",
         "Set min to 1.",
-        _changes(fleet, min=1),
+        fleet.scaler_changes(min=1),
         {"mean_s": poll_s / 2 + boot_s, "longest_s": poll_s + boot_s, "goal_s": fleet.promptness_s},
     )
 
@@ -160,7 +154,7 @@ def stranded_retries(fleet: FleetCase) -> Iterator[Finding]:
         f"queue has been empty for {words.duration(cooldown_s)}. Only a live worker moves a due retry to the queue, "
         "so it then waits until a new job wakes the fleet.",
         "Set min to 1.",
-        _changes(fleet, min=1),
+        fleet.scaler_changes(min=1),
         {"covered_s": covered_s, "cooldown_s": cooldown_s},
     )
 
@@ -182,7 +176,7 @@ def scaling_lag(fleet: FleetCase) -> Iterator[Finding]:
         f"{words.duration(fleet.host.boot)} to boot. That is longer than the goal of "
         f"{words.duration(fleet.promptness_s)}.",
         f"Keep the instances for the peak running: set min to {peak:,}.",
-        _changes(fleet, min=peak),
+        fleet.scaler_changes(min=peak),
         {"lag_s": lag_s, "goal_s": fleet.promptness_s, "instances_peak": peak},
     )
 
@@ -226,11 +220,11 @@ def _cures(fleet: FleetCase, scaler: Autoscale) -> Iterator[tuple[str, dict[str,
     """From the mildest to one that leaves the scaler nothing to do."""
     if scaler.rule.sets_scale_down_after and scaler.rule.scale_down_after_s < CALM_CYCLE_S:
         advice = f"Wait {words.duration(CALM_CYCLE_S)} before scaling in."
-        yield advice, _changes(fleet, scale_down_after=write_duration(CALM_CYCLE_S))
+        yield advice, fleet.scaler_changes(scale_down_after=write_duration(CALM_CYCLE_S))
     counts = {math.ceil(fleet.mean(metric) or 0) for metric in ("instances_mean", "instances_peak")}
     for count in sorted(counts):
         if scaler.min < count <= fleet.instances:
-            yield f"Set min to {count:,}.", _changes(fleet, min=count)
+            yield f"Set min to {count:,}.", fleet.scaler_changes(min=count)
 
 
 def _calmed(fleet: FleetCase, changes: dict[str, Any]) -> FleetCase | None:

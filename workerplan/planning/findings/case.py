@@ -10,6 +10,7 @@ import numpy as np
 
 from workerplan.models.demand import overrun
 from workerplan.models.prepared import PreparedScenario
+from workerplan.planning.candidates import scaler_changes
 from workerplan.prediction.goals import survives_rollout
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.risks import DAY_S, NEGLIGIBLE
@@ -136,6 +137,11 @@ class FleetCase:
         figures = prediction.fleets[self.spec.name].metrics if job is None else prediction.classes[job]
         interval = figures.get(metric)
         return interval.mean if interval else None
+
+    def scaler_changes(self, **values: Any) -> dict[str, Any]:
+        """What to set so that this fleet's scaler has these values, and no other fleet's changes."""
+        own = self.scenario.fleet_tables.get(self.spec.name)
+        return scaler_changes(self.spec, values, is_shared=own is not None and own.autoscale is None)
 
     def misses(self, *causes: str) -> bool:
         """Whether the goal is missed for one of these causes, in a way that this fleet bears on."""

@@ -1,11 +1,13 @@
 """Findings about what instances and slots use up by being there: connections and memory."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from workerplan import words
 from workerplan.planning.findings.case import Case, FleetCase
 from workerplan.planning.findings.finding import Finding, fault_if
 from workerplan.prediction.overlap import connections_opened, peak_alive
+from workerplan.prediction.safe_max import highest_safe_max
 
 TIGHT_MEMORY_SHARE = 0.8
 
@@ -35,10 +37,15 @@ def pools(case: Case) -> Iterator[Finding]:
             text += f", and it allows {usable:,}."
         safe = usable // in_deploy
         advice = "Use fewer instances, or a connection pooler."
-        changes = {}
+        changes: dict[str, Any] = {}
         if safe:
             advice = f"The largest safe pool is {safe}."
             changes[f"downstream.{name}.pool"] = safe
+        elif len(callers) == 1 and callers[0].worker.autoscale:
+            most = highest_safe_max(case.prepared, case.prediction.deployment, callers[0].name)
+            if most and most.instances >= max(1, callers[0].worker.autoscale.min):
+                advice = f"Even pools of one would be too many. Set the scaler's max to {most.instances:,}."
+                changes = FleetCase(case, callers[0]).scaler_changes(max=most.instances)
         yield Finding(
             "pools",
             "fault",
