@@ -127,6 +127,19 @@ def test_the_pools_of_all_fleets_add_up_at_the_max(make):
     assert "connections" in {miss.cause for miss in before.misses} - {miss.cause for miss in after.misses}
 
 
+def test_where_even_pools_of_one_are_too_many_the_max_comes_down(make):
+    changes = {
+        "downstream.db": {"pool": 2, "connections": 30},
+        "fleet.bulk.autoscale": {"scaler": "keda", "max": 40},
+        "goal.survive_rollout": False,
+    }
+    scenario = make(TWO_FLEETS, changes)
+    alone = scenario.set({f"job.{job}.steps": [{"wait": "1s"}] for job in scenario.fleets["fast"].jobs})
+    _, finding, after = advised(alone, "fast=2x4,bulk=1x4", "pools")
+    assert finding.changes == {"fleet.bulk.autoscale.max": 15}
+    assert "connections" not in {miss.cause for miss in after.misses}
+
+
 def test_a_pace_for_each_instance_is_multiplied_by_the_max(make):
     before, finding, after = advised(make(LIMITED), "6x4", "pace")
     assert finding.changes == {"worker.pace.rate": "20.8/min"}

@@ -140,3 +140,21 @@ def test_reservations_that_are_refunded_do_not_make_a_queue_unstable(make):
     downstream.llm.limits = [{ rate = "80,000/min", burst = 80_000, counts = "cost" }]
     job.a.steps = [{ call = "llm", latency = "20s", cost = 500, reserve = 4096 }]""")
     assert wp.predict(scenario, "1x36", effort="quick").stable
+
+
+def test_a_rollout_comes_at_any_point_in_a_limits_window(make):
+    """Twice the slots for 20 s pass the limit only if most of those seconds fall within one window."""
+    scenario = make("""work.backlog = 6000\ngoal = { drain_within = "1h", max_failed = "5%" }
+    worker.host = "render"\nhost = { overlap = "20s", boot = "0s" }\nretry.max_retries = 0
+    downstream.api.limits = [{ rate = "750/min", algorithm = "fixed-window" }]
+    job.a.steps = [{ call = "api", latency = "1s" }]""")
+    throttled = wp.predict(scenario, "1x10", replications=40, allowance=False).drills["rollout"]
+    assert throttled.metrics["throttled_share"].low == 0 < throttled.metrics["throttled_share"].high
+
+
+def test_a_bad_run_that_comes_once_in_seven_fails_a_fleet_at_every_seed(make):
+    scenario = make("""work.backlog = 1\ngoal.drain_within = "100s"
+    job.a.steps = [{ wait = { quantiles = ["1s", "500s"], weights = [6, 1] } }]""")
+    for seed in range(8):
+        evaluation = Evaluation(prepare(scenario), scenario.deployment("1x1"), SimulationOptions(seed))
+        assert evaluation.as_pick("full", steady_intervals=False) is None

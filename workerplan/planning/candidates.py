@@ -49,6 +49,8 @@ class Candidates:
         self.options = options
         self.pace_headroom = pace_headroom
         self.targets = targets(prepared.scenario)
+        self.least_runs = 0
+        """Raised when a pick fails its confirmation, since its neighbours would pass a few runs by the same luck."""
         self.may_go_on: Callable[[], bool] = lambda: True
         self.evaluations: dict[tuple[Setup, ...], Evaluation] = {}
         self._changed: dict[str, PreparedScenario] = {"{}": prepared}
@@ -63,6 +65,7 @@ class Candidates:
             changes = self._changes(setups)
             changes |= pace_changes(self._with(changes), deployment, self.pace_headroom)
             self.evaluations[key] = Evaluation(self._with(changes), deployment, self.options)
+        self.evaluations[key].least_runs = self.least_runs
         return self.evaluations[key]
 
     def prepared_for(self, setups: Setups) -> PreparedScenario:

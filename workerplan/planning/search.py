@@ -16,6 +16,7 @@ from workerplan.planning.ranges import RangeSearch, SafeRange
 from workerplan.planning.sizes import size_options
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import classes_behind
+from workerplan.prediction.intervals import ENOUGH_FOR_QUANTILES
 from workerplan.prediction.misses import TOO_FEW
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
@@ -176,7 +177,10 @@ class Search:
                 self._of_fleet(name, setups).size_of(setups[name]).ruled_out.add(setups[name].instances)
 
     def _confirm(self, setups: Setups, steady_intervals: bool, effort: Effort = "full") -> Prediction | None:
-        return self.candidates.evaluation(setups).as_pick(self.options.at_most(effort), steady_intervals)
+        pick = self.candidates.evaluation(setups).as_pick(self.options.at_most(effort), steady_intervals)
+        if pick is None:
+            self.candidates.least_runs = ENOUGH_FOR_QUANTILES
+        return pick
 
     def _centre(self, setups: dict[str, Setup]) -> dict[str, SafeRange]:
         """Move each fleet to the middle of its safe range."""

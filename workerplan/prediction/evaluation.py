@@ -30,6 +30,8 @@ class Evaluation:
         self.targets = targets(prepared.scenario)
         self.broken_rules = broken_rules(prepared, deployment)
         self.cases: dict[str | None, Case] = {}
+        self.least_runs = 0
+        """What a pass must have in `objections`, once few runs have been found to mislead."""
 
     @cached_property
     def drills(self) -> dict[str, Scenario]:
@@ -69,7 +71,7 @@ class Evaluation:
                 yield case.verdict.misses
         for name in names:
             case = self.case(name)
-            case.decide(effort, fleet, for_a_pick=with_margin)
+            case.decide(effort, fleet, with_margin, self.least_runs)
             yield case.verdict.misses
             if with_margin:
                 yield case.verdict.doubts

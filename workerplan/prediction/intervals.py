@@ -20,6 +20,8 @@ FEW_RUNS = 6
 """With fewer runs than this, identical values may be luck: a rare long wait or burst has had no chance to show."""
 ENOUGH_FOR_QUANTILES = 40
 """With this many replications, two lie beyond each end of the interval."""
+MOST_PRECISE = 200
+"""More runs than this narrow no standard error. A check at another seed may have no more, and counts move in steps."""
 QUANTILE_NOISE = 1.4
 """A sample's 95th percentile varies this much more than one worked out from its mean and deviation."""
 BEYOND_CHANCE = 0.003
@@ -120,15 +122,22 @@ def clearance(values: Floats, limit: float, allowance: float, is_noisy: bool, st
     if room < 0 and is_noisy:
         reach = 0.0
         room = min(-1e-300, limit - mean - allowance)
+    if count > MOST_PRECISE:
+        noise *= math.sqrt(count / MOST_PRECISE)
     weight = reach / max(math.hypot(reach, allowance), 1e-300)
-    standard_error = deviation * math.sqrt(1 / count + (weight * noise) ** 2)
+    standard_error = deviation * math.sqrt(1 / min(count, MOST_PRECISE) + (weight * noise) ** 2)
     if standard_error <= 1e-12 * abs(room) or standard_error == 0:
         return math.inf if room >= 0 else -math.inf
     over = int((values > limit).sum())
     if room >= 0 and over and count >= ENOUGH_FOR_QUANTILES:
         # A heavy tail makes a percentile far less sure than the deviation says, and only a count of runs shows it.
-        return min(room / standard_error, max(0.0, 2 * (math.sqrt(0.05 * count) - math.sqrt(over + 0.5))))
+        return min(room / standard_error, max(0.0, _spare_runs(over, count)))
     return room / standard_error
+
+
+def _spare_runs(over: int, count: int) -> float:
+    """By how many standard errors fewer than one run in twenty is over. The root of a count varies by a half."""
+    return 2 * (math.sqrt(0.05 * count) - math.sqrt(over + 0.5))
 
 
 def too_many_over(over: int, count: int) -> bool:

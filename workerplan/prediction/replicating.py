@@ -15,7 +15,7 @@ from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
 from workerplan.models.sim.running import replicate
 from workerplan.prediction.goals import Target
-from workerplan.prediction.intervals import FEW_RUNS
+from workerplan.prediction.intervals import ENOUGH_FOR_QUANTILES, FEW_RUNS, MOST_PRECISE
 from workerplan.prediction.judging import Judge, Verdict, clear_from
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.progress import announce
@@ -76,11 +76,20 @@ class Case:
         self.outcomes = self._run(range(options.replications or ROUNDS[0].replications))
         self.verdict = self._open_verdict = self._judge(can_go_on=options.replications is None)
 
-    def decide(self, effort: Effort, fleet: str | None = None, for_a_pick: bool = False) -> None:
-        """Run until the verdict, or its part on one fleet, is clear enough to steer a search by."""
+    def decide(
+        self, effort: Effort, fleet: str | None = None, for_a_pick: bool = False, least_runs: int = 0
+    ) -> None:
+        """Run until the verdict, or its part on one fleet, is clear enough to steer a search by.
+
+        A pass has `least_runs`, if they are cheap.
+        """
 
         def is_decided(count: int) -> bool:
-            return self.verdict.is_clear(count, fleet) or (for_a_pick and self._is_no_pick(effort, fleet))
+            if for_a_pick and self._is_no_pick(effort, fleet):
+                return True
+            return self.verdict.is_clear(count, fleet) and (
+                count >= least_runs or self.verdict.score(fleet) < 0
+            )
 
         def is_all_but_decided(count: int) -> bool:
             return is_decided(count) or self.verdict.score(fleet) > clear_from(count)
@@ -90,7 +99,10 @@ class Case:
         self._run_for_verdict(is_decided, min(BUDGET_STEPS[effort], BUDGET_STEPS["firm"]))
 
     def confirm(self, effort: Effort, least_runs: int = 0, for_a_pick: bool = False) -> None:
-        """Run until the verdict is sure enough to answer with. Two runs can agree by luck, so they never are."""
+        """Run until the verdict is sure enough to answer with. Two runs can agree by luck, so they never are.
+
+        Nor does any spread warn of a bad run that comes once in ten, so cheap runs are made until one would show.
+        """
 
         def is_sure(count: int) -> bool:
             if for_a_pick and self._is_no_pick(effort):
@@ -100,6 +112,9 @@ class Case:
 
         self._run_until(lambda count: count >= FEW_RUNS, math.inf)
         self._run_for_verdict(is_sure, BUDGET_STEPS[effort])
+        if not (self.verdict.misses or self.verdict.doubts):
+            self._run_until(lambda count: count >= ENOUGH_FOR_QUANTILES, STEADY_STEPS)
+            self._run_for_verdict(is_sure, BUDGET_STEPS[effort])
 
     def steady(self) -> None:
         """Run whatever more is cheap, so that the intervals hardly depend on the seed."""
@@ -107,7 +122,7 @@ class Case:
 
     def _is_no_pick(self, effort: Effort, fleet: str | None = None) -> bool:
         affordable = BUDGET_STEPS[effort] / (float(self.outcomes.steps.mean()) + SETUP_STEPS)
-        return self.verdict.is_no_pick(len(self.outcomes), min(affordable, ROUNDS[-1].replications), fleet)
+        return self.verdict.is_no_pick(len(self.outcomes), min(affordable, MOST_PRECISE), fleet)
 
     def _run_for_verdict(self, is_enough: Callable[[int], bool], budget: float) -> None:
         before = len(self.outcomes)

@@ -6,6 +6,9 @@ import numpy as np
 
 from workerplan.models.sim.records import Array
 
+NEARLY_ENOUGH = 0.9
+"""A window that is short of jobs only by chance is not stretched, since that would water down its worst figures."""
+
 
 class Windows(NamedTuple):
     """The first bin of each window, and the bin after its last. Past the last bin, a window wraps round."""
@@ -17,7 +20,7 @@ class Windows(NamedTuple):
         """The sum in each window, from running totals at the edges of the bins."""
         bins = running.shape[axis] - 1
         totals = running.take(np.minimum(self.ends, bins), axis) - running.take(self.starts, axis)
-        if self.ends[-1] > bins:
+        if self.ends.max() > bins:
             totals += running.take(np.maximum(self.ends - bins, 0), axis) - running.take([0], axis)
         return totals
 
@@ -28,11 +31,10 @@ def windows_of(jobs: Array, least_bins: int, least_jobs: float, wraps: bool) -> 
     whole = Windows(np.array([0]), np.array([bins]))
     running = np.append(0.0, np.cumsum(np.tile(jobs, 1 + wraps)))
     starts = np.arange(bins)
-    ends = np.searchsorted(running, running[:bins] + least_jobs * (1 - 1e-6))
+    ends = np.searchsorted(running, running[:bins] + least_jobs * NEARLY_ENOUGH)
     ends = np.maximum(ends, starts + least_bins)
     if wraps:
-        fits = ends - starts < bins
-        return Windows(starts[fits], ends[fits]) if fits.any() else whole
+        return Windows(starts, np.minimum(ends, starts + bins)) if (ends - starts < bins).any() else whole
     used = len(np.trim_zeros(jobs, "b"))
     fits = ends <= used
     if not fits.any():

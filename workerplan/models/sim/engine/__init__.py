@@ -12,7 +12,8 @@ order, and each module calls only those that are listed before it:
 | `broker`, `caps`, `fetching` | from a queue to a slot |
 | `cpu`, `pools`, `calls`, `slots` | running a job's steps |
 | `instances`, `autoscaling` | starting and stopping workers |
-| `snapshots`, `steadiness`, `fast_forward`, `sampling`, `agenda` | bins of time, and skipping steady stretches |
+| `peaks`, `snapshots` | bins of time |
+| `steadiness`, `fast_forward`, `sampling`, `agenda` | skipping steady stretches, and the scenario's clock |
 | `loop` | the event loop |
 
 Where a call would make a cycle, a function puts a slot on `world.runnable`, and the loop carries on with it.

@@ -10,15 +10,9 @@ from workerplan.models.sim.engine.compiling import compiled_apart
 from workerplan.models.sim.engine.events import schedule
 from workerplan.models.sim.engine.instances import follow_roster
 from workerplan.models.sim.engine.memory import FIRST, NO, YES, Record
+from workerplan.models.sim.engine.peaks import note_peaks
 from workerplan.models.sim.engine.sampling import on_check, settle
-from workerplan.models.sim.engine.snapshots import (
-    copy_tallies,
-    note_peaks,
-    pass_edge,
-    read_gauges,
-    restart_peaks,
-    special_row,
-)
+from workerplan.models.sim.engine.snapshots import copy_tallies, pass_edge, read_gauges, special_row
 from workerplan.models.sim.engine.state import AT_END, AT_FINISH, INF, TICK
 from workerplan.models.sim.engine.tallies import ROUNDING_S
 
@@ -31,7 +25,6 @@ def _begin_measuring(world: Record) -> None:
     """Peaks count from time zero, when each limit has what the scenario says is spent."""
     for fleet_id in range(len(world.fleets)):
         world.fleets[fleet_id].peak_replicas = world.fleets[fleet_id].replicas
-    restart_peaks(world)
     for downstream_id in range(len(world.downstreams)):
         downstream = world.downstreams[downstream_id]
         for index in range(len(downstream.limits.limiters)):
@@ -111,7 +104,6 @@ def _do_what_is_due(world: Record) -> None:
         and world.breakpoints[world.next_breakpoint].value <= now
     ):
         world.next_breakpoint += 1
-        restart_peaks(world)
         settle(world)
     if world.cools_at <= now:
         _cool_down(world, now)

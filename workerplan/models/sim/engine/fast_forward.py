@@ -17,8 +17,9 @@ from workerplan.models.sim.engine.arrivals import (
 from workerplan.models.sim.engine.broker import arm_sweep, offer_work
 from workerplan.models.sim.engine.compiling import compiled_apart
 from workerplan.models.sim.engine.fifo import append
-from workerplan.models.sim.engine.memory import NONE, YES, Record
+from workerplan.models.sim.engine.memory import NO, NONE, YES, Record
 from workerplan.models.sim.engine.messages import like
+from workerplan.models.sim.engine.peaks import note_peaks, recall_peaks, restart_peaks
 from workerplan.models.sim.engine.rng import quantile, uniform
 from workerplan.models.sim.engine.snapshots import pass_edge
 from workerplan.models.sim.engine.state import CALL, COUNT_CELL, HISTOGRAM_CELLS, INF, SUM_CELL, WAITS
@@ -284,6 +285,7 @@ def skip(world: Record, skip_s: float, span_s: float) -> None:
         queue.sampled_age_s = (queue.sampled_age_s + world.now - queue.fresh_at) / 2
         if queue.skips_backlog:
             longest_piece_s = skip_s / PIECES
+    recall_peaks(world)
     left_s = skip_s
     while left_s > ROUNDING_S:
         to_edge_s = INF
@@ -291,9 +293,11 @@ def skip(world: Record, skip_s: float, span_s: float) -> None:
             to_edge_s = max(0.0, world.edges_passed * world.bin_s - world.now - world.offset_s)
         piece_s = min(left_s, longest_piece_s, to_edge_s)
         _skip_piece(world, piece_s, span_s)
+        note_peaks(world)
         left_s -= piece_s
         if piece_s == to_edge_s:
             pass_edge(world, YES)
+    restart_peaks(world, NO)
     _age_jobs(world, skip_s)
     for queue_id in range(len(world.queues)):
         queue = world.queues[queue_id]

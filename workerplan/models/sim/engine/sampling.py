@@ -5,6 +5,7 @@ import math
 from workerplan.models.sim.engine.compiling import compiled_apart
 from workerplan.models.sim.engine.fast_forward import skip
 from workerplan.models.sim.engine.memory import FIRST, NO, NONE, YES, Record
+from workerplan.models.sim.engine.peaks import note_peaks, restart_peaks
 from workerplan.models.sim.engine.snapshots import copy_tallies, special_row
 from workerplan.models.sim.engine.state import AT_SAMPLE_START, FIRST_HALF, INF, SECOND_HALF, SETTLING
 from workerplan.models.sim.engine.steadiness import steady_for_s
@@ -79,6 +80,8 @@ def _begin_sample(world: Record) -> None:
     for fleet_id in range(len(world.fleets)):
         world.fleets[fleet_id].longest_behind_s = 0.0
     _mark_limiters(world, NO)
+    note_peaks(world)
+    restart_peaks(world, NO)
     _begin_phase(world, FIRST_HALF, world.patience * world.sample_s / 2)
 
 

@@ -2,7 +2,8 @@
 
 from workerplan.models.sim.engine.autoscaling import jobs_in_broker
 from workerplan.models.sim.engine.compiling import compiled, compiled_apart
-from workerplan.models.sim.engine.memory import NONE, Record
+from workerplan.models.sim.engine.memory import NONE, YES, Record
+from workerplan.models.sim.engine.peaks import note_peaks, restart_peaks
 from workerplan.models.sim.engine.state import FETCHING
 
 
@@ -99,34 +100,11 @@ def read_gauges(world: Record, edge: int, skipping: bool) -> None:
 
 
 @compiled_apart
-def note_peaks(world: Record) -> None:
-    """Give the present bin the peaks of the present load, which a skipped bin would have had too."""
-    if world.edges_passed == 0:
-        return
-    time_bin = min(world.edges_passed, world.bins) - 1
-    for downstream_id in range(len(world.downstreams)):
-        downstream = world.downstreams[downstream_id]
-        peaks = world.peaks[downstream_id * world.bins + time_bin]
-        connections = downstream.peak_in_flight if downstream.pool == NONE else downstream.peak_open
-        peaks.connections = max(peaks.connections, connections)
-        peaks.window_calls = max(peaks.window_calls, downstream.peak_window_calls)
-
-
-@compiled_apart
-def restart_peaks(world: Record) -> None:
-    """The load has changed, so its peaks are counted afresh."""
-    note_peaks(world)
-    for downstream_id in range(len(world.downstreams)):
-        downstream = world.downstreams[downstream_id]
-        downstream.peak_in_flight = downstream.in_flight
-        downstream.peak_open = downstream.open
-        downstream.peak_window_calls = 0
-
-
-@compiled_apart
 def pass_edge(world: Record, skipping: bool) -> None:
     """The scenario's time has reached the next edge between bins."""
-    note_peaks(world)
+    if not skipping:
+        note_peaks(world)
+        restart_peaks(world, YES)
     copy_tallies(world, world.snapshots, world.edges_passed)
     read_gauges(world, world.edges_passed, skipping)
     world.edges_passed += 1

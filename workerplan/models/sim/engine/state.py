@@ -233,9 +233,11 @@ DOWNSTREAM = record(
     in_use=INT,
     window_ends_at=FLOAT,
     window_calls=INT,
-    peak_open=INT,  # the peaks are since the load last changed
+    peak_open=INT,  # the peaks are within one bin of time
     peak_in_flight=INT,
     peak_window_calls=INT,
+    sampled_in_flight=INT,  # and these are those of the sample's earlier bins
+    sampled_window_calls=INT,
     first_limit=INT,  # its row of `limit_peaks`
 )
 

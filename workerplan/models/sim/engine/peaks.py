@@ -1,0 +1,43 @@
+"""The most calls and connections that each downstream has in each bin of time."""
+
+from workerplan.models.sim.engine.compiling import compiled_apart
+from workerplan.models.sim.engine.memory import NONE, Record
+
+
+@compiled_apart
+def note_peaks(world: Record) -> None:
+    """Give the present bin the peaks so far."""
+    if world.edges_passed == 0:
+        return
+    time_bin = min(world.edges_passed, world.bins) - 1
+    for downstream_id in range(len(world.downstreams)):
+        downstream = world.downstreams[downstream_id]
+        peaks = world.peaks[downstream_id * world.bins + time_bin]
+        connections = downstream.peak_in_flight if downstream.pool == NONE else downstream.peak_open
+        peaks.connections = max(peaks.connections, connections)
+        peaks.window_calls = max(peaks.window_calls, downstream.peak_window_calls)
+
+
+@compiled_apart
+def restart_peaks(world: Record, keeps_sample: bool) -> None:
+    """Count the peaks afresh. With `keeps_sample`, those so far still count for the sample that is being taken."""
+    for downstream_id in range(len(world.downstreams)):
+        downstream = world.downstreams[downstream_id]
+        downstream.sampled_in_flight = (
+            max(downstream.sampled_in_flight, downstream.peak_in_flight) * keeps_sample
+        )
+        downstream.sampled_window_calls = (
+            max(downstream.sampled_window_calls, downstream.peak_window_calls) * keeps_sample
+        )
+        downstream.peak_in_flight = downstream.in_flight
+        downstream.peak_open = downstream.open
+        downstream.peak_window_calls = 0
+
+
+@compiled_apart
+def recall_peaks(world: Record) -> None:
+    """A skipped stretch has the peaks of its whole sample."""
+    for downstream_id in range(len(world.downstreams)):
+        downstream = world.downstreams[downstream_id]
+        downstream.peak_in_flight = max(downstream.peak_in_flight, downstream.sampled_in_flight)
+        downstream.peak_window_calls = max(downstream.peak_window_calls, downstream.sampled_window_calls)
