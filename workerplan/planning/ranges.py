@@ -60,10 +60,11 @@ class RangeSearch:
     def _holding(self, good: Setup, concurrencies: list[int], guess: int) -> int:
         """How many of these concurrencies, which lead away from a good one, clearly work."""
 
-        def fails(place: int, with_drills: bool) -> bool:
-            return bool(
-                self.search.objections(replace(good, concurrency=concurrencies[place]), "firm", with_drills)
-            )
+        def fails(place: int, thorough: bool) -> bool:
+            setup = replace(good, concurrency=concurrencies[place])
+            if thorough and not self.search.objections(setup, "firm"):
+                self.search.evaluation(setup).look_for_tails(self.search.name)
+            return bool(self.search.objections(setup, "firm", with_drills=thorough))
 
         return places_that_hold(len(concurrencies), guess, fails, stride_at(good.concurrency))
 

@@ -49,10 +49,10 @@ def _of_choice(plan: "Plan") -> dict[str, str]:
         "advised": _advised(plan, pick),
         "result": wording.what_it_achieves(pick),
         "fixed": _beside_fixed(pick, plan.fixed),
-        "safe_max": _safe_max(plan),
+        "safe_max": f"{_safe_max(plan)} {_why_not_zero(plan, pick)}".strip(),
         "binds": wording.bottleneck(pick),
         "sharing": wording.sharing(pick),
-        "range": " ".join(ranges),
+        "range": "\n".join(ranges),
         "latency": _latency(plan.latency_range),
         "growth": _growth(plan.growth, plan.next_limits),
         "redundant": _redundant(plan, pick),
@@ -107,7 +107,7 @@ def _safe_range(safe: SafeRange, fleet: FleetFigures) -> str:
     where = f" on {safe.instances:,} instances" if safe.instances > 1 else ""
     parts = [f"The safe range{whose} is {span} in all{where}."]
     if safe.floor_slots > 1:
-        parts.append(f"Rate × duration asks for at least {safe.floor_slots:,}.")
+        parts.append(f"By rate × duration, fewer than {safe.floor_slots:,} could never meet the goal.")
     for concurrency, why_not in filter(None, (safe.below, safe.above)):
         parts.append(f"With {concurrency * safe.instances:,}, {why_not}.")
     if safe.top == "wasted":
@@ -128,6 +128,8 @@ def _latency(margin: LatencyRange | None) -> str:
         return ""
     faster = margin.faster
     slower = margin.slower
+    if faster.factor == slower.factor == 1:
+        return f"It holds only with calls at their present speed. Any slower, and {slower.beyond}."
     low = f"{words.percent(1 - faster.factor)} faster" if faster.factor < 1 else "their present speed"
     high = f"{words.percent(slower.factor - 1)} slower" if slower.factor > 1 else "no slower than now"
     tried = " (the most tried)"
@@ -187,6 +189,27 @@ def _safe_max(plan: "Plan") -> str:
             parts.append(
                 f"The highest safe max{whose} is {safe.instances:,}: with more, a full queue would break {safe.label}."
             )
+    if len(plan.scenario.fleets) > 1 and any(safe and safe.kind != "pool" for safe in plan.safe_max.values()):
+        parts.append(
+            "That allows for the other fleets' peaks and batches, but not for an outage that fills every queue."
+        )
+    return " ".join(parts)
+
+
+def _why_not_zero(plan: "Plan", pick: Prediction) -> str:
+    """For each fleet that the scenario scales to zero and the pick does not."""
+    parts = []
+    for name, fleet in pick.fleets.items():
+        stated = plan.scenario.fleets[name].worker.autoscale
+        if not (stated and stated.min == 0 and fleet.autoscale and fleet.autoscale.min):
+            continue
+        misses = []
+        for evaluation in plan.search.evaluations:
+            tried = evaluation.prepared.fleets[name].worker.autoscale
+            if tried and tried.min == 0 and tried.max == fleet.autoscale.max:
+                misses += [miss for miss in evaluation.misses if name in miss.fleets]
+        reason = misses[0].text if misses else "it would save too little"
+        parts.append(f"The min{f' of {name}' if fleet.spec.table else ''} is not 0, because then {reason}.")
     return " ".join(parts)
 
 

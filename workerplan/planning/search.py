@@ -24,6 +24,8 @@ from workerplan.prediction.prediction import Prediction
 MOST_SWEEPS = 3
 MOST_RESTARTS = 8
 """A pick that fails its confirmation is remembered as failing, and the search starts again."""
+PLENTY = 4
+"""With this many times its likely slots, a fleet is rarely in another's way for lack of them."""
 PACE_HEADROOMS = (1.0, 0.9, 0.75, 0.5)
 """A pace at the limit itself is tried first. Slower ones leave room for bursts of calls."""
 
@@ -87,15 +89,18 @@ class Search:
         candidates.may_go_on = lambda: self._most_steps == math.inf or self.steps < self._most_steps
         return candidates
 
-    def first_guess(self) -> dict[str, Setup]:
-        """What arithmetic proposes for each fleet, on its cheapest size that is allowed enough instances."""
+    def first_guess(self, times: int = 1) -> dict[str, Setup]:
+        """What arithmetic proposes for each fleet, on its cheapest size that is allowed enough instances.
+
+        It is given `times` the slots that it probably needs, as far as they fit.
+        """
         guesses = {}
         for name, sizes in self.sizes.items():
             fitting = [
                 each for each in sizes if each.max_concurrency and each.likely_instances <= each.max_instances
             ]
             option = min(fitting or sizes[-1:], key=lambda each: each.cost(each.likely_instances))
-            guesses[name] = option.first_guess()
+            guesses[name] = option.first_guess(times)
         return guesses
 
     def cheapest(self, with_ranges: bool = True, under: float | None = None) -> Choice | None:
@@ -204,7 +209,7 @@ class Search:
             before = dict(setups)
             for name in setups:
                 search = self._of_fleet(name, dict(setups), alone=True)
-                setup = search.cheapest(min_instances if self.prepared.fleets[name].has_instances else 1)
+                setup = search.cheapest(self._fewest(name, min_instances))
                 # If a first sweep did not settle it, each fleet takes as little as it can of what they share.
                 if setup:
                     setups[name] = RangeSearch(search).least_concurrency(setup) if sweep else setup
@@ -214,7 +219,33 @@ class Search:
                 return self._traded(setups, min_instances)
             if sweep and setups == before:
                 break
-        return None
+        shrunk = self._shrunk_from_plenty(min_instances)
+        return self._traded(shrunk, min_instances) if shrunk else None
+
+    def _shrunk_from_plenty(self, min_instances: int) -> dict[str, Setup] | None:
+        """A fleet that only just meets its own goals can hold up another, as under a cap that they share.
+
+        So each is given plenty, and then takes less for as long as the whole system meets the goal.
+        """
+        setups = self.first_guess(PLENTY)
+        for name in setups:
+            if self.candidates.evaluation(setups).objections(self.options.at_most("firm"), fleet=name):
+                setup = self._of_fleet(name, dict(setups), alone=True).cheapest(
+                    self._fewest(name, min_instances)
+                )
+                if setup is None:
+                    return None
+                setups[name] = setup
+        if not self._passes(setups):
+            return None
+        for name in setups:
+            search = self._of_fleet(name, dict(setups))
+            cost = search.size_of(setups[name]).cost(setups[name].instances)
+            setups[name] = search.cheapest(self._fewest(name, min_instances), cost) or setups[name]
+        return setups
+
+    def _fewest(self, name: str, min_instances: int) -> int:
+        return min_instances if self.prepared.fleets[name].has_instances else 1
 
     def _coupled(self) -> list[tuple[str, str]]:
         """The pairs of fleets whose jobs count toward one goal on time, so that one can make up for the other."""
@@ -261,7 +292,7 @@ class Search:
         """The deployment that came nearest to the goal. Harm counts as further than being slow."""
         simulated = [evaluation for evaluation in self.evaluations if evaluation.cases]
         if not simulated:
-            return self.candidates.evaluation(self._within_limits()).prediction(self.options.at_most("firm"))
+            return self.candidates.evaluation(self._within_limits()).prediction()
 
         def distance(evaluation: Evaluation) -> tuple[float, ...]:
             prediction = evaluation.so_far()
@@ -270,7 +301,7 @@ class Search:
             strain = round(min(prediction.strain, 1e3), 2) if causes else 0
             return bool(causes), harms, len(set(causes)), not prediction.stable, strain, prediction.cost
 
-        return min(simulated, key=distance).prediction(self.options.at_most("firm"))
+        return min(simulated, key=distance).prediction()
 
     def _within_limits(self) -> dict[str, Setup]:
         """The first guess, slowed to stay under whatever forbids the goal."""

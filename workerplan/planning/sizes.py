@@ -125,11 +125,13 @@ class SizeOption:
             values.append(most)
         return values
 
-    def first_guess(self) -> Setup:
-        """The setup that arithmetic proposes."""
+    def first_guess(self, times: int = 1) -> Setup:
+        """The setup that arithmetic proposes, with `times` the slots as far as they fit."""
         instances = max(1, min(self.likely_instances, self.max_instances))
         most = min(self.max_concurrency, self.prepared.scenario.search.max_slots // instances)
-        return Setup(self.size, instances, max(1, min(most, math.ceil(self.likely_slots / instances))))
+        return Setup(
+            self.size, instances, max(1, min(most, math.ceil(times * self.likely_slots / instances)))
+        )
 
 
 def stride_at(concurrency: int) -> int:

@@ -8,6 +8,7 @@ from workerplan.prediction.drills import INSTANCE_LOSS, ROLLOUT
 from workerplan.prediction.misses import GoalRow
 from workerplan.prediction.prediction import FleetFigures, Prediction
 from workerplan.prediction.preparing import prepare
+from workerplan.prediction.worst import Use
 
 
 def _one_fleet(fleet: FleetFigures) -> str:
@@ -102,7 +103,7 @@ def _achieved(row: GoalRow, names_fleet: bool) -> str:
     whose = f" for {row.job}" if row.job else ""
     if row.target.fleet and names_fleet:
         whose = f" in {row.target.fleet}"
-    when = " at the worst time" if row.window else ""
+    when = f" in the worst {words.duration(row.window[1] - row.window[0])}" if row.window else ""
     value = metric.format(row.value.mean)
     ends = [metric.format(row.value.low), metric.format(row.value.high)]
     if ends[0] != ends[1]:
@@ -128,15 +129,23 @@ def bottleneck(prediction: Prediction) -> str:
     if ceiling is None:
         if not others:
             return "Nothing is near full."
-        fullest = f"{others[0].ceiling.label}, at {words.percent(others[0].share)}"
-        return f"There is no bottleneck. At the worst time, the fullest resource is {fullest}."
+        fullest = _use(prediction, others[0])
+        return f"There is no bottleneck. The fullest resource is {fullest}."
     text = (
         f"The bottleneck is {ceiling.label}, which can serve {words.rate(_jobs_per_s(prediction), 'jobs')}."
     )
     others = [use for use in others if use.ceiling.kind != "slots" and use.share > 0]
     if others:
-        text += f" Next is {others[0].ceiling.label}, at {words.percent(others[0].share)}."
+        text += f" Next is {_use(prediction, others[0])}."
     return text
+
+
+def _use(prediction: Prediction, use: Use) -> str:
+    ceiling = use.ceiling
+    is_scaled = ceiling.kind in ("slots", "cpu") and prediction.fleets[str(ceiling.fleet)].autoscale
+    whose = " of the running instances" if is_scaled else ""
+    span = words.duration(use.window[1] - use.window[0])
+    return f"{ceiling.label}, at {words.percent(use.share)}{whose} on average over its busiest {span}"
 
 
 def _jobs_per_s(prediction: Prediction) -> float:

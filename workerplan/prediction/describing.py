@@ -62,6 +62,7 @@ def describe(cases: Mapping[str | None, Case], broken_rules: list[Miss]) -> Pred
             measured_s=float(outcomes.ended_s.mean()),
             warm_up_s=calm.horizon.warm_up_s,
             window_s=calm.horizon.window_s,
+            longest_window_s=max((row.window[1] - row.window[0] for row in rows if row.window), default=0.0),
             skipped_share=min(1.0, float(outcomes.skipped_s.mean()) / max(span_s, 1e-9)),
         ),
         replications=len(outcomes),

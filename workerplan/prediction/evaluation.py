@@ -45,6 +45,16 @@ class Evaluation:
             self.cases[drill] = Case(prepared, self.deployment, self.targets, self.options, drill)
         return self.cases[drill]
 
+    @property
+    def misses(self) -> list[Miss]:
+        """Those that the rules, and what has been simulated so far, have shown."""
+        return [*self.broken_rules, *(miss for case in self.cases.values() for miss in case.verdict.misses)]
+
+    def look_for_tails(self, fleet: str | None) -> None:
+        """Make what cheap runs would show that a figure which passes so far has a tail past its limit."""
+        for case in self.cases.values():
+            case.look_for_tails(fleet)
+
     def objections(
         self, effort: Effort, with_margin: bool = True, fleet: str | None = None, with_drills: bool = True
     ) -> list[Miss]:

@@ -14,6 +14,7 @@ from workerplan.prediction.goals import FAILURES, Target, classes_behind
 from workerplan.prediction.intervals import (
     ENOUGH_FOR_QUANTILES,
     FEW_RUNS,
+    MOST_PRECISE,
     ModelError,
     clearance,
     interval_of,
@@ -34,6 +35,8 @@ NO_SPARE_SLOTS = 0.995
 SAFE_LOAD = 0.98
 """A pick leaves the model's allowance on times between its load and what its slots and cores can serve."""
 NEARLY_FULL = 0.7
+OFTEN = 0.5
+"""What happens in this share of runs shows in the first few."""
 OWN_RESOURCES = {"slots": "slots", "cpu": "cores", "pace": "pace"}
 BLAMED_FROM = 0.5
 """A fleet shares the blame for a figure over all jobs if its own is at least this part of the worst fleet's."""
@@ -213,11 +216,25 @@ class Judge:
         self.verdict.rows.append(row)
 
     def _may_end_with_a_long_job(self, target: Target, drain_s: float) -> bool:
-        """Whether one long job that starts late could use up what a drain has to spare, which few runs would miss."""
-        if target.metric != "drain_s" or len(self.outcomes) >= ENOUGH_FOR_QUANTILES:
+        """Whether one job could use up what a drain has to spare, so rarely that these runs might not show it.
+
+        It may be long and start late, or be cut off by a deploy and stay hidden until its visibility timeout.
+        """
+        if target.metric != "drain_s":
             return False
+        spare_s = target.limit - drain_s
+        runs = len(self.outcomes)
         classes = classes_behind(self.prepared.scenario, target)
-        return drain_s + max(map(self.prepared.longest_in_burst_s, classes), default=0.0) > target.limit
+        if (
+            runs < ENOUGH_FOR_QUANTILES
+            and max(map(self.prepared.longest_in_burst_s, classes), default=0.0) > spare_s
+        ):
+            return True
+        return runs < MOST_PRECISE and any(
+            risks.TOO_LIKELY < risks.chance_of_cut_off(self.reader, fleet, classes) < OFTEN
+            for fleet in self.prepared.fleets.values()
+            if fleet.runtime.visibility_timeout > spare_s
+        )
 
     def _score_of_none(self, values: np.ndarray) -> float:
         """A limit of zero is met if at most one run in twenty passes it. The score is that of a proportion."""

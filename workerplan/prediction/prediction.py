@@ -123,6 +123,8 @@ class HorizonFacts:
     warm_up_s: float
     window_s: float
     """Goals hold in the worst stretch of this length."""
+    longest_window_s: float
+    """A window is stretched where it would hold too few jobs. This is the longest in which a goal was judged."""
     skipped_share: float
     """The part of the time that was steady, and was filled in from samples."""
 
@@ -135,6 +137,9 @@ class HorizonFacts:
             text = f"The load never stops: {measured} of it was simulated, after a warm-up."
         if self.window_s < 0.99 * self.measured_s:
             text += f" Goals are judged in the worst {words.duration(self.window_s)}."
+            if self.longest_window_s > 1.01 * self.window_s:
+                longest = words.duration(self.longest_window_s)
+                text += f" Where that has too few jobs, it is stretched, here to {longest}."
         return text
 
 

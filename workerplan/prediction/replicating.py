@@ -116,6 +116,11 @@ class Case:
             self._run_until(lambda count: count >= ENOUGH_FOR_QUANTILES, STEADY_STEPS)
             self._run_for_verdict(is_sure, BUDGET_STEPS[effort])
 
+    def look_for_tails(self, fleet: str | None) -> None:
+        """Run whatever more is cheap, while a figure of this fleet, or of any, may hide a tail."""
+        fleets = [fleet] if fleet else self.prepared.fleets
+        self._run_until(lambda _: self.verdict.tails_in.isdisjoint(fleets), BUDGET_STEPS["firm"])
+
     def steady(self) -> None:
         """Run whatever more is cheap, so that the intervals hardly depend on the seed."""
         self._run_until(lambda count: count >= STEADY_REPLICATIONS, STEADY_STEPS)

@@ -209,24 +209,32 @@ def loses_what_is_cut_off(fleet: FleetSpec) -> bool:
 
 
 def _cut_offs(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iterator[Risk]:
-    """At any moment, the jobs that will outlast a grace are their rate times the mean time by which they do."""
+    for name, fleet in reader.layout.prepared.fleets.items():
+        if loses_what_is_cut_off(fleet):
+            yield Risk("cut off", chance_of_cut_off(reader, fleet, classes), (name,), is_estimate=False)
+
+
+def chance_of_cut_off(reader: Reader, fleet: FleetSpec, classes: list[str]) -> float:
+    """The chance that a fleet's deploys interrupt a job of these classes.
+
+    At any moment, the jobs that will outlast a grace are their rate times the mean time by which they do.
+    """
     prepared = reader.layout.prepared
     scenario = prepared.scenario
-    for name, fleet in prepared.fleets.items():
-        stops = [event for event in events_of(scenario, fleet) if event.kind in ("rollout", "move")]
-        if not (stops and loses_what_is_cut_off(fleet)):
-            continue
-        grace_s = min(fleet.host.grace, fleet.runtime.stop_timeout or math.inf)
-        if fleet.runtime.on_stop == "exit":
-            grace_s = 0.0
-        rates = prepared.work.peak_rates(reader.layout.horizon.window_s) * prepared.fleet_mask(name)
-        mix = prepared.work.mix * prepared.fleet_mask(name)
-        if any(burst.jobs @ mix for burst in prepared.work.bursts):
-            slowest = max((ceiling.load(mix) for ceiling in reader.ceilings), default=1.0)
-            rates = mix / max(slowest, 1e-300)
-        expected = sum(
-            rates[place] * overrun(job, prepared.class_durations[place], grace_s)[1]
-            for place, (job_name, job) in enumerate(scenario.job.items())
-            if job_name in classes and rates[place]
-        )
-        yield Risk("cut off", _chance(float(expected) * len(stops)), (name,), is_estimate=False)
+    stops = [event for event in events_of(scenario, fleet) if event.kind in ("rollout", "move")]
+    if not stops:
+        return 0.0
+    grace_s = min(fleet.host.grace, fleet.runtime.stop_timeout or math.inf)
+    if fleet.runtime.on_stop == "exit":
+        grace_s = 0.0
+    rates = prepared.work.peak_rates(reader.layout.horizon.window_s) * prepared.fleet_mask(fleet.name)
+    mix = prepared.work.mix * prepared.fleet_mask(fleet.name)
+    if any(burst.jobs @ mix for burst in prepared.work.bursts):
+        slowest = max((ceiling.load(mix) for ceiling in reader.ceilings), default=1.0)
+        rates = mix / max(slowest, 1e-300)
+    expected = sum(
+        rates[place] * overrun(job, prepared.class_durations[place], grace_s)[1]
+        for place, (job_name, job) in enumerate(scenario.job.items())
+        if job_name in classes and rates[place]
+    )
+    return _chance(float(expected) * len(stops))

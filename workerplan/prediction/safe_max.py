@@ -8,6 +8,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from workerplan.models.ceilings import Ceiling
@@ -19,6 +20,8 @@ from workerplan.scenario.distributions import Floats
 
 MOST_COUNTED = 500
 """A maximum above this is worked out in proportion, without laying out each instance's life."""
+SHORTEST_BURST_S = 60.0
+"""Another fleet's burst that is over sooner than this is spread over it."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class SafeMax:
 
 
 def highest_safe_max(prepared: PreparedScenario, deployment: Deployment, name: str) -> SafeMax | None:
-    """For one fleet, at its concurrency, beside the others as they are. None if no count breaks anything."""
+    """For one fleet, at its concurrency, beside the others at their busiest. None if no count breaks anything."""
     bounds = [*_pools(prepared, deployment, name), *_limits(prepared, deployment, name)]
     return min(bounds, key=lambda bound: bound.instances, default=None)
 
@@ -68,7 +71,7 @@ def _limits(prepared: PreparedScenario, deployment: Deployment, name: str) -> It
     ceilings = alone.ceilings(deployment.but(name, Fleet(1, deployment[name].concurrency)))
     per_instance = [each for each in ceilings if each.fleet == name and each.grows_with_instances]
     fixed = [each for each in ceilings if _holds_back(each) and each not in per_instance]
-    others = prepared.work.peak_rates(HOUR_S) * (1 - prepared.fleet_mask(name))
+    others = [_busiest_rates(prepared, ceilings, other) for other in prepared.fleets if other != name]
     for mix in _full_queues(prepared, name):
         slowest = max(per_instance, key=lambda ceiling: ceiling.load(mix), default=None)
         if slowest is None or not slowest.load(mix):
@@ -76,24 +79,33 @@ def _limits(prepared: PreparedScenario, deployment: Deployment, name: str) -> It
         most_per_s = min((1 / load for each in fixed if (load := each.load(mix))), default=math.inf)
         for ceiling in filter(_rejects, ceilings):
             load = ceiling.load(mix) * prepared.tenant_factor(ceiling)
-            allowed_per_s = max(0.0, 1 - ceiling.load(others)) / max(load, 1e-300)
+            taken = sum(max(map(ceiling.load, rates)) for rates in others)
+            allowed_per_s = max(0.0, 1 - taken) / max(load, 1e-300)
             if load and allowed_per_s < most_per_s * (1 - 1e-6):
                 at_once = allowed_per_s * slowest.load(mix)
-                most = _most_at_rest(at_once, lambda count: peak_fetching(prepared.scenario, fleet, count))
+                overlapping = partial(peak_fetching, prepared.scenario, fleet)
+                if ceiling.limit and ceiling.limit.in_flight:  # one that is draining still has its calls open
+                    overlapping = partial(peak_alive, prepared, fleet)
+                most = _most_at_rest(at_once, overlapping)
                 yield SafeMax(
                     most, "pace" if slowest.kind == "pace" else "limit", ceiling.resource, ceiling.label
                 )
 
 
+def _busiest_rates(prepared: PreparedScenario, ceilings: list[Ceiling], name: str) -> list[Floats]:
+    """The rates of each class that a fleet's own load brings it to: at its peak, and flat out on each burst."""
+    own = prepared.fleet_mask(name)
+    bounds = [each for each in ceilings if each.fleet == name or _holds_back(each)]
+    rates = [prepared.work.peak_rates(HOUR_S) * own]
+    for burst in prepared.work.bursts:
+        if flat_out_s := max((each.load(burst.jobs * own) for each in bounds), default=0.0):
+            rates.append(burst.jobs * own / max(flat_out_s, SHORTEST_BURST_S))
+    return rates
+
+
 def _rejects(ceiling: Ceiling) -> bool:
     """A quota of longer than an hour is spent by the amount of work, however many instances do it."""
-    limit = ceiling.limit
-    return (
-        ceiling.kind == "limit"
-        and limit is not None
-        and limit.excess == "reject"
-        and ceiling.period_s <= HOUR_S
-    )
+    return ceiling.rejects and ceiling.period_s <= HOUR_S
 
 
 def _holds_back(ceiling: Ceiling) -> bool:

@@ -82,6 +82,11 @@ def _metric_rows(columns: list[Intervals], names: Iterable[str], prefix: str = "
             yield [label, *(_interval(name, column.get(name)) for column in columns)]
 
 
+def _column_title(prediction: Prediction) -> str:
+    is_scaled = any(fleet.autoscale for fleet in prediction.fleets.values())
+    return f"scaled from {prediction.fleet}" if is_scaled else str(prediction.fleet)
+
+
 def _verdict(prediction: Prediction) -> str:
     verdict = "yes" if prediction.meets_goal else "no"
     return f"{verdict}, but too close to call" if prediction.too_close else verdict
@@ -90,7 +95,7 @@ def _verdict(prediction: Prediction) -> str:
 def _prediction_rows(some: Sequence[Prediction]) -> Iterator[list[str]]:
     first = some[0]
     yield ["Meets the goal", *map(_verdict, some)]
-    yield ["Bottleneck", *(each.bottleneck for each in some)]
+    yield ["Bottleneck", *(each.bottleneck if each.bottleneck_ceiling else "none" for each in some)]
     names = list(SUMMARY)
     if all(each.mean("avoidable_failed_share") == each.mean("failed_share") for each in some):
         names.remove("avoidable_failed_share")
@@ -108,8 +113,14 @@ def _prediction_rows(some: Sequence[Prediction]) -> Iterator[list[str]]:
     for drill in first.drills:
         columns = [each.drills[drill].metrics for each in some]
         yield from _metric_rows(columns, ("throttled_share", *DISRUPTION), drill.capitalize())
+    over = ""
+    if first.horizon.window_s < 0.99 * first.horizon.measured_s:
+        over = " in its busiest window"
     for key, label in _resources(first).items():
-        yield [f"Peak use of {label}", *(words.percent(each.utilisation.get(key, 0.0)) for each in some)]
+        yield [
+            f"Use of {label}{over * (key != 'memory')}",
+            *(words.percent(each.utilisation.get(key, 0.0)) for each in some),
+        ]
 
 
 def _resources(prediction: Prediction) -> dict[str, str]:
@@ -130,7 +141,7 @@ def show_predictions(predictions: Sequence[Prediction], with_notes: bool = True)
     """A table with a column for each deployment, and then why any misses the goal."""
     for start in range(0, len(predictions), FLEETS_PER_TABLE):
         some = predictions[start : start + FLEETS_PER_TABLE]
-        _table(["Mean (90% interval)", *(str(each.fleet) for each in some)], _prediction_rows(some))
+        _table(["Mean (90% interval)", *map(_column_title, some)], _prediction_rows(some))
     if not with_notes:
         return
     for prediction in predictions:

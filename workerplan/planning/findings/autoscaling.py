@@ -23,6 +23,8 @@ from workerplan.scenario.units import write_duration
 CALM_CYCLE_S = 20 * 60
 """A fleet flaps if it grows and shrinks more often than this, and its load does not."""
 LEAST_REVERSALS = 4
+SLOWER_JOBS = 1.25
+"""A slow downstream can easily make jobs this many times as long."""
 
 
 def unsafe_max(fleet: FleetCase) -> Iterator[Finding]:
@@ -94,14 +96,19 @@ def cpu_metric(fleet: FleetCase) -> Iterator[Finding]:
     per_job = fleet.whole.prepared.per_job_of(fleet.spec.name)
     cores_wanted = fleet.concurrency * per_job.cpu_s / max(per_job.slot_s, 1e-9)
     full_share = min(cores_wanted, fleet.spec.cores) / fleet.spec.size.cpus
-    if full_share > scaler.aim * (1 + scaler.rule.tolerance_up):
+    # Slower calls leave the same slots less CPU to use.
+    stuck_at = cores_wanted / fleet.spec.size.cpus / (scaler.aim * (1 + scaler.rule.tolerance_up))
+    is_stuck = full_share <= scaler.aim * (1 + scaler.rule.tolerance_up)
+    if stuck_at > SLOWER_JOBS and not is_stuck:
         return
+    condition = "" if is_stuck else f"if jobs take {words.percent(stuck_at - 1)} longer, "
     advice, changes = _better_metric(fleet, scaler, full_share)
     yield Finding(
         "cpu-metric",
-        "fault",
+        fault_if(is_stuck, otherwise="note"),
         f"With every slot busy, an instance uses {words.percent(full_share)} of its CPU. The target is "
-        f"{words.percent(scaler.aim)}, so {scaler.rule.label} adds no instance however long the queue grows.",
+        f"{words.percent(scaler.aim)}, so {condition}{scaler.rule.label} adds no instance however long the queue "
+        "grows.",
         advice,
         changes,
         {"full_cpu_share": full_share, "target": scaler.aim},

@@ -69,7 +69,9 @@ class JobTimes:
 
     def cut_off_share(self, grace_s: float) -> float:
         """The share of running jobs that outlast a grace. Long jobs are likelier to be the ones running."""
-        left_over_s = np.maximum(self.samples - grace_s, 0).mean(axis=1)
+        left_over_s = [
+            overrun(job, row, grace_s)[1] for job, row in zip(self.jobs, self.samples, strict=True)
+        ]
         return float(self.weights @ left_over_s) / max(self.mean_s, 1e-12)
 
     def shares_longer_than(self, seconds: float) -> Floats:

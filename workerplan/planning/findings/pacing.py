@@ -75,7 +75,10 @@ def unpaced(fleet: FleetCase) -> Iterator[Finding]:
     )
     rate = safe_pace(prepared, group, peak)
     limit_per_s = allowed_per_s(prepared, ceiling) * float(prepared.work.mix @ prepared.mask(fleet.classes))
-    able_per_s = peak * fleet.concurrency / max(prepared.per_job_of(fleet.spec.name).slot_s, 1e-9)
+    per_job = prepared.per_job_of(fleet.spec.name)
+    able_per_s = peak * fleet.concurrency / max(per_job.slot_s, 1e-9)
+    if fleet.spec.has_instances and per_job.cpu_s:
+        able_per_s = min(able_per_s, peak * fleet.spec.cores / per_job.cpu_s)
     does_harm = fleet.misses("throttled", "failed") and fleet.is_rejected_by(ceiling.resource)
     overlaps = peak > fleet.instances and able_per_s > limit_per_s
     if rate is None or not (overlaps or does_harm or fleet.misses(*TOO_FEW)):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from workerplan import words
 from workerplan.planning.findings.case import FleetCase
 from workerplan.planning.findings.finding import Finding, Severity, fault_if
-from workerplan.prediction.risks import loses_what_is_cut_off
+from workerplan.prediction.risks import TOO_LIKELY, loses_what_is_cut_off
 from workerplan.scenario.units import write_duration
 
 GRACE_MARGIN = 1.2
@@ -98,8 +98,12 @@ def _scaler_is_blind(fleet: FleetCase) -> Iterator[str]:
 
 def _grace_needed_s(fleet: FleetCase) -> int:
     exit_s = 1 if fleet.runtime.stop_timeout is None else CLEAN_UP_S
-    longest_s = min(GRACE_MARGIN * fleet.job_times.longest_s, fleet.runtime.job_timeout or math.inf)
-    return math.ceil(longest_s + exit_s)
+    longest_s = GRACE_MARGIN * fleet.job_times.longest_s
+    # The more jobs run at once, the further into their tail a deploy reaches.
+    rare_enough = min(NEGLIGIBLE_SHARE, TOO_LIKELY / (fleet.instances * fleet.concurrency))
+    while fleet.job_times.cut_off_share(longest_s) >= rare_enough:
+        longest_s *= GRACE_MARGIN
+    return math.ceil(min(longest_s, fleet.runtime.job_timeout or math.inf) + exit_s)
 
 
 def _longer_grace(fleet: FleetCase, needed_s: int) -> tuple[list[str], dict[str, str]]:

@@ -64,6 +64,8 @@ def _stays_hidden(fleet: FleetCase, held_s: float) -> str:
     text += words.duration(timeout_s)
     if timeout_s > fleet.promptness_s:
         text += f", on a queue with a goal of {words.duration(fleet.promptness_s)}"
+    if not held_s:
+        return f"{text}. A job is acknowledged as soon as it is fetched."
     return f"{text}. No job stays unacknowledged for more than {words.duration(held_s)}."
 
 

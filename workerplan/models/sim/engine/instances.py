@@ -242,6 +242,7 @@ def _exit(world: Record, instance_id: int, clean: bool) -> None:
             successor.after = NOBODY
             successor.starts_at = max(successor.starts_at, world.now + successor.gap_s)
             _arm(world, other_id)
+    offer_work(world, instance.fleet)  # an idle fleet thus finds that it has caught up
 
 
 @compiled_apart
