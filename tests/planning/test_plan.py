@@ -156,3 +156,30 @@ def test_dask_gives_the_same_plan(crm_file):
         == wp.predict(wp.load(crm_file), "1x14", replications=2).to_dict()["metrics"]
     )
     assert remote.to_dict() == wp.plan(scenario, replications=2).to_dict()
+
+
+def test_a_timeout_bounds_the_slots_that_a_slow_call_needs(make):
+    scenario = make("""work.arrivals = "30/s"\nretry.max_retries = 3\ndownstream.web.timeout = "5s"
+    job.a.steps = [{ call = "web", latency = { median = "300ms", p99 = "40s" } }]
+    goal = { wait_p95 = "5s", max_failed = "0.1%" }""")
+    busy = wp.predict(scenario, "1x64", replications=2).utilisation["slots"] * 64
+    pick = wp.plan(scenario, effort="firm")
+    assert busy < pick.choice.safe_slots[0] < 1.25 * busy < 30 * scenario.job["a"].steps[0].latency.average
+
+
+def test_a_count_whose_slots_just_fit_under_a_cap_is_found(make):
+    """A deploy doubles the 50 connections, 49 slots are too few, and on five instances the cores hold them back."""
+    scenario = make("""work.backlog = 90_000\ngoal = { drain_within = "715s", max_failed = "0.01%" }
+    worker = { runtime = "sidekiq", host = "ecs", size = "1 vCPU, 2 GiB" }
+    downstream.pg = { pool = 15, connections = 100 }
+    job.a.steps = [{ cpu = "25ms" }, { call = "pg", times = 4, latency = { median = "60ms", p95 = "250ms" } }]""")
+    assert wp.plan(scenario, effort="search").recommended.fleet == wp.Fleet(10, 5)
+
+
+def test_a_cap_that_the_library_lacks_says_so_and_comes_after_real_settings(case):
+    advice = wp.plan(
+        case("systems/noisy-tenant", {"worker.runtime": "celery-threads", "runtime.prefetch": 0})
+    ).advice
+    caps = [each for each in advice if each.kind == "cap"]
+    assert caps and all(each.needs_code and "your own code" in each.text for each in caps)
+    assert advice[-len(caps) :] == caps

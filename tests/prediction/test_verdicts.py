@@ -11,6 +11,7 @@ from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.intervals import ModelError, interval_of
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
+from workerplan.prediction.safe_max import highest_safe_max
 
 STREAM = 'work.arrivals = "10/s"\njob.a.steps = [{ wait = { mean = "1s" } }]\ngoal.wait_p95 = "2s"'
 
@@ -158,3 +159,41 @@ def test_a_bad_run_that_comes_once_in_seven_fails_a_fleet_at_every_seed(make):
     for seed in range(8):
         evaluation = Evaluation(prepare(scenario), scenario.deployment("1x1"), SimulationOptions(seed))
         assert evaluation.as_pick("full", steady_intervals=False) is None
+
+
+def test_a_bucket_that_runs_dry_only_after_hours_is_not_skipped_past(make):
+    scenario = make("""work = { arrivals = "20/s", duration = "6h" }\nretry.max_retries = 0
+    downstream.llm.limits = [{ rate = "1,190/min", burst = 1_190 }]
+    job.a.steps = [{ call = "llm", latency = "1s" }]""")
+    sampled, whole = (wp.predict(scenario, "1x60", effort="quick", replications=runs) for runs in (None, 2))
+    assert sampled.mean("throttled_share") == pytest.approx(whole.mean("throttled_share"), rel=0.3)
+    assert whole.mean("throttled_share") > 0.003
+
+
+def test_rare_long_jobs_that_fill_the_slots_one_hour_in_seven_fail_a_pick_at_every_seed(make):
+    scenario = make("""work.arrivals = "8/s"\ngoal.wait_p95 = "5s"
+    job.short = { share = 0.998, steps = [{ wait = "2s" }] }
+    job.export = { share = 0.002, steps = [{ wait = { median = "20min", p95 = "90min" } }] }""")
+    for seed in range(5):
+        evaluation = Evaluation(prepare(scenario), scenario.deployment("1x54"), SimulationOptions(seed))
+        assert evaluation.as_pick("full", steady_intervals=False) is None
+
+
+def test_a_batch_shorter_than_a_window_has_its_own_use(make):
+    scenario = make("""work.batches = [{ jobs = 6000, every = "1h" }]\ndownstream.api.limits = [{ rate = "20/s" }]
+    job.a.steps = [{ call = "api", latency = "1s" }]""")
+    uses = {use.ceiling.key: use for use in wp.predict(scenario, "1x10", effort="quick").uses}
+    assert uses["api.limits.0"].share == pytest.approx(6000 / 3600 / 20, rel=0.02)
+    assert uses["api.limits.0"].while_draining == pytest.approx(10 / 20, rel=0.02)
+
+
+def test_a_safe_max_leaves_room_for_another_fleets_batch(make):
+    scenario = make("""work.arrivals = "1/s"\ngoal.survive_rollout = false
+    worker.host = "kubernetes"\ndownstream.api.limits = [{ rate = "100/s" }]
+    fleet = { web = { jobs = ["a"], autoscale = { scaler = "keda", max = 5 } }, bulk.jobs = ["b"] }
+    job.a.steps = [{ call = "api", latency = "1s" }]
+    job.b = { share = 0, steps = [{ call = "api", latency = "1s" }] }""")
+    batched = scenario.set({"work.batches": [{"job": "b", "jobs": 50_000, "every": "1day"}]})
+    deployment = scenario.deployment("web=1x10,bulk=6x10")
+    safe = [highest_safe_max(prepare(each), deployment, "web").instances for each in (scenario, batched)]
+    assert safe == [10, 4]

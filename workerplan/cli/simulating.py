@@ -1,6 +1,7 @@
 """What the commands that simulate share: progress on standard error, and a Dask cluster if one is named."""
 
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -17,24 +18,34 @@ ERASE_LINE = "\r\x1b[2K"
 
 
 class _StatusLine:
+    """It is drawn by a thread of its own, since a single stage can take long."""
+
     def __init__(self) -> None:
-        self.is_terminal = sys.stderr.isatty()
-        self.started_at = time.monotonic()
-        self.due_at = self.started_at + progress.QUIET_S
-        self.is_shown = False
+        self.stage = "Working"
+        self._ended = threading.Event()
+        self._thread = threading.Thread(target=self._draw, daemon=True)
+        self._thread.start()
 
     def hear(self, stage: str) -> None:
-        now = time.monotonic()
-        if now < self.due_at:
+        self.stage = stage
+
+    def _draw(self) -> None:
+        is_terminal = sys.stderr.isatty()
+        started_at = time.monotonic()
+        if self._ended.wait(progress.QUIET_S):
             return
-        text = "".join(filter(str.isprintable, f"{stage[:68]} ({now - self.started_at:.0f} s)"))
-        self.due_at = now + (REDRAW_S if self.is_terminal else LOG_EVERY_S)
-        self.is_shown = self.is_terminal
-        print(ERASE_LINE + text if self.is_terminal else text + "\n", end="", file=sys.stderr, flush=True)
+        while not self._ended.is_set():
+            text = "".join(
+                filter(str.isprintable, f"{self.stage[:68]} ({time.monotonic() - started_at:.0f} s)")
+            )
+            print(ERASE_LINE + text if is_terminal else text + "\n", end="", file=sys.stderr, flush=True)
+            self._ended.wait(REDRAW_S if is_terminal else LOG_EVERY_S)
+        if is_terminal:
+            print(ERASE_LINE, end="", file=sys.stderr, flush=True)
 
     def clear(self) -> None:
-        if self.is_shown:
-            print(ERASE_LINE, end="", file=sys.stderr, flush=True)
+        self._ended.set()
+        self._thread.join()
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from workerplan.scenario import Distribution, Job, Limit, Step
+from workerplan.scenario import Distribution, Downstream, Job, Limit, Step
 from workerplan.scenario.distributions import Floats
 
 ROUNDS_DRAWN = 16
@@ -43,30 +43,46 @@ def step_s(step: Step) -> float:
     return step.time.average * max(min(1.0, step.times), step.times / step.parallel)
 
 
-def demand_of(job: Job, overhead_s: float, job_cost: float) -> Demand:
-    """The demand of one class. `job_cost` multiplies the cost of its calls."""
+def with_timeouts(job: Job, downstreams: Mapping[str, Downstream], job_timeout_s: float | None = None) -> Job:
+    """The job as its worker lives it: no call outlasts its client's timeout, and no step the job's own."""
+    steps = []
+    for step in job.steps:
+        if step.call and step.latency:
+            step = step.but(
+                latency=step.latency.at_most(downstreams[step.call].timeout).at_most(job_timeout_s)
+            )
+        elif step.wait:
+            step = step.but(wait=step.wait.at_most(job_timeout_s))
+        steps.append(step)
+    return job.but(steps=tuple(steps))
+
+
+def demand_of(job: Job, timed: Job, overhead_s: float, job_cost: float) -> Demand:
+    """The demand of one class. `job_cost` multiplies the cost of its calls.
+
+    `timed` is the job `with_timeouts`. They free its slot and its connection, but the server works on.
+    """
     calls: dict[str, float] = defaultdict(float)
     in_flight_s: dict[str, float] = defaultdict(float)
     connection_s: dict[str, float] = defaultdict(float)
     cost: dict[tuple[str, str], float] = defaultdict(float)
     held: set[str] = set()
-    for step in job.steps:
+    for stated, step in zip(job.steps, timed.steps, strict=True):
         held.discard(str(step.release))
         if step.hold:
             held.add(str(step.call))
         for name in held:
             connection_s[name] += step_s(step)
-        if step.call is None or step.latency is None:
+        if step.call is None or step.latency is None or stated.latency is None:
             continue
-        open_s = step.times * step.latency.average
         calls[step.call] += step.times
-        in_flight_s[step.call] += open_s
+        in_flight_s[step.call] += step.times * stated.latency.average
         if step.call not in held:
-            connection_s[step.call] += open_s
+            connection_s[step.call] += step.times * step.latency.average
         for meter in {"cost", *step.costs}:
             cost[step.call, meter] += step.times * step.cost_of(meter).average * job_cost
     return Demand(
-        slot_s=overhead_s + sum(map(step_s, job.steps)),
+        slot_s=overhead_s + sum(map(step_s, timed.steps)),
         cpu_s=sum(step.cpu.average for step in job.steps if step.cpu),
         calls=calls,
         in_flight_s=in_flight_s,
@@ -129,7 +145,7 @@ def overrun(job: Job, durations: Floats, allowed_s: float) -> tuple[float, float
         if step.time:
             values, shares = _tail(step.time)
             beyond = values - step.time.average + float(durations.mean()) - allowed_s
-            is_rare = np.cumsum(shares[::-1])[::-1] * step.times < 1 / len(durations)
+            is_rare = values > step.time.quantile(1 - 1 / max(1.0, step.times * len(durations)))
             counted = (beyond > 0) & is_rare
             share += step.times * float(shares @ counted)
             excess_s += step.times * float(shares @ (beyond * counted))

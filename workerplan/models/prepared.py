@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from workerplan.models.ceilings import Ceiling, fleet_ceilings, shared_ceilings
-from workerplan.models.demand import Demand, demand_of, durations_of, mixed
+from workerplan.models.demand import Demand, demand_of, durations_of, mixed, with_timeouts
 from workerplan.models.pacing import Pacer, pacers
 from workerplan.models.workload import Workload, workload
-from workerplan.scenario import Deployment, Fleet, Scenario
+from workerplan.scenario import Deployment, Fleet, Job, Scenario
 from workerplan.scenario.distributions import Floats
 
 DURATIONS_DRAWN = 2000
@@ -17,6 +17,7 @@ _SAME_JOBS = (
     "work",
     "shares",
     "demands",
+    "timed_jobs",
     "per_job",
     "slot_s",
     "cpu_s",
@@ -57,10 +58,17 @@ class PreparedScenario:
     @cached_property
     def demands(self) -> list[Demand]:
         """What one job of each class asks for."""
-        return [
-            demand_of(job, self.fleets[self.fleet_names[name]].worker.overhead, self.work.job_cost)
-            for name, job in self.scenario.job.items()
-        ]
+        demands = []
+        for name, job in self.scenario.job.items():
+            fleet = self.fleets[self.fleet_names[name]]
+            timed = with_timeouts(job, self.scenario.downstream, fleet.runtime.job_timeout)
+            demands.append(demand_of(job, timed, fleet.worker.overhead, self.work.job_cost))
+        return demands
+
+    @cached_property
+    def timed_jobs(self) -> dict[str, Job]:
+        """Each class, with its calls cut short by their clients' timeouts."""
+        return {name: with_timeouts(job, self.scenario.downstream) for name, job in self.scenario.job.items()}
 
     @cached_property
     def per_job(self) -> Demand:
@@ -84,7 +92,7 @@ class PreparedScenario:
     @cached_property
     def class_durations(self) -> Floats:
         """For each class (rows), a sample of how long its jobs take with nothing in their way."""
-        return np.array([durations_of(job, DURATIONS_DRAWN) for job in self.scenario.job.values()])
+        return np.array([durations_of(job, DURATIONS_DRAWN) for job in self.timed_jobs.values()])
 
     def durations(self, fleet: str | None = None) -> Floats:
         """The same for the mix of one fleet or of all, each class in proportion to its share."""

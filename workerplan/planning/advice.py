@@ -1,6 +1,6 @@
 """Advice is a change to the scenario that has been planned again, and confirmed, before it is given."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -20,6 +20,7 @@ OPTIONAL_STEPS = 250e6
 """About ten seconds of CPU."""
 FIRST_ADVICE_STEPS = 1500e6
 """About a minute of CPU, for finding any answer where no fleet meets the goal."""
+FAR_MORE_INSTANCES = 2
 FAR_FEWER_SLOTS = 0.5
 """At the same cost, advice is given only if it needs no more than this share of the slots."""
 
@@ -33,6 +34,10 @@ class Proposal(NamedTuple):
     changes: dict[str, Any]
     why: str = ""
     """What stands in the way today, as whole sentences."""
+    smaller: "Callable[[Prediction], Proposal | None] | None" = None
+    """Given the pick that the change allows, a smaller change that should allow it too."""
+    needs_code: bool = False
+    """Whether the library has no setting for it."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Advice:
     """The change alone."""
     prediction: Prediction
     search: Search = field(repr=False, compare=False)
+    needs_code: bool = False
 
     @property
     def fleet(self) -> Fleet | Deployment:
@@ -106,10 +112,16 @@ class Advisor:
                 proposal.changes.keys() == each.proposed.keys() for each in given for proposal in ladder
             )
             if not is_known and (advice := self._first_that_works(ladder)):
-                given.append(advice)
                 self.has_answer = True
+                given.append(self._thrifty(advice, ladder))
         return sorted(
-            given, key=lambda each: (each.kind in WAYS_OUT, each.cost, each.prediction.deployment.slots)
+            given,
+            key=lambda each: (
+                each.kind in WAYS_OUT,
+                each.needs_code,
+                each.cost,
+                each.prediction.deployment.slots,
+            ),
         )
 
     def _first_that_works(self, ladder: Sequence[Proposal]) -> Advice | None:
@@ -123,6 +135,15 @@ class Advisor:
         self.has_answer = True
         return next(filter(None, map(self._tried, ladder[1:-1])), largest)
 
+    def _thrifty(self, advice: Advice, ladder: Sequence[Proposal]) -> Advice:
+        """A change that only just works can need far more instances than the work does, and the next size may not."""
+        changes = [proposal.changes for proposal in ladder]
+        likely = sum(setup.instances for setup in advice.search.first_guess().values())
+        if advice.proposed not in changes[:-1] or advice.prediction.instances <= FAR_MORE_INSTANCES * likely:
+            return advice
+        larger = self._tried(ladder[changes.index(advice.proposed) + 1])
+        return larger if larger and larger.cost * FAR_MORE_INSTANCES < advice.cost else advice
+
     def _tried(self, proposal: Proposal) -> Advice | None:
         """The proposal as advice, if it makes the goal possible or does better than `beat`."""
         announce(f"Trying advice: {proposal.text}")
@@ -133,9 +154,20 @@ class Advisor:
             return None
         if choice is None or (self.beat and not _is_better(choice.prediction, self.beat)):
             return None
-        changes = changes_between(self.scenario, choice.prediction.scenario)
+        pick = choice.prediction
+        smaller = proposal.smaller and proposal.smaller(pick)
+        if smaller and (advice := self._tried(smaller)):
+            return advice
+        changes = changes_between(self.scenario, pick.scenario)
         return Advice(
-            proposal.kind, proposal.text, proposal.why, changes, proposal.changes, choice.prediction, search
+            proposal.kind,
+            proposal.text,
+            proposal.why,
+            changes,
+            proposal.changes,
+            pick,
+            search,
+            proposal.needs_code,
         )
 
     def _searched(self, search: Search) -> Choice | None:

@@ -6,6 +6,7 @@ them, if there is room for one. Instances are added until there is.
 
 import math
 from bisect import bisect_left
+from collections.abc import Iterator
 from functools import partial
 
 from workerplan.planning.bisection import (
@@ -118,18 +119,35 @@ class FleetSearch:
             last_failed = count
         return None
 
-    def _counts_from(self, option: SizeOption, first: int, high: int) -> list[int]:
+    def _counts_from(self, option: SizeOption, first: int, high: int) -> Iterator[int]:
         """Where enough instances have no safe range, more may: they overlap less in a deploy, and share less."""
-        counts = {first, 2 * first + NEXT_COUNTS}
-        if not self._is_hopeless(option, first):
-            counts |= {*range(first, first + NEXT_COUNTS + 1), 4 * first + NEXT_COUNTS, high}
-        return sorted({min(count, high) for count in counts})
+        yield first
+        if self._is_hopeless(option, first):
+            yield min(high, 2 * first + NEXT_COUNTS)
+            return
+        strides = {2 * first + NEXT_COUNTS, 4 * first + NEXT_COUNTS, high}
+        tries_left = NEXT_COUNTS + 1
+        for count in range(first + 1, high + 1):
+            if count <= first + NEXT_COUNTS or count in strides:
+                yield count
+            elif tries_left and self._offers_the_best_total(option, count):
+                tries_left -= 1
+                yield count
+
+    def _offers_the_best_total(self, option: SizeOption, instances: int) -> bool:
+        """Whether this count allows as many slots as any before it, and still fewer than have done harm."""
+        too_few = 0
+        harmful = math.inf
+        for (size, count), row in self._rows.items():
+            values = self._concurrencies(option, count)
+            if size == option.size and count < instances and row.above < len(values):
+                harmful = min(harmful, count * values[row.above])
+                too_few = max(too_few, count * values[row.below] * (row.below >= 0))
+        return any(too_few <= instances * value < harmful for value in self._concurrencies(option, instances))
 
     def _is_hopeless(self, option: SizeOption, instances: int) -> bool:
         """Whether the fewest slots that do harm do much of it, and no other count offers slots just below those."""
         row = self._row(option, instances)
-        if row.good is not None:
-            return False
         values = self._concurrencies(option, instances)
         harmful = Setup(option.size, instances, values[row.above])
         too_few = instances * values[row.below] if row.below >= 0 else option.least_slots - 1

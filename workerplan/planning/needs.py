@@ -90,7 +90,13 @@ def _allowed_s(prepared: PreparedScenario, targets: list[Target], burst: Burst, 
     users = {name for name, used in zip(scenario.job, ceiling.per_job, strict=True) if used}
     own = {name for name, jobs in zip(scenario.job, burst.jobs, strict=True) if jobs} & users
     rank = max((scenario.job[name].priority for name in own), default=0)
-    held_up = {name for name in users if scenario.job[name].priority <= rank}
+    # A class with a weight has a queue of its own, which is served in turn with the burst's.
+    held_up = own | {
+        name
+        for name in users
+        if scenario.job[name].priority < rank
+        or (scenario.job[name].priority == rank and not scenario.job[name].weight)
+    }
     if ceiling.fleet is None or any(scenario.job[name].max_running for name in own):
         held_up = own
     limits = [burst.every_s]

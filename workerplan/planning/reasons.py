@@ -107,7 +107,7 @@ def _safe_range(safe: SafeRange, fleet: FleetFigures) -> str:
     where = f" on {safe.instances:,} instances" if safe.instances > 1 else ""
     parts = [f"The safe range{whose} is {span} in all{where}."]
     if safe.floor_slots > 1:
-        parts.append(f"By rate × duration, fewer than {safe.floor_slots:,} could never meet the goal.")
+        parts.append(f"By rate × duration, any fleet needs at least {safe.floor_slots:,}.")
     for concurrency, why_not in filter(None, (safe.below, safe.above)):
         parts.append(f"With {concurrency * safe.instances:,}, {why_not}.")
     if safe.top == "wasted":

@@ -291,6 +291,10 @@ class Search:
     def closest(self) -> Prediction:
         """The deployment that came nearest to the goal. Harm counts as further than being slow."""
         simulated = [evaluation for evaluation in self.evaluations if evaluation.cases]
+        if self.evaluations and not simulated:  # each broke a rule, and the smallest does least harm
+            return min(
+                self.evaluations, key=lambda each: (each.deployment.instances, each.deployment.slots)
+            ).prediction()
         if not simulated:
             return self.candidates.evaluation(self._within_limits()).prediction()
 

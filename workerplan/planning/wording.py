@@ -126,14 +126,17 @@ def bottleneck(prediction: Prediction) -> str:
     """What holds the jobs back at the worst time, and what comes next."""
     ceiling = prediction.bottleneck_ceiling
     others = [use for use in prediction.uses if ceiling is None or use.ceiling.key != ceiling.key]
+    others.sort(key=lambda use: -use.highest)
     if ceiling is None:
         if not others:
-            return "Nothing is near full."
+            return "There is no bottleneck."
         fullest = _use(prediction, others[0])
         return f"There is no bottleneck. The fullest resource is {fullest}."
     text = (
         f"The bottleneck is {ceiling.label}, which can serve {words.rate(_jobs_per_s(prediction), 'jobs')}."
     )
+    if ceiling.limit and ceiling.limit.spent:
+        text += f" At the start, {words.percent(ceiling.limit.spent)} of it is already spent."
     others = [use for use in others if use.ceiling.kind != "slots" and use.share > 0]
     if others:
         text += f" Next is {_use(prediction, others[0])}."
@@ -142,6 +145,8 @@ def bottleneck(prediction: Prediction) -> str:
 
 def _use(prediction: Prediction, use: Use) -> str:
     ceiling = use.ceiling
+    if use.while_draining:
+        return f"{ceiling.label}, at about {words.percent(use.while_draining)} while a batch drains"
     is_scaled = ceiling.kind in ("slots", "cpu") and prediction.fleets[str(ceiling.fleet)].autoscale
     whose = " of the running instances" if is_scaled else ""
     span = words.duration(use.window[1] - use.window[0])

@@ -15,6 +15,7 @@ from workerplan.prediction.intervals import (
     ENOUGH_FOR_QUANTILES,
     FEW_RUNS,
     MOST_PRECISE,
+    TIME_ALLOWANCE,
     ModelError,
     clearance,
     interval_of,
@@ -138,13 +139,17 @@ class Judge:
             or prepared.overloaded(self.reader.layout.deployment)
         ):
             return
-        loads = self._measured_loads()
+        by_run = self._measured_loads()
+        loads = {key: float(values.mean()) for key, values in by_run.items()}
         for (name, resource), load in loads.items():
             text = f"the queue never catches up, since the work keeps the {OWN_RESOURCES[resource]} full"
             miss = Miss("unstable", text, fleets=(name,), resource=resource, value=load, limit=1.0)
-            if load >= NO_SPARE_SLOTS:
+            # Where a few long jobs are much of the work, their luck in a few runs can look like overload.
+            by_chance = TOO_CLOSE * float(by_run[name, resource].std()) / math.sqrt(max(1, len(outcomes) - 1))
+            if load - max(0.0, by_chance - TIME_ALLOWANCE) >= NO_SPARE_SLOTS:
                 yield miss
                 return
+            self.verdict.wants_more_runs |= load >= NO_SPARE_SLOTS
             if load > SAFE_LOAD and resource != "pace":
                 self.verdict.doubts.append(miss)
             self.verdict.wants_more_runs |= (
@@ -159,26 +164,28 @@ class Judge:
         """Whether single jobs can hold up a whole fleet, so that one run says little about the next."""
         return any(part.variability > USUAL_VARIABILITY for part in self.reader.layout.parts)
 
-    def _measured_loads(self) -> dict[tuple[str, str], float]:
-        """What recurring work needs of each fleet's slots, cores and pace, retries and contention included."""
+    def _measured_loads(self) -> dict[tuple[str, str], np.ndarray]:
+        """What recurring work needs of each fleet's slots, cores and pace in each run, with retries and contention."""
         rates = self.prepared.work.rates
-        loads: dict[tuple[str, str], float] = {}
-        attempts = self._class_means("attempts_per_job")
+        loads: dict[tuple[str, str], np.ndarray] = {}
         for ceiling in self.reader.ceilings:
             if ceiling.fleet is None:
                 continue
-            per_job = ceiling.per_job
+            per_job = np.tile(ceiling.per_job, (len(self.outcomes), 1))
             if ceiling.kind == "slots":
-                per_job = self._class_means("slot_s_per_job") * (ceiling.per_job > 0)
+                per_job = self._by_class("slot_s_per_job") * (ceiling.per_job > 0)
             elif ceiling.kind == "pace":
-                per_job = attempts * ceiling.per_job
+                per_job *= self._by_class("attempts_per_job")
             key = (ceiling.fleet, ceiling.resource)
-            loads[key] = max(loads.get(key, 0.0), float(per_job @ rates) / ceiling.per_s)
+            loads[key] = np.maximum(loads.get(key, 0.0), per_job @ rates / ceiling.per_s)
         return loads
 
-    def _class_means(self, metric: str) -> np.ndarray:
-        values = np.array([figures[metric] for figures in self.outcomes.classes.values()])
-        return np.nansum(values, axis=1) / np.maximum(1, np.isfinite(values).sum(axis=1))
+    def _by_class(self, metric: str) -> np.ndarray:
+        """A row for each run. A class that had no job in one has the mean of the others there."""
+        values = np.array([figures[metric] for figures in self.outcomes.classes.values()]).T
+        is_known = np.isfinite(values)
+        means = np.nansum(values, axis=0) / np.maximum(1, is_known.sum(axis=0))
+        return np.where(is_known, values, means)
 
     def _judge_target(self, target: Target) -> None:
         values, window, step = worst_for(target, self.reader, self.outcomes)
@@ -198,8 +205,10 @@ class Judge:
             allowance = self.error.of(target.metric, value.mean) if self.error else 0.0
             is_noisy = not self.noisy_fleets.isdisjoint(blamed)
             score = clearance(values, target.limit, allowance, is_noisy, step)
-            if may_hide_a_tail(values, target.limit, allowance) or self._may_end_with_a_long_job(
-                target, value.mean
+            if (
+                may_hide_a_tail(values, target.limit, allowance)
+                or self._may_end_with_a_long_job(target, value.mean)
+                or self._may_fill_by_chance(target, blamed)
             ):
                 self.verdict.tails_in.update(blamed or self.prepared.fleets)
             if score >= 0 and value.high > target.limit and self.intervals_decide:
@@ -214,6 +223,16 @@ class Judge:
         if row.met and target.allows_no_failure and not self._judge_risks(target):
             row = GoalRow(target, value, False, self.drill)
         self.verdict.rows.append(row)
+
+    def _may_fill_by_chance(self, target: Target, fleets: tuple[str, ...]) -> bool:
+        """Whether long jobs could fill the slots in some run. Waits give no warning of that, but busy slots do."""
+        if not target.is_time or target.metric == "drain_s" or not self._is_lumpy():
+            return False
+        for name in fleets:
+            busy = worst_for(Target("busy_share", 1.0, fleet=name), self.reader, self.outcomes).values
+            if busy.mean() < SAFE_LOAD and may_hide_a_tail(busy, 1.0, 0.0):
+                return True
+        return False
 
     def _may_end_with_a_long_job(self, target: Target, drain_s: float) -> bool:
         """Whether one job could use up what a drain has to spare, so rarely that these runs might not show it.

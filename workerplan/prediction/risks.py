@@ -189,7 +189,9 @@ def _timeouts(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iterato
                 share = share_above(step.latency, downstream.timeout) ** (1 + _retries(downstream.retry))
                 shares[step.call] = shares.get(step.call, 0.0) + step.times * share
         if fleet.runtime.job_timeout:
-            shares[None] = overrun(job, prepared.class_durations[place], fleet.runtime.job_timeout)[0]
+            shares[None] = overrun(
+                prepared.timed_jobs[name], prepared.class_durations[place], fleet.runtime.job_timeout
+            )[0]
         if name in classes and shares:
             jobs = float(np.nan_to_num(outcomes.classes[name]["jobs"]).mean()) * _runs_in_a_day(reader)
             expected = jobs * min(1.0, sum(shares.values())) ** (1 + _retries(fleet.retry))
@@ -234,7 +236,7 @@ def chance_of_cut_off(reader: Reader, fleet: FleetSpec, classes: list[str]) -> f
         rates = mix / max(slowest, 1e-300)
     expected = sum(
         rates[place] * overrun(job, prepared.class_durations[place], grace_s)[1]
-        for place, (job_name, job) in enumerate(scenario.job.items())
+        for place, (job_name, job) in enumerate(prepared.timed_jobs.items())
         if job_name in classes and rates[place]
     )
     return _chance(float(expected) * len(stops))

@@ -78,7 +78,7 @@ def _pools(prepared: PreparedScenario, deployment: Deployment) -> Iterator[Miss]
             continue
         at_rest = sum(connections_opened(prepared, deployment, name, at_rest=True).values())
         when = " during a deploy" if at_rest <= usable else ""
-        text = f"pools open {opened:,} connections to {name}{when} (allowed: {usable:,})"
+        text = f"pools can open {opened:,} connections to {name}{when} (allowed: {usable:,})"
         yield Miss("connections", text, fleets=tuple(at_peak), resource=name, value=opened, limit=usable)
 
 

@@ -19,6 +19,7 @@ from workerplan.prediction.intervals import Z95
 from workerplan.scenario.distributions import Floats
 
 Span = tuple[float, float]
+NOTABLE_SHARE = 0.05
 
 
 class Worst(NamedTuple):
@@ -39,6 +40,13 @@ class Use:
     window: Span
     overflows: bool = False
     """Whether it is a limit that some call found full, if only in a burst."""
+    while_draining: float | None = None
+    """The share while a backlog or a batch drains, where that is higher because it takes less than a window."""
+
+    @property
+    def highest(self) -> float:
+        """The higher of its two shares."""
+        return self.while_draining or self.share
 
 
 def worst_for(target: Target, reader: Reader, outcomes: Outcomes) -> Worst:
@@ -116,5 +124,26 @@ def uses(reader: Reader, outcomes: Outcomes) -> list[Use]:
         overflows = ceiling.key in outcomes.limit_peaks and bool(
             (outcomes.limit_peaks[ceiling.key] > 1 + 1e-6).any()
         )
-        listed.append(Use(ceiling, share, _span(windows, worst, edges), overflows))
+        draining = _while_draining(ceiling, reader, outcomes)
+        is_higher = draining > share + NOTABLE_SHARE
+        listed.append(
+            Use(ceiling, share, _span(windows, worst, edges), overflows, draining if is_higher else None)
+        )
     return sorted(listed, key=lambda use: -use.share)
+
+
+def _while_draining(ceiling: Ceiling, reader: Reader, outcomes: Outcomes) -> float:
+    """The largest burst's work over the time that it took, on top of what was arriving then."""
+    prepared = reader.layout.prepared
+    work = prepared.work
+    burst = max(work.bursts, key=lambda each: ceiling.load(each.jobs), default=None)
+    if burst is None or not ceiling.load(burst.jobs):
+        return 0.0
+    classes = [
+        name for name, used in zip(work.class_names, ceiling.per_job * burst.jobs, strict=True) if used
+    ]
+    drain_s = max(float(np.nan_to_num(outcomes.classes[name]["drain_s"]).mean()) for name in classes)
+    if not ceiling.period_s < drain_s < reader.layout.horizon.window_s:
+        return 0.0
+    arrived = float(np.diff(work.stream_by(np.array([burst.at, burst.at + drain_s])))[0])
+    return min(1.0, ceiling.load(burst.jobs + arrived * work.family(None)) / drain_s)

@@ -148,6 +148,18 @@ class Distribution(Table, Generic[V]):
         reached = np.cumsum(np.array(self.weights or np.ones(len(values)))[order])
         return values[order], reached / reached[-1]
 
+    def at_most(self, limit: float | None) -> Self:
+        """The distribution with every larger value cut down to `limit`, as a timeout cuts a time."""
+        if limit is None or self.quantile(1.0) <= limit:
+            return self
+        values, reached = self.steps()
+        if not self.quantiles:
+            reached = np.append(np.linspace(0, 0.9, 181)[1:-1], 1 - np.geomspace(0.1, 1e-12, 400))
+            values = self.quantile(reached - np.diff(reached, prepend=0.0) / 2)
+        weights = np.diff(reached, prepend=0.0)
+        unset = dict.fromkeys(type(self).model_fields)
+        return self.but(**unset | {"quantiles": tuple(np.minimum(values, limit)), "weights": tuple(weights)})
+
     def sample(self, rng: np.random.Generator, size: int) -> Floats:
         """Independent random draws."""
         return self.quantile(rng.random(size))

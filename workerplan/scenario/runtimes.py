@@ -228,6 +228,8 @@ _RETRIES: dict[str, _Layers] = {
         _ONE_SECOND,
     ),
 }
+WITHOUT_CAPS = ("celery", "celery-threads", "celery-gevent")
+"""These have no setting or common extension that limits the running jobs of a class or a tenant."""
 
 
 @cache

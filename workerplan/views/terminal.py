@@ -119,8 +119,16 @@ def _prediction_rows(some: Sequence[Prediction]) -> Iterator[list[str]]:
     for key, label in _resources(first).items():
         yield [
             f"Use of {label}{over * (key != 'memory')}",
-            *(words.percent(each.utilisation.get(key, 0.0)) for each in some),
+            *(_use(each, key) for each in some),
         ]
+
+
+def _use(prediction: Prediction, key: str) -> str:
+    text = words.percent(prediction.utilisation.get(key, 0.0))
+    for use in prediction.uses:
+        if use.ceiling.key == key and use.while_draining:
+            text += f" (about {words.percent(use.while_draining)} in a batch)"
+    return text
 
 
 def _resources(prediction: Prediction) -> dict[str, str]:

@@ -168,7 +168,7 @@ class FleetCase:
         ]
         shares = prepared.work.mix[rows]
         samples = prepared.class_durations[rows] * np.array(stretches)[:, None]
-        return JobTimes([self.scenario.job[name] for name in self.classes], samples, shares / shares.sum())
+        return JobTimes([prepared.timed_jobs[name] for name in self.classes], samples, shares / shares.sum())
 
     def _stretch(self, job: str, stated_s: float) -> float:
         slot_s = self.mean("slot_s_per_job", job)

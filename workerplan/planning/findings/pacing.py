@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from workerplan import words
 from workerplan.models.pacing import pace_words, rate_words
+from workerplan.models.workload import HOUR_S
 from workerplan.planning.findings.case import FleetCase
 from workerplan.planning.findings.finding import Finding, fault_if
 from workerplan.planning.pacing import PaceGroup, allowed_per_s, pace_groups, paced_limits, safe_pace
@@ -67,7 +68,8 @@ def unpaced(fleet: FleetCase) -> Iterator[Finding]:
     if prepared.pacers[fleet.spec.name] or not limits:
         return
     ceiling = limits[0]
-    if ceiling.limit is None or not ceiling.rejects:
+    # Work that keeps coming spends as much of a long quota, however it is paced.
+    if not ceiling.rejects or (fleet.scenario.work.recurs and ceiling.period_s > HOUR_S):
         return
     peak = peak_fetching(fleet.scenario, fleet.spec, fleet.instances)
     group = PaceGroup(

@@ -34,6 +34,7 @@ def pools(case: Case) -> Iterator[Finding]:
             text += f", which fits in {usable:,}. In a deploy {in_deploy:,} instances can open {at_peak:,}, "
             text += "which does not."
         else:
+            text += f", or {at_peak:,} in a deploy" * (at_peak > at_rest)
             text += f", and it allows {usable:,}."
         safe = usable // in_deploy
         advice = "Use fewer instances, or a connection pooler."

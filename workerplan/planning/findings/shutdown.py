@@ -127,7 +127,7 @@ def _longer_grace(fleet: FleetCase, needed_s: int) -> tuple[list[str], dict[str,
     share = fleet.job_times.cut_off_share(allowed_s)
     if share >= NEGLIGIBLE_SHARE and grace_s < needed_s:
         advice.append(
-            f"The host allows at most {grace_s:,.0f} s, which cuts off {words.percent(share)}. Split long jobs, "
-            "or make them safe to repeat."
+            f"The host allows at most {grace_s:,.0f} s, which still cuts off {words.percent(share)} of running jobs. "
+            "Split long jobs, or make them safe to repeat."
         )
     return advice, changes

@@ -8,6 +8,7 @@ from workerplan import words
 from workerplan.planning.advice import Proposal
 from workerplan.planning.proposals.situation import Ladder, Situation
 from workerplan.scenario import FleetSpec
+from workerplan.scenario.runtimes import WITHOUT_CAPS
 
 WAIT_KEYS = ("wait_p95", "wait_mean")
 SETS_THE_SIZE = 1.5
@@ -85,11 +86,25 @@ def cap(situation: Situation) -> Iterator[Ladder]:
         why = "One tenant's jobs can take enough slots to overrun that tenant's own limit."
         counts = dict.fromkeys(max(1, math.floor(slots * share)) for share in (0.9, 0.5))
         yield [
-            Proposal(
-                "cap", f"cap each tenant's running jobs at {count:,}", {"tenants.max_running": count}, why
-            )
+            _cap(situation, f"each tenant's running jobs at {count:,}", {"tenants.max_running": count}, why)
             for count in counts
         ]
+
+
+def _cap(situation: Situation, what: str, changes: dict[str, int], why: str) -> Proposal:
+    """A cap, with a warning if a fleet that would have to keep it has no setting for one."""
+    scenario = situation.scenario
+    capped = [
+        job for job in scenario.job if {f"job.{job}.max_running", "tenants.max_running"} & changes.keys()
+    ]
+    needs_code = any(scenario.fleet_of(job).worker.runtime in WITHOUT_CAPS for job in capped)
+    how = " with a semaphore in your own code, since the library has no such cap" * needs_code
+    return Proposal("cap", f"cap {what}{how}", changes, why, needs_code=needs_code)
+
+
+def _class_caps(situation: Situation, counts: dict[str, int], why: str) -> Proposal:
+    what = words.listed(f"running {job} jobs at {count:,}" for job, count in counts.items())
+    return _cap(situation, what, {f"job.{job}.max_running": count for job, count in counts.items()}, why)
 
 
 def _class_cap(situation: Situation, classes: list[str], margin: float, why: str) -> Proposal:
@@ -102,10 +117,7 @@ def _class_cap(situation: Situation, classes: list[str], margin: float, why: str
         per_s = [burst.jobs[place] / max(1e-3, min(allowed_s, burst.every_s)) for burst in work.bursts]
         per_s = max(per_s, default=0.0) + work.peak_rates(situation.failing.horizon.window_s)[place]
         counts[job] = max(1, math.ceil(margin * per_s * prepared.slot_s[place]))
-    text = words.listed(f"running {job} jobs at {count:,}" for job, count in counts.items())
-    return Proposal(
-        "cap", f"cap {text}", {f"job.{job}.max_running": count for job, count in counts.items()}, why
-    )
+    return _class_caps(situation, counts, why)
 
 
 def _cap_for_a_limit(situation: Situation) -> Iterator[Ladder]:
@@ -121,16 +133,11 @@ def _cap_for_a_limit(situation: Situation) -> Iterator[Ladder]:
             continue
         slots = prepared.work.mix * prepared.slot_s * ceiling.jobs_per_s
         by_class = dict(zip(prepared.scenario.job, slots.tolist(), strict=True))
+        why = f"Slots that the other classes need let {words.listed(callers)} jobs overrun {ceiling.label}."
         ladder = {}
         for share in (1.0, 0.8, 0.5):
             counts = {job: max(1, math.floor(by_class[job] * share + 1e-9)) for job in callers}
-            text = "cap " + words.listed(f"running {job} jobs at {count:,}" for job, count in counts.items())
-            why = (
-                f"Slots that the other classes need let {words.listed(callers)} jobs overrun {ceiling.label}."
-            )
-            ladder[text] = Proposal(
-                "cap", text, {f"job.{job}.max_running": n for job, n in counts.items()}, why
-            )
+            ladder[tuple(counts.values())] = _class_caps(situation, counts, why)
         yield list(ladder.values())
         return
 

@@ -12,6 +12,8 @@ from workerplan.planning.advice import Proposal
 from workerplan.planning.needs import least_share, likely_share
 from workerplan.planning.proposals.situation import Ladder, Situation
 from workerplan.planning.rounding import round_duration, round_up
+from workerplan.prediction.goals import Target
+from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Rate
 
 MARGINS = (1.1, 1.3, 2.0, 4.0, 10.0)
@@ -106,18 +108,31 @@ def later_goals(situation: Situation) -> Iterator[Ladder]:
         reached_s[target] = max(reached_s.get(target, 0.0), 2 * longest_s)
     if not reached_s and situation.seen("slow") and situation.seen("throttled", "failed"):
         reached_s = {target: target.limit for target in situation.targets if target.is_time}
-    ladder = []
-    for margin in MARGINS if reached_s else ():
-        limits = {target: round_duration(seconds * margin) for target, seconds in reached_s.items()}
-        parts = [
-            f"{'the deadline' if target.metric == 'drain_s' else METRICS[target.metric].goal_key}"
-            f"{f' of {target.job}' if target.job else ''} to {limit}"
-            for target, limit in limits.items()
-        ]
-        ladder.append(
-            Proposal("goal", f"relax {words.listed(parts)}", {t.key: limit for t, limit in limits.items()})
-        )
-    yield ladder
+    yield [
+        _later_goal({target: seconds * margin for target, seconds in reached_s.items()}, may_shrink=True)
+        for margin in (MARGINS if reached_s else ())
+    ]
+
+
+def _later_goal(limits_s: dict[Target, float], may_shrink: bool) -> Proposal:
+    limits = {target: round_duration(seconds) for target, seconds in limits_s.items()}
+    parts = [
+        f"{'the deadline' if target.metric == 'drain_s' else METRICS[target.metric].goal_key}"
+        f"{f' of {target.job}' if target.job else ''} to {limit}"
+        for target, limit in limits.items()
+    ]
+
+    def smaller(pick: Prediction) -> Proposal | None:
+        achieved = {row.target.key: MARGINS[0] * row.value.high for row in pick.goals if row.value}
+        needed = {
+            each: max(each.limit, achieved.get(each.key, limit_s)) for each, limit_s in limits_s.items()
+        }
+        if any(needed[target] * MARGINS[1] < limits_s[target] for target in needed):
+            return _later_goal(needed, may_shrink=False)
+        return None
+
+    changes = {target.key: limit for target, limit in limits.items()}
+    return Proposal("goal", f"relax {words.listed(parts)}", changes, smaller=smaller if may_shrink else None)
 
 
 def wider_bounds(situation: Situation) -> Iterator[Ladder]:

@@ -13,7 +13,9 @@ from workerplan.scenario import FleetSpec
 def together(first: Proposal, second: Proposal) -> Proposal:
     """Two changes as one."""
     why = f"{second.why} {first.why}".strip()
-    return Proposal(second.kind, f"{second.text}, and {first.text}", first.changes | second.changes, why)
+    return second._replace(
+        text=f"{second.text}, and {first.text}", changes=first.changes | second.changes, why=why, smaller=None
+    )
 
 
 def settings(situation: Situation) -> Iterator[Ladder]:

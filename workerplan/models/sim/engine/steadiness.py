@@ -22,6 +22,8 @@ NEGLIGIBLE = 0.01
 BUSY_PERIODS = 4
 """A fleet that keeps up has had at least this many busy periods in a sample, since none is longer than its part."""
 NEARLY_SPENT = 0.9
+NEARLY_ALL = 0.95
+"""A sample that spends this much of a limit's rate may, but for chance, have spent more than all of it."""
 STILL_CATCHING_UP = 0.1
 """A queue whose oldest job's age changed by this share of a sample had not yet settled."""
 
@@ -57,6 +59,11 @@ def _limiter_lasts_s(world: Record, limiter: Record, per_s: float, span_s: float
     refusing = limiter.refusals > 0
     if refusing != limiter.refused_early:
         return 0.0
+    if limiter.kind == BUCKET and not (refusing or limiter.outlasts_sample):
+        # A deep bucket can make up a small shortfall for far longer than a sample lasts, and then run dry.
+        is_deep = limiter.capacity > NEGLIGIBLE * per_s * span_s
+        if is_deep and per_s > NEARLY_ALL * limiter.per_s:
+            return 0.0
     if not limiter.outlasts_sample or limiter.kind == IN_FLIGHT:
         return INF
     advance(limiter, world.now)

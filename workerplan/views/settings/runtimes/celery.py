@@ -56,7 +56,7 @@ def write(planned: PlannedFleet) -> Iterator[Part]:
             'A rollout adds to it. Plan with per = "instance" to allow for that.',
         )
     yield from manual.class_caps(
-        planned, "Celery has no such cap: plan a fleet of {cap} slots for the class."
+        planned, "Celery has no such cap: use a semaphore of {cap} that frees a blocked task's slot."
     )
     yield from manual.tenant_cap(planned, "Celery has no such cap: enqueue a tenant's next job as one ends.")
 
