@@ -15,11 +15,14 @@ from typing import Any, Literal, NamedTuple
 import plotly.graph_objects as go
 from plotly.io.json import to_json_plotly
 
+from workerplan.views.figures.labels import Label, label_offsets
 from workerplan.views.figures.theme import BLUE, GREY, TEMPLATE, TEXT, plain, tint
 
 PHONE_CHARACTERS = 46
 """How much text fits across a panel on a phone."""
 TITLE_CHARACTERS = 75
+PHONE_PX = 290
+CHARACTER_PX = PHONE_PX / PHONE_CHARACTERS
 LINE_PX = 17
 AXIS_PX = 26
 LEGEND_PX = 60
@@ -44,11 +47,14 @@ class Panel:
         self.xaxis: dict[str, Any] = {"anchor": self.y}
         self.yaxis: dict[str, Any] = {"anchor": self.x, "rangemode": "tozero"}
         self.above_px = 12 + LINE_PX * _line_count(title)
+        self._above: list[dict[str, Any]] = []
+        self._levels: list[float] = []
         self.name_x(x_title)
         if title:
             corner = {"x": 0, "y": 1, "xref": f"{self.x} domain", "yref": f"{self.y} domain"}
             font = {"size": 12.5, "weight": 700}
             self.note(title, **corner, xanchor="left", yanchor="bottom", yshift=4, font=font)
+            self._above.append(chart.annotations[-1])
 
     def add(self, kind: str, name: str = "", **trace: Any) -> None:
         """Add a Plotly trace."""
@@ -101,23 +107,55 @@ class Panel:
 
     def level(self, y: float, text: str) -> None:
         """A horizontal line, for a goal or a limit."""
+        self._levels.append(y)
         across = f"{self.x} domain"
         self.shape(
             "line", x0=0, x1=1, xref=across, y0=y, y1=y, line={"color": TEXT, "width": 1.4, "dash": "4px,3px"}
         )
         self.note(text, x=1, xref=across, y=y, xanchor="right", yanchor="bottom")
 
-    def mark(
-        self, x: float, text: str = "", side: Literal["left", "right"] = "right", row: float = 0
-    ) -> None:
-        """A vertical line, with its label on one `side`. Labels that may collide take a `row` each."""
+    def mark(self, x: float, text: str = "", side: Literal["left", "right"] = "right") -> None:
+        """A vertical line, with its label on one `side`."""
         upright = f"{self.y} domain"
         self.shape(
             "line", x0=x, x1=x, yref=upright, y0=0, y1=1, line={"color": TEXT, "width": 1, "dash": "2px,3px"}
         )
         if text:
             anchor = "left" if side == "right" else "right"
-            self.note(text, x=x, y=1, yref=upright, xanchor=anchor, yanchor="top", yshift=-LINE_PX * row)
+            self.note(text, x=x, y=1, yref=upright, xanchor=anchor, yanchor="top")
+
+    def edge(self, x: float, text: str, side: Literal["left", "right"]) -> None:
+        """A vertical line, and what lies to one `side` of it, on a row above the plot. It needs the axis's range."""
+        self.mark(x)
+        for note in self._above:
+            note["yshift"] += LINE_PX
+        self.above_px += LINE_PX
+        share = _share(x, self.xaxis)
+        width = len(text) / PHONE_CHARACTERS
+        if side == "left":
+            place = {"x": share, "xanchor": "right"} if width <= share else {"x": 0, "xanchor": "left"}
+        else:
+            place = {"x": share, "xanchor": "left"} if width <= 1 - share else {"x": 1, "xanchor": "right"}
+        self.note(
+            text, **place, xref=f"{self.x} domain", y=1, yref=f"{self.y} domain", yanchor="bottom", yshift=2
+        )
+        self._above.append(self.chart.annotations[-1])
+
+    def label(self, points: Sequence[tuple[float, float, str]]) -> None:
+        """Tie a label to each point, clear of the others and of any level. It needs both axes' ranges."""
+        spots = [
+            Label(
+                PHONE_PX * _share(x, self.xaxis),
+                self.height * _share(y, self.yaxis),
+                CHARACTER_PX * len(text),
+            )
+            for x, y, text in points
+        ]
+        levels = [self.height * _share(y, self.yaxis) for y in self._levels]
+        offsets = label_offsets(spots, levels, PHONE_PX, self.height)
+        leader = {"showarrow": True, "arrowhead": 0, "arrowwidth": 1, "arrowcolor": GREY, "standoff": 5}
+        for (x, y, text), (right_px, up_px) in zip(points, offsets, strict=True):
+            self.note(text, x=x, y=y, ax=right_px, ay=-up_px, borderpad=0, **leader)
 
     def mark_rows(self, x: float, rows: Sequence[float], bars: int = 1) -> None:
         """A vertical line across the bars of each row, which leaves their names clear."""
@@ -153,6 +191,12 @@ class Panel:
 
 
 GLYPHS = {"circle": "●", "square": "■", "diamond": "◆", "triangle-up": "▲", "x": "✕", "star": "★"}
+
+
+def _share(value: float, axis: dict[str, Any]) -> float:
+    """How far along an axis a value lies."""
+    low, high = axis["range"]
+    return (value - low) / ((high - low) or 1)
 
 
 def _line_count(text: str) -> int:

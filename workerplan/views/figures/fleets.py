@@ -140,15 +140,6 @@ def _marker(prediction: Prediction, compared: FixedOrScaled) -> tuple[str, str, 
     return "Fixed", GREY, "square"
 
 
-def _label_shift(height: float, is_pick: bool) -> int:
-    """Pixels above a point that is this far up its panel. The pick's label keeps clear of one at the same place."""
-    if height > 0.8:
-        return -30 if is_pick else -15
-    if is_pick:
-        return -15 if height > 0.1 else 30
-    return 15
-
-
 def fixed_or_scaled_figure(compared: FixedOrScaled) -> Chart:
     """The goal on time against the cost. Lower and further left is better."""
     chart = Chart(compared.finding)
@@ -159,6 +150,7 @@ def fixed_or_scaled_figure(compared: FixedOrScaled) -> Chart:
     unit = metric_unit(gauge.metric, [top])
     money = "$ a month" if compared.pick.cost_per_month is not None else "instances on average"
     panel = chart.panel(f"{gauge.label} ({unit.name})", f"Cost ({money})", 240)
+    labels = []
     for each in every:
         fleet = each.fleets[compared.fleet]
         reading = gauge.of(each)
@@ -167,14 +159,13 @@ def fixed_or_scaled_figure(compared: FixedOrScaled) -> Chart:
         about = size_words(fleet)
         if fleet.autoscale:
             about += f", target {words.number(fleet.autoscale.aim)}"
+        labels.append((each.cost, height, about))
         about += f", for {cost_words(each)}: {each.why_not or reading.reading()}"
         panel.points(
             [each.cost], [height], colour, name, symbol, hovertext=[plain(about, 44)], hoverinfo="text"
         )
-        if each is compared.pick or not fleet.autoscale:
-            shift = _label_shift(height * unit.size / top, each is compared.pick)
-            panel.note(size_words(fleet), x=each.cost, y=height, yshift=shift)
     panel.level(gauge.limit / unit.size, f"goal {gauge.format(gauge.limit)}")
     panel.xaxis["range"] = [0, 1.15 * max(each.cost for each in every) or 1]
     panel.yaxis["range"] = [0, top / unit.size]
+    panel.label(labels)
     return chart

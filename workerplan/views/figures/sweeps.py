@@ -87,7 +87,9 @@ def _gauge_panel(chart: Chart, sweep: Sweep, xs: list[float], gauge: Gauge) -> N
     if is_banded:
         _band(panel, xs, values, unit.size, colour)
     else:
-        chart.key("A line with no band is a mean, and the goal must hold in unlucky runs too", glyph="")
+        chart.key(
+            "Lines show the average run. A worse run can miss the goal before the line reaches it", glyph=""
+        )
     _line(panel, xs, values, unit.size, colour)
     panel.level(gauge.limit / unit.size, f"goal {gauge.format(gauge.limit)}")
     panel.yaxis["range"] = [0, top / unit.size]
@@ -125,23 +127,16 @@ def _mark_other_misses(panel: Panel, sweep: Sweep, xs: list[float]) -> None:
 
 
 def _label_edges(chart: Chart, sweep: Sweep, scale: float) -> None:
-    """Each label runs toward the middle of the panel, where there is room for it."""
+    """Each label lies on the side of its edge that it describes."""
     if sweep.holds is None:
         return
-    middle = (min(sweep.points) + max(sweep.points)) / 2
     unit = "" if sweep.varied in COUNTS else "%"
-    edges = [
-        ("◀ under {}: {}", sweep.holds[0], _reason(sweep, sweep.below)),
-        (
-            "over {}: {} ▶",
-            sweep.holds[1],
-            "no faster" if sweep.more_is_wasted else _reason(sweep, sweep.above),
-        ),
-    ]
-    for row, (label, value, reason) in enumerate(edges):
-        if reason:
-            text = label.format(f"{words.number(scale * value)}{unit}", reason)
-            chart.panels[0].mark(scale * value, text, "right" if value < middle else "left", row + 0.6)
+    low, high = (scale * value for value in sweep.holds)
+    panel = chart.panels[0]
+    if reason := _reason(sweep, sweep.below):
+        panel.edge(low, f"◀ under {words.number(low)}{unit}: {reason}", "left")
+    if reason := "no faster" if sweep.more_is_wasted else _reason(sweep, sweep.above):
+        panel.edge(high, f"over {words.number(high)}{unit}: {reason} ▶", "right")
 
 
 def _reason(sweep: Sweep, beyond: Prediction | None) -> str:

@@ -88,5 +88,5 @@ def remedies_figure(remedies: Remedies) -> Chart:
         panel.add("scatter", x=[max(length, gauge.limit) / unit.size], y=[row], text=[f" {text}"], **BESIDE)
     panel.mark_rows(gauge.limit / unit.size, rows)
     chart.key(f"The goal, {gauge.format(gauge.limit)}", glyph="│")
-    panel.xaxis["range"] = [0, 2 * longest / unit.size]
+    panel.xaxis["range"] = [0, 2.6 * longest / unit.size]
     return chart
