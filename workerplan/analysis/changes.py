@@ -18,14 +18,19 @@ SET_WHOLE = re.compile(r"steps\.\d+\.\w+$")
 """A step's distribution may be a plain value in the file, and then has no keys to set."""
 
 
-def changes_between(before: Scenario, after: Scenario) -> Changes:
-    """The changes for which `before.set(changes)` describes the same system as `after`."""
+def differences(before: Scenario, after: Scenario) -> Changes:
+    """Every key that two scenarios write differently, with its value in `after`."""
     old = before.to_dict()
     new = after.to_dict()
     for key in NOT_COMPARED:
         old.pop(key, None)
         new.pop(key, None)
-    changes = dict(_differences(old, new, ""))
+    return dict(_differences(old, new, ""))
+
+
+def changes_between(before: Scenario, after: Scenario) -> Changes:
+    """The changes for which `before.set(changes)` describes the same system as `after`."""
+    changes = differences(before, after)
     for name, spec in before.fleets.items():
         # A plan names the size that it chose, even where that is the one in use.
         if (

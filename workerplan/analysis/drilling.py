@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -16,7 +16,7 @@ import pandas as pd
 from workerplan import words
 from workerplan.analysis.changes import changes_between
 from workerplan.analysis.needs import main_downstreams
-from workerplan.analysis.peaks import Stretch, peak_stretches
+from workerplan.analysis.peaks import Stretch, busiest_moments, stretch_at
 from workerplan.analysis.result import Result
 from workerplan.analysis.review import mends
 from workerplan.analysis.subject import Subject, called, planned, prediction_of, simulate, this, today
@@ -36,6 +36,8 @@ MOST_REPLICATIONS = 8
 JOBS_SIMULATED = 40_000
 """Over all the replications of one event. A large system needs few, because its counts are large."""
 NEGLIGIBLE_JOBS = 0.05
+ESTIMATE_ERROR = 0.1
+"""Failed jobs are estimated from a mean share. Within this part of the lost jobs, the two are one count."""
 POINTS = 120
 NOT_DRILLED = {
     "rollout": "The platform starts an invocation for each job, so there is no fleet to roll out.",
@@ -171,6 +173,8 @@ class _Event(NamedTuple):
     lasts_s: float
     added_to: Callable[[Scenario, float], Scenario]
     """Gives a scenario with the event at a time."""
+    downstream: str | None = None
+    """The one that it takes down."""
 
 
 def _events(base: Prediction, outage_s: float) -> Iterator[_Event]:
@@ -186,7 +190,9 @@ def _events(base: Prediction, outage_s: float) -> Iterator[_Event]:
             down = scenario.downstream[name].but(outages=(outage,))
             return scenario.but(downstream=scenario.downstream | {name: down})
 
-        yield _Event("outage", f"an outage of {name} for {words.duration(outage_s)}", outage_s, with_outage)
+        yield _Event(
+            "outage", f"an outage of {name} for {words.duration(outage_s)}", outage_s, with_outage, name
+        )
 
 
 def _rollout_s(base: Prediction) -> float:
@@ -199,13 +205,20 @@ def _drilled(title: str, base: Prediction, outage_s: float, executor: Executor |
     events = list(_events(base, outage_s))
     if not events:
         return Drills("There is nothing to drill: no instances, and no calls.", "", base, {}, title)
-    tried: dict[str, list[Drill]] = {event.kind: [] for event in events}
-    for stretch in peak_stretches(base, max(event.lasts_s for event in events)):
-        calm = _run(stretch.scenario, stretch, base.seed, executor)
-        for event in events:
+    longest_s = max(event.lasts_s for event in events)
+
+    @cache
+    def undisturbed(moment_s: float) -> tuple[Stretch, Prediction]:
+        stretch = stretch_at(base, moment_s, longest_s)
+        return stretch, _run(stretch.scenario, stretch, base.seed, executor)
+
+    each = {}
+    for event in events:
+        tried = []
+        for stretch, calm in map(undisturbed, busiest_moments(base, event.downstream)):
             disturbed = _run(event.added_to(stretch.scenario, stretch.at_s), stretch, base.seed, executor)
-            tried[event.kind].append(_drill(title, event, stretch, calm, disturbed))
-    each = {kind: _worst(drilled) for kind, drilled in tried.items()}
+            tried.append(_drill(title, event, stretch, calm, disturbed))
+        each[event.kind] = _worst(tried, event)
     by_harm: dict[str, list[str]] = {}
     for drill in each.values():
         by_harm.setdefault(drill.harm, []).append(drill.name)
@@ -219,22 +232,27 @@ def _run(scenario: Scenario, stretch: Stretch, seed: int, executor: Executor | N
     return predict(scenario, stretch.deployment, seed=seed, replications=replications, executor=executor)
 
 
-def _worst(tried: list[Drill]) -> Drill:
-    worst = replace(max(tried, key=_gravity), at_each_peak=tuple(tried))
+def _worst(tried: list[Drill], event: _Event) -> Drill:
+    worst = replace(max(tried, key=lambda drill: _gravity(drill, event)), at_each_peak=tuple(tried))
     if len(tried) == 1:
         return worst
     return replace(worst, detail=f"The figure shows it {worst.stretch.when}. {worst.detail}".strip())
 
 
-def _gravity(drill: Drill) -> tuple[float, float]:
-    return drill.jobs_failed, drill.prediction.mean("jobs_interrupted") or 0.0
+def _gravity(drill: Drill, event: _Event) -> tuple[float, float]:
+    """After the jobs that fail, an outage is judged by the calls that it meets, and the rest by the jobs cut off."""
+    if event.downstream is None:
+        return drill.jobs_failed, drill.prediction.mean("jobs_interrupted") or 0.0
+    calls = drill.prediction.downstreams[event.downstream]["peak_calls_per_s"]
+    return drill.jobs_failed, calls.mean if calls else 0.0
 
 
 def _drill(title: str, event: _Event, stretch: Stretch, calm: Prediction, disturbed: Prediction) -> Drill:
     lost = disturbed.mean("jobs_lost") or 0.0
     failed = lost
-    if _fails_more(calm, disturbed):
-        failed = max(lost, _failed(disturbed) - _failed(calm))
+    estimate = _failed(disturbed) - _failed(calm)
+    if _fails_more(calm, disturbed) and estimate > (1 + ESTIMATE_ERROR) * lost:
+        failed = estimate
     if failed >= NEGLIGIBLE_JOBS:
         harm = f"{'loses' if lost > failed / 2 else 'fails'} {_about(failed, 'job')}"
     elif any(miss.cause == "lost" for miss in disturbed.misses):
@@ -260,7 +278,7 @@ def _failed(prediction: Prediction) -> float:
 def _about(amount: float, noun: str) -> str:
     if amount < 1:
         return f"{words.one(noun)} now and then"
-    return f"about {words.count(round(amount), noun)}"
+    return f"about {words.count(round(amount, 1), noun)}"
 
 
 def _effects(prediction: Prediction) -> str:

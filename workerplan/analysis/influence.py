@@ -11,7 +11,7 @@ from workerplan import words
 from workerplan.analysis.gauges import Gauge, gauges, main_gauge, row_of
 from workerplan.analysis.needs import main_downstreams
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import Subject, assumed_changes, planned, prediction_of, simulate, this, vary
+from workerplan.analysis.subject import Subject, assumed_changes, planned, prediction_of, simulate, this
 from workerplan.analysis.sweeps import fixed_limit_words
 from workerplan.errors import InputError
 from workerplan.models.prepared import PreparedScenario
@@ -69,10 +69,14 @@ def sensitivity(subject: Subject, change: float = 0.2, *, executor: Executor | N
         raise InputError(f"change should lie between 0 and 1, such as 0.2, not {change}.")
     subject = planned(subject, executor)
     base = prediction_of(subject)
+
+    def simulated(scenario: Scenario) -> Prediction:
+        return simulate(scenario, base.deployment, base.seed, executor, every_drill=True)
+
     # Rare long waits move a figure with the number of runs, so the baseline gets the same few as each change.
-    baseline = simulate(base.scenario, base.deployment, base.seed, executor)
+    baseline = simulated(base.scenario)
     swings = {
-        name: (vary(base, scaled(1 - change), executor), vary(base, scaled(1 + change), executor))
+        name: (simulated(scaled(1 - change)), simulated(scaled(1 + change)))
         for name, scaled in _inputs(base.scenario).items()
     }
 
@@ -126,7 +130,7 @@ def next_limits(subject: Subject) -> Limits:
     first, *rest = (f"{limit.label}, at {words.times(limit.growth)} this load" for limit in limits[:2])
     finding = " ".join([f"The first limit is {first}.", *(f"The next is {each}." for each in rest)])
     detail = (
-        fixed_limit_words(base)
+        fixed_limit_words(subject)
         or "Nothing that the jobs call has a stated limit, so more workers lift them all."
     )
     return Limits(finding, detail, limits, assumes=assumed_changes(subject))

@@ -1,15 +1,17 @@
 """A scenario's busiest moments, each as a short scenario of its own in which to try an event."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from workerplan.models.prepared import PreparedScenario
+from workerplan.models.workload import Burst
 from workerplan.prediction.drills import JOBS_TO_FILL, peak_moments
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Deployment, Fleet, Goal, Rate, Scenario, Seconds
-from workerplan.scenario.work import Arrivals, Work
+from workerplan.scenario.work import Arrivals, Batch, Work
 
 LEAST_AFTER_S = 30.0
 FEWEST_JOBS = 5000
@@ -41,15 +43,37 @@ class Stretch:
         return "at the peak of arrivals"
 
 
-def peak_stretches(base: Prediction, event_s: float) -> list[Stretch]:
-    """One for the largest backlog or batch, and one for the peak of arrivals, where those are different times."""
+def busiest_moments(base: Prediction, downstream: str | None = None) -> list[float]:
+    """The largest backlog or batch, and the peak of arrivals, where those are different times.
+
+    With `downstream`, only a backlog or a batch that calls it counts.
+    """
+    prepared = PreparedScenario(base.scenario)
+    if downstream:
+        prepared = PreparedScenario(base.scenario.but(work=_work_that_calls(prepared, downstream)))
+    return list(peak_moments(prepared, base.deployment).values())
+
+
+def _work_that_calls(prepared: PreparedScenario, downstream: str) -> Work:
+    stated = prepared.scenario.work
+    calls = np.array([demand.calls[downstream] for demand in prepared.demands])
+    calling = [source for source, burst in _sourced_bursts(prepared) if calls @ burst.jobs]
+    batches = tuple(source for source in calling if source)
+    work = stated.but(backlog=stated.backlog if None in calling else 0, batches=batches)
+    return work if calling or stated.arrivals else stated
+
+
+def _sourced_bursts(prepared: PreparedScenario) -> Iterator[tuple[Batch | None, Burst]]:
+    """Each burst with the batch that brings it, or None for the backlog."""
+    stated = prepared.scenario.work
+    sources = [None] * (stated.backlog > 0) + list(stated.batches)
+    return zip(sources, prepared.work.bursts, strict=True)
+
+
+def stretch_at(base: Prediction, moment_s: float, event_s: float) -> Stretch:
+    """The load of a moment, for long enough to watch an event that lasts `event_s`."""
     prepared = PreparedScenario(base.scenario)
     after_s = 2 * event_s + max(LEAST_AFTER_S, JOBS_TO_FILL * prepared.per_job.slot_s)
-    moments = peak_moments(prepared, base.deployment).values()
-    return [_stretch(prepared, base, moment_s, after_s) for moment_s in moments]
-
-
-def _stretch(prepared: PreparedScenario, base: Prediction, moment_s: float, after_s: float) -> Stretch:
     # An event in a steady stream comes a third of the way through.
     length_s = 1.5 * after_s
     arrivals = _arrivals_at(prepared, moment_s, length_s)
@@ -78,10 +102,9 @@ def _bursts_at(
     """The backlog and the batches that are under way at a moment, and how many of their jobs were left out."""
     stated = prepared.scenario.work
     ceilings = prepared.reachable(deployment)
-    sources = [None] * (stated.backlog > 0) + list(stated.batches)
     work = Work()
     left_out = 0.0
-    for source, burst in zip(sources, prepared.work.bursts, strict=True):
+    for source, burst in _sourced_bursts(prepared):
         drain_s = max((ceiling.earliest_s(burst.jobs) for ceiling in ceilings), default=0.0)
         if not 0 <= moment_s - burst.at <= max(drain_s, length_s):
             continue

@@ -1,13 +1,13 @@
 """Remedies for a deployment in trouble, each tried alone and ranked by what it leaves of the trouble."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from workerplan import words
-from workerplan.analysis.changes import Changes, in_words
+from workerplan.analysis.changes import Changes, changes_between, in_words, running
 from workerplan.analysis.gauges import gauges, main_gauge, row_of, why_not
 from workerplan.analysis.neighbours import chosen_fleet, with_policy
 from workerplan.analysis.result import Result
@@ -21,11 +21,12 @@ from workerplan.analysis.subject import (
     simulate,
     this,
     today,
-    vary,
 )
+from workerplan.errors import InputError
 from workerplan.models.pacing import pace_words
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.candidates import Policy
+from workerplan.planning.findings import find, merged_changes
 from workerplan.planning.margins import next_limits
 from workerplan.planning.pacing import pace_changes
 from workerplan.planning.plans import Plan
@@ -78,16 +79,15 @@ def remedies(subject: Subject, *, executor: Executor | None = None) -> Remedies:
     else:
         trouble, base = _outgrown(prediction_of(subject), executor)
         assumes = assumed_changes(subject)
-    every = list(_remedies(base))
+    every = list(_distinct(base, _remedies(base)))
     needs_consent = {
         remedy.name for remedy in every if _limits_of(remedy.scenario) != _limits_of(base.scenario)
     }
     tried = {
-        remedy.name: simulate(remedy.scenario, remedy.deployment, base.seed, executor)
+        remedy.name: simulate(remedy.scenario, remedy.deployment, base.seed, executor, every_drill=True)
         for remedy in every
-        if remedy.deployment.slots <= MAX_SLOTS and remedy.deployment.instances <= MAX_INSTANCES
     }
-    order = sorted(tried, key=lambda name: _harm(tried[name]))
+    order = sorted(tried, key=lambda name: _rank(tried[name], base))
     # Among the cures, one that needs a provider's consent comes last.
     order.sort(
         key=lambda name: (not tried[name].meets_goal, tried[name].meets_goal and name in needs_consent)
@@ -126,7 +126,8 @@ def _outgrown(base: Prediction, executor: Executor | None) -> tuple[str, Predict
         return this(base), base
     likely = min((limit.growth for limit in next_limits(base)), default=1.0)
     for factor in [each for each in STRESSES[:-1] if each >= 0.9 * likely] + [STRESSES[-1]]:
-        stressed = vary(base, with_load(base.scenario, factor), executor)
+        heavier = with_load(base.scenario, factor)
+        stressed = simulate(heavier, base.deployment, base.seed, executor, every_drill=True)
         if stressed.misses:
             break
     return f"{this(base)} at {factor:g}× the load", stressed
@@ -147,6 +148,40 @@ def _harm(prediction: Prediction) -> tuple[float, ...]:
     )
 
 
+def _rank(remedied: Prediction, base: Prediction) -> tuple[float, ...]:
+    """Of two remedies that leave the same harm at the same cost, the one with fewer changes is the better."""
+    *harm, nearness = _harm(remedied)
+    return *harm, len(changes_between(base.scenario, remedied.scenario)), nearness
+
+
+def _distinct(base: Prediction, every: Iterable[Remedy]) -> Iterator[Remedy]:
+    """Those that can be simulated. Where two come to the same system, the first stands for both."""
+    seen = [running(base.scenario, base.deployment)]
+    for remedy in every:
+        if remedy.deployment.slots > MAX_SLOTS or remedy.deployment.instances > MAX_INSTANCES:
+            continue
+        system = running(remedy.scenario, remedy.deployment)
+        if all(changes_between(earlier, system) for earlier in seen):
+            seen.append(system)
+            yield remedy
+
+
+def _from_findings(base: Prediction) -> Iterator[Remedy]:
+    """Each finding's advice alone, then what a plan would paste, and then the advice of all the faults."""
+    findings = [finding for finding in find(base) if finding.severity != "note"]
+    faults = [finding for finding in findings if finding.severity == "fault"]
+    present = running(base.scenario, base.deployment)
+    for changes in [*(finding.changes for finding in findings), mends(base), merged_changes(faults)]:
+        try:
+            scenario = present.set(changes)
+            deployment = scenario.deployment()
+        except InputError:  # the host does not allow it
+            continue
+        yield Remedy(
+            f"Set {words.listed(in_words(changes_between(present, scenario)))}", scenario, deployment
+        )
+
+
 def _remedies(base: Prediction) -> Iterator[Remedy]:
     fleet = base.fleets[chosen_fleet(base, None)]
     whose = f" in {fleet.spec.name}" if len(base.fleets) > 1 else ""
@@ -158,13 +193,12 @@ def _remedies(base: Prediction) -> Iterator[Remedy]:
             verb = "Raise" if width > fleet.concurrency else "Lower"
             deployment = base.deployment.but(fleet.spec.name, Fleet(fleet.instances, width))
             yield Remedy(f"{verb} concurrency to {width:,}{whose}", base.scenario, deployment)
+    yield from _from_findings(base)
 
 
 def _other_settings(base: Prediction, fleet: FleetFigures, whose: str) -> Iterator[tuple[str, Scenario]]:
     scenario = base.scenario
     spec = fleet.spec
-    if changes := mends(base):
-        yield f"Set {words.listed(in_words(changes))}", scenario.set(changes)
     blamed = [miss.resource for miss in base.misses] + [limit.resource for limit in next_limits(base)]
     limited = [name for name, each in scenario.downstream.items() if each.limits or each.connections]
     if name := next((name for name in blamed if name in limited), None):

@@ -1,7 +1,8 @@
 """What a review asks for beyond the figures: what to set, and whether the pick has been run for real."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,11 +10,12 @@ from workerplan import words
 from workerplan.analysis.changes import Changes
 from workerplan.analysis.evidence import as_list
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import Subject, planned, prediction_of, this
+from workerplan.analysis.subject import Subject, planned, prediction_of, this, today
 from workerplan.experiments.verification import Verification
 from workerplan.experiments.verifying import fingerprint, recorded
 from workerplan.files import PathLike
 from workerplan.planning.findings import Finding, find, mend, merged_changes
+from workerplan.planning.findings.finding import SEVERITIES
 from workerplan.planning.plans import Plan
 from workerplan.prediction.prediction import Prediction
 from workerplan.runs import Run
@@ -29,9 +31,14 @@ class Advice(Result):
     findings: list[Finding]
     subject: Plan | Prediction
     """Whose settings are to be pasted."""
+    only_today: list[Finding] = field(default_factory=list)
+    """The faults and risks of today's deployment that `findings` lacks."""
 
     def rows(self) -> list[dict[str, Any]]:
-        return [asdict(finding) for finding in self.findings]
+        return [
+            asdict(finding) | {"only_today": finding in self.only_today}
+            for finding in (*self.only_today, *self.findings)
+        ]
 
 
 def mends(prediction: Prediction) -> Changes:
@@ -39,23 +46,60 @@ def mends(prediction: Prediction) -> Changes:
     return merged_changes(mend(prediction))
 
 
+def findings_only_today(plan: Plan) -> list[Finding]:
+    """The faults and risks that `check` finds today, and that the plan's own findings lack or rate lower."""
+    current = today(plan)
+    if current is None:
+        return []
+
+    def is_covered(finding: Finding) -> bool:
+        as_grave = SEVERITIES[: SEVERITIES.index(finding.severity) + 1]
+        return any(
+            (each.key, each.fleet) == (finding.key, finding.fleet) and each.severity in as_grave
+            for each in plan.findings
+        )
+
+    return [finding for finding in find(current) if finding.severity != "note" and not is_covered(finding)]
+
+
 def advice(subject: Subject) -> Advice:
     """The findings and the settings to paste, for a plan or for any fleet."""
     subject = planned(subject)
+    only_today = []
     if isinstance(subject, Plan):
         findings = subject.findings
+        only_today = findings_only_today(subject)
     else:
         findings = find(subject)
-    to_do = []
-    for finding in findings:
-        if finding.advice and finding.severity != "note":
-            is_one_of_several = finding.fleet and len(subject.scenario.fleets) > 1
-            to_do.append(f"{finding.fleet}: {finding.advice}" if is_one_of_several else finding.advice)
-    if not to_do:
-        return Advice("No setting is at fault.", "", findings, subject)
-    return Advice(
-        f"{words.count(len(to_do), 'change')} would make it safer.", " ".join(to_do), findings, subject
+    to_do = _to_do(findings, subject)
+    verdict = (
+        f"{words.count(len(to_do), 'change')} would make it safer." if to_do else "No setting is at fault."
     )
+    if not only_today:
+        return Advice(verdict, " ".join(to_do), findings, subject)
+    counts = Counter(finding.severity for finding in only_today)
+    found = words.listed(words.count(count, severity) for severity, count in counts.items())
+    details = _to_do(only_today, subject)
+    if isinstance(subject, Plan) and subject.pick:
+        details.append("Or move to the pick, which needs none of that.")
+    if to_do:
+        details += [f"The plan asks for {words.count(len(to_do), 'change')} too.", *to_do]
+    return Advice(f"Today’s deployment has {found}.", " ".join(details), findings, subject, only_today)
+
+
+def _to_do(findings: list[Finding], subject: Plan | Prediction) -> list[str]:
+    return [
+        advice_words(finding, subject)
+        for finding in findings
+        if finding.advice and finding.severity != "note"
+    ]
+
+
+def advice_words(finding: Finding, subject: Plan | Prediction) -> str:
+    """A finding's advice, with its fleet if there are several."""
+    if finding.fleet and len(subject.scenario.fleets) > 1:
+        return f"{finding.fleet}: {finding.advice}"
+    return finding.advice
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,6 +10,7 @@ from workerplan.planning.plans import Plan
 from workerplan.planning.search import Search
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import Effort, SimulationOptions
+from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import FleetFigures, Prediction
 from workerplan.prediction.preparing import prepare
 from workerplan.scenario import Deployment, Scenario
@@ -51,14 +52,14 @@ def states_today(scenario: Scenario) -> bool:
 
 
 def today(subject: Plan, executor: Executor | None = None) -> Prediction | None:
-    """Today's deployment with today's settings, if the scenario states it. It is simulated once for each plan."""
+    """Today's deployment as `predict` gives it, if the scenario states it. It is simulated once for each plan."""
     scenario = subject.scenario
     if not states_today(scenario):
         return None
     if subject.pick and is_of(subject.pick, scenario, scenario.deployment()):
         return subject.pick
     if subject.search not in _TODAY:
-        _TODAY[subject.search] = judged(scenario, scenario.deployment(), subject.closest.seed, executor)
+        _TODAY[subject.search] = predict(scenario, seed=subject.closest.seed, executor=executor)
     return _TODAY[subject.search]
 
 
@@ -79,16 +80,24 @@ def judged(scenario: Scenario, deployment: Deployment, seed: int, executor: Exec
 
 
 def simulate(
-    scenario: Scenario, deployment: Deployment, seed: int, executor: Executor | None, effort: Effort = "firm"
+    scenario: Scenario,
+    deployment: Deployment,
+    seed: int,
+    executor: Executor | None,
+    effort: Effort = "firm",
+    *,
+    every_drill: bool = False,
 ) -> Prediction:
-    """One point of a figure. Simulation stops at the first clear miss, so it may not have every drill.
+    """One point of a figure. Simulation stops at the first clear miss, unless `every_drill` is asked for.
 
-    `quick` is enough where no verdict is quoted.
+    `quick` is enough where no verdict is quoted. A figure that is quoted beside a miss needs every drill.
     """
     evaluation = Evaluation(prepare(scenario), deployment, SimulationOptions(seed, executor=executor))
     evaluation.objections(effort, with_margin=False)
     if effort != "quick" and _misses_only_by_its_interval(evaluation.so_far()):
         evaluation.objections("full", with_margin=False)
+    if every_drill:
+        return evaluation.prediction(effort)
     return evaluation.so_far()
 
 

@@ -29,6 +29,7 @@ from workerplan.planning.margins import (
 from workerplan.planning.plans import Plan
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.preparing import prepare
 from workerplan.scenario import Fleet
 from workerplan.scenario.deployment import MAX_SLOTS
 from workerplan.scenario.variants import with_latency, with_load
@@ -236,7 +237,7 @@ def growth(subject: Subject, *, points: int | None = None, executor: Executor | 
         finding = f"{fleet} has no room to grow. It meets the goal at {words.times(most)} this load."
     else:
         finding = f"{fleet} has no room to grow: it misses the goal at every load tried."
-    details.append(fixed_limit_words(base))
+    details.append(fixed_limit_words(subject))
 
     reach = most or 1.0
     ends = (0.6 * min(1, reach), 1.25 * max(1, reach))
@@ -258,9 +259,13 @@ def _heaviest_lighter_load(base: Prediction, executor: Executor | None) -> float
     return LIGHTER[place] if place < len(LIGHTER) else None
 
 
-def fixed_limit_words(prediction: Prediction) -> str:
-    """The first limit that more instances cannot raise, as a sentence. Empty if there is none."""
+def fixed_limit_words(subject: Plan | Prediction) -> str:
+    """The first limit that neither more instances nor another plan can raise, as a sentence. Empty if there is none."""
+    prediction = prediction_of(subject)
+    advised = assumed_changes(subject)
+    ceilings = prepare(prediction.scenario).ceilings(prediction.deployment)
+    movable = {each.key for each in ceilings if each.grows_with_instances or each.setting in advised}
     for limit in next_limits(prediction):
-        if limit.fleet is None:
+        if limit.fleet is None and limit.key not in movable:
             return f"With {limit.label}, no fleet can take more than {words.times(limit.growth)} this load."
     return ""

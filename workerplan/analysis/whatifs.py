@@ -5,23 +5,23 @@ Every what-if is a whole scenario, with its fleet written in as today's. Its ver
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workerplan import words
-from workerplan.analysis.changes import Changes, as_written, changes_between, running, with_own_tables
+from workerplan.analysis.changes import Changes, as_written, changes_between
 from workerplan.analysis.controls import controls
 from workerplan.analysis.gauges import row_of
-from workerplan.analysis.pins import Pins, load_pins, save_pins
+from workerplan.analysis.pins import Pin, Pins, holds_only_others, load_pins, save_pins
 from workerplan.analysis.result import Result
 from workerplan.analysis.subject import Subject, is_of, planned, prediction_of, states_today, today
+from workerplan.analysis.systems import System
 from workerplan.analysis.typed import blaming
 from workerplan.errors import InputError, suggest
 from workerplan.files import PathLike
 from workerplan.planning.plans import Plan
 from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.preparing import prepare, require_max
 from workerplan.scenario import Scenario
 
 TODAY = "Today"
@@ -50,13 +50,6 @@ class WhatIfs(Result):
         return [{"name": w.name, "cost": w.prediction.cost} | row_of(w.prediction) for w in self.each]
 
 
-def _usable(scenario: Scenario) -> Scenario:
-    """The scenario, unless `predict` would refuse it."""
-    scenario.deployment()
-    require_max(prepare(scenario))
-    return scenario
-
-
 class BoardState:
     """What is on screen and what is pinned. With a `file`, every change is saved there, and read back next time."""
 
@@ -66,45 +59,52 @@ class BoardState:
         self.file = file
         self.seed = start.seed
         self.stated = subject.scenario
-        self.start = running(start.scenario, start.deployment)
-        self.controls = controls(self.start)
+        self.start = System.of(start, self.stated)
+        self.controls = controls(self.start.scenario)
         self.fixed = self._fixed_points()
-        self.pinned: dict[str, Scenario] = {}
-        self.scenario = self.start
+        self.pinned: dict[str, System] = {}
+        self.on_screen = self.start
         self.notes: list[str] = []
         self.left_out: list[str] = []
         """A sentence for each saved what-if that the scenario has since outgrown."""
         self._predictions: dict[str, Prediction] = {}
         self._restore(load_pins(file, self.stated))
 
-    def _fixed_points(self) -> dict[str, Scenario]:
+    def _fixed_points(self) -> dict[str, System]:
         name = "The start"
         if isinstance(self.subject, Plan):
             name = "The pick" if self.subject.pick else "The closest"
         if not states_today(self.stated):
             return {name: self.start}
-        return {TODAY: self.stated, name: self.start}
+        return {TODAY: System(self.stated), name: self.start}
 
     def _restore(self, pins: Pins) -> None:
-        self._stale: dict[str, Changes] = {}
-        for name, changes in pins.pinned.items():
-            if scenario := self._reopened(name, changes):
-                self.pinned[name] = scenario
+        self._stale: dict[str, Pin] = {}
+        for name, pin in pins.pinned.items():
+            if system := self._reopened(name, pin):
+                self.pinned[name] = system
             else:
-                self._stale[name] = changes
-        if pins.on_screen is not None and (scenario := self._reopened(ON_SCREEN, pins.on_screen)):
-            self.scenario = scenario
+                self._stale[name] = pin
+        if pins.on_screen is not None and (system := self._reopened(ON_SCREEN, pins.on_screen)):
+            self._put_on_screen(system)
             self.notes.append("The board is as you left it.")
 
-    def _reopened(self, name: str, changes: Changes) -> Scenario | None:
+    def _reopened(self, name: str, pin: Pin) -> System | None:
         try:
-            scenario = _usable(self.stated.set(changes))
-            if scenario.downstream.keys() - self.stated.downstream.keys():
-                raise InputError("It changes a downstream that has been renamed or removed.")
+            return System.reopened(pin, self.stated)
         except InputError:
             self.left_out.append(f"“{name}” no longer fits the scenario, so it is not shown.")
             return None
-        return scenario
+
+    @property
+    def scenario(self) -> Scenario:
+        """The scenario on screen."""
+        return self.on_screen.scenario
+
+    @property
+    def question(self) -> Scenario:
+        """The scenario on screen without any plan's advice."""
+        return self.on_screen.without_advice(self.stated)
 
     @property
     def changes(self) -> Changes:
@@ -112,7 +112,7 @@ class BoardState:
         return changes_between(as_written(self.stated), self.scenario)
 
     @property
-    def systems(self) -> dict[str, Scenario]:
+    def systems(self) -> dict[str, System]:
         """Today, the pick and each pin, by name."""
         return self.fixed | self.pinned
 
@@ -120,11 +120,13 @@ class BoardState:
     def name_on_screen(self) -> str:
         """The name of the latest of `systems` that is on screen, or "On screen" if none is."""
         same = (
-            name for name, each in reversed(self.systems.items()) if not changes_between(each, self.scenario)
+            name
+            for name, each in reversed(self.systems.items())
+            if not changes_between(each.scenario, self.scenario)
         )
         return next(same, ON_SCREEN)
 
-    def named(self, name: str) -> Scenario:
+    def named(self, name: str) -> System:
         """One of `systems`."""
         if name not in self.systems:
             raise InputError(f"Nothing is pinned as “{name}”. {suggest(name, self.systems)}")
@@ -136,12 +138,21 @@ class BoardState:
             raise InputError(f"There is no control “{control}”. {suggest(control, self.controls)}")
         changes = self.controls[control].changes(str(value))
         typed = f"“{control}” cannot be {value}"
-        self.show(blaming(typed, with_own_tables(self.scenario), lambda each: _usable(each.set(changes))))
-
-    def show(self, scenario: Scenario) -> None:
-        """Put a scenario on screen."""
-        self.scenario = scenario
+        advised = self.on_screen.advised
+        self.on_screen = blaming(typed, self.scenario, lambda each: System(each, advised).moved(changes))
         self._save()
+
+    def show(self, system: System) -> None:
+        """Put a system on screen."""
+        self._put_on_screen(system)
+        self._save()
+
+    def _put_on_screen(self, system: System) -> None:
+        """Advice can add or remove a pace, a scaler, a fleet or a class, and the controls then change with it."""
+        fitting = controls(system.scenario)
+        if fitting.keys() != self.controls.keys() or system.scenario.job.keys() != self.scenario.job.keys():
+            self.controls = fitting
+        self.on_screen = system
 
     def pin(self, name: str = "") -> str:
         """Keep what is on screen beside the others. Returns its name."""
@@ -149,7 +160,7 @@ class BoardState:
         name = name.strip() or next(each for each in numbered if each not in self.pinned)
         if name in (*self.fixed, ON_SCREEN):
             raise InputError(f"“{name}” is taken. Choose another name.")
-        self.pinned[name] = self.scenario
+        self.pinned[name] = self.on_screen
         self._save()
         return name
 
@@ -162,10 +173,10 @@ class BoardState:
     def _save(self) -> None:
         if self.file is None:
             return
-        pinned = {name: changes_between(self.stated, each) for name, each in self.pinned.items()}
+        pinned = {name: each.saved(self.stated) for name, each in self.pinned.items()}
         pins = Pins(pinned=self._stale | pinned)
-        if changes_between(self.start, self.scenario):
-            pins.on_screen = changes_between(self.stated, self.scenario)
+        if changes_between(self.start.scenario, self.scenario):
+            pins.on_screen = self.on_screen.saved(self.stated)
         save_pins(self.file, self.stated, pins)
 
     def known(self, scenario: Scenario) -> Prediction | None:
@@ -195,8 +206,11 @@ class BoardState:
         return self._compared(predicted)
 
     def _compared(self, predicted: Callable[[Scenario], Prediction]) -> WhatIfs:
-        systems = self.systems | {self.name_on_screen: self.scenario}
-        each = [WhatIf(name, changes_between(self.stated, s), predicted(s)) for name, s in systems.items()]
+        systems = self.systems | {self.name_on_screen: self.on_screen}
+        each = [
+            WhatIf(name, changes_between(self.stated, system.scenario), predicted(system.scenario))
+            for name, system in systems.items()
+        ]
         own = [what_if for what_if in each if what_if.name not in self.fixed]
         finding = "Nothing is pinned on the what-if board."
         if own:
@@ -207,4 +221,8 @@ class BoardState:
 
 def what_ifs(subject: Subject, file: PathLike | None) -> WhatIfs:
     """The what-ifs that the board saved in `file`, simulated afresh beside today and the pick."""
-    return BoardState(planned(subject), file).beside_the_plan()
+    state = BoardState(planned(subject), file)
+    compared = state.beside_the_plan()
+    if holds_only_others(file, state.stated):
+        return replace(compared, detail="The board’s file holds what-ifs only for other scenarios.")
+    return compared

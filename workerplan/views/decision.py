@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 
 from workerplan import words
-from workerplan.analysis.changes import changes_between
+from workerplan.analysis import review
+from workerplan.analysis.changes import changes_between, in_words
 from workerplan.analysis.gauges import GOAL_WORDS, why_not
 from workerplan.analysis.neighbours import safe_range
 from workerplan.analysis.subject import called, final_plan, fleet_words, prediction_of, today
@@ -14,7 +15,7 @@ from workerplan.analysis.sweeps import WHY_FASTER_HURTS, growth_words, latency_w
 from workerplan.metrics import METRICS
 from workerplan.planning import wording
 from workerplan.planning.advice import Advice
-from workerplan.planning.findings import Finding
+from workerplan.planning.findings import Finding, merged_changes
 from workerplan.planning.margins import LatencyRange
 from workerplan.planning.plans import Plan
 from workerplan.prediction.goals import targets
@@ -33,6 +34,7 @@ SCALED_SLOT = "(1 to 6)x8 is autoscaled from 1 to 6 instances."
 NO_FLEET = "No fleet can meet the goal."
 RISK = "Main risk"
 RISK_UNTIL_MENDED = "Main risk, until you change the settings"
+RISK_UNTIL_MOVED = "Main risk, until you move to the pick"
 THIN_MARGIN = 0.25
 """Latency and load often drift by this much, so a smaller margin outranks a setting that is only risky."""
 MOST_LISTED = 3
@@ -45,6 +47,14 @@ class Card:
     label: str
     value: str
     detail: str = ""
+
+
+def finding_groups(advice: review.Advice) -> dict[str, list[Finding]]:
+    """The findings under their headings. They need none unless today's deployment has some of its own."""
+    groups = {"": advice.findings}
+    if advice.only_today:
+        groups = {"In today’s deployment": advice.only_today, "Found while planning": advice.findings}
+    return {heading: findings for heading, findings in groups.items() if findings}
 
 
 def notation(scenario: Scenario) -> str:
@@ -133,8 +143,24 @@ def headline(plan: Plan) -> tuple[str, str]:
         action = (
             f"change {'a setting' if len(plan.advice[0].proposed) == 1 else 'the settings'}, then {action}"
         )
-        more.append(words.sentence(plan.advice[0].text))
     return words.capitalised(action), " ".join(filter(None, more))
+
+
+def steps(plan: Plan) -> list[str]:
+    """The changes of settings that the pick needs, one to an item."""
+    if plan.choice or plan.pick is None:
+        return []
+    advice = plan.advice[0]
+    mended = [
+        each for each in plan.findings if each.changes and each.changes.items() <= advice.proposed.items()
+    ]
+    if not mended:
+        return [words.sentence(advice.text)]
+    listed = [review.advice_words(finding, plan) for finding in mended]
+    explained = merged_changes(mended)
+    if others := {key: value for key, value in advice.proposed.items() if key not in explained}:
+        listed.append(f"Set {words.listed(in_words(others))}.")
+    return listed
 
 
 def today_words(plan: Plan) -> str:
@@ -186,7 +212,7 @@ def bottleneck(prediction: Prediction) -> Card:
         fullest = (
             f"The fullest is {use.ceiling.label}, at {words.percent(use.share)}." for use in prediction.uses
         )
-        return Card("Bottleneck", "Nothing is near full", next(fullest, ""))
+        return Card("Bottleneck", "None at this load", next(fullest, ""))
     per_s = ceiling.jobs_per_s * float(ceiling.mix @ (ceiling.per_job > 0))
     return Card("Bottleneck", ceiling.label, f"That allows {words.rate(per_s, 'jobs')}.")
 
@@ -237,6 +263,7 @@ def main_risk(plan: Plan) -> Card | None:
         return None
     final = final_plan(plan)
     ranked = [_finding_risk(plan, finding) for finding in plan.findings if finding.severity != "note"]
+    ranked += map(_risk_today, review.findings_only_today(plan))
     replay = plan.scenario.fit.replay if plan.scenario.fit else None
     if replay and replay.verdict == "differs":
         ranked.append((Gravity.POOR_FIT, Card(RISK, replay.sentence, " ".join(replay.advice))))
@@ -258,11 +285,20 @@ def _finding_risk(plan: Plan, finding: Finding) -> tuple[float, Card]:
     assert plan.to_paste
     is_mended = finding.changes.keys() & changes_between(plan.scenario, plan.to_paste.scenario).keys()
     card = Card(RISK_UNTIL_MENDED if is_mended else RISK, finding.text, finding.advice)
+    return _finding_gravity(finding), card
+
+
+def _risk_today(finding: Finding) -> tuple[float, Card]:
+    detail = f"Until then: {words.uncapitalised(finding.advice)}" if finding.advice else ""
+    return _finding_gravity(finding), Card(RISK_UNTIL_MOVED, finding.text, detail)
+
+
+def _finding_gravity(finding: Finding) -> Gravity:
     if finding.numbers.get("jobs_interrupted", 1) < 1:
-        return Gravity.LESS_THAN_A_JOB, card
+        return Gravity.LESS_THAN_A_JOB
     if finding.severity == "fault":
-        return Gravity.HARM, card
-    return Gravity.RISKY_SETTING, card
+        return Gravity.HARM
+    return Gravity.RISKY_SETTING
 
 
 def _by(room: float) -> str:

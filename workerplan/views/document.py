@@ -112,8 +112,8 @@ def _decision(plan: Plan, checked: Verifications, links: list[Markup]) -> Markup
 
 
 def _settings(plan: Plan) -> Iterator[Block]:
-    if plan.findings:
-        yield tables.findings(plan.findings)
+    if findings := tables.grouped_findings(analysis.advice(plan)):
+        yield findings
     if to_paste := plan_settings(plan):
         yield tables.settings(to_paste)
 

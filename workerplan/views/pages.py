@@ -97,7 +97,10 @@ blocks.register(Verifications, evidence_pages.verifications_page)
 
 def plan_body(plan: Plan, about: Markup = NOTHING) -> Markup:
     """All of the decision but its headline. The main risk comes before `about`, so that a phone shows it."""
-    body = paragraph(decision.headline(plan)[1])
+    body = NOTHING
+    if steps := decision.steps(plan):
+        body += tag("ol.steps", *(tag("li", step) for step in steps))
+    body += paragraph(decision.headline(plan)[1])
     if risk := decision.main_risk(plan):
         body += tables.cards([risk], "div.card.risk")
     body += about + paragraph(decision.today_words(plan))
@@ -183,7 +186,7 @@ def _advice(advice: Advice) -> list[Block]:
         to_paste = plan_settings(subject)
     else:
         to_paste = settings(subject.scenario.set(mends(subject)), subject.fleet, today=subject.scenario)
-    return [(tables.findings(advice.findings) or paragraph(advice.finding)) + tables.settings(to_paste)]
+    return [(tables.grouped_findings(advice) or paragraph(advice.finding)) + tables.settings(to_paste)]
 
 
 @blocks.register

@@ -7,7 +7,7 @@ from workerplan import words
 from workerplan.analysis.changes import assumption, in_words
 from workerplan.analysis.gauges import gauges, other_misses, why_not
 from workerplan.analysis.options import PROPOSED, Alternatives
-from workerplan.analysis.review import standing
+from workerplan.analysis.review import advice, standing
 from workerplan.analysis.subject import assumed_changes, fleet_words, prediction_of, size_words, today
 from workerplan.analysis.sweeps import fixed_limit_words
 from workerplan.analysis.whatifs import WhatIfs
@@ -39,10 +39,11 @@ def summary(
     sections = [
         f"### Capacity plan: {_text(plan.scenario.name)}",
         f"**{_text(title)}** {_text(more)}".strip(),
+        "\n".join(f"{number}. {_text(step)}" for number, step in enumerate(decision.steps(plan), 1)),
         _text(assumption(assumed_changes(plan))),
         "\n".join(f"- **{_text(label)}:** {_text(text)}" for label, text in facts),
         "\n".join(_goal_table(pick)),
-        "\n".join(f"- *{each.severity}:* {_text(f'{each.text} {each.advice}')}" for each in plan.findings),
+        *_findings(plan),
     ]
     for setting in plan_settings(plan):
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", setting.text))])
@@ -63,9 +64,16 @@ def _facts(plan: Plan, verifications: list[Verification]) -> Iterator[tuple[str,
             yield f"Fleet {name}", f"{size}. {safe.label}: {safe.value.lower()}."
     for card in filter(None, [decision.main_risk(plan), *decision.cards(plan)]):
         yield card.label, f"{card.value.removesuffix('.')}. {card.detail}"
-    if limit := fixed_limit_words(prediction_of(plan)):
+    if limit := fixed_limit_words(plan):
         yield "The limit to growth", limit
     yield "Evidence", f"{standing(plan, verifications).answer} {decision.provenance(plan)}"
+
+
+def _findings(plan: Plan) -> Iterator[str]:
+    for heading, findings in decision.finding_groups(advice(plan)).items():
+        if heading:
+            yield f"{heading}:"
+        yield "\n".join(f"- *{each.severity}:* {_text(f'{each.text} {each.advice}')}" for each in findings)
 
 
 def _proposals(options: Alternatives | None, what_ifs: WhatIfs | None) -> Iterator[tuple[str, str]]:

@@ -10,6 +10,7 @@ from workerplan.analysis.drilling import Drills
 from workerplan.analysis.gauges import CAUSES, Gauge, gauges, main_cause, main_gauge, other_misses, through
 from workerplan.analysis.needs import main_downstreams
 from workerplan.analysis.options import Alternatives, Option
+from workerplan.analysis.review import Advice
 from workerplan.analysis.subject import fleet_words, size_words
 from workerplan.analysis.whatifs import WhatIfs
 from workerplan.metrics import DISRUPTION, METRICS, Metric
@@ -20,8 +21,19 @@ from workerplan.planning.plans import Plan
 from workerplan.planning.wording import cost_words
 from workerplan.prediction.goals import FAILURES
 from workerplan.prediction.prediction import FleetFigures, Prediction
-from workerplan.views.decision import Card, bottleneck, margin
-from workerplan.views.html import NOTHING, Tone, badge, interval, span, stacked, table, tag, verdict
+from workerplan.views.decision import Card, bottleneck, finding_groups, margin
+from workerplan.views.html import (
+    NOTHING,
+    Tone,
+    badge,
+    interval,
+    paragraph,
+    span,
+    stacked,
+    table,
+    tag,
+    verdict,
+)
 from workerplan.views.settings import Setting, changes_from_today
 
 SOURCE_TONES: dict[str, Tone] = {
@@ -189,6 +201,14 @@ def alternatives(compared: Alternatives) -> Markup:
     return table(["Option", "Cost", gauge.label, "Goal"], rows, "stacks")
 
 
+def _what_is_missed(prediction: Prediction) -> Markup:
+    lines = [words.capitalised(miss.text) for miss in other_misses(prediction)]
+    for gauge in gauges(prediction):
+        if gauge.value and not gauge.met:
+            lines.append(f"{gauge.label}: {gauge.reading()} (goal: {gauge.format(gauge.limit)})")
+    return NOTHING.join(tag("small", line) for line in lines)
+
+
 def what_ifs(compared: WhatIfs) -> Markup:
     """A row for today, the pick, and each what-if from the board."""
     gauge = main_gauge(compared.each[0].prediction)
@@ -197,7 +217,7 @@ def what_ifs(compared: WhatIfs) -> Markup:
             _system(each.name, each.prediction, in_words(besides_sizes(each.changes))),
             tag("span.main", cost_words(each.prediction)),
             tag("span.main", gauge.of(each.prediction).reading()),
-            _mark(each.prediction),
+            _mark(each.prediction) + _what_is_missed(each.prediction),
         ]
         for each in compared.each
     )
@@ -213,6 +233,14 @@ def findings(every: Iterable[Finding]) -> Markup:
             tag("div", finding.text, " ", tag("b", finding.advice)),
         )
         for finding in every
+    )
+
+
+def grouped_findings(advice: Advice) -> Markup:
+    """Today's findings, and then the plan's."""
+    return NOTHING.join(
+        paragraph(heading and tag("b", heading)) + findings(every)
+        for heading, every in finding_groups(advice).items()
     )
 
 

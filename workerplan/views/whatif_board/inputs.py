@@ -50,9 +50,9 @@ class ControlRow(ipywidgets.HBox):
             self.following = False
 
 
-def grouped(rows: Iterable[ControlRow]) -> ipywidgets.VBox:
+def grouped(rows: Iterable[ControlRow]) -> list[ipywidgets.DOMWidget]:
     """The rows, under the names of their groups."""
     children = []
     for group, members in groupby(rows, key=lambda row: row.control.group):
         children += [styled(ipywidgets.Label(group), "wp-group"), *members]
-    return styled(ipywidgets.VBox(children), "wp-controls")
+    return children

@@ -10,9 +10,10 @@ import ipywidgets
 from IPython.display import DisplayHandle, display
 from markupsafe import Markup
 
-from workerplan.analysis.changes import Changes, running
+from workerplan.analysis.changes import Changes
 from workerplan.analysis.resolution import is_slow_to_simulate
 from workerplan.analysis.subject import Subject, planned, prediction_of
+from workerplan.analysis.systems import System
 from workerplan.analysis.whatifs import BoardState, WhatIfs
 from workerplan.errors import InputError
 from workerplan.files import PathLike
@@ -41,7 +42,8 @@ class Board:
     def __init__(self, state: BoardState) -> None:
         self.state = state
         self.background = Background(lambda stage: self._say(f"{stage}…"))
-        self.rows = {name: ControlRow(control, self._on_move) for name, control in state.controls.items()}
+        self.rows: dict[str, ControlRow] = {}
+        self._inputs = styled(ipywidgets.VBox(), "wp-controls")
         self.message = ipywidgets.HTML()
         self.lower_message = ipywidgets.HTML()
         self.readout = ipywidgets.HTML()
@@ -80,7 +82,7 @@ class Board:
         parts = [
             styled(ipywidgets.HBox(above), "wp-buttons"),
             self.message,
-            styled(ipywidgets.HBox([grouped(self.rows.values()), answer]), "wp-columns"),
+            styled(ipywidgets.HBox([self._inputs, answer]), "wp-columns"),
             self.comparison,
             styled(ipywidgets.HBox(below), "wp-buttons"),
             self.lower_message,
@@ -143,7 +145,7 @@ class Board:
             self.state.unpin(name)
 
     def plan_again(self) -> None:
-        """Plan for the load and the downstreams on screen, and show the pick."""
+        """Plan for the load and the downstreams on screen, without any earlier plan's advice, and show the pick."""
         self._say("Planning…")
         self._in_background(self._replan)
 
@@ -177,11 +179,11 @@ class Board:
         """Around a change of the state: if it is accepted, end the work on the old one, and answer for the new."""
         due_at = time.monotonic() + PATIENCE_S
         with self.background.lock:
-            before = self.state.scenario
+            before = (self.state.on_screen, self.state.controls)
             try:
                 yield
             except InputError:
-                self.state.scenario = before
+                self.state.on_screen, self.state.controls = before
                 raise
             finally:
                 self._follow()
@@ -249,14 +251,16 @@ class Board:
                 still.update(self._still_bundle(), raw=True)
 
     def _replan(self) -> None:
-        new_plan = plan(self.state.scenario, seed=self.state.seed)
+        question = self.state.question
+        new_plan = plan(question, seed=self.state.seed)
         with self.background.publishing():
             if pick := new_plan.pick:
-                self.state.show(running(pick.scenario, pick.deployment))
+                self.state.show(System.of(pick, question))
                 self._panel = readout.verdict_panel(pick, self.state.changes, provisional=True)
                 self._follow()
         title, more = decision.headline(new_plan)
-        self._settle(f"{title} {more}" if new_plan.pick else more)
+        sentences = [title, *decision.steps(new_plan), more] if new_plan.pick else [more]
+        self._settle(" ".join(sentences).strip())
 
     def _save_new(self) -> None:
         if Path(self.path.value).exists():
@@ -265,6 +269,10 @@ class Board:
 
     def _follow(self) -> None:
         """Make every input show the state."""
+        controls = self.state.controls
+        if [row.control for row in self.rows.values()] != list(controls.values()):
+            self.rows = {name: ControlRow(control, self._on_move) for name, control in controls.items()}
+            self._inputs.children = grouped(self.rows.values())
         for row in self.rows.values():
             row.follow(self.state.scenario)
         self._choosing = False

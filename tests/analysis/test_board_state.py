@@ -1,0 +1,138 @@
+"""The board keeps a plan's advice apart from the user's moves, and a saved what-if keeps its meaning."""
+
+import json
+
+import pytest
+
+import workerplan as wp
+from workerplan.analysis.changes import differences
+from workerplan.analysis.systems import System
+from workerplan.analysis.whatifs import BoardState
+
+SCENARIO = """
+name = "Orders"
+[work]
+arrivals = "4/s"
+duration = "5min"
+[worker]
+runtime = "celery"
+instances = 1
+concurrency = 8
+[downstream.api]
+limits = ["10/s", "50000/day"]
+[downstream.db]
+pool = 8
+[job.order]
+steps = [{ call = "db", latency = "20ms" }, { call = "api", latency = "500ms" }]
+[goal]
+wait_p95 = "20s"
+"""
+# Enough slots for the slow jobs let the fast ones overrun the API, so the plan caps those.
+NEEDS_A_CAP = {
+    "work": {"backlog": 1500},
+    "worker": {"runtime": "celery"},
+    "retry": {"max_retries": 0},
+    "downstream": {"api": {"limits": [{"rate": "10/s", "burst": 10}]}},
+    "job": {
+        "call": {"share": 0.9, "priority": 1, "steps": [{"call": "api", "latency": "500ms"}]},
+        "slow": {"share": 0.1, "steps": [{"wait": "20s"}]},
+    },
+    "goal": {"drain_within": "4min"},
+}
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "orders.toml").write_text(SCENARIO)
+    return tmp_path / "orders.toml"
+
+
+def opened(file):
+    return BoardState(wp.predict(wp.load(file), effort="quick"), file.with_name("board.json"))
+
+
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+def advise(state, changes):
+    pick = wp.predict(state.stated.set(changes), effort="quick")
+    state.show(System.of(pick, state.stated))
+
+
+def test_planning_again_drops_the_advice_and_keeps_the_moves_even_after_reopening(file):
+    state = opened(file)
+    advise(state, {"job.order.max_running": 3, "downstream.db.pool": 2, "worker.pace": "5/s"})
+    state.move("Load: jobs arriving", "8/s")
+    state.move("db: pool per instance", 5)
+    for each in (state, opened(file)):
+        assert each.scenario.job["order"].max_running == 3
+        assert differences(each.stated, each.question) == {
+            "work.arrivals.rate": "8/s",
+            "downstream.db.pool": 5,
+        }
+
+
+def test_the_controls_follow_a_pace_that_comes_and_goes(file):
+    board = wp.board(wp.predict(wp.load(file), effort="quick"))
+    board.background.wait()
+    advise(board.state, {"worker.pace": "5/s"})
+    board.pin("Paced")
+    assert board.rows["Fleet: pace (job starts)"].box.value == "5/s"
+    board.show("Today")
+    assert board.changes == {} and "Fleet: pace (job starts)" not in board.rows
+
+
+def test_a_cap_that_the_plan_added_limits_neither_growth_nor_the_next_plan():
+    plan = wp.plan(wp.Scenario.from_dict(NEEDS_A_CAP), effort="quick")
+    assert plan.pick.scenario.job["call"].max_running
+    assert wp.next_limits(plan).detail.startswith("With api's limit")
+    board = wp.board(plan)
+    board.move("api: limit (calls)", "100/s")
+    board.move("Load: backlog (jobs)", 4500)
+    board.plan_again()
+    assert board.prediction.meets_goal
+    assert board.scenario.work.backlog == 4500
+
+
+def test_a_saved_what_if_follows_its_step_and_its_limit(file):
+    state = opened(file)
+    state.move("api: mean latency", "900ms")
+    state.move("api: limit 1 (calls)", "5/s")
+    state.pin("Slow")
+    edit(file, "steps = [", 'steps = [{ cpu = "5ms" }, ')
+    edit(file, "limits = [", "limits = [{ in_flight = 9 }, ")
+    state = opened(file)
+    assert state.changes == {"job.order.steps.2.latency": "900ms", "downstream.api.limits.1.rate": "5/s"}
+    assert state.name_on_screen == "Slow"
+
+
+def test_a_saved_what_if_outlives_a_new_latency_but_not_a_new_downstream_for_its_step(file):
+    state = opened(file)
+    state.move("db: mean latency", "90ms")
+    state.pin("Slow")
+    edit(file, "20ms", "30ms")
+    assert opened(file).changes == {"job.order.steps.0.latency": "90ms"}
+    edit(file, 'call = "db"', 'call = "api"')
+    state = opened(file)
+    assert state.changes == {} and state.notes == []
+    assert "“Slow” no longer fits" in state.left_out[0]
+
+
+def test_pins_outlive_a_new_name_and_another_scenario_is_told_that_it_has_none(file):
+    state = opened(file)
+    state.move("Load: jobs arriving", "5/s")
+    state.pin("Busy")
+    edit(file, "Orders", "Checkout")
+    assert list(opened(file).pinned) == ["Busy"]
+    other = file.rename(file.with_name("other.toml"))
+    what_ifs = wp.what_ifs(wp.predict(wp.load(other), effort="quick"), file.with_name("board.json"))
+    assert what_ifs.own == [] and "only for other scenarios" in what_ifs.detail
+
+
+def test_a_file_of_bare_changes_still_opens(file):
+    board = {"on_screen": {"worker.concurrency": 6}, "pinned": {"Busy": {"work.arrivals.rate": "5/s"}}}
+    file.with_name("board.json").write_text(json.dumps({"boards": {"orders.toml: Orders": board}}))
+    state = opened(file)
+    assert state.changes == {"worker.concurrency": 6} and list(state.pinned) == ["Busy"]

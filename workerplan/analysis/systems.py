@@ -1,0 +1,68 @@
+"""A system on the what-if board: a scenario that knows which of its settings are a plan's advice."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from workerplan.analysis.changes import Changes, changes_between, differences, running, with_own_tables
+from workerplan.analysis.pins import Pin
+from workerplan.analysis.positions import followed, lists_behind
+from workerplan.errors import InputError
+from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.preparing import prepare, require_max
+from workerplan.scenario import Scenario
+
+
+@dataclass(frozen=True)
+class System:
+    """A whole scenario, with its fleet written in as today's."""
+
+    scenario: Scenario
+    advised: frozenset[str] = frozenset()
+    """The keys and tables that a plan set, and that the user has not moved since."""
+
+    @classmethod
+    def of(cls, prediction: Prediction, question: Scenario) -> Self:
+        """The system of a prediction that was made in answer to a scenario."""
+        scenario = running(prediction.scenario, prediction.deployment)
+        return cls(scenario, frozenset(differences(scenario, question)))
+
+    @classmethod
+    def reopened(cls, pin: Pin, stated: Scenario) -> Self:
+        """A saved system, over the scenario as it is stated now. It is an error if it no longer fits."""
+        scenario = _usable(stated.set(followed(pin.changes, pin.lists, stated)))
+        if scenario.downstream.keys() - stated.downstream.keys():
+            raise InputError("It changes a downstream that has been renamed or removed.")
+        advised = followed(dict.fromkeys(pin.advised), pin.lists, stated)
+        return cls(scenario, frozenset(advised))
+
+    def saved(self, stated: Scenario) -> Pin:
+        """What `reopened` takes."""
+        changes = changes_between(stated, self.scenario)
+        return Pin(changes=changes, advised=sorted(self.advised), lists=lists_behind(changes, stated))
+
+    def moved(self, changes: Changes) -> "System":
+        """The system with changes of the user's own."""
+        scenario = _usable(with_own_tables(self.scenario).set(changes))
+        return System(scenario, self.advised.difference(changes))
+
+    def without_advice(self, stated: Scenario) -> Scenario:
+        """The stated scenario with only the user's changes: the one to plan again."""
+        undo = {
+            key: value for key, value in differences(self.scenario, stated).items() if key in self.advised
+        }
+        with suppress(InputError):
+            return self.scenario.set(undo)
+        # A move can depend on advice, as a scaler's low max does on a lower min. That advice stays.
+        scenario = self.scenario
+        for key, value in undo.items():
+            with suppress(InputError):
+                scenario = scenario.set({key: value})
+        return scenario
+
+
+def _usable(scenario: Scenario) -> Scenario:
+    """The scenario, unless `predict` would refuse it."""
+    scenario.deployment()
+    require_max(prepare(scenario))
+    return scenario
