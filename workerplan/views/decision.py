@@ -34,7 +34,7 @@ SCALED_SLOT = "(1 to 6)x8 is autoscaled from 1 to 6 instances."
 NO_FLEET = "No fleet can meet the goal."
 RISK = "Main risk"
 RISK_UNTIL_MENDED = "Main risk, until you change the settings"
-RISK_UNTIL_MOVED = "Main risk, until you move to the pick"
+RISK_UNTIL_MOVED = "Main risk in today’s deployment, until you move to the pick"
 THIN_MARGIN = 0.25
 """Latency and load often drift by this much, so a smaller margin outranks a setting that is only risky."""
 MOST_LISTED = 3
