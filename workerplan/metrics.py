@@ -79,7 +79,7 @@ METRICS: dict[str, Metric] = {
     "instances_mean": Metric("Instances, mean", "count", "fleet"),
     "instances_peak": Metric("Instances, most", "count", "fleet"),
     "instances_billed": Metric("Instances paid for, mean", "count", "fleet"),
-    "scalings_per_h": Metric("Reversals of scaling an hour", "count", "fleet"),
+    "scalings_per_h": Metric("Reversals of scaling an hour, at the most", "count", "fleet"),
     "calls_per_s": Metric("Calls", "per second", "load", noun="calls"),
     "peak_calls_per_s": Metric("Calls at the peak", "per second", "load", noun="calls"),
     "peak_connections": Metric("Connections at the peak", "count", "load"),

@@ -169,7 +169,7 @@ def test_a_timeout_bounds_the_slots_that_a_slow_call_needs(make):
 
 def test_a_count_whose_slots_just_fit_under_a_cap_is_found(make):
     """A deploy doubles the 50 connections, 49 slots are too few, and on five instances the cores hold them back."""
-    scenario = make("""work.backlog = 90_000\ngoal = { drain_within = "715s", max_failed = "0.01%" }
+    scenario = make("""work.backlog = 90_000\ngoal = { drain_within = "725s", max_failed = "0.01%" }
     worker = { runtime = "sidekiq", host = "ecs", size = "1 vCPU, 2 GiB" }
     downstream.pg = { pool = 15, connections = 100 }
     job.a.steps = [{ cpu = "25ms" }, { call = "pg", times = 4, latency = { median = "60ms", p95 = "250ms" } }]""")

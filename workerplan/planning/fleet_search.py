@@ -27,6 +27,7 @@ from workerplan.prediction.worst import uses
 SPARE_SLOTS = 8
 FEW_SLOTS = 1000
 """Beyond this many slots, a search for any that work stops at SPARE_SLOTS times the queueing estimate."""
+FAR_FROM_ESTIMATE = 1.25
 FAR_FROM_GOAL = 2.0
 """A figure this many times its limit is not mended by the same slots on one instance more."""
 NEXT_COUNTS = 3
@@ -102,7 +103,7 @@ class FleetSearch:
 
         def is_past_short_counts(count: int) -> bool:
             """Far past the estimate, it may be that no count is enough. The highest shows that at once."""
-            is_far = count > 1.25 * option.likely_instances + 1
+            is_far = count > FAR_FROM_ESTIMATE * option.likely_instances + 1
             return (is_far and not is_enough(high)) or is_enough(count)
 
         stride = max(1, option.likely_instances // 20)
@@ -146,19 +147,20 @@ class FleetSearch:
         return any(too_few <= instances * value < harmful for value in self._concurrencies(option, instances))
 
     def _is_hopeless(self, option: SizeOption, instances: int) -> bool:
-        """Whether the fewest slots that do harm do much of it, and no other count offers slots just below those."""
+        """Whether the fewest slots that do harm do much of it, while fewer slots cannot be fast enough."""
         row = self._row(option, instances)
         values = self._concurrencies(option, instances)
         harmful = Setup(option.size, instances, values[row.above])
         too_few = instances * values[row.below] if row.below >= 0 else option.least_slots - 1
-        objections = self.objections(harmful, "firm")
-        is_far = [
-            miss.cause in TOO_FEW
-            for miss in objections
+        far_causes = {
+            miss.cause
+            for miss in self.objections(harmful, "firm")
             if miss.metric and not miss.drill and (miss.value or 0.0) > FAR_FROM_GOAL * (miss.limit or 0.0)
-        ]
+        }
+        does_much_harm = bool(far_causes.difference(TOO_FEW))
+        is_also_slow = bool(far_causes.intersection(TOO_FEW))
         has_no_gap = instances * harmful.concurrency <= too_few + 1
-        return False in is_far and (has_no_gap or True in is_far)
+        return does_much_harm and (is_also_slow or has_no_gap)
 
     def _concurrencies(self, option: SizeOption, instances: int) -> list[int]:
         most = max(FEW_SLOTS, SPARE_SLOTS * option.likely_slots) / instances

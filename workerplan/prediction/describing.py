@@ -8,10 +8,11 @@ import numpy as np
 from workerplan.models.ceilings import Ceiling
 from workerplan.models.lifecycle import events_of
 from workerplan.prediction.intervals import Intervals, ModelError, summarise
-from workerplan.prediction.judging import TOO_CLOSE, model_error, most_throttled
+from workerplan.prediction.judging import model_error, most_throttled
 from workerplan.prediction.misses import GoalRow, Miss
 from workerplan.prediction.prediction import Figures, FleetFigures, HorizonFacts, Prediction
 from workerplan.prediction.replicating import Case
+from workerplan.prediction.verdict import TOO_CLOSE
 from workerplan.prediction.worst import Use, uses
 
 SATURATED = 0.9

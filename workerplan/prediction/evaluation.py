@@ -7,13 +7,13 @@ from workerplan.models.prepared import PreparedScenario
 from workerplan.prediction.describing import describe
 from workerplan.prediction.drills import drills
 from workerplan.prediction.goals import targets
-from workerplan.prediction.judging import Verdict
 from workerplan.prediction.misses import Miss
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.preparing import require_max
 from workerplan.prediction.replicating import Case
 from workerplan.prediction.rules import broken_rules
+from workerplan.prediction.verdict import Verdict
 from workerplan.scenario import Deployment, Scenario
 
 

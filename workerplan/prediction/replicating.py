@@ -16,8 +16,9 @@ from workerplan.models.sim.reading import Reader
 from workerplan.models.sim.running import replicate
 from workerplan.prediction.goals import Target
 from workerplan.prediction.intervals import ENOUGH_FOR_QUANTILES, FEW_RUNS, MOST_PRECISE
-from workerplan.prediction.judging import Judge, Verdict, clear_from
+from workerplan.prediction.judging import Judge
 from workerplan.prediction.options import Effort, SimulationOptions
+from workerplan.prediction.verdict import Verdict, clear_from
 from workerplan.progress import announce
 from workerplan.scenario import Deployment
 

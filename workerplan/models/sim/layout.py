@@ -14,7 +14,7 @@ from workerplan.models.sim.horizon import Horizon, horizon_for
 from workerplan.models.sim.job_layout import lay_out_jobs
 from workerplan.models.sim.parts import independent_parts
 from workerplan.models.sim.records import EMPTY_FIFO, Array, Link, starts_of, table
-from workerplan.models.sim.skipping import ROUTINE_S, breakpoints, sampling_of
+from workerplan.models.sim.skipping import ROUTINE_S, USUAL_VARIABILITY, breakpoints, sampling_of
 from workerplan.models.sim.tables import Quantiles
 from workerplan.models.sim.timescales import Timescales
 from workerplan.scenario import Deployment
@@ -73,6 +73,11 @@ class Layout:
         self._lay_out_results()
         self.constants["quantiles"] = self.quantiles.values()
         self.tables["world"] = table(state.WORLD, 1, **self.world, **self._clock())
+
+    @property
+    def is_lumpy(self) -> bool:
+        """Whether single jobs can hold up a whole fleet, so that one run says little about the next."""
+        return any(part.variability > USUAL_VARIABILITY for part in self.parts)
 
     def _parts(self) -> list[Timescales]:
         """Work with an end is simulated whole, since each fleet is paid for until the last has finished."""

@@ -1,5 +1,7 @@
 """From the engine's tables to `Outcomes`, for many replications at once."""
 
+import math
+
 import numpy as np
 
 from workerplan.models.limiters import limiter_order
@@ -10,7 +12,9 @@ from workerplan.models.sim.parts import Tables
 from workerplan.models.sim.records import Array
 from workerplan.models.sim.usage import usage_weights
 from workerplan.models.sim.windows import Windows, windows_of
+from workerplan.models.workload import HOUR_S
 
+FLAPPING_STRETCH_S = 2 * HOUR_S
 _PLACES = np.arange(state.HISTOGRAM_BINS)
 _DOUBLINGS, _PARTS = np.divmod(_PLACES, state.BINS_PER_DOUBLING)
 BIN_EDGES_S = np.append(0.0, state.SHORTEST_S * 2.0**_DOUBLINGS * (1 + _PARTS / state.BINS_PER_DOUBLING))
@@ -94,6 +98,7 @@ class Reader:
         calls = totals["call"].reshape(len(world), fleet_count + 1, -1)[:, :fleet_count]
         arriving = self._split(snapshots[:, horizon.bins + 1 + state.AT_END] - snapshots[:, 0])["fleet"]
         of_fleets = self._fleet_figures(totals["fleet"], arriving, tables["fleets"]["peak_replicas"], ended_s)
+        of_fleets["scalings_per_h"] = self._scalings_per_h(snapshots, ended_s)
         accounts = rows[1 + fleet_count :]
         peaks = tables["peaks"].reshape(len(world), len(scenario.downstream), horizon.bins)
         return Outcomes(
@@ -208,8 +213,19 @@ class Reader:
             "instances_mean": arriving["replica_s"] / end_s if has_arrivals else whole["replica_s"] / run_s,
             "instances_peak": peaks.astype(float),
             "instances_billed": whole["paid_s"] / run_s,
-            "scalings_per_h": whole["reversals"] / run_s * 3600,
         }
+
+    def _scalings_per_h(self, snapshots: Array, ended_s: Array) -> Array:
+        """Each fleet's reversals in the stretch that has most, since a scaler may flap at one level of load alone."""
+        horizon = self.layout.horizon
+        places = [
+            self.layout.tally_index("fleet", row, "reversals")
+            for row in range(len(self.layout.prepared.fleets))
+        ]
+        running = snapshots[:, : horizon.bins + 1, places]
+        bins = min(horizon.bins, math.ceil(FLAPPING_STRETCH_S / horizon.bin_s))
+        stretch_s = np.clip(ended_s, 1e-8, bins * horizon.bin_s)[:, None]
+        return (running[:, bins:] - running[:, :-bins]).max(axis=1) / stretch_s * HOUR_S
 
     def _disruption(self, tables: Tables) -> Figures:
         scenario = self.layout.prepared.scenario

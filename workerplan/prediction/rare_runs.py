@@ -1,0 +1,42 @@
+"""Signs that one run in ten could miss a goal on time, although the runs so far all agree and pass."""
+
+from workerplan.models.sim.outcomes import Outcomes
+from workerplan.models.sim.reading import Reader
+from workerplan.prediction.goals import Target, classes_behind
+from workerplan.prediction.intervals import ENOUGH_FOR_QUANTILES, MOST_PRECISE, may_hide_a_tail
+from workerplan.prediction.risks import TOO_LIKELY, chance_of_cut_off
+from workerplan.prediction.stability import SAFE_LOAD
+from workerplan.prediction.worst import worst_for
+
+OFTEN = 0.5
+"""What happens in this share of runs shows in the first few."""
+
+
+def may_miss_rarely(
+    reader: Reader, outcomes: Outcomes, target: Target, mean: float, fleets: tuple[str, ...]
+) -> bool:
+    """Whether more runs are needed to rule it out. `mean` is the target's figure, and `fleets` bear on it."""
+    if target.metric == "drain_s":
+        return _may_end_late(reader, len(outcomes), target, spare_s=target.limit - mean)
+    if target.is_time and reader.layout.is_lumpy:
+        return any(_may_fill(reader, outcomes, name) for name in fleets)
+    return False
+
+
+def _may_end_late(reader: Reader, runs: int, target: Target, spare_s: float) -> bool:
+    """One job may be long and start late, or be cut off by a deploy and stay hidden until its visibility timeout."""
+    prepared = reader.layout.prepared
+    classes = classes_behind(prepared.scenario, target)
+    if runs < ENOUGH_FOR_QUANTILES and max(map(prepared.longest_in_burst_s, classes), default=0.0) > spare_s:
+        return True
+    return runs < MOST_PRECISE and any(
+        TOO_LIKELY < chance_of_cut_off(reader, fleet, classes) < OFTEN
+        for fleet in prepared.fleets.values()
+        if fleet.runtime.visibility_timeout > spare_s
+    )
+
+
+def _may_fill(reader: Reader, outcomes: Outcomes, fleet: str) -> bool:
+    """Long jobs may fill the slots by chance. Waits give no warning of that, but busy slots do."""
+    busy = worst_for(Target("busy_share", 1.0, fleet=fleet), reader, outcomes).values
+    return busy.mean() < SAFE_LOAD and may_hide_a_tail(busy, 1.0, 0.0)
