@@ -201,8 +201,8 @@ def flapping(fleet: FleetCase) -> Iterator[Finding]:
     finding = Finding(
         "flapping",
         "risk" if fleet.misses("slow", "failed", "lost") else "note",
-        f"At times, the fleet grows and shrinks again every {words.duration(2 * HOUR_S / per_h)}, which its load does not. "
-        f"Once it has caught up, {scaler.rule.label} removes the instances that let it keep up.",
+        f"At times, the fleet grows and shrinks again every {words.duration(2 * HOUR_S / per_h)}, which its "
+        f"load does not. Once it has caught up, {scaler.rule.label} removes the instances that let it keep up.",
         numbers={"reversals_per_h": per_h},
     )
     for advice, changes in _cures(fleet, scaler):
