@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import workerplan as wp
 from workerplan import progress
+from workerplan.models.sim import simulate
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.intervals import ModelError, interval_of
 from workerplan.prediction.options import SimulationOptions
@@ -197,3 +198,19 @@ def test_a_safe_max_leaves_room_for_another_fleets_batch(make):
     deployment = scenario.deployment("web=1x10,bulk=6x10")
     safe = [highest_safe_max(prepare(each), deployment, "web").instances for each in (scenario, batched)]
     assert safe == [10, 4]
+
+
+def test_a_sample_that_lives_on_a_buckets_savings_is_not_extrapolated(make):
+    scenario = make("""work.backlog = 100_000\ndownstream.api.limits = [{ rate = "11/s", burst = 400 }]
+    downstream.api.retry = { max_retries = 9, honour_retry_after = true }
+    job.a.steps = [{ call = "api", latency = { mean = "258ms", sigma = 0.5 } }]""")
+    drain_s = simulate(scenario, "1x3", 0, range(4), sample_jobs=12_000).metrics["drain_s"]
+    assert drain_s.min() > 0.995 * (100_000 - 400) / 11
+
+
+def test_copies_that_feed_themselves_make_a_queue_unstable(make):
+    """A prefetched job waits about as long as the visibility timeout, and every copy makes the others wait longer."""
+    scenario = make("""work.arrivals = { rate = "0.0294/s", burstiness = 4 }\nworker.runtime = "celery"
+    job.a.steps = [{ wait = { mean = "4340s", sigma = 0.54 } }]\ngoal.wait_p95 = "28h" """)
+    assert not wp.predict(scenario, "6x24").stable
+    assert wp.predict(scenario.set({"runtime.visibility_timeout": "12h"}), "6x24").meets_goal

@@ -34,7 +34,7 @@ def pace_words(rate: Rate, per: str) -> str:
 def rate_words(rate: Rate) -> str:
     """A rate in a sentence: "20.8/min", or "5 every 264 ms"."""
     if rate.period_s in (1, 60, 3600, 86_400):
-        return str(rate)
+        return str(Rate(float(f"{rate.count:.4g}"), rate.period_s) if rate.count % 1 else rate)
     return f"{words.number(rate.count)} every {words.duration(rate.period_s)}"
 
 

@@ -23,7 +23,7 @@ LEAST_SAVING = 0.25
 """In instances, against the fixed fleet. One that is needed three quarters of the time may as well stay up."""
 TARGET_RATIO = 4
 LONGEST_STANDING_S = 600.0
-"""However late the deadline, a longer queue than this saves next to nothing more."""
+"""However late the deadline, a longer queue than this, or than one job's time, saves next to nothing more."""
 CPU_TARGETS = (0.85, 0.7, 0.5, 0.3)
 """As shares of the most CPU that an instance can use with all its slots busy."""
 
@@ -220,7 +220,7 @@ class PolicySearch:
         scenario = self.prepared.scenario
         timed = [each for each in self.option.targets if each.is_time]
         limits_s = [each.limit for each in timed if set(classes_behind(scenario, each)) & set(spec.jobs)]
-        target = per_s * min([*limits_s, LONGEST_STANDING_S]) / 2
+        target = per_s * min([*limits_s, max(LONGEST_STANDING_S, demand.slot_s)]) / 2
         running = concurrency * self.stated.counts_running
         targets = [running + round_down(max(1.0, target / TARGET_RATIO**step), 2) for step in range(4)]
         targets += [running * share for share in CPU_TARGETS[:3] if running]

@@ -231,6 +231,11 @@ def _why_none(search: Search, closest: Prediction) -> str:
             f"No fleet can meet the goal: among so many jobs, the longest alone takes over {longest} in one run "
             "of twenty. Split long jobs, or give them a timeout and a retry."
         )
+    if closest.meets_goal:
+        return (
+            f"No fleet meets the goal with a safe margin. {closest.fleet} does meet it, but so narrowly that chance "
+            f"could make it miss. {wording.bottleneck(closest)}"
+        )
     sizes = [option for options in search.sizes.values() for option in options]
     most = max(option.max_instances for option in sizes)
     widest = max(option.max_concurrency for option in sizes)
@@ -242,7 +247,7 @@ def _why_none(search: Search, closest: Prediction) -> str:
         bounds = words.count(slots, "slot")
     return (
         f"No fleet can meet the goal within {bounds}. The closest is {closest.fleet}, where "
-        f"{closest.why_not or 'the goal is not met reliably'}. {wording.bottleneck(closest)}"
+        f"{closest.why_not}. {wording.bottleneck(closest)}"
     )
 
 

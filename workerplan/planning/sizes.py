@@ -2,12 +2,14 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
 from workerplan.models.ceilings import Ceiling, fleet_ceilings
 from workerplan.planning.candidates import Candidates, Setup
 from workerplan.planning.needs import AIMED_LOAD, least_share, likely_share, likely_slots
+from workerplan.planning.pacing import pace_groups, paced_limits
 from workerplan.scenario import Deployment, Fleet
 
 DEFAULT_MAX_INSTANCES = 50
@@ -37,23 +39,28 @@ class SizeOption:
         self._of_one: dict[str, Ceiling] = {
             ceiling.kind: ceiling for ceiling in ceilings if ceiling.fleet == name
         }
-        own = self.prepared.fleet_mask(name)
-        self._own_of_one = [
-            replace(
-                ceiling,
-                per_s=self.prepared.scenario.downstream[ceiling.resource].pool or 0,
-                per_job=ceiling.per_job * own,
-            )
-            for ceiling in ceilings
-            if ceiling.kind == "connections" and ceiling.grows_with_instances
-        ] + [ceiling for kind, ceiling in self._of_one.items() if kind == "cpu"]
-        """What one instance brings besides slots: its pools and its cores."""
+        self._own_of_one = list(self._besides_slots(ceilings))
         scenario = self.prepared.scenario
         self.memory_allows = self.spec.concurrency_that_fits(scenario.goal.max_memory)
         searched = scenario.search.max_concurrency or self.spec.runtime.max_concurrency
         self.max_concurrency = int(
             min(searched, self.memory_allows, self.spec.runtime.concurrency_cap or math.inf)
         )
+
+    def _besides_slots(self, ceilings: list[Ceiling]) -> Iterator[Ceiling]:
+        """What one instance brings: its cores, its pools, and any pace of its own that the plan does not choose."""
+        prepared = self.prepared
+        stated_paces = {
+            group.key for group in pace_groups(prepared) if not paced_limits(prepared, group.classes)
+        }
+        for ceiling in ceilings:
+            if not ceiling.grows_with_instances:
+                continue
+            if ceiling.kind == "connections":
+                pool = prepared.scenario.downstream[ceiling.resource].pool or 0
+                yield replace(ceiling, per_s=pool, per_job=ceiling.per_job * prepared.fleet_mask(self.name))
+            elif ceiling.fleet == self.name and (ceiling.kind == "cpu" or ceiling.setting in stated_paces):
+                yield ceiling
 
     @cached_property
     def least_slots(self) -> int:
@@ -71,7 +78,7 @@ class SizeOption:
 
     @cached_property
     def least_instances(self) -> int:
-        """With fewer, there are too few cores or connections, or too few slots fit."""
+        """With fewer, there are too few cores or connections, too slow a pace, or too few slots fit."""
         if not self.spec.has_instances:
             return 1
         needed = self.least_slots / max(1, self.max_concurrency)

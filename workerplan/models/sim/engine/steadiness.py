@@ -59,10 +59,12 @@ def _limiter_lasts_s(world: Record, limiter: Record, per_s: float, span_s: float
     refusing = limiter.refusals > 0
     if refusing != limiter.refused_early:
         return 0.0
-    if limiter.kind == BUCKET and not (refusing or limiter.outlasts_sample):
+    if limiter.kind == BUCKET and not limiter.outlasts_sample:
+        if per_s > (1 + NEGLIGIBLE / 2) * limiter.per_s:  # the sample lived on what the bucket had saved
+            return 0.0
         # A deep bucket can make up a small shortfall for far longer than a sample lasts, and then run dry.
         is_deep = limiter.capacity > NEGLIGIBLE * per_s * span_s
-        if is_deep and per_s > NEARLY_ALL * limiter.per_s:
+        if is_deep and not refusing and per_s > NEARLY_ALL * limiter.per_s:
             return 0.0
     if not limiter.outlasts_sample or limiter.kind == IN_FLIGHT:
         return INF
