@@ -9,7 +9,9 @@ from workerplan.models.sim.reading import Reader
 from workerplan.prediction import risks
 from workerplan.prediction.goals import FAILURES, Target, classes_behind
 from workerplan.prediction.intervals import (
+    ENOUGH_FOR_QUANTILES,
     FEW_RUNS,
+    MOST_PRECISE,
     ModelError,
     clearance,
     interval_of,
@@ -73,8 +75,12 @@ class Judge:
             allowance = self.error.of(target.metric, value.mean) if self.error else 0.0
             is_noisy = not self.noisy_fleets.isdisjoint(blamed)
             score = clearance(values, target.limit, allowance, is_noisy, step)
-            if may_hide_a_tail(values, target.limit, allowance) or may_miss_rarely(
-                self.reader, self.outcomes, target, value.mean, blamed
+            # A 95th percentile of under 200 runs rests on a handful, and a heavy tail makes it less sure than it looks.
+            is_thin = ENOUGH_FOR_QUANTILES <= len(values) < MOST_PRECISE and score < 2 * SAFE
+            if (
+                is_thin
+                or may_hide_a_tail(values, target.limit, allowance)
+                or may_miss_rarely(self.reader, self.outcomes, target, value.mean, blamed)
             ):
                 self.verdict.tails_in.update(blamed or self.prepared.fleets)
             if score >= 0 and value.high > target.limit and self.intervals_decide:

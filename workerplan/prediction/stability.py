@@ -16,6 +16,8 @@ NO_SPARE_SLOTS = 0.995
 SAFE_LOAD = 0.98
 """A pick leaves the model's allowance on times between its load and what its slots and cores can serve."""
 NEARLY_FULL = 0.7
+FLARE_UP = 0.05
+"""Copies for each job. If a run has this many where most have none, another could fail to recover."""
 OWN_RESOURCES = {"slots": "slots", "cpu": "cores", "pace": "pace"}
 
 Loads = dict[tuple[str, str], Floats]
@@ -31,7 +33,11 @@ def judge_stability(reader: Reader, outcomes: Outcomes, drill: str | None, verdi
         miss = Miss("stuck", during(drill) + text, drill, fleets=tuple(prepared.fleets))
     elif prepared.scenario.work.recurs and not drill and not prepared.overloaded(reader.layout.deployment):
         loads = _measured_loads(reader, outcomes)
-        miss = _overload(reader, loads, verdict) or _collapse(reader, outcomes) or _growth(outcomes, loads)
+        miss = (
+            _overload(reader, loads, verdict)
+            or _collapse(reader, outcomes, verdict)
+            or _growth(outcomes, loads)
+        )
     if miss:
         verdict.stable = False
         verdict.add(miss, -math.inf)
@@ -53,17 +59,20 @@ def _overload(reader: Reader, loads: Loads, verdict: Verdict) -> Miss | None:
     return None
 
 
-def _collapse(reader: Reader, outcomes: Outcomes) -> Miss | None:
+def _collapse(reader: Reader, outcomes: Outcomes, verdict: Verdict) -> Miss | None:
     """Jobs that wait past the visibility timeout run twice, and so make others wait. Once is then for ever."""
-    has_copies = outcomes.metrics["jobs_run_twice"] > outcomes.metrics["jobs"]
+    copies_per_job = outcomes.metrics["jobs_run_twice"] / np.maximum(1.0, outcomes.metrics["jobs"])
     for ceiling in reader.ceilings:
         if ceiling.kind != "slots" or not reader.layout.horizon.endless:
             continue
         used, offered = (outcomes.running_totals[each, ceiling.key] for each in ("used", "offered"))
         is_full = used[:, -1] - used[:, 0] >= NO_SPARE_SLOTS * (offered[:, -1] - offered[:, 0])
-        if (has_copies & is_full).any():
-            text = "sooner or later, jobs that are delivered twice fill the slots, and the queue never catches up"
-            return Miss("unstable", text, fleets=(str(ceiling.fleet),), resource="slots")
+        text = "sooner or later, jobs that are delivered twice fill the slots, and the queue never catches up"
+        miss = Miss("unstable", text, fleets=(str(ceiling.fleet),), resource="slots")
+        if (is_full & (copies_per_job > 1)).any():
+            return miss
+        if np.median(copies_per_job) == 0 and copies_per_job.max() > FLARE_UP:
+            verdict.doubts.append(miss)
     return None
 
 
