@@ -184,7 +184,8 @@ class Layout:
             "peaks": table(state.PEAKS, downstreams * self.horizon.bins),
             "histograms": np.zeros(self.accounts * cells),
             "sample_histograms": np.zeros(self.accounts * cells),
-            "windows": np.zeros(self.group_count * self.wait_bins * cells),
+            # A search keeps every layout that it has tried, and so this large table takes no memory until it is run.
+            "windows": np.broadcast_to(0.0, self.group_count * self.wait_bins * cells),
         }
 
     def tally_index(self, kind: str, row: int, field: str) -> int:
