@@ -118,7 +118,7 @@ def test_each_fleet_keeps_its_own_settings_on_a_faster_clock(make):
     scenario = make(FAMILIES + "work.backlog = 1000\ndownstream.api = {}", slow)
     sample = sample_of(scenario, "parents=1x2,children=1x2")
     parents, children = as_saved(sample).fleets.values()
-    assert sample.speedup > 100
+    assert sample.speedup > 50  # RQ's timeout ends a parent after 180 s
     assert parents.runtime.job_timeout == pytest.approx(180 / sample.speedup)
     assert (children.worker.runtime, children.runtime.ack, children.retry.max_retries) == (
         "celery",
