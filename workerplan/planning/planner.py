@@ -124,7 +124,7 @@ def _failing(stated: Plan) -> Prediction:
     price = stated.fixed.cost if stated.fixed else stated.recommended.cost
     harmful = []
     for evaluation in stated.search.evaluations:
-        misses = [miss for case in evaluation.cases.values() for miss in case.verdict.misses]
+        misses = evaluation.simulated_misses
         if misses and all(miss.drill or miss.cause not in TOO_FEW for miss in misses):
             harmful.append(evaluation.so_far())
     return min(

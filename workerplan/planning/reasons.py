@@ -207,7 +207,8 @@ def _why_not_zero(plan: "Plan", pick: Prediction) -> str:
         for evaluation in plan.search.evaluations:
             tried = evaluation.prepared.fleets[name].worker.autoscale
             if tried and tried.min == 0 and tried.max == fleet.autoscale.max:
-                misses += [miss for miss in evaluation.misses if name in miss.fleets]
+                shown = evaluation.broken_rules + evaluation.simulated_misses
+                misses += [miss for miss in shown if name in miss.fleets]
         reason = misses[0].text if misses else "it would save too little"
         parts.append(f"The min{f' of {name}' if fleet.spec.table else ''} is not 0, because then {reason}.")
     return " ".join(parts)

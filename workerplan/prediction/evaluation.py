@@ -46,9 +46,9 @@ class Evaluation:
         return self.cases[drill]
 
     @property
-    def misses(self) -> list[Miss]:
-        """Those that the rules, and what has been simulated so far, have shown."""
-        return [*self.broken_rules, *(miss for case in self.cases.values() for miss in case.verdict.misses)]
+    def simulated_misses(self) -> list[Miss]:
+        """Those that the runs so far have shown. `broken_rules` has the others."""
+        return [miss for case in self.cases.values() for miss in case.verdict.misses]
 
     def look_for_tails(self, fleet: str | None) -> None:
         """Make what cheap runs would show that a figure which passes so far has a tail past its limit."""

@@ -96,9 +96,10 @@ def cpu_metric(fleet: FleetCase) -> Iterator[Finding]:
     per_job = fleet.whole.prepared.per_job_of(fleet.spec.name)
     cores_wanted = fleet.concurrency * per_job.cpu_s / max(per_job.slot_s, 1e-9)
     full_share = min(cores_wanted, fleet.spec.cores) / fleet.spec.size.cpus
+    scales_out_above = scaler.aim * (1 + scaler.rule.tolerance_up)
     # Slower calls leave the same slots less CPU to use.
-    stuck_at = cores_wanted / fleet.spec.size.cpus / (scaler.aim * (1 + scaler.rule.tolerance_up))
-    is_stuck = full_share <= scaler.aim * (1 + scaler.rule.tolerance_up)
+    stuck_at = cores_wanted / fleet.spec.size.cpus / scales_out_above
+    is_stuck = full_share <= scales_out_above
     if stuck_at > SLOWER_JOBS and not is_stuck:
         return
     condition = "" if is_stuck else f"if jobs take {words.percent(stuck_at - 1)} longer, "

@@ -45,5 +45,5 @@ class Situation:
 
     def seen(self, *causes: str) -> list[Miss]:
         """The misses of these causes, over every deployment that was simulated."""
-        cases = [case for evaluation in self.search.evaluations for case in evaluation.cases.values()]
-        return [miss for case in cases for miss in case.verdict.misses if miss.cause in causes]
+        misses = [miss for evaluation in self.search.evaluations for miss in evaluation.simulated_misses]
+        return [miss for miss in misses if miss.cause in causes]

@@ -284,6 +284,11 @@ def _recover(world: Record, fleet: Record, job_id: int) -> None:
         retire(world, job_id, ERROR if given_up else LOST)
 
 
+@compiled
+def _is_hidden_by(world: Record, job: Record, fleet_id: int) -> bool:
+    return job.hidden and world.classes[job.job_class].fleet == fleet_id
+
+
 @compiled_apart
 def _list_expiring(world: Record, fleet_id: int) -> float:
     """List the fleet's hidden jobs that expire soon. Returns when the first of the others does."""
@@ -293,7 +298,7 @@ def _list_expiring(world: Record, fleet_id: int) -> float:
     soonest = INF
     for job_id in range(world.jobs_used):
         job = world.jobs[job_id]
-        if not job.hidden or world.classes[job.job_class].fleet != fleet_id:
+        if not _is_hidden_by(world, job, fleet_id):
             continue
         if job.at > world.expiring_until:
             soonest = min(soonest, job.at)
@@ -313,7 +318,7 @@ def sweep(world: Record, fleet_id: int) -> None:
     for place in range(world.expiring_count):
         job_id = world.expiring[place].job + 0
         job = world.jobs[job_id]
-        if not job.hidden or world.classes[job.job_class].fleet != fleet_id:
+        if not _is_hidden_by(world, job, fleet_id):
             continue
         if job.at > world.now:
             soonest = min(soonest, job.at)
