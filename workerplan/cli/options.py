@@ -39,6 +39,9 @@ Replications = Annotated[
     int | None,
     typer.Option(help="Simulate this many runs, skipping no job. Default: as many as the verdict needs."),
 ]
+Exhaustive = Annotated[
+    bool, typer.Option("--exhaustive", help="Leave no part of the plan undone, however long that takes.")
+]
 Dask = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Simulate on the Dask cluster whose scheduler is here.")
 ]

@@ -8,6 +8,7 @@ import typer
 from workerplan.cli.options import (
     AsJson,
     Dask,
+    Exhaustive,
     Only,
     Replications,
     ScenarioFile,
@@ -26,6 +27,7 @@ def plan(
     settings: Settings = None,
     seed: Seed = 0,
     replications: Replications = None,
+    exhaustive: Exhaustive = False,
     dask: Dask = None,
     as_json: AsJson = False,
     write: Annotated[
@@ -39,7 +41,9 @@ def plan(
     from workerplan.views.settings import plan_settings, plan_to_dict, write_settings
 
     with simulating(dask) as executor:
-        result = planning.plan(loaded, seed=seed, replications=replications, executor=executor)
+        result = planning.plan(
+            loaded, seed=seed, replications=replications, executor=executor, exhaustive=exhaustive
+        )
     if as_json:
         print_json(plan_to_dict(result))
     else:

@@ -7,6 +7,7 @@ import typer
 
 from workerplan.cli.options import (
     Dask,
+    Exhaustive,
     Only,
     Replications,
     ScenarioFile,
@@ -42,6 +43,7 @@ def report(
     settings: Settings = None,
     seed: Seed = 0,
     replications: Replications = None,
+    exhaustive: Exhaustive = False,
     dask: Dask = None,
 ) -> None:
     """Write the report for a design review: one HTML file that opens offline."""
@@ -59,7 +61,9 @@ def report(
             raise InputError(f"--board {board}: no such file.")
     load_simulator()
     with simulating(dask) as executor:
-        plan = planning.plan(loaded, seed=seed, replications=replications, executor=executor)
+        plan = planning.plan(
+            loaded, seed=seed, replications=replications, executor=executor, exhaustive=exhaustive
+        )
         written = views.report(
             plan,
             output,

@@ -55,6 +55,11 @@ class PreparedScenario:
         """The fleet of each class."""
         return {job: name for name, fleet in self.fleets.items() for job in fleet.jobs}
 
+    @property
+    def scaled_fleets(self) -> list[str]:
+        """The names of the fleets that have an autoscaler."""
+        return [name for name, fleet in self.fleets.items() if fleet.worker.autoscale]
+
     @cached_property
     def demands(self) -> list[Demand]:
         """What one job of each class asks for."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from workerplan.errors import InputError
-from workerplan.planning.candidates import OutOfStepsError
 from workerplan.planning.search import Choice, Search
-from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.budget import Budget
+from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.preparing import prepare
 from workerplan.progress import announce
@@ -17,10 +17,13 @@ Kind = Literal["settings", "pace", "priority", "cap", "own fleet", "limit", "goa
 WAYS_OUT: tuple[Kind, ...] = ("limit", "goal", "bounds")
 """These change the question. The others are settings that a team can change by itself."""
 OPTIONAL_STEPS = 250e6
-"""About ten seconds of CPU."""
-FIRST_ADVICE_STEPS = 1500e6
-"""About a minute of CPU, for finding any answer where no fleet meets the goal."""
+"""About ten seconds of CPU, for all the advice that is tried once there is an answer to give."""
+OPTIONAL_SHARE = 1 / 3
+"""Of what is left. The rest is kept for the margins of the plan that takes the advice."""
+FIRST_SHARE = 1 / 2
+"""Of what is left, for each proposal while there is no answer. So one that is hopeless leaves some for the next."""
 FAR_MORE_INSTANCES = 2
+"""Deploys and chance do not double a fleet. Past this many times the estimate, a change only just works."""
 FAR_FEWER_SLOTS = 0.5
 """At the same cost, advice is given only if it needs no more than this share of the slots."""
 
@@ -51,9 +54,14 @@ class Advice:
     """Everything to set, with the size, pace and scaler that the search then chose."""
     proposed: dict[str, Any]
     """The change alone."""
-    prediction: Prediction
+    choice: Choice
     search: Search = field(repr=False, compare=False)
     needs_code: bool = False
+
+    @property
+    def prediction(self) -> Prediction:
+        """That of the deployment to run with it."""
+        return self.choice.prediction
 
     @property
     def fleet(self) -> Fleet | Deployment:
@@ -99,10 +107,14 @@ class Advisor:
         self.scenario = scenario
         self.options = options
         self.beat = beat
-        self.has_answer = beat is not None
-        self.steps_left = OPTIONAL_STEPS
-        self.first_steps_left = FIRST_ADVICE_STEPS
         self.ran_out = False
+        """Whether some proposal could not be tried to the end."""
+        self._optional: Budget | None = None
+        if beat:
+            self._note_answer()
+
+    def _note_answer(self) -> None:
+        self._optional = self._optional or self.options.budget.part(OPTIONAL_SHARE, OPTIONAL_STEPS)
 
     def confirmed(self, ladders: Iterable[Sequence[Proposal]]) -> list[Advice]:
         """From each ladder of ever larger changes, the first that works. Cheapest first."""
@@ -112,7 +124,6 @@ class Advisor:
                 proposal.changes.keys() == each.proposed.keys() for each in given for proposal in ladder
             )
             if not is_known and (advice := self._first_that_works(ladder)):
-                self.has_answer = True
                 given.append(self._thrifty(advice, ladder))
         return sorted(
             given,
@@ -132,7 +143,6 @@ class Advisor:
         largest = self._tried(ladder[-1])
         if largest is None:
             return None
-        self.has_answer = True
         return next(filter(None, map(self._tried, ladder[1:-1])), largest)
 
     def _thrifty(self, advice: Advice, ladder: Sequence[Proposal]) -> Advice:
@@ -147,13 +157,21 @@ class Advisor:
     def _tried(self, proposal: Proposal) -> Advice | None:
         """The proposal as advice, if it makes the goal possible or does better than `beat`."""
         announce(f"Trying advice: {proposal.text}")
+        budget = self._optional.part() if self._optional else self.options.budget.part(FIRST_SHARE)
+        # A way out only has to work, so it takes no deployment that is a close call. Settings get a whole plan.
+        is_way_out = proposal.kind in WAYS_OUT
+        steering: Effort = "firm" if is_way_out else "search"
         try:
-            search = Search(prepare(self.scenario.set(proposal.changes)), self.options)
-            choice = self._searched(search)
+            search = Search(
+                prepare(self.scenario.set(proposal.changes)), self.options.within(budget), steering
+            )
+            choice = search.cheapest(with_ranges=not is_way_out, under=self.beat.cost if self.beat else None)
         except InputError:  # the host does not sell it, or it is past a limit
             return None
+        self.ran_out |= choice is None and not search.is_finished
         if choice is None or (self.beat and not _is_better(choice.prediction, self.beat)):
             return None
+        self._note_answer()
         pick = choice.prediction
         smaller = proposal.smaller and proposal.smaller(pick)
         if smaller and (advice := self._tried(smaller)):
@@ -165,21 +183,7 @@ class Advisor:
             proposal.why,
             changes,
             proposal.changes,
-            pick,
+            choice,
             search,
             proposal.needs_code,
         )
-
-    def _searched(self, search: Search) -> Choice | None:
-        under = self.beat.cost if self.beat else None
-        if self.options.replications:
-            return search.cheapest(with_ranges=False, under=under)
-        try:
-            with search.within(self.steps_left if self.has_answer else self.first_steps_left):
-                return search.cheapest(with_ranges=False, under=under)
-        except OutOfStepsError:
-            self.ran_out = True
-            return None
-        finally:
-            self.steps_left -= search.steps * self.has_answer
-            self.first_steps_left -= search.steps

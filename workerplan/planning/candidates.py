@@ -1,6 +1,6 @@
 """What a search tries, and a memory of how each did."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.pacing import pace_changes
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import targets
-from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.scenario import Deployment, Fleet, FleetSpec
 
 
@@ -35,23 +35,23 @@ class Setup:
 Setups = Mapping[str, Setup]
 
 
-class OutOfStepsError(Exception):
-    """A search has simulated all that it was allowed to."""
-
-
 class Candidates:
     """Turns setups into evaluations, each at the pace that suits it, and keeps them."""
 
     def __init__(
-        self, prepared: PreparedScenario, options: SimulationOptions, pace_headroom: float = 1.0
+        self,
+        prepared: PreparedScenario,
+        options: SimulationOptions,
+        pace_headroom: float = 1.0,
+        steering: Effort = "search",
     ) -> None:
         self.prepared = prepared
         self.options = options
         self.pace_headroom = pace_headroom
+        self._steering = options.at(options.at_most(steering))
         self.targets = targets(prepared.scenario)
         self.least_runs = 0
         """Raised when a pick fails its confirmation, since its neighbours would pass a few runs by the same luck."""
-        self.may_go_on: Callable[[], bool] = lambda: True
         self.evaluations: dict[tuple[Setup, ...], Evaluation] = {}
         self._changed: dict[str, PreparedScenario] = {"{}": prepared}
 
@@ -59,14 +59,16 @@ class Candidates:
         """The one evaluation of these setups."""
         key = tuple(setups[name] for name in self.prepared.fleets)
         if key not in self.evaluations:
-            if not self.may_go_on():
-                raise OutOfStepsError
             deployment = deployment_of(setups)
             changes = self._changes(setups)
             changes |= pace_changes(self._with(changes), deployment, self.pace_headroom)
             self.evaluations[key] = Evaluation(self._with(changes), deployment, self.options)
         self.evaluations[key].least_runs = self.least_runs
         return self.evaluations[key]
+
+    def at_most(self, effort: Effort) -> Effort:
+        """This effort, or less if the search may not spend so much on a close call."""
+        return self._steering.at_most(effort)
 
     def prepared_for(self, setups: Setups) -> PreparedScenario:
         """The scenario with these sizes and scalers."""

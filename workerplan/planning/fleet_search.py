@@ -28,6 +28,7 @@ SPARE_SLOTS = 8
 FEW_SLOTS = 1000
 """Beyond this many slots, a search for any that work stops at SPARE_SLOTS times the queueing estimate."""
 FAR_FROM_ESTIMATE = 1.25
+"""Retries, deploys and chance rarely call for more than this many times the estimate, if any count is enough."""
 FAR_FROM_GOAL = 2.0
 """A figure this many times its limit is not mended by the same slots on one instance more."""
 NEXT_COUNTS = 3
@@ -47,8 +48,10 @@ class FleetSearch:
         self.scope = name if alone else None
         self.slots_guess: int | None = None
         self._last_was_short = False
+        self._times_estimate = 1.0
+        """How many times its estimate of instances the last size needed. The next probably needs as many."""
         self._only_harmful: list[Setup] = []
-        self._rows: dict[tuple[str | None, int], Bracket] = {}
+        self._rows: dict[tuple[SizeOption, int], Bracket] = {}
 
     def evaluation(self, setup: Setup) -> Evaluation:
         """The evaluation of the deployment with this setup for the fleet."""
@@ -57,68 +60,89 @@ class FleetSearch:
     def objections(self, setup: Setup, effort: Effort = "search", with_drills: bool = True) -> list[Miss]:
         """Why a setup will not do."""
         return self.evaluation(setup).objections(
-            self.candidates.options.at_most(effort), fleet=self.scope, with_drills=with_drills
+            self.candidates.at_most(effort), fleet=self.scope, with_drills=with_drills
         )
 
     def size_of(self, setup: Setup) -> SizeOption:
         """The option that a setup uses."""
         return next(option for option in self.sizes if option.size == setup.size)
 
+    def cost_of(self, setup: Setup) -> Cost:
+        """What a setup costs at its fixed count."""
+        return self.size_of(setup).cost(setup.instances)
+
     def cheapest(self, min_instances: int = 1, under: Cost | None = None) -> Setup | None:
-        """A setup that meets the goal on the cheapest instances, if any costs less than `under`."""
-        best = None
-        failed = 0
-        for option in sorted(
-            self.sizes, key=lambda each: each.cost(max(min_instances, each.likely_instances))
-        ):
-            low = max(min_instances, option.least_instances)
-            high = option.most_cheaper_than(under)
-            # Where one size has nothing to offer, the largest answers for those in between.
-            if low > high or (failed and best is None and not self._works_on_largest(min_instances, under)):
-                continue
-            setup = self._fewest_instances(option, low, high)
-            if setup:
-                best = setup
-                under = option.cost(setup.instances)
-            failed += setup is None and high == option.max_instances
-        return best
+        """A setup that meets the goal on the cheapest instances that were found, if any costs less than `under`."""
+        with self.candidates.options.budget.limited():
+            self._try_sizes(min_instances, under)
+        return self._cheapest_so_far()
 
     def leanest_fast_enough(self) -> Setup | None:
         """After `cheapest`, the setup with the fewest slots among those that only did harm."""
         return min(self._only_harmful, key=lambda setup: setup.instances * setup.concurrency, default=None)
 
-    def _works_on_largest(self, min_instances: int, under: Cost | None) -> bool:
-        largest = self.sizes[-1]
-        low = max(min_instances, largest.least_instances)
-        high = largest.most_cheaper_than(under)
-        return low > high or self._fewest_instances(largest, low, high) is not None
+    def _cheapest_so_far(self) -> Setup | None:
+        working = [
+            Setup(option.size, count, self._concurrencies(option, count)[row.good])
+            for (option, count), row in self._rows.items()
+            if row.good is not None
+        ]
+        return min(working, key=self.cost_of, default=None)
 
-    def _fewest_instances(self, option: SizeOption, low: int, high: int) -> Setup | None:
-        def is_enough(count: int) -> bool:
-            row = self._row(option, count)
-            return row.good is not None or row.above < len(self._concurrencies(option, count))
+    def _try_sizes(self, min_instances: int, under: Cost | None) -> None:
+        def works_on(option: SizeOption) -> bool | None:
+            """None if no count of this size would be cheap enough."""
+            best = self._cheapest_so_far()
+            low = max(min_instances, option.least_instances)
+            high = option.most_cheaper_than(self.cost_of(best) if best else under)
+            return self._try_counts(option, low, high) if low <= high else None
+
+        for option in sorted(
+            self.sizes, key=lambda each: each.cost(max(min_instances, each.likely_instances))
+        ):
+            has_failed = works_on(option) is False and self._cheapest_so_far() is None
+            # Where one size has nothing to offer at any count, the largest answers for those in between.
+            is_any_count = option.most_cheaper_than(under) == option.max_instances
+            if has_failed and is_any_count and works_on(self.sizes[-1]) is False:
+                return
+
+    def _try_counts(self, option: SizeOption, low: int, high: int) -> bool:
+        """Look for the fewest instances of one size that work. Returns whether any do."""
 
         def works(count: int) -> bool:
             return self._row(option, count).good is not None
 
-        def is_past_short_counts(count: int) -> bool:
-            """Far past the estimate, it may be that no count is enough. The highest shows that at once."""
-            is_far = count > FAR_FROM_ESTIMATE * option.likely_instances + 1
-            return (is_far and not is_enough(high)) or is_enough(count)
-
-        stride = max(1, option.likely_instances // 20)
-        first = first_true(low, high, option.likely_instances, is_past_short_counts, stride)
-        if first > high or not is_enough(first):
-            return None
+        first = self._fewest_enough(option, low, high)
+        self._times_estimate = (first or math.inf) / option.likely_instances
+        if first is None:
+            return False
         last_failed = first - 1
         for count in self._counts_from(option, first, high):
             if works(count):
-                fewest = first_true(last_failed + 1, count, (last_failed + count + 1) // 2, works)
-                good = self._row(option, fewest).good
-                assert good is not None
-                return Setup(option.size, fewest, self._concurrencies(option, fewest)[good])
+                first_true(last_failed + 1, count, (last_failed + count + 1) // 2, works)
+                return True
             last_failed = count
-        return None
+        return False
+
+    def _fewest_enough(self, option: SizeOption, low: int, high: int) -> int | None:
+        """The fewest instances on which some concurrency is fast enough, whatever harm it does."""
+
+        def is_enough(count: int) -> bool:
+            row = self._row(option, count)
+            return row.good is not None or row.above < len(self._concurrencies(option, count))
+
+        if self._times_estimate == math.inf and not is_enough(high):
+            return None
+        guess = option.likely_instances
+        if self._times_estimate < math.inf:
+            guess = math.ceil(guess * self._times_estimate - 1e-9)
+        stride = max(1, guess // 20)
+        near = min(high, max(low, math.floor(FAR_FROM_ESTIMATE * guess) + 1))
+        first = first_true(low, near, guess, is_enough, stride)
+        if first <= near:
+            return first
+        # It may be that no count is enough, and the highest shows that at once.
+        return first_true(first, high - 1, first, is_enough, 2 * stride) if is_enough(high) else None
 
     def _counts_from(self, option: SizeOption, first: int, high: int) -> Iterator[int]:
         """Where enough instances have no safe range, more may: they overlap less in a deploy, and share less."""
@@ -139,9 +163,9 @@ class FleetSearch:
         """Whether this count allows as many slots as any before it, and still fewer than have done harm."""
         too_few = 0
         harmful = math.inf
-        for (size, count), row in self._rows.items():
+        for (tried, count), row in self._rows.items():
             values = self._concurrencies(option, count)
-            if size == option.size and count < instances and row.above < len(values):
+            if tried is option and count < instances and row.above < len(values):
                 harmful = min(harmful, count * values[row.above])
                 too_few = max(too_few, count * values[row.below] * (row.below >= 0))
         return any(too_few <= instances * value < harmful for value in self._concurrencies(option, instances))
@@ -169,8 +193,8 @@ class FleetSearch:
 
     def _row(self, option: SizeOption, instances: int) -> Bracket:
         """Look for a concurrency that works on this many instances. The result is in places of `_concurrencies`."""
-        if (option.size, instances) in self._rows:
-            return self._rows[option.size, instances]
+        if (option, instances) in self._rows:
+            return self._rows[option, instances]
         values = self._concurrencies(option, instances)
         if instances in option.ruled_out:
             return Bracket(None, len(values) - 1, len(values))
@@ -189,7 +213,7 @@ class FleetSearch:
         if values:
             self.slots_guess = instances * values[min(row.above, last) if row.good is None else row.good]
         self._last_was_short = bool(values) and row.good is None and row.above == len(values)
-        self._rows[option.size, instances] = row
+        self._rows[option, instances] = row
         return row
 
     def _side(self, setup: Setup, effort: Effort) -> int:

@@ -21,6 +21,8 @@ RESOLUTION = 1.03
 MOST_LATENCY = 4.0
 MOST_GROWTH = 10.0
 FIRST_GROWTH = 2.0
+SHORT_OF_FULL = 0.9
+"""A stream's edge comes before a resource is full, and a queue at the very brink is slow to simulate."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ def latency_range(pick: Prediction, options: SimulationOptions) -> LatencyRange 
     def vary(factor: float) -> Scenario:
         return with_latency(scenario, factor)
 
-    slots = [limit.growth for limit in next_limits(pick) if limit.resource == "slots"]
+    slots = [_likely_edge(pick, limit) for limit in next_limits(pick) if limit.resource == "slots"]
     return LatencyRange(
         faster=edge(vary, pick.deployment, options, 1 / MOST_LATENCY),
         slower=edge(vary, pick.deployment, options, MOST_LATENCY, min(slots, default=None)),
@@ -103,8 +105,13 @@ def latency_range(pick: Prediction, options: SimulationOptions) -> LatencyRange 
 def room_for_growth(pick: Prediction, options: SimulationOptions) -> Edge:
     """How many times today's load the deployment can take."""
     # A heavier load takes longer to simulate, so the search comes at a far edge from below.
-    guess = min([FIRST_GROWTH, *(limit.growth for limit in next_limits(pick))])
+    guess = min([FIRST_GROWTH, *(_likely_edge(pick, limit) for limit in next_limits(pick))])
     return edge(lambda factor: with_load(pick.scenario, factor), pick.deployment, options, MOST_GROWTH, guess)
+
+
+def _likely_edge(pick: Prediction, limit: NextLimit) -> float:
+    work = pick.scenario.work
+    return limit.growth if work.backlog or work.batches else max(RESOLUTION, SHORT_OF_FULL * limit.growth)
 
 
 def next_limits(prediction: Prediction) -> list[NextLimit]:

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from workerplan.errors import InputError
 from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.advice import WAYS_OUT, Advisor, changes_between
-from workerplan.planning.findings import find, mend, merged_changes
+from workerplan.planning.advice import WAYS_OUT, Advisor
+from workerplan.planning.findings import Finding, find, mend, merged_changes
 from workerplan.planning.margins import latency_range, next_limits, room_for_growth
 from workerplan.planning.plans import Plan
 from workerplan.planning.proposals import Situation, proposals
-from workerplan.planning.search import Search
+from workerplan.planning.search import Choice, Search
+from workerplan.prediction.budget import Budget
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import has_time_goal
 from workerplan.prediction.misses import TOO_FEW
@@ -20,6 +21,13 @@ from workerplan.prediction.preparing import prepare
 from workerplan.prediction.safe_max import highest_safe_max
 from workerplan.scenario import Scenario
 
+PLAN_STEPS = 900e6
+"""Some 20 s on two cores. Whatever is being confirmed then is finished, which can take up to half as long again."""
+LEAST_RUNS = 150
+"""For each fleet. A usual plan makes about this many runs that cost much, so a very large system gets them too."""
+SEARCH_SHARE = 2 / 3
+"""The rest is kept for the margins or, where no fleet is found, for advice."""
+
 
 def plan(
     scenario: Scenario,
@@ -28,29 +36,34 @@ def plan(
     replications: int | None = None,
     effort: Effort = "full",
     executor: Executor | None = None,
+    exhaustive: bool = False,
 ) -> Plan:
-    """The cheapest deployment that meets the goal, and why; or why there is none, and what would help."""
-    options = SimulationOptions(seed, replications, effort, executor)
-    stated = _planned(Search(plannable(scenario), options))
-    situation = Situation(stated.search, stated.recommended, _failing(stated))
+    """The cheapest deployment that meets the goal, and why; or why there is none, and what would help.
+
+    A plan that would take long leaves some work undone, and says so. With `exhaustive`, it takes as long as it needs.
+    """
+    budget = Budget()
+    if not (exhaustive or replications):
+        budget = Budget(PLAN_STEPS, most_per_run=PLAN_STEPS / (LEAST_RUNS * len(scenario.fleets)))
+    options = SimulationOptions(seed, replications, effort, executor, budget=budget)
+    search = Search(plannable(scenario), options.within(budget.part(SEARCH_SHARE)))
+    stated = _planned(search, search.cheapest())
+    if stated.choice:
+        stated = _with_margins(stated, options)
     advisor = Advisor(scenario, options, stated.recommended)
-    advice = advisor.confirmed(proposals(situation))
-    result = replace(stated, advice=advice, advice_is_partial=advisor.ran_out)
+    advice = advisor.confirmed(proposals(Situation(search, stated.recommended, _failing(stated))))
+    result = replace(stated, advice=advice)
+    if advisor.ran_out:
+        result = replace(result, unfinished=[*result.unfinished, "advice"])
     if not advice or advice[0].kind in WAYS_OUT:
         return result
-    changed = _planned(advice[0].search, with_margins=stated.choice is None)
-    if changed.recommended is None:
-        return result
-    findings = stated.findings
-    if stated.choice is None:
-        mended = [finding for finding in stated.findings if set(finding.changes) & set(advice[0].proposed)]
-        findings = [
-            *mended,
-            *(each for each in changed.findings if each.key not in {old.key for old in mended}),
-        ]
-    changes = changes_between(scenario, changed.recommended.scenario)
-    first = replace(advice[0], changes=changes, prediction=changed.recommended)
-    return replace(result, advice=[first, *advice[1:]], after_changes=changed, findings=findings)
+    changed = _planned(advice[0].search, advice[0].choice)
+    if stated.choice:
+        return replace(result, after_changes=changed)
+    changed = _with_margins(changed, options)
+    mended = [finding for finding in stated.findings if set(finding.changes) & set(advice[0].proposed)]
+    others = [each for each in changed.findings if each.key not in {old.key for old in mended}]
+    return replace(result, after_changes=changed, findings=[*mended, *others])
 
 
 def cheapest(scenario: Scenario, options: SimulationOptions) -> Prediction | None:
@@ -82,39 +95,48 @@ def plannable(scenario: Scenario) -> PreparedScenario:
     return prepared
 
 
-def _planned(search: Search, with_margins: bool = True) -> Plan:
+def _planned(search: Search, choice: Choice | None) -> Plan:
     prepared = search.prepared
-    options = search.options
-    choice = search.cheapest()
-    if choice is None:
-        closest = search.closest()
-        return Plan(prepared.scenario, None, closest, search, find(closest), next_limits=next_limits(closest))
-    pick = choice.prediction
-    chosen = prepare(pick.scenario)
-    scaled = [name for name, fleet in prepared.fleets.items() if fleet.worker.autoscale]
-    result = Plan(
+    closest = choice.prediction if choice else search.closest()
+    safe_max = {}
+    if choice:
+        chosen = prepare(closest.scenario)
+        safe_max = {
+            name: highest_safe_max(chosen, closest.deployment, name) for name in prepared.scaled_fleets
+        }
+    return Plan(
         scenario=prepared.scenario,
         choice=choice,
-        closest=pick,
+        closest=closest,
         search=search,
-        findings=find(pick),
-        next_limits=next_limits(pick),
-        safe_max={name: highest_safe_max(chosen, pick.deployment, name) for name in scaled},
+        findings=find(closest),
+        next_limits=next_limits(closest),
+        safe_max=safe_max,
+        unfinished=[] if search.is_finished else ["search"],
     )
-    if not with_margins:
+
+
+def _with_margins(result: Plan, options: SimulationOptions) -> Plan:
+    """Also the settings to paste, which are always worked out, and the fleet with a second instance."""
+    pick = result.closest
+    advised = _advised(result.scenario, pick, options)
+    result = replace(result, advised=advised, is_mended=advised is not None or not _faults(mend(pick)))
+    with options.budget.limited():
+        result = replace(result, growth=room_for_growth(pick, options))
+        result = replace(result, latency_range=latency_range(pick, options))
+    if options.budget.ran_out:
+        return replace(result, unfinished=[*result.unfinished, "margins"])
+    (fleet, *others) = result.search.prepared.fleets.values()
+    if others or fleet.worker.autoscale or not fleet.has_instances:
         return result
-    redundant: Prediction | None = pick
-    if scaled or len(pick.fleets) > 1 or not all(fleet.has_instances for fleet in prepared.fleets.values()):
-        redundant = None
-    elif pick.instances == 1:
-        redundant = search.redundant()
-    return replace(
-        result,
-        redundant=redundant,
-        latency_range=latency_range(pick, options),
-        growth=room_for_growth(pick, options),
-        advised=_advised(prepared.scenario, pick, options),
-    )
+    redundant = pick if pick.instances > 1 else result.search.redundant()
+    if redundant is None and result.search.options.budget.ran_out:
+        return replace(result, unfinished=[*result.unfinished, "redundant"])
+    return replace(result, redundant=redundant, needs_one_instance=redundant is None)
+
+
+def _faults(findings: list[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == "fault"]
 
 
 def _failing(stated: Plan) -> Prediction:
@@ -135,7 +157,7 @@ def _failing(stated: Plan) -> Prediction:
 def _advised(scenario: Scenario, pick: Prediction, options: SimulationOptions) -> Prediction | None:
     """Settings that a finding calls a fault must not be pasted, and their mends must be simulated first."""
     findings = mend(pick)
-    faults = [finding for finding in findings if finding.severity == "fault"]
+    faults = _faults(findings)
     for chosen in (findings, faults)[: 1 + (len(faults) < len(findings))]:
         if not chosen:
             continue
@@ -151,6 +173,6 @@ def _advised(scenario: Scenario, pick: Prediction, options: SimulationOptions) -
         return None
     # A mend can need more of the fleet, as a longer grace does where old instances must exit first.
     try:
-        return cheapest(scenario.set(merged_changes(faults)), options)
+        return cheapest(scenario.set(merged_changes(faults)), options.within(Budget()))
     except InputError:
         return None

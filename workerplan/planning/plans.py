@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from workerplan.planning import reasons
 from workerplan.planning.advice import WAYS_OUT, Advice
@@ -16,6 +16,8 @@ from workerplan.scenario import Scenario
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Task = Literal["search", "margins", "redundant", "advice"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +33,8 @@ class Plan:
     findings: list[Finding]
     redundant: Prediction | None = None
     """The cheapest with two or more instances, for a scenario of one fleet."""
+    needs_one_instance: bool = False
+    """Whether that was searched for, and there is none."""
     latency_range: LatencyRange | None = None
     growth: Edge | None = None
     """How many times today's load the choice can take."""
@@ -40,12 +44,14 @@ class Plan:
     """For each fleet with a scaler, its highest safe maximum. None if no count would break anything."""
     advice: list[Advice] = field(default_factory=list)
     """Changes that make the goal possible or the deployment cheaper. Settings come first, and each part by cost."""
-    advice_is_partial: bool = False
-    """Whether some changes were left untried, because simulating them would have taken too long."""
+    unfinished: list[Task] = field(default_factory=list)
+    """What was stopped or left out, because simulating it would have taken too long."""
     after_changes: "Plan | None" = None
     """The plan once the first advice on settings is taken."""
     advised: Prediction | None = None
     """The pick with the settings that its findings ask for. It is another deployment if the pick cannot take them."""
+    is_mended: bool = True
+    """False if a finding is a fault, and no deployment meets the goal with its advice."""
 
     @property
     def recommended(self) -> Prediction | None:
@@ -124,7 +130,7 @@ class Plan:
             "changes": self.changes,
             "after_changes": _plain(self.after_changes),
             "advice": [advice.to_dict() for advice in self.advice],
-            "advice_is_partial": self.advice_is_partial,
+            "unfinished": self.unfinished,
             "ways_out": [advice.to_dict() for advice in self.ways_out],
             "findings": [asdict(finding) for finding in self.findings],
             "inputs": [asdict(each) for each in self.inputs],

@@ -58,12 +58,15 @@ class PolicySearch:
     def cheapest(self) -> Setup | None:
         """The cheapest policy that meets the goal. None if no `max` is both high enough and safe."""
         best = None
-        for place, (concurrency, most) in enumerate(self._bounds()):
-            if best and best.concurrency == concurrency:
-                best = self._with_lower_max(best, most)
-            if place == 0 or self._may_save_an_instance(best, concurrency):
-                best = self._with_lower_min(best, concurrency, most)
-        return self._steadier(self._lazier(best)) if best else self._held()
+        with self.search.candidates.options.budget.limited():
+            for place, (concurrency, most) in enumerate(self._bounds()):
+                if best and best.concurrency == concurrency:
+                    best = self._with_lower_max(best, most)
+                if place == 0 or self._may_save_an_instance(best, concurrency):
+                    best = self._with_lower_min(best, concurrency, most)
+            best = best and self._lazier(best)
+            best = best and self._steadier(best)
+        return best or self._held()
 
     def _bounds(self) -> list[tuple[int, int]]:
         """Each concurrency and `max` to search within. Only the first concurrency that is safe has its lower ones."""

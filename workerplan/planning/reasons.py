@@ -30,11 +30,27 @@ def sentences(plan: "Plan") -> dict[str, str]:
             "advice": _options("To make it possible", plan.advice),
             "horizon": plan.closest.horizon.sentence,
         }
-    if plan.advice_is_partial:
-        by_topic["untried"] = (
-            "Other changes may help too. They were left untried, as simulating them takes long."
-        )
+    by_topic["unfinished"] = _unfinished(plan)
     return {topic: text for topic, text in by_topic.items() if text}
+
+
+def _unfinished(plan: "Plan") -> str:
+    final = plan if plan.choice or plan.after_changes is None else plan.after_changes
+    consequences = {
+        "search": "a cheaper fleet may exist" if plan.choice else "a fleet may exist that was not tried",
+        "margins": "some margins were not measured",
+        "redundant": "no fleet of two or more instances was looked for",
+        "advice": "other changes may help",
+    }
+    texts = [consequences[task] for task in plan.unfinished]
+    if final is not plan:
+        texts += [(consequences | {"search": "a cheaper fleet may exist"})[task] for task in final.unfinished]
+    if not texts:
+        return ""
+    return (
+        f"To answer in good time, the plan stopped early, so {words.listed(texts)}. "
+        "With --exhaustive, it takes as long as it needs."
+    )
 
 
 def _of_choice(plan: "Plan") -> dict[str, str]:
@@ -67,7 +83,7 @@ def _advised(plan: "Plan", pick: Prediction) -> str:
             "That leaves a fault in the settings, which the findings name. The settings to paste mend it, and so "
             f"run {wording.with_cost(plan.advised)}."
         )
-    if plan.advised is None and faults and plan.growth:
+    if not plan.is_mended:
         return "The findings name a fault whose mend no fleet could take, so the settings to paste still have it."
     return ""
 
@@ -215,11 +231,10 @@ def _why_not_zero(plan: "Plan", pick: Prediction) -> str:
 
 
 def _redundant(plan: "Plan", pick: Prediction) -> str:
-    has_instances = all(fleet.spec.has_instances for fleet in pick.fleets.values())
-    if pick.instances > 1 or plan.fixed or plan.growth is None or not has_instances:
-        return ""
-    if plan.redundant is None:
+    if plan.needs_one_instance:
         return "No fleet of two or more instances meets the goal."
+    if plan.redundant is None or pick.instances > 1:
+        return ""
     return f"With two or more instances, run {wording.with_cost(plan.redundant)}."
 
 
@@ -236,6 +251,11 @@ def _why_none(search: Search, closest: Prediction) -> str:
         return (
             f"No fleet meets the goal with a safe margin. {closest.fleet} does meet it, but so narrowly that chance "
             f"could make it miss. {wording.bottleneck(closest)}"
+        )
+    if not search.is_finished:
+        return (
+            f"No fleet that was tried meets the goal. The closest is {closest.fleet}, where {closest.why_not}. "
+            f"{wording.bottleneck(closest)}"
         )
     sizes = [option for options in search.sizes.values() for option in options]
     most = max(option.max_instances for option in sizes)

@@ -1,10 +1,7 @@
 """The cheapest deployment that meets the goal: each fleet in turn until they agree, and then their autoscalers."""
 
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import permutations
+from itertools import permutations, product
 
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.candidates import Candidates, Setup, Setups
@@ -49,13 +46,20 @@ class Choice:
 
 
 class Search:
-    """One scenario's search. Every deployment that it has simulated is in `evaluations`."""
+    """One scenario's search. Every deployment that it has simulated is in `evaluations`.
 
-    def __init__(self, prepared: PreparedScenario, options: SimulationOptions) -> None:
+    `steering` is the most effort for a close call on the way. The pick is confirmed in full, whatever that is.
+    """
+
+    def __init__(
+        self, prepared: PreparedScenario, options: SimulationOptions, steering: Effort = "search"
+    ) -> None:
         self.prepared = prepared
         self.options = options
-        self._most_steps = math.inf
-        self.candidates = self._new_candidates(PACE_HEADROOMS[0])
+        self.steering: Effort = steering
+        self.is_finished = True
+        """False if `cheapest` spent its budget, so that a cheaper deployment, or any, may have been missed."""
+        self.candidates = Candidates(prepared, options, PACE_HEADROOMS[0], steering)
         self.forbidding = forbidding(prepared, self.candidates.targets)
         drains = [target for target in self.candidates.targets if target.metric == "drain_s"]
         longest_s = {target: longest_job_s(prepared, target) for target in drains}
@@ -69,25 +73,6 @@ class Search:
     def evaluations(self) -> list[Evaluation]:
         """In the order in which they were first tried."""
         return [*self._earlier, *self.candidates.evaluations.values()]
-
-    @property
-    def steps(self) -> float:
-        """What the search has cost so far, in engine steps."""
-        return sum(case.steps for evaluation in self.evaluations for case in evaluation.cases.values())
-
-    @contextmanager
-    def within(self, steps: float) -> Iterator[None]:
-        """Inside the block, trying another deployment raises `OutOfStepsError` once this many steps are spent."""
-        self._most_steps = steps
-        try:
-            yield
-        finally:
-            self._most_steps = math.inf
-
-    def _new_candidates(self, pace_headroom: float) -> Candidates:
-        candidates = Candidates(self.prepared, self.options, pace_headroom)
-        candidates.may_go_on = lambda: self._most_steps == math.inf or self.steps < self._most_steps
-        return candidates
 
     def first_guess(self, times: int = 1) -> dict[str, Setup]:
         """What arithmetic proposes for each fleet, on its cheapest size that is allowed enough instances.
@@ -107,14 +92,15 @@ class Search:
         """The pick. Without ranges it is found sooner, and is nearer to an edge. It must cost at most `under`."""
         if self.forbidding or self.outlasted:
             return None
-        for headroom in PACE_HEADROOMS[PACE_HEADROOMS.index(self.candidates.pace_headroom) :]:
-            if headroom != self.candidates.pace_headroom:
-                self._earlier = self.evaluations
-                self.candidates = self._new_candidates(headroom)
+        choice = self._confirmed(1, with_ranges, under)
+        for headroom in PACE_HEADROOMS[1:]:
+            if choice or not (self._slower_pace_may_help() and self.options.budget.allows_more()):
+                break
+            self._earlier = self.evaluations
+            self.candidates = Candidates(self.prepared, self.options, headroom, self.steering)
             choice = self._confirmed(1, with_ranges, under)
-            if choice or not self._slower_pace_may_help():
-                return choice
-        return None
+        self.is_finished = not self.options.budget.ran_out
+        return choice
 
     def redundant(self) -> Prediction | None:
         """After `cheapest`, the cheapest deployment with two or more instances in every fleet."""
@@ -141,12 +127,14 @@ class Search:
         return search
 
     def _passes(self, setups: Setups) -> bool:
-        return not self.candidates.evaluation(setups).objections(self.options.at_most("search"))
+        return not self.candidates.evaluation(setups).objections(self.candidates.at_most("search"))
 
     def _confirmed(self, min_instances: int, with_ranges: bool, under: float | None) -> Choice | None:
-        scaled = [name for name, fleet in self.prepared.fleets.items() if fleet.worker.autoscale]
+        scaled = self.prepared.scaled_fleets
         unscaled = None
         for restart in range(MOST_RESTARTS):
+            if not self.options.budget.allows_more():
+                break
             setups = self._fixed(min_instances, None if scaled else under)
             if setups is None:
                 break
@@ -240,7 +228,7 @@ class Search:
             return None
         for name in setups:
             search = self._of_fleet(name, dict(setups))
-            cost = search.size_of(setups[name]).cost(setups[name].instances)
+            cost = search.cost_of(setups[name])
             setups[name] = search.cheapest(self._fewest(name, min_instances), cost) or setups[name]
         return setups
 
@@ -261,8 +249,8 @@ class Search:
         """Try each fleet on less while another does all that it can, for free or on one cheaper instance more."""
         for _ in range(MOST_SWEEPS):
             before = dict(setups)
-            for giver, taker in self._coupled():
-                for extra in (0, 1):
+            with self.options.budget.limited():
+                for (giver, taker), extra in product(self._coupled(), (0, 1)):
                     setups = self._trade(setups, giver, taker, extra, min_instances) or setups
             if setups == before:
                 break

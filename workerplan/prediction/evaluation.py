@@ -40,6 +40,8 @@ class Evaluation:
 
     def case(self, drill: str | None = None) -> Case:
         """The replications of the scenario as it is, or of one drill."""
+        if not self.cases:
+            self.options.budget.check()
         if drill not in self.cases:
             prepared = self.prepared if drill is None else self.prepared.with_settings(self.drills[drill])
             self.cases[drill] = Case(prepared, self.deployment, self.targets, self.options, drill)

@@ -1,10 +1,11 @@
 """How a caller wants a deployment simulated."""
 
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from workerplan.errors import InputError
+from workerplan.prediction.budget import Budget
 from workerplan.seeds import checked_seed
 
 Effort = Literal["quick", "firm", "search", "full"]
@@ -27,6 +28,7 @@ class SimulationOptions:
     """Whether intervals allow for the model's own error."""
     stretch: float = 1.0
     """Makes an endless horizon this many times longer, to check that the verdict does not depend on it."""
+    budget: Budget = field(default_factory=Budget, compare=False)
 
     def __post_init__(self) -> None:
         checked_seed(self.seed)
@@ -36,6 +38,10 @@ class SimulationOptions:
     def at(self, effort: Effort) -> "SimulationOptions":
         """The same options with another effort."""
         return replace(self, effort=effort)
+
+    def within(self, budget: Budget) -> "SimulationOptions":
+        """The same options with another budget."""
+        return replace(self, budget=budget)
 
     def at_most(self, effort: Effort) -> Effort:
         """This effort, or the caller's if that is less."""

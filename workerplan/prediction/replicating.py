@@ -49,6 +49,10 @@ STEADY_REPLICATIONS = 200
 REPORTED_TOGETHER = 16
 
 
+def _steps_each(outcomes: Outcomes) -> float:
+    return float(outcomes.steps.mean()) + SETUP_STEPS
+
+
 class Case:
     """A deployment in one scenario, with or without a drill, and the replications that it has had so far."""
 
@@ -71,8 +75,6 @@ class Case:
         """The round whose samples its replications take."""
         self.runs_needed = 0
         """How many replications its verdict has asked for."""
-        self.steps = 0.0
-        """What it has cost so far, in engine steps."""
         self.reader = self._reader(None if options.replications else ROUNDS[0].sample_jobs)
         self.outcomes = self._run(range(options.replications or ROUNDS[0].replications))
         self.verdict = self._open_verdict = self._judge(can_go_on=options.replications is None)
@@ -127,7 +129,7 @@ class Case:
         self._run_until(lambda count: count >= STEADY_REPLICATIONS, STEADY_STEPS)
 
     def _is_no_pick(self, effort: Effort, fleet: str | None = None) -> bool:
-        affordable = BUDGET_STEPS[effort] / (float(self.outcomes.steps.mean()) + SETUP_STEPS)
+        affordable = BUDGET_STEPS[effort] / _steps_each(self.outcomes)
         return self.verdict.is_no_pick(len(self.outcomes), min(affordable, MOST_PRECISE), fleet)
 
     def _run_for_verdict(self, is_enough: Callable[[int], bool], budget: float) -> None:
@@ -192,7 +194,7 @@ class Case:
                 )
             )
         outcomes = Outcomes.joined(parts)
-        self.steps += float(outcomes.steps.sum()) + SETUP_STEPS * len(outcomes)
+        self.options.budget.charge(len(outcomes), _steps_each(outcomes))
         return outcomes
 
     def _judge(self, can_go_on: bool) -> Verdict:

@@ -32,6 +32,7 @@ STATES: dict[str, tuple[str, Tone]] = {
 SLOT = "A slot runs one job at a time. 2x8 means 2 instances with a concurrency of 8 each, so 16 slots."
 SCALED_SLOT = "(1 to 6)x8 is autoscaled from 1 to 6 instances."
 NO_FLEET = "No fleet can meet the goal."
+NONE_FOUND = "No fleet was found that meets the goal."
 RISK = "Main risk"
 RISK_UNTIL_MENDED = "Main risk, until you change the settings"
 RISK_UNTIL_MOVED = "Main risk in today’s deployment, until you move to the pick"
@@ -134,7 +135,7 @@ def headline(plan: Plan) -> tuple[str, str]:
     """What to do, and what else the answer has to say."""
     pick = plan.pick
     if pick is None:
-        return NO_FLEET, plan.sentences["answer"]
+        return NO_FLEET if plan.search.is_finished else NONE_FOUND, plan.sentences["answer"]
     action = words.uncapitalised(wording.what_to_set(pick))
     if len(pick.fleets) > 1:
         action = f"run these {len(pick.fleets)} fleets, for {wording.cost_words(pick)}."

@@ -12,7 +12,7 @@ from workerplan.models.scaling import scaler_for
 from workerplan.models.sim.engine import state
 from workerplan.models.sim.engine.events import PADDING
 from workerplan.models.sim.records import EMPTY_FIFO, Link, columns_of, or_forever, stack, starts_of, table
-from workerplan.models.sim.timescales import longest_background_delay_s
+from workerplan.models.sim.timescales import longest_background_delay_s, reaction_s
 from workerplan.scenario import FleetSpec
 
 if TYPE_CHECKING:
@@ -174,6 +174,7 @@ def _scaler(layout: "Layout", spec: FleetSpec) -> dict[str, Any]:
         "autoscales": True,
         "scaler": columns_of(scaler, "history"),
         "scaler_counts_running": autoscale.counts_running,
+        "scaler_reacts_s": reaction_s(spec),
     }
 
 

@@ -204,7 +204,7 @@ class Layout:
             "bins": horizon.bins,
             "bin_s": horizon.bin_s,
             "bins_per_s": 1 / horizon.bin_s,
-            **sampling_of(horizon.timescales, self.deployment, self.sample_jobs),
+            **self.part_sampling[0],
             "routine_s": ROUTINE_S,
             "checks_at": math.inf,
             "runnable": EMPTY_FIFO,

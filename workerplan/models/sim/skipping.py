@@ -34,16 +34,21 @@ def sampling_of(times: Timescales, deployment: Deployment, sample_jobs: float | 
     rhythm_s = common_period_s([*rounds_s])
     is_regular = all(abs(rhythm_s / each - round(rhythm_s / each)) < 1e-9 for each in rounds_s)
     if sample_jobs is None or not is_regular or len(work.trace):
-        return {"sample_jobs": math.inf, "settle_s": times.settle_s + times.background_retries_s}
+        return {
+            "sample_jobs": math.inf,
+        }
     at_most = prepared.at_most(deployment)
     slots = sum(at_most[fleet.name].slots for fleet in times.fleets)
     limit_s = _longest_sampled_limit_s(times)
+    sample_s = _sample_s(times, limit_s)
     return {
         "sample_jobs": max(
             sample_jobs * max(1.0, times.variability / USUAL_VARIABILITY), SAMPLE_JOBS_PER_SLOT * slots
         ),
-        "settle_s": max(times.settle_s, limit_s) + times.background_retries_s,
-        "sample_s": _sample_s(times, limit_s),
+        "settle_s": max(times.jobs_settle_s, limit_s) + times.background_retries_s,
+        "sample_s": sample_s,
+        "scaling_settle_s": max(times.settle_s, limit_s) + times.background_retries_s,
+        "scaling_sample_s": max(sample_s, SAMPLE_SETTLINGS * times.settle_s),
         "rhythm_s": rhythm_s,
         "variability": times.variability,
     }
@@ -64,7 +69,8 @@ def _sample_s(times: Timescales, limit_s: float) -> float:
     prepared = times.prepared
     pacers = [pacer for fleet in times.fleets for pacer in prepared.pacers[fleet.name]]
     periods_s = [limit_s, *(min(pacer.rate.period_s, QUICK_LIMIT_S) for pacer in pacers)]
-    sample_s = SAMPLE_SETTLINGS * max(times.settle_s, max(periods_s) / 2)
+    periods_s += [fleet.worker.autoscale.rule.every_s for fleet in times.fleets if fleet.worker.autoscale]
+    sample_s = SAMPLE_SETTLINGS * max(times.jobs_settle_s, max(periods_s) / 2)
     work_shares = times.mix * prepared.slot_s / max(float(times.mix @ prepared.slot_s), 1e-300)
     rates = prepared.work.rates * times.mask
     for job, per_s, part in zip(prepared.scenario.job.values(), rates.tolist(), work_shares, strict=True):

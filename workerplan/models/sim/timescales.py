@@ -7,6 +7,7 @@ import numpy as np
 from workerplan.models.backoff import mean_delays_s
 from workerplan.models.ceilings import Ceiling
 from workerplan.models.prepared import PreparedScenario
+from workerplan.scenario import FleetSpec
 from workerplan.scenario.distributions import Floats
 
 MAY_BIND = 0.5
@@ -27,28 +28,28 @@ class Timescales:
         own = prepared.work.mix * self.mask
         self.mix: Floats = own / max(float(own.sum()), 1e-300)
         self._enqueues = [(name, step) for name, step in prepared.scenario.enqueues() if name in self.jobs]
-        self.settle_s = self._settle_s(self.mix)
-        """The time after which running jobs, their children and any scaler have forgotten how things were."""
+        self._generations = min(MOST_GENERATIONS, 1 + len({name for name, _ in self._enqueues}))
+        self._scalers_s = self._generations * max(map(reaction_s, self.fleets))
+        self.jobs_settle_s = self._jobs_settle_s(self.mix)
+        """The time after which running jobs and their children have forgotten how things were."""
+        self.settle_s = max(self.jobs_settle_s, self._scalers_s)
+        """The time after which any scaler has too."""
         self.variability = self._variability()
         """The variance of the work that arrives in a stretch over that of a stream of equal, evenly spaced jobs."""
 
-    def _settle_s(self, mix: Floats) -> float:
+    def _jobs_settle_s(self, mix: Floats) -> float:
         durations = self.prepared.class_durations[mix > 0]
         lengths = np.geomspace(1e-3, max(2e-3, durations.max(initial=0.0)), 40)
         outlasting = np.maximum(0.0, durations - lengths[:, None, None]).sum(axis=2) @ mix[mix > 0]
         settle_s = float(lengths[np.argmax(outlasting <= FORGOTTEN * outlasting[0] + 1e-12)])
-        for fleet in self.fleets:
-            if autoscale := fleet.worker.autoscale:
-                rule = autoscale.rule
-                reacts_s = rule.scale_down_after_s + rule.scale_up_after_s + rule.every_s + fleet.host.boot
-                settle_s = max(settle_s, reacts_s)
-        return settle_s * min(MOST_GENERATIONS, 1 + len({name for name, _ in self._enqueues}))
+        return settle_s * self._generations
 
     def class_settle_s(self) -> list[float]:
         """`settle_s` for the jobs of each class and their descendants, where that is shorter."""
         if len(self.mix) == 1:
             return [self.settle_s]
-        return [min(self.settle_s, self._settle_s(family)) for family in self.prepared.work.descendants]
+        families_s = map(self._jobs_settle_s, self.prepared.work.descendants)
+        return [min(self.settle_s, max(self._scalers_s, each)) for each in families_s]
 
     def _variability(self) -> float:
         durations = self.prepared.class_durations
@@ -78,6 +79,14 @@ class Timescales:
             for fleet in self.fleets
         ]
         return max(sum(min(delay_s, longest_s) for delay_s in each) for each in delays_s)
+
+
+def reaction_s(fleet: FleetSpec) -> float:
+    """The time that a fleet's scaler, if it has one, takes to go up and come down again."""
+    if fleet.worker.autoscale is None:
+        return 0.0
+    rule = fleet.worker.autoscale.rule
+    return rule.scale_down_after_s + rule.scale_up_after_s + rule.every_s + fleet.host.boot
 
 
 def longest_background_delay_s(settle_s: float) -> float:

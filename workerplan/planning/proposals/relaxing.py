@@ -13,6 +13,7 @@ from workerplan.planning.needs import least_share, likely_share
 from workerplan.planning.proposals.situation import Ladder, Situation
 from workerplan.planning.rounding import round_duration, round_up
 from workerplan.prediction.goals import Target
+from workerplan.prediction.intervals import Interval
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Rate
 
@@ -103,7 +104,7 @@ def later_goals(situation: Situation) -> Iterator[Ladder]:
         if row.metric == "drain_s" and row.job is None and floors:
             reached_s[row.target] = max(row.limit, *floors)
         elif row.target.is_time and not row.met:
-            reached_s[row.target] = max(row.limit, row.value.high if row.value else 0.0)
+            reached_s[row.target] = max(row.limit, _clear_of(row.value) if row.value else 0.0)
     for target, longest_s in situation.search.outlasted.items():
         reached_s[target] = max(reached_s.get(target, 0.0), 2 * longest_s)
     if not reached_s and situation.seen("slow") and situation.seen("throttled", "failed"):
@@ -112,6 +113,11 @@ def later_goals(situation: Situation) -> Iterator[Ladder]:
         _later_goal({target: seconds * margin for target, seconds in reached_s.items()}, may_shrink=True)
         for margin in (MARGINS if reached_s else ())
     ]
+
+
+def _clear_of(value: Interval) -> float:
+    """A limit at the end of the interval would be a close call, and the wider the interval, the less sure its end."""
+    return value.high + (value.high - value.mean) / 2
 
 
 def _later_goal(limits_s: dict[Target, float], may_shrink: bool) -> Proposal:
@@ -123,7 +129,7 @@ def _later_goal(limits_s: dict[Target, float], may_shrink: bool) -> Proposal:
     ]
 
     def smaller(pick: Prediction) -> Proposal | None:
-        achieved = {row.target.key: MARGINS[0] * row.value.high for row in pick.goals if row.value}
+        achieved = {row.target.key: MARGINS[0] * _clear_of(row.value) for row in pick.goals if row.value}
         needed = {
             each: max(each.limit, achieved.get(each.key, limit_s)) for each, limit_s in limits_s.items()
         }

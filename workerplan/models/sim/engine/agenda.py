@@ -118,9 +118,9 @@ def on_tick(world: Record) -> None:
     at = _load_changes_at(world)
     if world.edges_passed <= world.bins:
         at = min(at, world.edges_passed * world.bin_s)
-    at = min(max(world.now, at - world.offset_s), world.checks_at)
-    if at < INF:
-        schedule(world, at, TICK, FIRST)
+    world.ticks_at = min(max(world.now, at - world.offset_s), world.checks_at)
+    if world.ticks_at < INF:
+        schedule(world, world.ticks_at, TICK, FIRST)
 
 
 @compiled_apart

@@ -10,6 +10,9 @@ from workerplan.models.sim.engine.memory import Record
 from workerplan.models.sim.engine.rng import uniform
 from workerplan.models.sim.engine.state import FETCHING, SCALE
 
+FAR_UNDER_TARGET = 0.5
+"""A metric that has stayed under this share of its target is not about to pass the target by chance."""
+
 
 @compiled_apart
 def jobs_in_broker(world: Record, fleet: Record) -> float:
@@ -47,11 +50,25 @@ def start_scaler(world: Record, fleet_id: int) -> None:
 
 
 @compiled_apart
-def on_scale(world: Record, fleet_id: int) -> None:
-    """One decision of the scaler."""
+def _note_rest(world: Record, fleet: Record, metric: float) -> bool:
+    """A scaler rests once it has long been at its minimum with room to spare. Returns whether that has changed."""
+    scaler = fleet.scaler
+    allowed = scaler.target * (1 if scaler.watches_cpu else fleet.replicas)
+    has_room = scaler.least == scaler.most or metric < FAR_UNDER_TARGET * allowed
+    if fleet.replicas != scaler.least or not has_room:
+        fleet.scaler_roused_at = world.now
+    rested = fleet.scaler_rests
+    fleet.scaler_rests = world.now - fleet.scaler_roused_at > fleet.scaler_reacts_s
+    return fleet.scaler_rests != rested
+
+
+@compiled_apart
+def on_scale(world: Record, fleet_id: int) -> bool:
+    """One decision of the scaler. Returns whether it has come to rest, or has been roused."""
     fleet = world.fleets[fleet_id]
     ready = min(fleet.fetching, fleet.replicas)
-    wanted = decide(fleet.scaler, world.now, fleet.replicas, ready, _metric(world, fleet))
+    metric = _metric(world, fleet)
+    wanted = decide(fleet.scaler, world.now, fleet.replicas, ready, metric)
     if wanted != fleet.replicas:
         direction = 1 if wanted > fleet.replicas else -1
         world.fleet_tallies[fleet_id].reversals += direction == -fleet.last_scaled
@@ -60,3 +77,4 @@ def on_scale(world: Record, fleet_id: int) -> None:
         resize(fleet.roster, wanted, world.now)
         follow_roster(world, fleet_id)
     schedule(world, next_decision_at(fleet.scaler), SCALE, fleet_id)
+    return _note_rest(world, fleet, metric)

@@ -74,8 +74,10 @@ def _handle_rare(world: Record, kind: int, who: int) -> None:
     elif kind == state.LIFE:
         instances.on_life_alarm(world, who)
     elif kind == state.SCALE:
-        autoscaling.on_scale(world, who)
-    elif kind == state.TICK:
+        if autoscaling.on_scale(world, who) and world.sample_jobs < INF:
+            settle(world)
+            agenda.on_tick(world)
+    elif kind == state.TICK and world.now == world.ticks_at:  # or else a sooner alarm has taken its place
         agenda.on_tick(world)
 
 

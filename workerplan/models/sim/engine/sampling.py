@@ -42,11 +42,21 @@ def _begin_phase(world: Record, phase: int, least_s: float) -> None:
 
 
 @compiled_apart
+def _is_scaling(world: Record) -> bool:
+    """Whether a count may be about to change. A sample must then be long enough to show a scaler's slow cycles."""
+    is_scaling = False
+    for fleet_id in range(len(world.fleets)):
+        fleet = world.fleets[fleet_id]
+        is_scaling |= fleet.autoscales and not (fleet.scaler_rests or fleet.is_left_out)
+    return is_scaling
+
+
+@compiled_apart
 def settle(world: Record) -> None:
     """The load or the fleet has changed, so whatever was sampled no longer holds."""
     if world.sample_jobs < INF:
         world.patience = 1.0
-        _begin_phase(world, SETTLING, world.settle_s)
+        _begin_phase(world, SETTLING, world.scaling_settle_s if _is_scaling(world) else world.settle_s)
 
 
 @compiled_apart
@@ -82,7 +92,8 @@ def _begin_sample(world: Record) -> None:
     _mark_limiters(world, NO)
     note_peaks(world)
     restart_peaks(world, NO)
-    _begin_phase(world, FIRST_HALF, world.patience * world.sample_s / 2)
+    least_s = world.scaling_sample_s if _is_scaling(world) else world.sample_s
+    _begin_phase(world, FIRST_HALF, world.patience * least_s / 2)
 
 
 @compiled_apart

@@ -345,6 +345,9 @@ FLEET = record(
     scaler_counts_running=BOOL,
     cpu_since_reading_s=FLOAT,
     last_scaled=INT,  # 1 for up, -1 for down
+    scaler_reacts_s=FLOAT,
+    scaler_roused_at=FLOAT,  # the last reading at which it was off its minimum, or near to leaving it
+    scaler_rests=BOOL,
     parked=INT,
     # Whether it is keeping up.
     has_emptied=BOOL,
@@ -479,12 +482,15 @@ WORLD = record(
     cools_at=FLOAT,
     cut_short=BOOL,
     is_measuring=BOOL,
+    ticks_at=FLOAT,
     # Skipping steady stretches.
     breakpoints=rows(VALUE),  # times of the scenario
     next_breakpoint=INT,
     sample_jobs=FLOAT,  # infinite if nothing is skipped
     settle_s=FLOAT,
     sample_s=FLOAT,
+    scaling_settle_s=FLOAT,  # the same two, while some scaler is not at rest
+    scaling_sample_s=FLOAT,
     rhythm_s=FLOAT,
     routine_s=FLOAT,  # batches that come this often are part of the steady load
     variability=FLOAT,

@@ -144,6 +144,8 @@ def _fleet_lasts_s(world: Record, fleet: Record, span_s: float) -> float:
             return 0.0
         else:
             drift_s = max(drift_s, abs(max(0.0, world.now - queue.fresh_at) - max(0.0, queue.sampled_age_s)))
+    if any_backlogged and fleet.scaler_rests and fleet.scaler.least < fleet.scaler.most:
+        return 0.0  # the backlog may yet rouse it
     # A queue that was still catching up took slots from the backlog, and will not go on taking them.
     if drift_s > span_s * (NEGLIGIBLE if any_backlogged else STILL_CATCHING_UP):
         return 0.0
