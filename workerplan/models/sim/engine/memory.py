@@ -59,7 +59,10 @@ def _type_of_length(context: Any) -> Any:
 
 def _word(builder: Any, table: Any, place: int) -> Any:
     words = builder.bitcast(table, cgutils.intp_t.as_pointer())
-    return builder.load(builder.gep(words, [cgutils.intp_t(place)]))
+    word = builder.load(builder.gep(words, [cgutils.intp_t(place)]))
+    # No table moves or grows during a run. Told so, LLVM does not read its address again after every store.
+    word.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return word
 
 
 @lower_builtin(operator.getitem, types.Record, types.Integer)
