@@ -31,6 +31,8 @@ SEED = 20_270
 STEPS = 20e6
 FEWEST = 6
 MOST = 200
+STEPS_TO_BE_SURE = 150e6
+"""Of the many fleets on a grid, some pass a few runs by luck. So one that beats the plan is run again at this cost."""
 HOPELESS = 1.5
 CONCURRENCY_RATIO = 1.2
 DEFAULT_MOST_INSTANCES = 50
@@ -66,7 +68,7 @@ def _reader(prepared: PreparedScenario, deployment: Deployment) -> Reader:
     return Reader(Layout(prepared, deployment, None, horizon_for(prepared, deployment, stretch=2)))
 
 
-def strain(scenario: Scenario, deployment: Deployment, allowance: bool = False) -> float:
+def strain(scenario: Scenario, deployment: Deployment, allowance: bool = False, steps: float = STEPS) -> float:
     """The largest ratio of a figure to its goal, through every drill. The goal is met up to 1."""
     prepared = PreparedScenario(scenario)
     if broken_rules(prepared, deployment):
@@ -81,7 +83,7 @@ def strain(scenario: Scenario, deployment: Deployment, allowance: bool = False) 
         cases.append((reader, first))
     worst = 0.0
     for reader, first in cases:
-        count = int(np.clip(STEPS / len(cases) / (first.steps[0] + 10_000), FEWEST, MOST))
+        count = int(np.clip(steps / len(cases) / (first.steps[0] + 10_000), FEWEST, MOST))
         outcomes = first
         for stop in dict.fromkeys((FEWEST, count)):
             outcomes = Outcomes.joined([outcomes, replicate(reader, SEED, range(len(outcomes), stop))])
@@ -96,7 +98,8 @@ def _paced(scenario: Scenario, deployment: Deployment) -> Scenario:
 
 
 def _works(scenario: Scenario, deployment: Deployment) -> bool:
-    return strain(_paced(scenario, deployment), deployment, allowance=True) <= 1
+    paced = _paced(scenario, deployment)
+    return all(strain(paced, deployment, True, steps) <= 1 for steps in (STEPS, STEPS_TO_BE_SURE))
 
 
 def _sized(scenario: Scenario, name: str) -> list[Scenario]:
@@ -154,7 +157,7 @@ def cheaper_policy(stated: Scenario, pick: Prediction, fixed: Prediction) -> str
             if broken_rules(prepared, deployment) or not _is_promising(prepared, deployment, name, to_beat):
                 continue
             other = _billed(prepared, deployment, name)
-            if other < to_beat and strain(scenario, deployment, allowance=True) <= 1:
+            if other < to_beat and _works(scenario, deployment):
                 return f"{deployment} {values}, on {other:.1f} instances against {billed:.1f},"
     return None
 

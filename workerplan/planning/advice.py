@@ -103,12 +103,15 @@ def _is_better(new: Prediction, old: Prediction) -> bool:
 class Advisor:
     """Simulates proposals. Once there is an answer to give, it spends only so much more on other ones."""
 
-    def __init__(self, scenario: Scenario, options: SimulationOptions, beat: Prediction | None) -> None:
+    def __init__(
+        self, scenario: Scenario, options: SimulationOptions, beat: Prediction | None, for_an_answer: Budget
+    ) -> None:
         self.scenario = scenario
         self.options = options
         self.beat = beat
         self.ran_out = False
         """Whether some proposal could not be tried to the end."""
+        self._for_an_answer = for_an_answer
         self._optional: Budget | None = None
         if beat:
             self._note_answer()
@@ -157,7 +160,7 @@ class Advisor:
     def _tried(self, proposal: Proposal) -> Advice | None:
         """The proposal as advice, if it makes the goal possible or does better than `beat`."""
         announce(f"Trying advice: {proposal.text}")
-        budget = self._optional.part() if self._optional else self.options.budget.part(FIRST_SHARE)
+        budget = self._optional.part() if self._optional else self._for_an_answer.part(FIRST_SHARE)
         # A way out only has to work, so it takes no deployment that is a close call. Settings get a whole plan.
         is_way_out = proposal.kind in WAYS_OUT
         steering: Effort = "firm" if is_way_out else "search"

@@ -8,7 +8,10 @@ from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.pacing import pace_changes
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import targets
+from workerplan.prediction.intervals import ENOUGH_FOR_QUANTILES
+from workerplan.prediction.misses import Miss
 from workerplan.prediction.options import Effort, SimulationOptions
+from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Deployment, Fleet, FleetSpec
 
 
@@ -31,6 +34,11 @@ class Setup:
     policy: Policy | None = None
     """None for a fixed count, even where the scenario has a scaler."""
 
+    @property
+    def slots(self) -> int:
+        """Over all its instances."""
+        return self.instances * self.concurrency
+
 
 Setups = Mapping[str, Setup]
 
@@ -51,7 +59,7 @@ class Candidates:
         self._steering = options.at(options.at_most(steering))
         self.targets = targets(prepared.scenario)
         self.least_runs = 0
-        """Raised when a pick fails its confirmation, since its neighbours would pass a few runs by the same luck."""
+        """Raised when a pick fails its confirmation, since its neighbours would pass fewer runs by the same luck."""
         self.evaluations: dict[tuple[Setup, ...], Evaluation] = {}
         self._changed: dict[str, PreparedScenario] = {"{}": prepared}
 
@@ -63,12 +71,24 @@ class Candidates:
             changes = self._changes(setups)
             changes |= pace_changes(self._with(changes), deployment, self.pace_headroom)
             self.evaluations[key] = Evaluation(self._with(changes), deployment, self.options)
-        self.evaluations[key].least_runs = self.least_runs
         return self.evaluations[key]
 
-    def at_most(self, effort: Effort) -> Effort:
-        """This effort, or less if the search may not spend so much on a close call."""
-        return self._steering.at_most(effort)
+    def objections(
+        self, setups: Setups, effort: Effort = "search", fleet: str | None = None, with_drills: bool = True
+    ) -> list[Miss]:
+        """Why these setups will not do for a pick. See `Evaluation.objections`."""
+        return self.evaluation(setups).objections(
+            self._steering.at_most(effort), fleet=fleet, with_drills=with_drills, least_runs=self.least_runs
+        )
+
+    def confirm(self, setups: Setups, effort: Effort, steady_intervals: bool) -> Prediction | None:
+        """Their whole prediction, if it has the margin of a pick."""
+        evaluation = self.evaluation(setups)
+        pick = evaluation.as_pick(self.options.at_most(effort), steady_intervals, self.least_runs)
+        if pick is None:
+            runs = max((len(case.outcomes) for case in evaluation.cases.values()), default=0)
+            self.least_runs = max(self.least_runs, min(runs, ENOUGH_FOR_QUANTILES))
+        return pick
 
     def prepared_for(self, setups: Setups) -> PreparedScenario:
         """The scenario with these sizes and scalers."""

@@ -1,36 +1,22 @@
 """Sizing one fleet by simulation, while any others stay as they are.
 
-On a given number of instances, low concurrencies are too few, and high ones do harm. The safe range lies between
-them, if there is room for one. Instances are added until there is.
+Instances are added until some concurrency is both fast enough and safe. `rows` looks for one on each count.
 """
 
 import math
-from bisect import bisect_left
 from collections.abc import Iterator
 from functools import partial
 
-from workerplan.planning.bisection import (
-    GOOD,
-    TOO_HIGH,
-    TOO_LOW,
-    Bracket,
-    first_true,
-    locate,
-)
+from workerplan.planning.bisection import first_true
 from workerplan.planning.candidates import Candidates, Setup, Setups
-from workerplan.planning.sizes import Cost, SizeOption, stride_at
+from workerplan.planning.rows import FAR_FROM_GOAL, Rows
+from workerplan.planning.sizes import Cost, SizeOption
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.misses import TOO_FEW, Miss
 from workerplan.prediction.options import Effort
-from workerplan.prediction.worst import uses
 
-SPARE_SLOTS = 8
-FEW_SLOTS = 1000
-"""Beyond this many slots, a search for any that work stops at SPARE_SLOTS times the queueing estimate."""
 FAR_FROM_ESTIMATE = 1.25
 """Retries, deploys and chance rarely call for more than this many times the estimate, if any count is enough."""
-FAR_FROM_GOAL = 2.0
-"""A figure this many times its limit is not mended by the same slots on one instance more."""
 NEXT_COUNTS = 3
 """Each count allows different totals of slots, so a narrow range that one count steps over may suit the next."""
 
@@ -46,12 +32,9 @@ class FleetSearch:
         self.sizes = sizes
         self.setups = setups
         self.scope = name if alone else None
-        self.slots_guess: int | None = None
-        self._last_was_short = False
+        self.rows = Rows(self.evaluation, self.objections)
         self._times_estimate = 1.0
         """How many times its estimate of instances the last size needed. The next probably needs as many."""
-        self._only_harmful: list[Setup] = []
-        self._rows: dict[tuple[SizeOption, int], Bracket] = {}
 
     def evaluation(self, setup: Setup) -> Evaluation:
         """The evaluation of the deployment with this setup for the fleet."""
@@ -59,9 +42,8 @@ class FleetSearch:
 
     def objections(self, setup: Setup, effort: Effort = "search", with_drills: bool = True) -> list[Miss]:
         """Why a setup will not do."""
-        return self.evaluation(setup).objections(
-            self.candidates.at_most(effort), fleet=self.scope, with_drills=with_drills
-        )
+        setups = {**self.setups, self.name: setup}
+        return self.candidates.objections(setups, effort, fleet=self.scope, with_drills=with_drills)
 
     def size_of(self, setup: Setup) -> SizeOption:
         """The option that a setup uses."""
@@ -79,15 +61,10 @@ class FleetSearch:
 
     def leanest_fast_enough(self) -> Setup | None:
         """After `cheapest`, the setup with the fewest slots among those that only did harm."""
-        return min(self._only_harmful, key=lambda setup: setup.instances * setup.concurrency, default=None)
+        return min(self.rows.only_harmful, key=lambda setup: setup.slots, default=None)
 
     def _cheapest_so_far(self) -> Setup | None:
-        working = [
-            Setup(option.size, count, self._concurrencies(option, count)[row.good])
-            for (option, count), row in self._rows.items()
-            if row.good is not None
-        ]
-        return min(working, key=self.cost_of, default=None)
+        return min(self.rows.working(), key=self.cost_of, default=None)
 
     def _try_sizes(self, min_instances: int, under: Cost | None) -> None:
         def works_on(option: SizeOption) -> bool | None:
@@ -108,10 +85,7 @@ class FleetSearch:
 
     def _try_counts(self, option: SizeOption, low: int, high: int) -> bool:
         """Look for the fewest instances of one size that work. Returns whether any do."""
-
-        def works(count: int) -> bool:
-            return self._row(option, count).good is not None
-
+        works = partial(self.rows.works, option)
         first = self._fewest_enough(option, low, high)
         self._times_estimate = (first or math.inf) / option.likely_instances
         if first is None:
@@ -126,11 +100,7 @@ class FleetSearch:
 
     def _fewest_enough(self, option: SizeOption, low: int, high: int) -> int | None:
         """The fewest instances on which some concurrency is fast enough, whatever harm it does."""
-
-        def is_enough(count: int) -> bool:
-            row = self._row(option, count)
-            return row.good is not None or row.above < len(self._concurrencies(option, count))
-
+        is_enough = partial(self.rows.is_enough, option)
         if self._times_estimate == math.inf and not is_enough(high):
             return None
         guess = option.likely_instances
@@ -163,17 +133,19 @@ class FleetSearch:
         """Whether this count allows as many slots as any before it, and still fewer than have done harm."""
         too_few = 0
         harmful = math.inf
-        for (tried, count), row in self._rows.items():
-            values = self._concurrencies(option, count)
+        for (tried, count), row in self.rows.searched.items():
+            values = self.rows.concurrencies(option, count)
             if tried is option and count < instances and row.above < len(values):
                 harmful = min(harmful, count * values[row.above])
                 too_few = max(too_few, count * values[row.below] * (row.below >= 0))
-        return any(too_few <= instances * value < harmful for value in self._concurrencies(option, instances))
+        return any(
+            too_few <= instances * value < harmful for value in self.rows.concurrencies(option, instances)
+        )
 
     def _is_hopeless(self, option: SizeOption, instances: int) -> bool:
         """Whether the fewest slots that do harm do much of it, while fewer slots cannot be fast enough."""
-        row = self._row(option, instances)
-        values = self._concurrencies(option, instances)
+        row = self.rows.row(option, instances)
+        values = self.rows.concurrencies(option, instances)
         harmful = Setup(option.size, instances, values[row.above])
         too_few = instances * values[row.below] if row.below >= 0 else option.least_slots - 1
         far_causes = {
@@ -185,56 +157,3 @@ class FleetSearch:
         is_also_slow = bool(far_causes.intersection(TOO_FEW))
         has_no_gap = instances * harmful.concurrency <= too_few + 1
         return does_much_harm and (is_also_slow or has_no_gap)
-
-    def _concurrencies(self, option: SizeOption, instances: int) -> list[int]:
-        most = max(FEW_SLOTS, SPARE_SLOTS * option.likely_slots) / instances
-        values = option.concurrencies(instances)
-        return values[: bisect_left(values, most) + 1]
-
-    def _row(self, option: SizeOption, instances: int) -> Bracket:
-        """Look for a concurrency that works on this many instances. The result is in places of `_concurrencies`."""
-        if (option, instances) in self._rows:
-            return self._rows[option, instances]
-        values = self._concurrencies(option, instances)
-        if instances in option.ruled_out:
-            return Bracket(None, len(values) - 1, len(values))
-        # A guess at the very edge would be a close call, and those are what take long.
-        guess = math.ceil((self.slots_guess or (1 + 1 / 16) * option.likely_slots) / instances)
-        if self._last_was_short and values:  # if this count is short too, its highest concurrency shows it
-            guess = values[-1]
-
-        def side(place: int, effort: Effort) -> int:
-            return self._side(Setup(option.size, instances, values[place]), effort)
-
-        last = len(values) - 1
-        row = locate(0, last, bisect_left(values, guess), partial(side, effort="firm"), stride_at(guess))
-        if row.good is None:  # only now are the close calls at its edge worth settling
-            row = locate(0, last, min(row.above, last), partial(side, effort="search"))
-        if values:
-            self.slots_guess = instances * values[min(row.above, last) if row.good is None else row.good]
-        self._last_was_short = bool(values) and row.good is None and row.above == len(values)
-        self._rows[option, instances] = row
-        return row
-
-    def _side(self, setup: Setup, effort: Effort) -> int:
-        objections = self.objections(setup, effort)
-        if not objections:
-            return GOOD
-        if all(miss.cause not in TOO_FEW for miss in objections):
-            self._only_harmful.append(setup)
-        if any(miss.cause not in TOO_FEW for miss in objections) or self._is_past_the_peak(setup):
-            return TOO_HIGH
-        return TOO_LOW
-
-    def _is_past_the_peak(self, setup: Setup) -> bool:
-        """Whether a downstream that slows under load has so many calls that fewer would be faster."""
-        evaluation = self.evaluation(setup)
-        downstreams = evaluation.prepared.scenario.downstream
-        if None not in evaluation.cases or not any(each.coherency for each in downstreams.values()):
-            return False
-        case = evaluation.case()
-        return any(
-            use.share > 1 and downstreams[use.ceiling.resource].coherency > 0
-            for use in uses(case.reader, case.outcomes)
-            if use.ceiling.kind == "contention"
-        )

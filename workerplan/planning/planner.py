@@ -1,5 +1,6 @@
 """From a scenario to a plan: search, measure the margins, and try what else would help."""
 
+import math
 from concurrent.futures import Executor
 from dataclasses import replace
 
@@ -21,10 +22,10 @@ from workerplan.prediction.preparing import prepare
 from workerplan.prediction.safe_max import highest_safe_max
 from workerplan.scenario import Scenario
 
-PLAN_STEPS = 900e6
-"""Some 20 s on two cores. Whatever is being confirmed then is finished, which can take up to half as long again."""
-LEAST_RUNS = 150
-"""For each fleet. A usual plan makes about this many runs that cost much, so a very large system gets them too."""
+PLAN_STEPS = 800e6
+"""Some 17 s on two cores. Whatever is being confirmed then is finished, which can take over half as long again."""
+LEAST_RUNS = 100
+"""For each fleet. A usual search finds an answer in fewer, so a very large system gets this many, at any cost."""
 SEARCH_SHARE = 2 / 3
 """The rest is kept for the margins or, where no fleet is found, for advice."""
 
@@ -42,15 +43,14 @@ def plan(
 
     A plan that would take long leaves some work undone, and says so. With `exhaustive`, it takes as long as it needs.
     """
-    budget = Budget()
-    if not (exhaustive or replications):
-        budget = Budget(PLAN_STEPS, most_per_run=PLAN_STEPS / (LEAST_RUNS * len(scenario.fleets)))
-    options = SimulationOptions(seed, replications, effort, executor, budget=budget)
-    search = Search(plannable(scenario), options.within(budget.part(SEARCH_SHARE)))
+    steps = math.inf if exhaustive or replications else PLAN_STEPS
+    options = SimulationOptions(seed, replications, effort, executor, budget=Budget(steps))
+    for_an_answer = Budget(steps, steps / (LEAST_RUNS * len(scenario.fleets)), whole=options.budget)
+    search = Search(plannable(scenario), options.within(for_an_answer.part(SEARCH_SHARE)))
     stated = _planned(search, search.cheapest())
     if stated.choice:
         stated = _with_margins(stated, options)
-    advisor = Advisor(scenario, options, stated.recommended)
+    advisor = Advisor(scenario, options, stated.recommended, for_an_answer)
     advice = advisor.confirmed(proposals(Situation(search, stated.recommended, _failing(stated))))
     result = replace(stated, advice=advice)
     if advisor.ran_out:
@@ -129,8 +129,10 @@ def _with_margins(result: Plan, options: SimulationOptions) -> Plan:
     (fleet, *others) = result.search.prepared.fleets.values()
     if others or fleet.worker.autoscale or not fleet.has_instances:
         return result
-    redundant = pick if pick.instances > 1 else result.search.redundant()
-    if redundant is None and result.search.options.budget.ran_out:
+    if pick.instances > 1:
+        return replace(result, redundant=pick)
+    redundant = result.search.redundant() if options.budget.allows_more() else None
+    if redundant is None and (options.budget.ran_out or result.search.options.budget.ran_out):
         return replace(result, unfinished=[*result.unfinished, "redundant"])
     return replace(result, redundant=redundant, needs_one_instance=redundant is None)
 

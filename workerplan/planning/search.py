@@ -13,7 +13,6 @@ from workerplan.planning.ranges import RangeSearch, SafeRange
 from workerplan.planning.sizes import size_options
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import classes_behind
-from workerplan.prediction.intervals import ENOUGH_FOR_QUANTILES
 from workerplan.prediction.misses import TOO_FEW
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
@@ -123,11 +122,11 @@ class Search:
     def _of_fleet(self, name: str, setups: Setups, alone: bool = False) -> FleetSearch:
         search = FleetSearch(self.candidates, name, self.sizes[name], setups, alone)
         if self._chosen:
-            search.slots_guess = self._chosen[name].instances * self._chosen[name].concurrency
+            search.rows.slots_guess = self._chosen[name].slots
         return search
 
     def _passes(self, setups: Setups) -> bool:
-        return not self.candidates.evaluation(setups).objections(self.candidates.at_most("search"))
+        return not self.candidates.objections(setups)
 
     def _confirmed(self, min_instances: int, with_ranges: bool, under: float | None) -> Choice | None:
         scaled = self.prepared.scaled_fleets
@@ -139,7 +138,9 @@ class Search:
             if setups is None:
                 break
             ranges = self._centre(setups) if with_ranges else {}
-            fixed = self._confirm(setups, with_ranges and not scaled, "search" if scaled else "full")
+            fixed = self.candidates.confirm(
+                setups, "search" if scaled else "full", with_ranges and not scaled
+            )
             if fixed is None:
                 if restart > 0:
                     self._rule_out(setups)
@@ -148,11 +149,11 @@ class Search:
             if not scaled:
                 return Choice(fixed, ranges)
             with_policies = self._with_policies(setups, ranges, scaled)
-            if prediction := self._confirm(with_policies, with_ranges):
+            if prediction := self.candidates.confirm(with_policies, "full", with_ranges):
                 of_fixed = {name: safe for name, safe in ranges.items() if not with_policies[name].policy}
                 return Choice(prediction, of_fixed, fixed)
             # The fault may lie with the fixed fleet that the policies started from. If not, that is an answer too.
-            if fixed := self._confirm(setups, steady_intervals=False):
+            if fixed := self.candidates.confirm(setups, "full", steady_intervals=False):
                 unscaled = Choice(fixed, ranges, fixed)
         return unscaled
 
@@ -168,12 +169,6 @@ class Search:
         for miss in self.candidates.evaluation(setups).objections(self.options.effort):
             for name in miss.fleets:
                 self._of_fleet(name, setups).size_of(setups[name]).ruled_out.add(setups[name].instances)
-
-    def _confirm(self, setups: Setups, steady_intervals: bool, effort: Effort = "full") -> Prediction | None:
-        pick = self.candidates.evaluation(setups).as_pick(self.options.at_most(effort), steady_intervals)
-        if pick is None:
-            self.candidates.least_runs = ENOUGH_FOR_QUANTILES
-        return pick
 
     def _centre(self, setups: dict[str, Setup]) -> dict[str, SafeRange]:
         """Move each fleet to the middle of its safe range."""
@@ -217,7 +212,7 @@ class Search:
         """
         setups = self.first_guess(PLENTY)
         for name in setups:
-            if self.candidates.evaluation(setups).objections(self.options.at_most("firm"), fleet=name):
+            if self.candidates.objections(setups, "firm", fleet=name):
                 setup = self._of_fleet(name, dict(setups), alone=True).cheapest(
                     self._fewest(name, min_instances)
                 )
@@ -277,14 +272,18 @@ class Search:
         return {**trial, giver: cheaper} if cheaper else None
 
     def closest(self) -> Prediction:
-        """The deployment that came nearest to the goal. Harm counts as further than being slow."""
+        """The deployment that came nearest to the goal. It gets full effort only if it seems to meet it."""
+        evaluation = self._closest()
+        prediction = evaluation.prediction(self.options.at_most("search"))
+        return evaluation.prediction() if prediction.meets_goal else prediction
+
+    def _closest(self) -> Evaluation:
+        """Harm counts as further from the goal than being slow."""
         simulated = [evaluation for evaluation in self.evaluations if evaluation.cases]
         if self.evaluations and not simulated:  # each broke a rule, and the smallest does least harm
-            return min(
-                self.evaluations, key=lambda each: (each.deployment.instances, each.deployment.slots)
-            ).prediction()
+            return min(self.evaluations, key=lambda each: (each.deployment.instances, each.deployment.slots))
         if not simulated:
-            return self.candidates.evaluation(self._within_limits()).prediction()
+            return self.candidates.evaluation(self._within_limits())
 
         def distance(evaluation: Evaluation) -> tuple[float, ...]:
             prediction = evaluation.so_far()
@@ -293,7 +292,7 @@ class Search:
             strain = round(min(prediction.strain, 1e3), 2) if causes else 0
             return bool(causes), harms, len(set(causes)), not prediction.stable, strain, prediction.cost
 
-        return min(simulated, key=distance).prediction()
+        return min(simulated, key=distance)
 
     def _within_limits(self) -> dict[str, Setup]:
         """The first guess, slowed to stay under whatever forbids the goal."""
@@ -301,7 +300,7 @@ class Search:
         for name, setup in setups.items():
             mix = self.prepared.work.mix * self.prepared.fleet_mask(name)
             load = max((ceiling.load(mix) for ceiling in self.forbidding), default=0.0)
-            slots = setup.instances * setup.concurrency
+            slots = setup.slots
             if load:
                 slots = max(1, min(slots, int(0.9 * float(self.prepared.slot_s @ mix) / load)))
             instances = min(setup.instances, -(-slots // setup.concurrency))

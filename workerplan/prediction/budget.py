@@ -18,18 +18,13 @@ class Budget:
     def __init__(
         self, steps: float = math.inf, most_per_run: float = math.inf, whole: "Budget | None" = None
     ) -> None:
+        self.left = steps
         self.most_per_run = most_per_run
         """No run counts for more, so that a very large system still gets enough runs to be planned."""
         self.ran_out = False
         """Whether a block has been ended."""
-        self._steps = steps
         self._whole = whole
         self._is_limited = False
-
-    @property
-    def left(self) -> float:
-        """The steps that are left of this budget, and of any that it is a part of."""
-        return min(self._steps, self._whole.left) if self._whole else self._steps
 
     def part(self, share: float = 1.0, at_most: float = math.inf) -> "Budget":
         """A budget for one task, which is taken from this one as it is spent. Without a limit, it too has none."""
@@ -38,7 +33,7 @@ class Budget:
 
     def charge(self, runs: int, steps_each: float) -> None:
         """Count some replications."""
-        self._steps -= runs * min(steps_each, self.most_per_run)
+        self.left -= runs * min(steps_each, self.most_per_run)
         if self._whole:
             self._whole.charge(runs, steps_each)
 

@@ -30,8 +30,6 @@ class Evaluation:
         self.targets = targets(prepared.scenario)
         self.broken_rules = broken_rules(prepared, deployment)
         self.cases: dict[str | None, Case] = {}
-        self.least_runs = 0
-        """What a pass must have in `objections`, once few runs have been found to mislead."""
 
     @cached_property
     def drills(self) -> dict[str, Scenario]:
@@ -58,22 +56,27 @@ class Evaluation:
             case.look_for_tails(fleet)
 
     def objections(
-        self, effort: Effort, with_margin: bool = True, fleet: str | None = None, with_drills: bool = True
+        self,
+        effort: Effort,
+        with_margin: bool = True,
+        fleet: str | None = None,
+        with_drills: bool = True,
+        least_runs: int = 0,
     ) -> list[Miss]:
         """The first reasons found why this deployment will not do. It stops simulating as soon as it has one.
 
         `with_margin` also objects to what is met too narrowly for a pick. With `fleet`, only what bears on that
-        fleet counts.
+        fleet counts. A pass has `least_runs`, if they are cheap.
         """
         names: list[str | None] = [None, *self.drills] if with_drills else [None]
-        for misses in self._misses_in_turn(names, effort, with_margin, fleet):
+        for misses in self._misses_in_turn(names, effort, with_margin, fleet, least_runs):
             relevant = [miss for miss in misses if fleet is None or fleet in miss.fleets]
             if relevant:
                 return relevant
         return []
 
     def _misses_in_turn(
-        self, names: list[str | None], effort: Effort, with_margin: bool, fleet: str | None
+        self, names: list[str | None], effort: Effort, with_margin: bool, fleet: str | None, least_runs: int
     ) -> Iterator[list[Miss]]:
         yield self.broken_rules
         # A first look at every case is cheap, and a clear miss in one spares a close call in another.
@@ -83,7 +86,7 @@ class Evaluation:
                 yield case.verdict.misses
         for name in names:
             case = self.case(name)
-            case.decide(effort, fleet, with_margin, self.least_runs)
+            case.decide(effort, fleet, with_margin, least_runs)
             yield case.verdict.misses
             if with_margin:
                 yield case.verdict.doubts
@@ -95,16 +98,21 @@ class Evaluation:
             self._conclude(name, effort, steady_intervals)
         return self.so_far()
 
-    def as_pick(self, effort: Effort, steady_intervals: bool) -> Prediction | None:
+    def as_pick(self, effort: Effort, steady_intervals: bool, least_runs: int = 0) -> Prediction | None:
         """The whole prediction, if it has the margin of a pick. It stops simulating as soon as it has not."""
         for name in [None, *self.drills]:
-            verdict = self._conclude(name, effort, steady_intervals, for_a_pick=True)
+            verdict = self._conclude(name, effort, steady_intervals, for_a_pick=True, least_runs=least_runs)
             if self.broken_rules or verdict.misses or verdict.doubts:
                 return None
         return self.so_far()
 
     def _conclude(
-        self, drill: str | None, effort: Effort, steady_intervals: bool, for_a_pick: bool = False
+        self,
+        drill: str | None,
+        effort: Effort,
+        steady_intervals: bool,
+        for_a_pick: bool = False,
+        least_runs: int = 0,
     ) -> Verdict:
         case = self.case(drill)
         if effort in ("quick", "firm"):
@@ -113,7 +121,9 @@ class Evaluation:
         if effort == "full" and steady_intervals:
             case.steady()
         # A drill has all the ordinary run's bad luck too, so it takes as many runs to rule that out.
-        case.confirm(effort, self.case().runs_needed if drill else 0, for_a_pick)
+        if drill:
+            least_runs = max(least_runs, self.case().runs_needed)
+        case.confirm(effort, least_runs, for_a_pick)
         return case.verdict
 
     def so_far(self) -> Prediction:

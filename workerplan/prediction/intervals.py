@@ -129,9 +129,11 @@ def clearance(values: Floats, limit: float, allowance: float, is_noisy: bool, st
     if standard_error <= 1e-12 * abs(room) or standard_error == 0:
         return math.inf if room >= 0 else -math.inf
     over = int((values > limit).sum())
+    # A heavy tail makes a percentile far less sure than the deviation says, and only a count of runs shows it.
     if room >= 0 and over and count >= ENOUGH_FOR_QUANTILES:
-        # A heavy tail makes a percentile far less sure than the deviation says, and only a count of runs shows it.
         return min(room / standard_error, max(0.0, _spare_runs(over, count)))
+    if mean + allowance < limit < mean + reach and count >= ENOUGH_FOR_QUANTILES:
+        return max(room / standard_error, min(-1e-9, _spare_runs(over, count)))
     if room < 0 and over == 1 and count > 2 and np.median(values) < limit / 2:
         return max(room / standard_error, -1.0)  # one stray run may be one in ten, or one in a hundred
     return room / standard_error

@@ -97,6 +97,8 @@ class Case:
         def is_all_but_decided(count: int) -> bool:
             return is_decided(count) or self.verdict.score(fleet) > clear_from(count)
 
+        if effort == "search":  # two runs say next to nothing of a close call, whatever they cost
+            self._run_for_verdict(lambda count: is_all_but_decided(count) or count >= FEW_RUNS, math.inf)
         self._run_for_verdict(is_all_but_decided, BUDGET_STEPS[effort])
         # Failures too rare to have been seen are mostly left to `confirm`.
         self._run_for_verdict(is_decided, min(BUDGET_STEPS[effort], BUDGET_STEPS["firm"]))

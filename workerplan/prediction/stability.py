@@ -18,6 +18,8 @@ SAFE_LOAD = 0.98
 NEARLY_FULL = 0.7
 FLARE_UP = 0.05
 """Copies for each job. If a run has this many where most have none, another could fail to recover."""
+NEARLY_TOO_LONG = 0.5
+"""Waits have an exponential tail. If half a wait comes in one run of 200, the whole comes in one of many thousands."""
 OWN_RESOURCES = {"slots": "slots", "cpu": "cores", "pace": "pace"}
 
 Loads = dict[tuple[str, str], Floats]
@@ -71,9 +73,20 @@ def _collapse(reader: Reader, outcomes: Outcomes, verdict: Verdict) -> Miss | No
         miss = Miss("unstable", text, fleets=(str(ceiling.fleet),), resource="slots")
         if (is_full & (copies_per_job > 1)).any():
             return miss
-        if np.median(copies_per_job) == 0 and copies_per_job.max() > FLARE_UP:
+        has_flared = copies_per_job.max() > FLARE_UP or _nearly_outwaits(reader, outcomes, str(ceiling.fleet))
+        if np.median(copies_per_job) == 0 and has_flared:
             verdict.doubts.append(miss)
     return None
+
+
+def _nearly_outwaits(reader: Reader, outcomes: Outcomes, name: str) -> bool:
+    """Whether a job has waited for much of the visibility timeout, where a full prefetch would outlast that."""
+    prepared = reader.layout.prepared
+    runtime = prepared.fleets[name].runtime
+    if runtime.renews or runtime.prefetch * prepared.per_job_of(name).slot_s < runtime.visibility_timeout:
+        return False
+    longest_s = float(np.nan_to_num(outcomes.fleets[name]["wait_max_s"]).max())
+    return longest_s > NEARLY_TOO_LONG * runtime.visibility_timeout
 
 
 def _growth(outcomes: Outcomes, loads: Loads) -> Miss | None:
