@@ -68,7 +68,9 @@ def _reader(prepared: PreparedScenario, deployment: Deployment) -> Reader:
     return Reader(Layout(prepared, deployment, None, horizon_for(prepared, deployment, stretch=2)))
 
 
-def strain(scenario: Scenario, deployment: Deployment, allowance: bool = False, steps: float = STEPS) -> float:
+def strain(
+    scenario: Scenario, deployment: Deployment, allowance: bool = False, steps: float = STEPS
+) -> float:
     """The largest ratio of a figure to its goal, through every drill. The goal is met up to 1."""
     prepared = PreparedScenario(scenario)
     if broken_rules(prepared, deployment):

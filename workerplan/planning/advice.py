@@ -21,7 +21,10 @@ OPTIONAL_STEPS = 250e6
 OPTIONAL_SHARE = 1 / 3
 """Of what is left. The rest is kept for the margins of the plan that takes the advice."""
 FIRST_SHARE = 1 / 2
-"""Of what is left, for each proposal while there is no answer. So one that is hopeless leaves some for the next."""
+"""Of what is left, for each ladder while there is no answer. So one that is hopeless leaves some for the next."""
+LEAST_FIRST_STEPS = 60e6
+"""What each gets even if nothing is left. It is enough for a change that plainly works."""
+A_CENT = 0.01
 FAR_MORE_INSTANCES = 2
 """Deploys and chance do not double a fleet. Past this many times the estimate, a change only just works."""
 FAR_FEWER_SLOTS = 0.5
@@ -111,13 +114,13 @@ class Advisor:
         self.beat = beat
         self.ran_out = False
         """Whether some proposal could not be tried to the end."""
-        self._for_an_answer = for_an_answer
+        self._for_an_answer = self._of_ladder = for_an_answer
         self._optional: Budget | None = None
         if beat:
             self._note_answer()
 
     def _note_answer(self) -> None:
-        self._optional = self._optional or self.options.budget.part(OPTIONAL_SHARE, OPTIONAL_STEPS)
+        self._optional = self._optional or self.options.budget.part(OPTIONAL_SHARE, at_most=OPTIONAL_STEPS)
 
     def confirmed(self, ladders: Iterable[Sequence[Proposal]]) -> list[Advice]:
         """From each ladder of ever larger changes, the first that works. Cheapest first."""
@@ -126,6 +129,7 @@ class Advisor:
             is_known = any(
                 proposal.changes.keys() == each.proposed.keys() for each in given for proposal in ladder
             )
+            self._of_ladder = self._for_an_answer.part(FIRST_SHARE, at_least=LEAST_FIRST_STEPS)
             if not is_known and (advice := self._first_that_works(ladder)):
                 given.append(self._thrifty(advice, ladder))
         return sorted(
@@ -140,8 +144,9 @@ class Advisor:
 
     def _first_that_works(self, ladder: Sequence[Proposal]) -> Advice | None:
         """If neither the first nor the largest change works, those in between are not tried."""
-        first = self._tried(ladder[0]) if ladder else None
-        if first or len(ladder) < 2:
+        if len(ladder) < 2:
+            return self._tried(ladder[0]) if ladder else None
+        if first := self._tried(ladder[0], FIRST_SHARE):
             return first
         largest = self._tried(ladder[-1])
         if largest is None:
@@ -157,10 +162,21 @@ class Advisor:
         larger = self._tried(ladder[changes.index(advice.proposed) + 1])
         return larger if larger and larger.cost * FAR_MORE_INSTANCES < advice.cost else advice
 
-    def _tried(self, proposal: Proposal) -> Advice | None:
-        """The proposal as advice, if it makes the goal possible or does better than `beat`."""
+    def _most_cost(self, search: Search) -> float | None:
+        """A deployment at the pick's own cost is not looked for if it could not have far fewer slots."""
+        if self.beat is None:
+            return None
+        least_slots = sum(min(size.least_slots for size in sizes) for sizes in search.sizes.values())
+        may_match = least_slots <= FAR_FEWER_SLOTS * self.beat.deployment.slots
+        return self.beat.cost if may_match else self.beat.cost - A_CENT
+
+    def _tried(self, proposal: Proposal, share: float = 1.0) -> Advice | None:
+        """The proposal as advice, if it makes the goal possible or does better than `beat`.
+
+        It may spend `share` of what is left for its ladder.
+        """
         announce(f"Trying advice: {proposal.text}")
-        budget = self._optional.part() if self._optional else self._for_an_answer.part(FIRST_SHARE)
+        budget = (self._optional or self._of_ladder).part(share)
         # A way out only has to work, so it takes no deployment that is a close call. Settings get a whole plan.
         is_way_out = proposal.kind in WAYS_OUT
         steering: Effort = "firm" if is_way_out else "search"
@@ -168,7 +184,7 @@ class Advisor:
             search = Search(
                 prepare(self.scenario.set(proposal.changes)), self.options.within(budget), steering
             )
-            choice = search.cheapest(with_ranges=not is_way_out, under=self.beat.cost if self.beat else None)
+            choice = search.cheapest(with_ranges=not is_way_out, under=self._most_cost(search))
         except InputError:  # the host does not sell it, or it is past a limit
             return None
         self.ran_out |= choice is None and not search.is_finished

@@ -76,12 +76,16 @@ class PolicySearch:
             bounds += [(concurrency, most) for most in (maximums[:1] if bounds else maximums)]
         return bounds
 
+    def _least_billed(self, concurrency: int) -> float:
+        """No policy runs fewer instances than its mean load fills, of slots or of cores."""
+        rates = self.prepared.work.rates * self.prepared.fleet_mask(self.search.name)
+        slots = float(rates @ self.prepared.slot_s) / concurrency
+        return max(self.floor, slots, float(rates @ self.prepared.cpu_s) / self.option.spec.cores)
+
     def _may_save_an_instance(self, best: Setup | None, concurrency: int) -> bool:
-        """No policy runs fewer instances than its mean load fills. For less than one, no search is begun again."""
-        own = self.prepared.slot_s * self.prepared.fleet_mask(self.search.name)
-        least = max(self.floor, float(self.prepared.work.rates @ own) / concurrency)
+        """For less than one, no search is begun again."""
         billed = self._billed(best) if best else self.fixed.instances
-        return billed - least > 1
+        return billed - self._least_billed(concurrency) > 1
 
     def _with_lower_max(self, best: Setup, most: int) -> Setup:
         """A scaler overshoots each time that it catches up, and its `max` bounds what that costs."""
@@ -101,6 +105,8 @@ class PolicySearch:
             if best:
                 to_beat = _to_beat(self._billed(best))
                 highest = min(math.ceil(to_beat), _policy_of(best).min) - 1
+            if to_beat <= self._least_billed(concurrency):
+                break
             least = self._lowest_min(concurrency, Policy(highest, most, target), to_beat)
             if least <= highest:
                 setup = self._setup(concurrency, Policy(least, most, target))

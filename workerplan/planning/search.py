@@ -1,6 +1,8 @@
 """The cheapest deployment that meets the goal: each fleet in turn until they agree, and then their autoscalers."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import permutations, product
 
 from workerplan.models.prepared import PreparedScenario
@@ -20,6 +22,8 @@ from workerplan.prediction.prediction import Prediction
 MOST_SWEEPS = 3
 MOST_RESTARTS = 8
 """A pick that fails its confirmation is remembered as failing, and the search starts again."""
+ROOM = 1.15
+"""A pick that failed only its confirmation missed narrowly. This many times its instances is well clear of that."""
 PLENTY = 4
 """With this many times its likely slots, a fleet is rarely in another's way for lack of them."""
 PACE_HEADROOMS = (1.0, 0.9, 0.75, 0.5)
@@ -131,19 +135,12 @@ class Search:
     def _confirmed(self, min_instances: int, with_ranges: bool, under: float | None) -> Choice | None:
         scaled = self.prepared.scaled_fleets
         unscaled = None
-        for restart in range(MOST_RESTARTS):
-            if not self.options.budget.allows_more():
-                break
-            setups = self._fixed(min_instances, None if scaled else under)
-            if setups is None:
-                break
+        for setups in self._attempts(min_instances, None if scaled else under):
             ranges = self._centre(setups) if with_ranges else {}
             fixed = self.candidates.confirm(
                 setups, "search" if scaled else "full", with_ranges and not scaled
             )
             if fixed is None:
-                if restart > 0:
-                    self._rule_out(setups)
                 continue
             self._chosen = self._chosen or dict(setups)
             if not scaled:
@@ -164,11 +161,41 @@ class Search:
             setups[name] = policy or setups[name]
         return setups
 
+    def _attempts(self, min_instances: int, under: float | None) -> Iterator[dict[str, Setup]]:
+        """Fixed deployments to confirm. The next is asked for only if the last has failed."""
+        budget = self.options.budget
+        failed = None
+        for restart in range(MOST_RESTARTS):
+            setups = self._fixed(min_instances, under) if budget.allows_more() else None
+            if setups is None:
+                break
+            yield setups
+            failed = setups
+            if restart > 0:
+                self._rule_out(failed)
+        was_cut_short = budget.ran_out or setups is not None
+        if failed and was_cut_short and under is None and (larger := self._with_room(failed)):
+            yield larger
+
     def _rule_out(self, setups: Setups) -> None:
         """Where a second pick fails its confirmation, its neighbours will too, so the search moves to other counts."""
         for miss in self.candidates.evaluation(setups).objections(self.options.effort):
             for name in miss.fleets:
-                self._of_fleet(name, setups).size_of(setups[name]).ruled_out.add(setups[name].instances)
+                cores = self._of_fleet(name, setups).size_of(setups[name]).spec.cores
+                for option in self.sizes[name]:
+                    if option.spec.cores == cores:
+                        option.ruled_out.add(setups[name].instances)
+
+    def _with_room(self, failed: Setups) -> dict[str, Setup] | None:
+        """A pick that turned out too slow, on clearly more instances. That is a better answer than none."""
+        misses = self.candidates.evaluation(failed).objections(self.options.effort)
+        larger = dict(failed)
+        for name in {name for miss in misses if miss.cause in TOO_FEW for name in miss.fleets}:
+            most = self._of_fleet(name, failed).size_of(failed[name]).max_instances
+            larger[name] = replace(
+                failed[name], instances=min(most, math.ceil(ROOM * failed[name].instances))
+            )
+        return larger if larger != failed and self._passes(larger) else None
 
     def _centre(self, setups: dict[str, Setup]) -> dict[str, SafeRange]:
         """Move each fleet to the middle of its safe range."""

@@ -26,9 +26,9 @@ class Budget:
         self._whole = whole
         self._is_limited = False
 
-    def part(self, share: float = 1.0, at_most: float = math.inf) -> "Budget":
+    def part(self, share: float = 1.0, at_least: float = 0.0, at_most: float = math.inf) -> "Budget":
         """A budget for one task, which is taken from this one as it is spent. Without a limit, it too has none."""
-        steps = math.inf if self.left == math.inf else min(at_most, share * self.left)
+        steps = math.inf if self.left == math.inf else min(max(at_least, share * self.left), at_most)
         return Budget(steps, self.most_per_run, self)
 
     def charge(self, runs: int, steps_each: float) -> None:

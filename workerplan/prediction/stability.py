@@ -18,8 +18,8 @@ SAFE_LOAD = 0.98
 NEARLY_FULL = 0.7
 FLARE_UP = 0.05
 """Copies for each job. If a run has this many where most have none, another could fail to recover."""
-NEARLY_TOO_LONG = 0.5
-"""Waits have an exponential tail. If half a wait comes in one run of 200, the whole comes in one of many thousands."""
+NEARLY_TOO_LONG = 0.75
+"""Waits have an exponential tail. If this part of a wait comes in one run of 200, the whole comes in one of 1,000."""
 OWN_RESOURCES = {"slots": "slots", "cpu": "cores", "pace": "pace"}
 
 Loads = dict[tuple[str, str], Floats]

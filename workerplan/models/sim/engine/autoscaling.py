@@ -8,7 +8,7 @@ from workerplan.models.sim.engine.events import schedule
 from workerplan.models.sim.engine.instances import follow_roster
 from workerplan.models.sim.engine.memory import Record
 from workerplan.models.sim.engine.rng import uniform
-from workerplan.models.sim.engine.state import FETCHING, SCALE
+from workerplan.models.sim.engine.state import FETCHING, INF, SCALE
 
 FAR_UNDER_TARGET = 0.5
 """A metric that has stayed under this share of its target is not about to pass the target by chance."""
@@ -69,6 +69,10 @@ def on_scale(world: Record, fleet_id: int) -> bool:
     ready = min(fleet.fetching, fleet.replicas)
     metric = _metric(world, fleet)
     wanted = decide(fleet.scaler, world.now, fleet.replicas, ready, metric)
+    if (
+        world.arrivals_until == -INF
+    ):  # endless load has been stopped, and only the simulator knows that silence
+        wanted = max(wanted, fleet.replicas)
     if wanted != fleet.replicas:
         direction = 1 if wanted > fleet.replicas else -1
         world.fleet_tallies[fleet_id].reversals += direction == -fleet.last_scaled
