@@ -44,6 +44,10 @@ def plan(
         result = planning.plan(
             loaded, seed=seed, replications=replications, executor=executor, exhaustive=exhaustive
         )
+        if loaded.today and not as_json:
+            from workerplan.analysis.subject import today
+
+            today(result, executor)  # the terminal shows it, and by then no progress is shown
     if as_json:
         print_json(plan_to_dict(result))
     else:

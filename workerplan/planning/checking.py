@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 from workerplan.planning import wording
 from workerplan.planning.findings import Finding, find
 from workerplan.planning.planner import plannable
+from workerplan.planning.side_effects import with_side_effects
+from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import FleetLike, Scenario
@@ -64,4 +66,5 @@ def check(
     """Hold today's deployment, or the one given, against the goal."""
     plannable(scenario)
     prediction = predict(scenario, fleet, seed=seed, replications=replications, executor=executor)
-    return Check(prediction, find(prediction))
+    options = SimulationOptions(seed, replications, executor=executor)
+    return Check(prediction, with_side_effects(find(prediction), prediction, options))

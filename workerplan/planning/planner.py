@@ -12,6 +12,7 @@ from workerplan.planning.margins import latency_range, next_limits, room_for_gro
 from workerplan.planning.plans import Plan
 from workerplan.planning.proposals import Situation, proposals
 from workerplan.planning.search import Choice, Search
+from workerplan.planning.side_effects import with_side_effects
 from workerplan.prediction.budget import Budget
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import has_time_goal
@@ -121,6 +122,8 @@ def _with_margins(result: Plan, options: SimulationOptions) -> Plan:
     pick = result.closest
     advised = _advised(result.scenario, pick, options)
     result = replace(result, advised=advised, is_mended=advised is not None or not _faults(mend(pick)))
+    if result.to_paste and result.to_paste.deployment == pick.deployment and result.is_mended:
+        result = replace(result, findings=with_side_effects(result.findings, pick, options, is_planned=True))
     with options.budget.limited():
         result = replace(result, growth=room_for_growth(pick, options))
         result = replace(result, latency_range=latency_range(pick, options))

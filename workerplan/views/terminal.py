@@ -160,9 +160,9 @@ def show_predictions(predictions: Sequence[Prediction], with_notes: bool = True)
         _say(note, "dim")
 
 
-def _show_findings(findings: "list[Finding]") -> None:
+def _show_findings(findings: "list[Finding]", title: str = "Findings") -> None:
     if findings:
-        heading("Findings")
+        heading(title)
     for finding in findings:
         _say(f"[{finding.severity}] {finding.text} {finding.advice}".strip(), indent=2)
 
@@ -183,6 +183,17 @@ def _show_options(title: str, changes: dict[str, Any]) -> None:
     _say(as_options(changes), indent=2, wrap=False)
 
 
+def _show_today(plan: "Plan") -> None:
+    # These take a while to load, and most plans have no use for them.
+    from workerplan.analysis.review import findings_only_today
+    from workerplan.views.decision import today_words
+
+    if verdict := today_words(plan):
+        heading("Today")
+        _say(verdict, indent=2)
+        _show_findings(findings_only_today(plan), "Findings in today’s deployment alone")
+
+
 def show_plan(plan: "Plan") -> None:
     """The reason, the pick's figures, the findings, the advice and the settings."""
     for topic, sentence in plan.sentences.items():
@@ -190,6 +201,8 @@ def show_plan(plan: "Plan") -> None:
     if plan.pick:
         show_predictions([plan.pick], with_notes=False)
     _show_findings(plan.findings)
+    if plan.scenario.today:
+        _show_today(plan)
     for place, advice in enumerate(plan.advice):
         _show_options(f"Advice {place + 1}, as options for --fleet {advice.fleet}", advice.changes)
     if plan.recommended and (chosen := changes_between(plan.scenario, plan.recommended.scenario)):

@@ -26,6 +26,8 @@ class Finding:
     """The figures that the sentences were made from."""
     fleet: str | None = None
     """The fleet that it is about. None if it is about something that all fleets share."""
+    side_effect: str | None = None
+    """How the deployment would miss its goal with the advice taken, where it does not miss it so today."""
 
     def is_like(self, other: "Finding") -> bool:
         """Whether two findings are about the same settings of the same fleet, whatever values they advise."""
