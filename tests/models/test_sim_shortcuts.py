@@ -71,3 +71,36 @@ def test_what_is_spent_at_time_zero_is_not_skipped_over(make):
         for jobs in (None, 1000)
     )
     assert whole > 100 and sampled == pytest.approx(whole, rel=0.5)
+
+
+SCALED_STREAM = """work.arrivals = "40/s"\nworker.host = "kubernetes"
+    worker.autoscale = { scaler = "hpa", min = 2, max = 8, target = 200 }
+    job.a.steps = [{ wait = { mean = "500ms" } }]"""
+
+
+def test_steady_load_is_skipped_while_a_scaler_rests_at_its_minimum(make):
+    scenario = make(SCALED_STREAM)
+    whole, sampled = (simulate(scenario, "2x12", 0, range(4), sample_jobs=jobs) for jobs in (None, 12_000))
+    assert sampled.steps.sum() < whole.steps.sum() / 2
+    assert sampled.metrics["instances_peak"].max() == whole.metrics["instances_peak"].max() == 2
+    assert sampled.metrics["wait_mean_s"].mean() == pytest.approx(
+        whole.metrics["wait_mean_s"].mean(), rel=0.2
+    )
+
+
+def test_a_queue_that_slowly_grows_toward_the_target_is_not_skipped_over(make):
+    changes = {"work.arrivals": {"rate": "40/s", "profile": [0.6, 1.4], "period": "2h"}}
+    scenario = make(SCALED_STREAM, changes | {"worker.autoscale.target": 2000})
+    whole, sampled = (simulate(scenario, "2x13", 0, range(4), sample_jobs=jobs) for jobs in (None, 1000))
+    assert whole.metrics["instances_peak"].min() > 2 and sampled.skipping_fleets
+    for metric in ("instances_mean", "wait_p95_s"):
+        assert sampled.metrics[metric].mean() == pytest.approx(whole.metrics[metric].mean(), rel=0.15), metric
+
+
+def test_no_scaler_acts_on_the_silence_after_endless_load_has_been_measured(make):
+    scenario = make("""work.arrivals = "1/min"\nworker.host = "kubernetes"\nhost.grace = "1s"
+    worker.autoscale = { scaler = "hpa", min = 1, max = 3, target = 1, counts_running = true }
+    job.a.steps = [{ wait = "5h" }]""")
+    outcomes = simulate(scenario, "3x200", 0, range(2))
+    assert outcomes.metrics["instances_mean"].min() == pytest.approx(3)
+    assert not outcomes.metrics["jobs_interrupted"].any()

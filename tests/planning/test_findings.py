@@ -365,3 +365,17 @@ def test_inputs_say_which_of_each_fleets_values_are_assumed(make):
     assert (sources["fleet.bulk.host.boot"], sources["fleet.fast.host.boot"]) == ("stated", "assumed")
     assert sources["fleet.bulk.autoscale.every"] == "assumed"
     assert sources["fleet.fast.runtime.ack"] == "documented default"
+
+
+@pytest.mark.slow
+def test_advice_that_would_make_the_fleet_miss_its_goal_says_so(make):
+    scenario = make("""work.backlog = 1500\ngoal = { drain_within = "3min", max_throttled = "90%", max_failed = "10%" }
+    worker = { runtime = "celery", host = "ecs", instances = 2, concurrency = 6, pace = "10/s" }
+    downstream.api = { limits = ["10/s"], retry = { max_retries = 100, backoff = "fixed", base = "200ms" } }
+    job.a.steps = [{ call = "api", latency = "500ms" }]""")
+    check = wp.check(scenario)
+    pace = next(finding for finding in check.findings if finding.key == "pace")
+    assert check.meets_goal and not wp.check(scenario.set(pace.changes)).meets_goal
+    assert "draining" in pace.side_effect and pace.side_effect in pace.advice
+    relaxed = wp.check(scenario.set({"goal.drain_within": "10min"}))
+    assert [finding.side_effect for finding in relaxed.findings if finding.key == "pace"] == [None]

@@ -9,7 +9,7 @@ import workerplan as wp
 from workerplan import progress
 from workerplan.models.sim import simulate
 from workerplan.prediction.evaluation import Evaluation
-from workerplan.prediction.intervals import ModelError, interval_of
+from workerplan.prediction.intervals import ModelError, clearance, interval_of
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
 from workerplan.prediction.safe_max import highest_safe_max
@@ -214,3 +214,10 @@ def test_copies_that_feed_themselves_make_a_queue_unstable(make):
     job.a.steps = [{ wait = { mean = "4340s", sigma = 0.54 } }]\ngoal.wait_p95 = "28h" """)
     assert not wp.predict(scenario, "6x24").stable
     assert wp.predict(scenario.set({"runtime.visibility_timeout": "12h"}), "6x24").meets_goal
+
+
+def test_three_far_out_runs_of_48_are_a_close_call_and_twelve_are_a_clear_miss():
+    def score(over):
+        return clearance(np.array([0.0] * (48 - over) + [18.0] * over), 2.0, allowance=0.0, is_noisy=False)
+
+    assert -2 < score(3) < 0 and score(12) < -3

@@ -5,7 +5,7 @@
     for advice in result.advice:
         print(advice.text, advice.changes, advice.cost)
 
-Arithmetic and queueing formulas propose where to start (`needs`). `fleet_search` sizes one fleet by simulation,
+Arithmetic and queueing formulas propose where to start (`needs`). `fleet_search` and `rows` size one fleet,
 `search` sizes several together, and `policies` tunes their autoscalers. `margins` finds how far the pick can be
 pushed, and `findings` the settings that will hurt. `proposals` lists changes that might help, and `advice` keeps
 those that simulation confirms. `reasons` puts all of it into words.

@@ -24,6 +24,7 @@ LEAST_SAVING = 0.25
 TARGET_RATIO = 4
 LONGEST_STANDING_S = 600.0
 """However late the deadline, a longer queue than this, or than one job's time, saves next to nothing more."""
+LOWEST_CPU_TARGET = 0.01
 CPU_TARGETS = (0.85, 0.7, 0.5, 0.3)
 """As shares of the most CPU that an instance can use with all its slots busy."""
 
@@ -72,7 +73,7 @@ class PolicySearch:
         """Each concurrency and `max` to search within. Only the first concurrency that is safe has its lower ones."""
         bounds: list[tuple[int, int]] = []
         for concurrency in self._concurrencies():
-            maximums = self._maximums(concurrency)
+            maximums = [] if self._is_blind(concurrency) else self._maximums(concurrency)
             bounds += [(concurrency, most) for most in (maximums[:1] if bounds else maximums)]
         return bounds
 
@@ -215,16 +216,30 @@ class PolicySearch:
         evaluation = self.search.evaluation(self._setup(concurrency, policy))
         return bool(evaluation.objections("quick", with_margin=False, fleet=self.search.scope))
 
+    def _most_per_s(self, concurrency: int) -> float:
+        """The jobs that one instance runs with every slot busy."""
+        demand = self.prepared.per_job_of(self.search.name)
+        per_s = concurrency / max(demand.slot_s, 1e-9)
+        return min(per_s, self.option.spec.cores / demand.cpu_s) if demand.cpu_s else per_s
+
+    def _most_cpu(self, concurrency: int) -> float:
+        """The share of its CPU that it then uses."""
+        cpu_s = self.prepared.per_job_of(self.search.name).cpu_s
+        return self._most_per_s(concurrency) * cpu_s / self.option.spec.size.cpus
+
+    def _is_blind(self, concurrency: int) -> bool:
+        """Whether even a full instance would not reach the lowest target that can be set."""
+        return self.stated.watches == "cpu" and self._most_cpu(concurrency) < LOWEST_CPU_TARGET
+
     def _targets(self, concurrency: int) -> list[float]:
         """From the laziest that could meet the goal down to the most eager."""
         spec = self.option.spec
         demand = self.prepared.per_job_of(spec.name)
-        per_s = concurrency / max(demand.slot_s, 1e-9)
-        if demand.cpu_s:
-            per_s = min(per_s, spec.cores / demand.cpu_s)
+        per_s = self._most_per_s(concurrency)
         if self.stated.watches == "cpu":
-            fullest = per_s * demand.cpu_s / spec.size.cpus
-            return sorted({self._rounded(fullest * share) for share in CPU_TARGETS}, reverse=True)
+            return sorted(
+                {self._rounded(self._most_cpu(concurrency) * share) for share in CPU_TARGETS}, reverse=True
+            )
         # A queue that stands at the target keeps each job for as long as one instance takes to run that many.
         scenario = self.prepared.scenario
         timed = [each for each in self.option.targets if each.is_time]
@@ -238,5 +253,5 @@ class PolicySearch:
     def _rounded(self, target: float) -> float:
         """Every scaler takes whole percentages, and whole jobs."""
         if self.stated.watches == "cpu":
-            return max(0.01, round(target, 2))
+            return max(LOWEST_CPU_TARGET, round(target, 2))
         return max(1, int(target))

@@ -27,7 +27,9 @@ def _may_end_late(reader: Reader, runs: int, target: Target, spare_s: float) -> 
     """One job may be long and start late, or be cut off by a deploy and stay hidden until its visibility timeout."""
     prepared = reader.layout.prepared
     classes = classes_behind(prepared.scenario, target)
-    if runs < ENOUGH_FOR_QUANTILES and max(map(prepared.longest_in_burst_s, classes), default=0.0) > spare_s:
+    # A scaler may also stop that job and have it start again, which the spread of other runs gives no sign of.
+    enough = MOST_PRECISE if prepared.scaled_fleets else ENOUGH_FOR_QUANTILES
+    if runs < enough and max(map(prepared.longest_in_burst_s, classes), default=0.0) > spare_s:
         return True
     return runs < MOST_PRECISE and any(
         TOO_LIKELY < chance_of_cut_off(reader, fleet, classes) < OFTEN

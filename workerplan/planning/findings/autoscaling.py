@@ -22,6 +22,8 @@ from workerplan.scenario.units import write_duration
 
 CALM_CYCLE_S = 20 * 60
 """A fleet flaps if it grows and shrinks more often than this, and its load does not."""
+CURE_MARGIN = 1.5
+"""A cure has only a few runs, so it must leave this many times fewer reversals than would count as flapping."""
 LEAST_REVERSALS = 4
 SLOWER_JOBS = 1.25
 """A slow downstream can easily make jobs this many times as long."""
@@ -215,9 +217,9 @@ def flapping(fleet: FleetCase) -> Iterator[Finding]:
     yield finding
 
 
-def _flaps(fleet: FleetCase) -> bool:
+def _flaps(fleet: FleetCase, margin: float = 1.0) -> bool:
     work = fleet.whole.prepared.work
-    per_h = fleet.mean("scalings_per_h") or 0.0
+    per_h = margin * (fleet.mean("scalings_per_h") or 0.0)
     run_s = max(work.duration_s, fleet.mean("drain_s") or 0.0)
     shortest_cycle_s = min([CALM_CYCLE_S, *work.periods_s])
     # Each cycle has two reversals. One more allows for where the run happens to end.
@@ -243,7 +245,7 @@ def _calmed(fleet: FleetCase, changes: dict[str, Any]) -> FleetCase | None:
     if before.meets_goal and evaluation.objections("firm", with_margin=False):
         return None
     after = FleetCase(Case(prepared, evaluation.so_far()), prepared.fleets[fleet.spec.name])
-    return None if _flaps(after) else after
+    return None if _flaps(after, CURE_MARGIN) else after
 
 
 def _price(before: FleetCase, after: FleetCase) -> tuple[str, dict[str, float]]:
