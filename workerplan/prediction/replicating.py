@@ -54,7 +54,10 @@ def _steps_each(outcomes: Outcomes) -> float:
 
 
 class Case:
-    """A deployment in one scenario, with or without a drill, and the replications that it has had so far."""
+    """A deployment in one scenario, with or without a drill, and the replications that it has had so far.
+
+    Its first runs are given up after `most_steps` each, and it then counts as stuck.
+    """
 
     def __init__(
         self,
@@ -63,6 +66,7 @@ class Case:
         targets: list[Target],
         options: SimulationOptions,
         drill: str | None = None,
+        most_steps: float = math.inf,
     ) -> None:
         self.prepared = prepared
         self.deployment = deployment
@@ -75,8 +79,9 @@ class Case:
         """The round whose samples its replications take."""
         self.runs_needed = 0
         """How many replications its verdict has asked for."""
-        self.reader = self._reader(None if options.replications else ROUNDS[0].sample_jobs)
+        self.reader = self._reader(None if options.replications else ROUNDS[0].sample_jobs, most_steps)
         self.outcomes = self._run(range(options.replications or ROUNDS[0].replications))
+        self.first_steps = _steps_each(self.outcomes)
         self.verdict = self._open_verdict = self._judge(can_go_on=options.replications is None)
 
     def decide(
@@ -181,8 +186,8 @@ class Case:
         self.round += 1
         self.verdict = self._open_verdict = self._judge(can_go_on=True)
 
-    def _reader(self, sample_jobs: int | None) -> Reader:
-        return Reader(Layout(self.prepared, self.deployment, sample_jobs, self.horizon))
+    def _reader(self, sample_jobs: int | None, most_steps: float = math.inf) -> Reader:
+        return Reader(Layout(self.prepared, self.deployment, sample_jobs, self.horizon, most_steps))
 
     def _run(self, numbers: range) -> Outcomes:
         what = f"{self.deployment}" if self.drill is None else f"{self.deployment} through the {self.drill}"

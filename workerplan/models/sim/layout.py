@@ -29,7 +29,10 @@ TALLIES = {
 
 
 class Layout:
-    """`sample_jobs` is the size of the samples from which steady stretches are skipped. None simulates every job."""
+    """`sample_jobs` is the size of the samples from which steady stretches are skipped. None simulates every job.
+
+    A run that takes more than `most_steps` is given up, like one that would never end.
+    """
 
     def __init__(
         self,
@@ -37,11 +40,13 @@ class Layout:
         deployment: Deployment,
         sample_jobs: float | None = None,
         horizon: Horizon | None = None,
+        most_steps: float = math.inf,
     ) -> None:
         scenario = prepared.scenario
         self.prepared = prepared
         self.deployment = deployment
         self.sample_jobs = sample_jobs
+        self.most_steps = most_steps
         self.horizon = horizon or horizon_for(prepared, deployment)
         self.tenant_shares = scenario.tenants.weights() if scenario.tenants else np.ones(1)
         self.tenants = len(self.tenant_shares)
@@ -138,7 +143,8 @@ class Layout:
         largest_family = max(
             (step.count.quantile(1.0) for _, step in self.prepared.scenario.enqueues()), default=0
         )
-        live = int(min(MAX_LIVE_JOBS, 10 * jobs + largest_family + 20_000))
+        # A skip can make many jobs in one step. Each would take two steps or more to run.
+        live = int(min(MAX_LIVE_JOBS, min(10 * jobs + largest_family, self.most_steps / 2) + 20_000))
         timers = len(self.tables["lanes"]) + len(self.tables["gates"]) + len(self.tables["instances"])
         self.scratch |= {
             "jobs": (state.JOB, live),

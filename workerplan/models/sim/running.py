@@ -71,10 +71,8 @@ def run_to_end(world: World, cancelled: threading.Event | None = None) -> bool:
     record = world.record[0]
     while (status := run(world.record, STEPS_BETWEEN_CHECKS)) == loop.PAUSED:
         explained = _steps_per_job(world.layout) * record["created"]
-        if (
-            record["handled"]
-            > STEPS_ALLOWED + _timer_steps(world.layout) + STEPS_ALLOWED_PER_STEP * explained
-        ):
+        allowed = STEPS_ALLOWED + _timer_steps(world.layout) + STEPS_ALLOWED_PER_STEP * explained
+        if record["handled"] > min(allowed, world.layout.most_steps):
             break
         if cancelled and cancelled.is_set():
             break
