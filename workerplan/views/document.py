@@ -3,6 +3,7 @@
 Its figures are coarse, so that it simulates no more than its plan did.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -188,7 +189,13 @@ def _reproduce(plan: Plan) -> Iterator[Block]:
     if scenario.work.arrivals and scenario.work.arrivals.trace:
         steps += f", with {scenario.work.arrivals.trace} beside it"
     yield paragraph(f"Made by workerplan {__version__}. {steps}, and run:")
-    yield tag("pre.code", f"workerplan report scenario.toml --seed {plan.closest.seed} -o report.html")
+    options = plan.search.options
+    flags = f"--seed {options.seed}"
+    if options.replications:
+        flags += f" --replications {options.replications}"
+    elif options.budget.left == math.inf:
+        flags += " --exhaustive"
+    yield tag("pre.code", f"workerplan report scenario.toml {flags} -o report.html")
     yield paragraph(
         "That leaves out proposed fleets and pinned what-ifs, which need --fleet and --board.", soft=True
     )
