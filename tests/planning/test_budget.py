@@ -41,7 +41,11 @@ def test_a_large_system_keeps_its_pick_and_says_that_it_has_no_margins(make, mon
     assert full.unfinished == [] and "stopped early" not in full.reason
     assert hurried.recommended.fleet == full.recommended.fleet
     assert hurried.to_dict()["unfinished"] == ["margins"] and hurried.growth is None
-    assert "margins were not measured" in hurried.reason and "two or more" not in hurried.reason
+    assert (
+        "room for growth" in hurried.reason
+        and "not measured" in hurried.reason
+        and "two or more" not in hurried.reason
+    )
     assert wp.plan(scenario, exhaustive=True).to_dict() == full.to_dict()
 
 

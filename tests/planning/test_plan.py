@@ -183,3 +183,20 @@ def test_a_cap_that_the_library_lacks_says_so_and_comes_after_real_settings(case
     caps = [each for each in advice if each.kind == "cap"]
     assert caps and all(each.needs_code and "your own code" in each.text for each in caps)
     assert advice[-len(caps) :] == caps
+
+
+def test_a_peak_is_not_planned_to_the_brink_unless_jobs_can_wait(make):
+    scenario = make("""work.arrivals = { rate = "99/s", profile = [1, 3], period = "4h" }\nworker.runtime = "bullmq"
+    job.a.steps = [{ cpu = "20ms" }]\ngoal.wait_p95 = "10s\"""")
+    assert wp.check(scenario, "3x20").meets_goal
+    assert wp.plan(scenario).recommended.instances == 4
+    assert wp.plan(scenario.set({"goal.wait_p95": "2min"})).recommended.instances == 3
+
+
+def test_a_batch_behind_a_rate_limit_gets_a_priority_and_not_thousands_of_instances(make):
+    plan = wp.plan(make("""work = { arrivals = "5/s", batches = [{ jobs = 100_000, at = "1h", every = "1day", job = "bulk" }] }
+    worker.runtime = "bullmq"\ndownstream.api.limits = ["50/s"]\nretry.max_retries = 4
+    job.mail = { steps = [{ wait = "200ms" }], goal.wait_p95 = "1s" }
+    job.bulk = { share = 0, steps = [{ call = "api", latency = "300ms" }], goal.drain_within = "1h" }"""))  # fmt: skip
+    assert plan.recommended is None and plan.pick.instances == 1
+    assert max(each.instances for each in plan.considered) <= 50

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 from workerplan import words
 from workerplan.analysis.changes import Changes
@@ -17,11 +18,15 @@ from workerplan.files import PathLike
 from workerplan.planning.findings import Finding, find, mend, merged_changes
 from workerplan.planning.findings.finding import SEVERITIES
 from workerplan.planning.plans import Plan
+from workerplan.planning.search import Search
+from workerplan.planning.side_effects import with_side_effects
+from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.runs import Run
 
 RUN_FOLDERS = ("runs", "out/runs", "notebooks/out/runs")
 """Where the command line and the notebooks put their runs, unless they are told otherwise."""
+_ONLY_TODAY: WeakKeyDictionary[Search, list[Finding]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,9 +51,8 @@ def mends(prediction: Prediction) -> Changes:
     return merged_changes(mend(prediction))
 
 
-def findings_only_today(plan: Plan) -> list[Finding]:
+def findings_only_today(plan: Plan, current: Prediction | None) -> list[Finding]:
     """The faults and risks that `check` finds today, and that the plan's own findings lack or rate lower."""
-    current = today(plan)
     if current is None:
         return []
 
@@ -59,7 +63,14 @@ def findings_only_today(plan: Plan) -> list[Finding]:
             for each in plan.findings
         )
 
-    return [finding for finding in find(current) if finding.severity != "note" and not is_covered(finding)]
+    if plan.search not in _ONLY_TODAY:
+        found = [
+            finding for finding in find(current) if finding.severity != "note" and not is_covered(finding)
+        ]
+        _ONLY_TODAY[plan.search] = with_side_effects(
+            found, current, SimulationOptions(current.seed, gives_up=True)
+        )
+    return _ONLY_TODAY[plan.search]
 
 
 def advice(subject: Subject) -> Advice:
@@ -68,7 +79,7 @@ def advice(subject: Subject) -> Advice:
     only_today = []
     if isinstance(subject, Plan):
         findings = subject.findings
-        only_today = findings_only_today(subject)
+        only_today = findings_only_today(subject, today(subject))
     else:
         findings = find(subject)
     to_do = _to_do(findings, subject)

@@ -63,6 +63,19 @@ def today(subject: Plan, executor: Executor | None = None) -> Prediction | None:
     return _TODAY[subject.search]
 
 
+def verdict_today(subject: Plan, executor: Executor | None = None) -> Prediction | None:
+    """Like `today`, where no figure but the miss is shown. A long run is given up once it is plainly hopeless."""
+    scenario = subject.scenario
+    if not states_today(scenario):
+        return None
+    options = SimulationOptions(subject.closest.seed, executor=executor, gives_up=True)
+    evaluation = Evaluation(prepare(scenario), scenario.deployment(), options)
+    evaluation.objections("quick", with_margin=False)
+    if any(case.is_partial for case in evaluation.cases.values()):
+        return evaluation.so_far()
+    return today(subject, executor)
+
+
 def is_of(prediction: Prediction, scenario: Scenario, deployment: Deployment) -> bool:
     """Whether a prediction is of this deployment in this system."""
     if prediction.deployment != deployment:

@@ -1,7 +1,7 @@
 """`workerplan plan`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -19,6 +19,9 @@ from workerplan.cli.options import (
     stop_at_once_on_ctrl_c,
 )
 from workerplan.cli.simulating import simulating
+
+if TYPE_CHECKING:
+    from workerplan.planning.plans import Plan
 
 
 def plan(
@@ -44,10 +47,6 @@ def plan(
         result = planning.plan(
             loaded, seed=seed, replications=replications, executor=executor, exhaustive=exhaustive
         )
-        if loaded.today and not as_json:
-            from workerplan.analysis.subject import today
-
-            today(result, executor)  # the terminal shows it, and by then no progress is shown
     if as_json:
         print_json(plan_to_dict(result))
     else:
@@ -59,4 +58,20 @@ def plan(
         typer.echo(f"Saved {', '.join(map(str, paths))}.", err=True)
     elif write:
         typer.echo(f"Nothing was saved in {write}, since no fleet meets the goal.", err=True)
+    if loaded.today and not as_json:
+        _show_today(result, dask)
     raise typer.Exit(0 if result.recommended else 1)
+
+
+def _show_today(result: "Plan", dask: str | None) -> None:
+    """It comes last, so that the answer never waits for it."""
+    from workerplan.analysis.review import findings_only_today
+    from workerplan.analysis.subject import verdict_today
+    from workerplan.views import terminal
+    from workerplan.views.decision import today_words
+
+    with simulating(dask) as executor:
+        current = verdict_today(result, executor)
+        findings = findings_only_today(result, current)
+    if current:
+        terminal.show_today(today_words(current), findings)

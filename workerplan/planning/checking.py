@@ -66,5 +66,5 @@ def check(
     """Hold today's deployment, or the one given, against the goal."""
     plannable(scenario)
     prediction = predict(scenario, fleet, seed=seed, replications=replications, executor=executor)
-    options = SimulationOptions(seed, replications, executor=executor)
+    options = SimulationOptions(seed, replications, executor=executor, gives_up=True)
     return Check(prediction, with_side_effects(find(prediction), prediction, options))

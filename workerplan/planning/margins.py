@@ -3,17 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 
 from workerplan.errors import InputError
-from workerplan.planning.bisection import first_true, places_that_hold
+from workerplan.planning.bisection import places_that_hold
 from workerplan.planning.needs import likely_share
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import targets
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.preparing import prepare
-from workerplan.scenario import Scenario
+from workerplan.scenario import Deployment, Scenario
 from workerplan.scenario.variants import with_latency, with_load
 
 RESOLUTION = 1.03
@@ -21,10 +21,6 @@ RESOLUTION = 1.03
 MOST_LATENCY = 4.0
 MOST_GROWTH = 10.0
 FIRST_GROWTH = 2.0
-FAR_COSTLIER = 4
-"""A run that costs this many times the pick's is likely in a retry storm or far behind, so it is given up at first."""
-CHEAP_STEPS = 2e6
-"""A run this short is always finished."""
 SHORT_OF_FULL = 0.9
 """A stream's edge comes before a resource is full, and a queue at the very brink is slow to simulate."""
 
@@ -61,7 +57,7 @@ class NextLimit:
 
 def edge(
     vary: Callable[[float], Scenario],
-    pick: Prediction,
+    deployment: Deployment,
     options: SimulationOptions,
     furthest: float,
     guess: float | None = None,
@@ -70,21 +66,15 @@ def edge(
     steps = math.ceil(abs(math.log(furthest)) / math.log(RESOLUTION))
     factors = [furthest ** (step / steps) for step in range(1, steps + 1)]
     reasons: dict[int, str] = {}
-    evaluations: dict[int, Evaluation] = {}
 
-    def evaluation(place: int, thorough: bool) -> Evaluation:
-        if place not in evaluations or (thorough and evaluations[place].was_given_up):
-            usual_steps = pick.first_steps * max(1.0, factors[place])
-            most_steps = math.inf if thorough else max(CHEAP_STEPS, FAR_COSTLIER * usual_steps)
-            evaluations[place] = Evaluation(
-                prepare(vary(factors[place])), pick.deployment, options, most_steps
-            )
-        return evaluations[place]
+    @cache
+    def evaluation(place: int) -> Evaluation:
+        return Evaluation(prepare(vary(factors[place])), deployment, options)
 
-    def fails(place: int, thorough: bool) -> bool:
+    def fails(place: int, with_drills: bool) -> bool:
         try:
-            misses = evaluation(place, thorough).objections(
-                options.at_most("firm"), with_margin=False, with_drills=thorough
+            misses = evaluation(place).objections(
+                options.at_most("firm"), with_margin=False, with_drills=with_drills
             )
             reasons[place] = misses[0].text if misses else ""
         except InputError:
@@ -93,8 +83,6 @@ def edge(
 
     start = round(steps * math.log(guess or furthest) / math.log(furthest)) - 1
     holding = places_that_hold(steps, start, fails, stride=3 if 0 <= start < steps - 1 else steps // 2)
-    if holding in evaluations and evaluations[holding].was_given_up:  # an edge is never a guess
-        holding = first_true(holding, steps - 1, holding, partial(fails, thorough=True))
     return Edge(round(factors[holding - 1], 3) if holding else 1.0, reasons.get(holding))
 
 
@@ -109,8 +97,8 @@ def latency_range(pick: Prediction, options: SimulationOptions) -> LatencyRange 
 
     slots = [_likely_edge(pick, limit) for limit in next_limits(pick) if limit.resource == "slots"]
     return LatencyRange(
-        faster=edge(vary, pick, options, 1 / MOST_LATENCY),
-        slower=edge(vary, pick, options, MOST_LATENCY, min(slots, default=None)),
+        faster=edge(vary, pick.deployment, options, 1 / MOST_LATENCY),
+        slower=edge(vary, pick.deployment, options, MOST_LATENCY, min(slots, default=None)),
     )
 
 
@@ -118,7 +106,7 @@ def room_for_growth(pick: Prediction, options: SimulationOptions) -> Edge:
     """How many times today's load the deployment can take."""
     # A heavier load takes longer to simulate, so the search comes at a far edge from below.
     guess = min([FIRST_GROWTH, *(_likely_edge(pick, limit) for limit in next_limits(pick))])
-    return edge(lambda factor: with_load(pick.scenario, factor), pick, options, MOST_GROWTH, guess)
+    return edge(lambda factor: with_load(pick.scenario, factor), pick.deployment, options, MOST_GROWTH, guess)
 
 
 def _likely_edge(pick: Prediction, limit: NextLimit) -> float:

@@ -17,6 +17,7 @@ from workerplan.prediction.goals import FAMILY_METRICS, Target, classes_behind
 from workerplan.scenario.deployment import MAX_SLOTS
 from workerplan.scenario.distributions import Floats
 
+P95_METRICS = ("wait_p95_s", "finish_p95_s")
 AIMED_LOAD = 0.95
 """An estimate leaves this much for the allowance on times and for chance."""
 
@@ -29,14 +30,14 @@ def _available(ceiling: Ceiling, within_s: float) -> float:
 
 
 def _least_at_peak(prepared: PreparedScenario, targets: list[Target], ceiling: Ceiling) -> float:
-    """Jobs that must start promptly have to be served about as fast as they come, even in the busiest window."""
+    """Jobs that must start or end promptly have to be served about as fast as they come, even in the busiest window."""
     scenario = prepared.scenario
     if not scenario.work.arrivals or prepared.work.is_flat:
         return 0.0
     is_one_queue = (
         len(prepared.fleets) == 1 and len({(j.priority, j.weight) for j in scenario.job.values()}) == 1
     )
-    waits = [each for each in targets if each.metric == "wait_p95_s" and (each.job or is_one_queue)]
+    waits = [each for each in targets if each.metric in P95_METRICS and (each.job or is_one_queue)]
     prompt = prepared.mask(job for each in waits for job in classes_behind(scenario, each))
     window_s = min(_window_s(prepared), prepared.work.duration_s)
     # All but a twentieth of that window's jobs start by its end plus the wait, and are done one job's time later.
@@ -99,11 +100,14 @@ def _allowed_s(prepared: PreparedScenario, targets: list[Target], burst: Burst, 
     }
     if ceiling.fleet is None or any(scenario.job[name].max_running for name in own):
         held_up = own
+    # A fleet that takes a burst faster than a limit allows only has its calls rejected.
+    rejecting = [each for each in prepared.shared_ceilings if each.rejects and ceiling.fleet]
+    soonest_s = max((each.earliest_s(burst.jobs) for each in rejecting), default=0.0)
     limits = [burst.every_s]
     for target in targets:
         affected = own if target.metric in FAMILY_METRICS else held_up
         if target.is_time and affected & set(classes_behind(scenario, target)):
-            limits.append(target.limit)
+            limits.append(max(target.limit, soonest_s))
     allowed_s = min(limits)
     return max(allowed_s, 1e-3) if allowed_s < math.inf else _window_s(prepared)
 

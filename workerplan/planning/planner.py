@@ -45,7 +45,7 @@ def plan(
     A plan that would take long leaves some work undone, and says so. With `exhaustive`, it takes as long as it needs.
     """
     steps = math.inf if exhaustive or replications else PLAN_STEPS
-    options = SimulationOptions(seed, replications, effort, executor, budget=Budget(steps))
+    options = SimulationOptions(seed, replications, effort, executor, gives_up=True, budget=Budget(steps))
     for_an_answer = Budget(steps, steps / (LEAST_RUNS * len(scenario.fleets)), whole=options.budget)
     search = Search(plannable(scenario), options.within(for_an_answer.part(SEARCH_SHARE)))
     stated = _planned(search, search.cheapest())

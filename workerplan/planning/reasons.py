@@ -38,7 +38,7 @@ def _unfinished(plan: "Plan") -> str:
     final = plan if plan.choice or plan.after_changes is None else plan.after_changes
     consequences = {
         "search": "a cheaper fleet may exist" if plan.choice else "a fleet may exist that was not tried",
-        "margins": "some margins were not measured",
+        "margins": _unmeasured(final),
         "redundant": "no fleet of two or more instances was looked for",
         "advice": "other changes may help",
     }
@@ -51,6 +51,12 @@ def _unfinished(plan: "Plan") -> str:
         f"To answer in good time, the plan stopped early, so {words.listed(texts)}. "
         "With --exhaustive, it takes as long as it needs."
     )
+
+
+def _unmeasured(plan: "Plan") -> str:
+    if plan.growth:
+        return "the margin for faster or slower calls was not measured"
+    return "the room for growth, and the margin for faster or slower calls, were not measured"
 
 
 def _of_choice(plan: "Plan") -> dict[str, str]:
@@ -180,7 +186,7 @@ def _beside_fixed(pick: Prediction, fixed: Prediction | None) -> str:
         return ""
     unscaled = [name for name, fleet in pick.fleets.items() if fleet.autoscale is None]
     if len(unscaled) == len(pick.fleets):
-        return "No setting of the scaler is both large enough and safe, so the count is fixed."
+        return "Each scaler setting that was tried costs more, misses the goal or is unsafe, so the count is fixed."
     text = f"The best fixed fleet is {wording.with_cost(fixed)}."
     saving = 1 - pick.cost / fixed.cost if fixed.cost else 0.0
     if saving < 0.01:
@@ -247,6 +253,8 @@ def _why_none(search: Search, closest: Prediction) -> str:
             f"No fleet can meet the goal: among so many jobs, the longest alone takes over {longest} in one run "
             "of twenty. Split long jobs, or give them a timeout and a retry."
         )
+    if search.loses_jobs:
+        return "No fleet can meet the goal: a rollout loses the jobs that it cuts off, and the goal allows no failure."
     if closest.meets_goal:
         return (
             f"No fleet meets the goal with a safe margin. {closest.fleet} does meet it, but so narrowly that chance "

@@ -18,6 +18,7 @@ from workerplan.prediction.goals import classes_behind
 from workerplan.prediction.misses import TOO_FEW
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.risks import loses_jobs_at_any_size
 
 MOST_SWEEPS = 3
 MOST_RESTARTS = 8
@@ -68,6 +69,7 @@ class Search:
         longest_s = {target: longest_job_s(prepared, target) for target in drains}
         self.outlasted = {target: seconds for target, seconds in longest_s.items() if seconds > target.limit}
         """Each deadline that a single job can outlast, and how long that job takes."""
+        self.loses_jobs = loses_jobs_at_any_size(prepared, self.candidates.targets)
         self.sizes = {name: size_options(self.candidates, name) for name in prepared.fleets}
         self._earlier: list[Evaluation] = []
         self._chosen: Setups | None = None
@@ -93,7 +95,7 @@ class Search:
 
     def cheapest(self, with_ranges: bool = True, under: float | None = None) -> Choice | None:
         """The pick. Without ranges it is found sooner, and is nearer to an edge. It must cost at most `under`."""
-        if self.forbidding or self.outlasted:
+        if self.forbidding or self.outlasted or self.loses_jobs:
             return None
         choice = self._confirmed(1, with_ranges, under)
         for headroom in PACE_HEADROOMS[1:]:
@@ -217,7 +219,9 @@ class Search:
             return {name: setup} if setup else None
         for sweep in range(MOST_SWEEPS):
             before = dict(setups)
-            for name in setups:
+            # A fleet that is far behind makes every run slow, so those at fault are sized first.
+            at_fault = {name for miss in self.candidates.objections(setups, "quick") for name in miss.fleets}
+            for name in sorted(setups, key=lambda name: name not in at_fault):
                 search = self._of_fleet(name, dict(setups), alone=True)
                 setup = search.cheapest(self._fewest(name, min_instances))
                 # If a first sweep did not settle it, each fleet takes as little as it can of what they share.

@@ -53,7 +53,7 @@ def _new_miss(before: Prediction, findings: list[Finding], options: SimulationOp
         return None
     known = {(miss.cause, miss.metric, miss.job) for miss in before.misses}
     # Most advice plainly does no harm. Only a miss is worth the runs to be sure of it.
-    for effort in (options.at_most("quick"), options.at_most("search")):
+    for effort in (options.at_most("quick"), options.at_most("firm")):
         misses = evaluation.prediction(effort).misses
         new = [miss for miss in misses if (miss.cause, miss.metric, miss.job) not in known]
         if not new:

@@ -67,7 +67,6 @@ def describe(cases: Mapping[str | None, Case], broken_rules: list[Miss]) -> Pred
             skipped_share=min(1.0, float(outcomes.skipped_s.mean()) / max(span_s, 1e-9)),
         ),
         replications=len(outcomes),
-        first_steps=calm.first_steps,
         seed=calm.options.seed,
         drills={name: _figures(case, unbounded) for name, case in cases.items() if name},
     )

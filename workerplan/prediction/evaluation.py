@@ -1,6 +1,5 @@
 """One deployment, judged by its rules, as it is, and through each drill."""
 
-import math
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -19,23 +18,15 @@ from workerplan.scenario import Deployment, Scenario
 
 
 class Evaluation:
-    """Nothing is simulated until it is needed, and replications are kept, so asking again costs only the rest.
-
-    The first runs without a drill are given up after `most_steps` each.
-    """
+    """Nothing is simulated until it is needed, and replications are kept, so asking again costs only the rest."""
 
     def __init__(
-        self,
-        prepared: PreparedScenario,
-        deployment: Deployment,
-        options: SimulationOptions,
-        most_steps: float = math.inf,
+        self, prepared: PreparedScenario, deployment: Deployment, options: SimulationOptions
     ) -> None:
         require_max(prepared)
         self.prepared = prepared
         self.deployment = deployment
         self.options = options
-        self.most_steps = most_steps
         self.targets = targets(prepared.scenario)
         self.broken_rules = broken_rules(prepared, deployment)
         self.cases: dict[str | None, Case] = {}
@@ -51,19 +42,13 @@ class Evaluation:
             self.options.budget.check()
         if drill not in self.cases:
             prepared = self.prepared if drill is None else self.prepared.with_settings(self.drills[drill])
-            most_steps = math.inf if drill else self.most_steps
-            self.cases[drill] = Case(prepared, self.deployment, self.targets, self.options, drill, most_steps)
+            self.cases[drill] = Case(prepared, self.deployment, self.targets, self.options, drill)
         return self.cases[drill]
 
     @property
     def simulated_misses(self) -> list[Miss]:
         """Those that the runs so far have shown. `broken_rules` has the others."""
         return [miss for case in self.cases.values() for miss in case.verdict.misses]
-
-    @property
-    def was_given_up(self) -> bool:
-        """Whether it took more than `most_steps`, so that its verdict is only a guess."""
-        return self.most_steps < math.inf and None in self.cases and not self.case().outcomes.finished.all()
 
     def look_for_tails(self, fleet: str | None) -> None:
         """Make what cheap runs would show that a figure which passes so far has a tail past its limit."""

@@ -138,9 +138,12 @@ class Judge:
         cause = causes.get(row.metric, "slow")
         if cause == "failed" and self.outcomes.metrics["jobs_lost"].any():
             cause = "slow" if self._jobs_expire() else "lost"
+        text = goal_clause(row, names_fleet=len(self.prepared.fleets) > 1)
+        if self.outcomes.given_up.any():
+            text += " before the run is even over"
         return Miss(
             cause,
-            goal_clause(row, names_fleet=len(self.prepared.fleets) > 1),
+            text,
             self.drill,
             metric=row.metric,
             job=row.job,

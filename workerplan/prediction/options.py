@@ -28,6 +28,8 @@ class SimulationOptions:
     """Whether intervals allow for the model's own error."""
     stretch: float = 1.0
     """Makes an endless horizon this many times longer, to check that the verdict does not depend on it."""
+    gives_up: bool = False
+    """Whether a first long run may be stopped once it has plainly missed the goal. `confirm` always finishes it."""
     budget: Budget = field(default_factory=Budget, compare=False)
 
     def __post_init__(self) -> None:

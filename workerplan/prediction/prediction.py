@@ -163,8 +163,6 @@ class Prediction(Figures):
     """Whether another seed could well give the other verdict."""
     horizon: HorizonFacts
     replications: int
-    first_steps: float
-    """What each of its first runs cost, in engine steps."""
     seed: int
     drills: dict[str, Figures] = field(default_factory=dict)
     """The same run with a `rollout`, or an `instance loss`, at peak load."""

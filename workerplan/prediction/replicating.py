@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.horizon import horizon_for
-from workerplan.models.sim.layout import Layout
+from workerplan.models.sim.layout import MAX_LIVE_JOBS, Layout
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
-from workerplan.models.sim.running import replicate
+from workerplan.models.sim.running import IsHopeless, replicate
 from workerplan.prediction.goals import Target
+from workerplan.prediction.hopeless import Hopeless
 from workerplan.prediction.intervals import ENOUGH_FOR_QUANTILES, FEW_RUNS, MOST_PRECISE
 from workerplan.prediction.judging import Judge
 from workerplan.prediction.options import Effort, SimulationOptions
@@ -47,6 +48,8 @@ STEADY_STEPS = 12e6
 """At full effort, rounds that cost less than this are run even after the verdict is clear, for steady intervals."""
 STEADY_REPLICATIONS = 200
 REPORTED_TOGETHER = 16
+LIVE_JOBS_AT_FIRST = 1_000_000
+"""About 100 MB. A run that may be given up is stopped there too, and is made again if it was not hopeless."""
 
 
 def _steps_each(outcomes: Outcomes) -> float:
@@ -54,10 +57,7 @@ def _steps_each(outcomes: Outcomes) -> float:
 
 
 class Case:
-    """A deployment in one scenario, with or without a drill, and the replications that it has had so far.
-
-    Its first runs are given up after `most_steps` each, and it then counts as stuck.
-    """
+    """A deployment in one scenario, with or without a drill, and the replications that it has had so far."""
 
     def __init__(
         self,
@@ -66,7 +66,6 @@ class Case:
         targets: list[Target],
         options: SimulationOptions,
         drill: str | None = None,
-        most_steps: float = math.inf,
     ) -> None:
         self.prepared = prepared
         self.deployment = deployment
@@ -79,10 +78,31 @@ class Case:
         """The round whose samples its replications take."""
         self.runs_needed = 0
         """How many replications its verdict has asked for."""
-        self.reader = self._reader(None if options.replications else ROUNDS[0].sample_jobs, most_steps)
-        self.outcomes = self._run(range(options.replications or ROUNDS[0].replications))
-        self.first_steps = _steps_each(self.outcomes)
-        self.verdict = self._open_verdict = self._judge(can_go_on=options.replications is None)
+        self._start(gives_up=options.gives_up and options.replications is None)
+        is_in_doubt = not self.outcomes.finished.all() or (self.is_partial and not self._clearly_misses())
+        if is_in_doubt and self.reader.layout.most_live_jobs < MAX_LIVE_JOBS:
+            self._start(gives_up=False)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether its runs were given up, so that they show a miss and say nothing of what came after it."""
+        return bool(self.outcomes.given_up.any())
+
+    def _start(self, gives_up: bool) -> None:
+        replications = self.options.replications
+        sample_jobs = None if replications else ROUNDS[0].sample_jobs
+        self.reader = self._reader(sample_jobs, LIVE_JOBS_AT_FIRST if gives_up else MAX_LIVE_JOBS)
+        is_hopeless = Hopeless(self.reader, self.targets) if gives_up else None
+        self.outcomes = self._run(range(replications or ROUNDS[0].replications), is_hopeless)
+        self.verdict = self._open_verdict = self._judge(can_go_on=replications is None)
+
+    def _clearly_misses(self, fleet: str | None = None) -> bool:
+        return self.verdict.score(fleet) < -clear_from(len(self.outcomes))
+
+    def finish_runs(self) -> None:
+        """Make again, in full, any runs that were given up."""
+        if self.is_partial:
+            self._start(gives_up=False)
 
     def decide(
         self, effort: Effort, fleet: str | None = None, for_a_pick: bool = False, least_runs: int = 0
@@ -102,6 +122,8 @@ class Case:
         def is_all_but_decided(count: int) -> bool:
             return is_decided(count) or self.verdict.score(fleet) > clear_from(count)
 
+        if not self._clearly_misses(fleet):
+            self.finish_runs()
         if effort == "search":  # two runs say next to nothing of a close call, whatever they cost
             self._run_for_verdict(lambda count: is_all_but_decided(count) or count >= FEW_RUNS, math.inf)
         self._run_for_verdict(is_all_but_decided, BUDGET_STEPS[effort])
@@ -109,7 +131,7 @@ class Case:
         self._run_for_verdict(is_decided, min(BUDGET_STEPS[effort], BUDGET_STEPS["firm"]))
 
     def confirm(self, effort: Effort, least_runs: int = 0, for_a_pick: bool = False) -> None:
-        """Run until the verdict is sure enough to answer with. Two runs can agree by luck, so they never are.
+        """Run until the verdict is sure enough to answer with. Two runs can agree by luck, so a pass has more.
 
         Nor does any spread warn of a bad run that comes once in ten, so cheap runs are made until one would show.
         """
@@ -120,7 +142,12 @@ class Case:
             may_yet_miss = self.verdict.tails_in or count < least_runs
             return self.verdict.is_clear(count) and bool(self.verdict.misses or not may_yet_miss)
 
-        self._run_until(lambda count: count >= FEW_RUNS, math.inf)
+        self.finish_runs()
+        # Where both of two runs miss, more could only refine the figures.
+        is_plain_miss = self.verdict.score() == -math.inf
+        self._run_until(
+            lambda count: count >= FEW_RUNS, BUDGET_STEPS["search"] if is_plain_miss else math.inf
+        )
         self._run_for_verdict(is_sure, BUDGET_STEPS[effort])
         if not (self.verdict.misses or self.verdict.doubts):
             self._run_until(lambda count: count >= ENOUGH_FOR_QUANTILES, STEADY_STEPS)
@@ -133,6 +160,7 @@ class Case:
 
     def steady(self) -> None:
         """Run whatever more is cheap, so that the intervals hardly depend on the seed."""
+        self.finish_runs()
         self._run_until(lambda count: count >= STEADY_REPLICATIONS, STEADY_STEPS)
 
     def _is_no_pick(self, effort: Effort, fleet: str | None = None) -> bool:
@@ -147,7 +175,7 @@ class Case:
 
     def _run_until(self, is_enough: Callable[[int], bool], budget: float) -> None:
         """If the budget runs out first, the runs that there are have to do. A larger budget opens the case again."""
-        while self.options.replications is None and self.outcomes.finished.all():
+        while self.options.replications is None and self.outcomes.finished.all() and not self.is_partial:
             closed = self.verdict
             self.verdict = self._open_verdict
             if is_enough(len(self.outcomes)):
@@ -186,10 +214,10 @@ class Case:
         self.round += 1
         self.verdict = self._open_verdict = self._judge(can_go_on=True)
 
-    def _reader(self, sample_jobs: int | None, most_steps: float = math.inf) -> Reader:
-        return Reader(Layout(self.prepared, self.deployment, sample_jobs, self.horizon, most_steps))
+    def _reader(self, sample_jobs: int | None, most_live_jobs: int = MAX_LIVE_JOBS) -> Reader:
+        return Reader(Layout(self.prepared, self.deployment, sample_jobs, self.horizon, most_live_jobs))
 
-    def _run(self, numbers: range) -> Outcomes:
+    def _run(self, numbers: range, is_hopeless: IsHopeless = None) -> Outcomes:
         what = f"{self.deployment}" if self.drill is None else f"{self.deployment} through the {self.drill}"
         size = len(numbers) if self.options.executor else max(REPORTED_TOGETHER, len(numbers) // 8 * 2)
         parts = []
@@ -197,7 +225,11 @@ class Case:
             announce(f"Simulating {what}: run {numbers[start] + 1:,} of {numbers[-1] + 1:,}")
             parts.append(
                 replicate(
-                    self.reader, self.options.seed, numbers[start : start + size], self.options.executor
+                    self.reader,
+                    self.options.seed,
+                    numbers[start : start + size],
+                    self.options.executor,
+                    is_hopeless,
                 )
             )
         outcomes = Outcomes.joined(parts)

@@ -15,10 +15,13 @@ from workerplan import words
 from workerplan.models.backoff import mean_delays_s
 from workerplan.models.demand import overrun, share_above
 from workerplan.models.lifecycle import events_of
+from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
+from workerplan.prediction.goals import Target, classes_behind, survives_rollout
 from workerplan.prediction.intervals import FEW_RUNS
 from workerplan.scenario import FleetSpec, Retry
+from workerplan.scenario.distributions import Floats
 
 DAY_S = 86_400.0
 TOO_LIKELY = 0.01
@@ -217,26 +220,39 @@ def _cut_offs(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iterato
 
 
 def chance_of_cut_off(reader: Reader, fleet: FleetSpec, classes: list[str]) -> float:
-    """The chance that a fleet's deploys interrupt a job of these classes.
-
-    At any moment, the jobs that will outlast a grace are their rate times the mean time by which they do.
-    """
+    """The chance that a fleet's deploys interrupt a job of these classes."""
     prepared = reader.layout.prepared
-    scenario = prepared.scenario
-    stops = [event for event in events_of(scenario, fleet) if event.kind in ("rollout", "move")]
+    stops = [event for event in events_of(prepared.scenario, fleet) if event.kind in ("rollout", "move")]
     if not stops:
         return 0.0
-    grace_s = min(fleet.host.grace, fleet.runtime.stop_timeout or math.inf)
-    if fleet.runtime.on_stop == "exit":
-        grace_s = 0.0
-    rates = prepared.work.peak_rates(reader.layout.horizon.window_s) * prepared.fleet_mask(fleet.name)
+    rates = prepared.work.peak_rates(reader.layout.horizon.window_s)
     mix = prepared.work.mix * prepared.fleet_mask(fleet.name)
     if any(burst.jobs @ mix for burst in prepared.work.bursts):
         slowest = max((ceiling.load(mix) for ceiling in reader.ceilings), default=1.0)
         rates = mix / max(slowest, 1e-300)
-    expected = sum(
-        rates[place] * overrun(job, prepared.class_durations[place], grace_s)[1]
-        for place, (job_name, job) in enumerate(prepared.timed_jobs.items())
-        if job_name in classes and rates[place]
+    return _chance(_cut_off_by_one_stop(prepared, fleet, rates * prepared.mask(classes)) * len(stops))
+
+
+def loses_jobs_at_any_size(prepared: PreparedScenario, targets: list[Target]) -> bool:
+    """Whether a rollout misses a goal of no failures even at the mean load, which every deployment has to run."""
+    scenario = prepared.scenario
+    guarded = prepared.mask(
+        job for each in targets if each.allows_no_failure for job in classes_behind(scenario, each)
     )
-    return _chance(float(expected) * len(stops))
+    return any(
+        _chance(_cut_off_by_one_stop(prepared, fleet, prepared.work.rates * guarded)) > TOO_LIKELY
+        for fleet in prepared.fleets.values()
+        if survives_rollout(scenario, fleet) and loses_what_is_cut_off(fleet)
+    )
+
+
+def _cut_off_by_one_stop(prepared: PreparedScenario, fleet: FleetSpec, rates: Floats) -> float:
+    """At any moment, the jobs that will outlast a grace are their rate times the mean time by which they do."""
+    grace_s = min(fleet.host.grace, fleet.runtime.stop_timeout or math.inf)
+    if fleet.runtime.on_stop == "exit":
+        grace_s = 0.0
+    return sum(
+        float(rates[place]) * overrun(job, prepared.class_durations[place], grace_s)[1]
+        for place, (name, job) in enumerate(prepared.timed_jobs.items())
+        if name in fleet.jobs and rates[place]
+    )

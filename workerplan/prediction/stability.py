@@ -6,9 +6,12 @@ import numpy as np
 
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
+from workerplan.prediction.goals import classes_behind, targets
 from workerplan.prediction.intervals import FEW_RUNS, TIME_ALLOWANCE
 from workerplan.prediction.misses import Miss, during
 from workerplan.prediction.verdict import ONE_RUN_IN_TWENTY, TOO_CLOSE, Verdict
+from workerplan.prediction.worst import uses
+from workerplan.scenario import FleetSpec, Scenario
 from workerplan.scenario.distributions import Floats
 
 NO_SPARE_SLOTS = 0.995
@@ -35,6 +38,7 @@ def judge_stability(reader: Reader, outcomes: Outcomes, drill: str | None, verdi
         miss = Miss("stuck", during(drill) + text, drill, fleets=tuple(prepared.fleets))
     elif prepared.scenario.work.recurs and not drill and not prepared.overloaded(reader.layout.deployment):
         loads = _measured_loads(reader, outcomes)
+        _doubt_peaks(reader, outcomes, verdict)
         miss = (
             _overload(reader, loads, verdict)
             or _collapse(reader, outcomes, verdict)
@@ -95,6 +99,31 @@ def _growth(outcomes: Outcomes, loads: Loads) -> Miss | None:
     text = "the queue grows without end: some jobs are still waiting long after the horizon"
     fullest = max(loads, key=lambda key: loads[key].mean(), default=None)
     return Miss("unstable", text, fleets=fullest[:1] if fullest else tuple(outcomes.fleets))
+
+
+def _doubt_peaks(reader: Reader, outcomes: Outcomes, verdict: Verdict) -> None:
+    """A stream's peak may fill a fleet if its jobs can wait. If not, it must leave the model's allowance on times."""
+    prepared = reader.layout.prepared
+    if prepared.work.is_flat:
+        return
+    for use in uses(reader, outcomes):
+        fleet = prepared.fleets.get(str(use.ceiling.fleet))
+        if use.ceiling.kind not in ("slots", "cpu") or fleet is None or fleet.worker.autoscale:
+            continue
+        behind_s = (use.share / SAFE_LOAD - 1) * reader.layout.horizon.window_s
+        if behind_s > _patience_s(prepared.scenario, fleet):
+            resource = use.ceiling.resource
+            text = f"the peak keeps the {OWN_RESOURCES[resource]} so full that jobs 2% slower would pile up"
+            verdict.doubts.append(Miss("busy", text, fleets=(fleet.name,), resource=resource))
+
+
+def _patience_s(scenario: Scenario, fleet: FleetSpec) -> float:
+    """The longest that any class of a fleet may wait."""
+    timed = [target for target in targets(scenario) if target.is_time]
+    return max(
+        min((target.limit for target in timed if job in classes_behind(scenario, target)), default=math.inf)
+        for job in fleet.jobs
+    )
 
 
 def _measured_loads(reader: Reader, outcomes: Outcomes) -> Loads:

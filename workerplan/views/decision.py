@@ -164,9 +164,8 @@ def steps(plan: Plan) -> list[str]:
     return listed
 
 
-def today_words(plan: Plan) -> str:
+def today_words(current: Prediction | None) -> str:
     """Today's cost and verdict. Empty if the scenario does not say what runs today."""
-    current = today(plan)
     if current is None:
         return ""
     subject = f"Today’s {called(current)}, for {wording.cost_words(current)},"
@@ -264,7 +263,7 @@ def main_risk(plan: Plan) -> Card | None:
         return None
     final = final_plan(plan)
     ranked = [_finding_risk(plan, finding) for finding in plan.findings if finding.severity != "note"]
-    ranked += map(_risk_today, review.findings_only_today(plan))
+    ranked += map(_risk_today, review.findings_only_today(plan, today(plan)))
     replay = plan.scenario.fit.replay if plan.scenario.fit else None
     if replay and replay.verdict == "differs":
         ranked.append((Gravity.POOR_FIT, Card(RISK, replay.sentence, " ".join(replay.advice))))

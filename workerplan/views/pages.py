@@ -23,7 +23,7 @@ from workerplan.analysis.remedying import Remedies
 from workerplan.analysis.result import Result
 from workerplan.analysis.review import Advice, Verifications, mends
 from workerplan.analysis.study import Study
-from workerplan.analysis.subject import assumed_changes, fleet_words, prediction_of
+from workerplan.analysis.subject import assumed_changes, fleet_words, prediction_of, today
 from workerplan.analysis.sweeps import Sweep
 from workerplan.analysis.timing import TimeSpent
 from workerplan.analysis.whatifs import WhatIfs
@@ -103,7 +103,7 @@ def plan_body(plan: Plan, about: Markup = NOTHING) -> Markup:
     body += paragraph(decision.headline(plan)[1])
     if risk := decision.main_risk(plan):
         body += tables.cards([risk], "div.card.risk")
-    body += about + paragraph(decision.today_words(plan))
+    body += about + paragraph(decision.today_words(today(plan)))
     pick = prediction_of(plan)
     body += tables.fleets(plan) + tables.cards(decision.cards(plan)) + tables.assumes(assumed_changes(plan))
     return (

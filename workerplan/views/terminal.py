@@ -183,15 +183,11 @@ def _show_options(title: str, changes: dict[str, Any]) -> None:
     _say(as_options(changes), indent=2, wrap=False)
 
 
-def _show_today(plan: "Plan") -> None:
-    # These take a while to load, and most plans have no use for them.
-    from workerplan.analysis.review import findings_only_today
-    from workerplan.views.decision import today_words
-
-    if verdict := today_words(plan):
-        heading("Today")
-        _say(verdict, indent=2)
-        _show_findings(findings_only_today(plan), "Findings in today’s deployment alone")
+def show_today(verdict: str, findings: "list[Finding]") -> None:
+    """What follows a plan, where the scenario says what runs today."""
+    heading("Today")
+    _say(verdict, indent=2)
+    _show_findings(findings, "Findings in today’s deployment alone")
 
 
 def show_plan(plan: "Plan") -> None:
@@ -200,9 +196,9 @@ def show_plan(plan: "Plan") -> None:
         _say(sentence, "bold" if topic == "answer" else "", indent=0 if topic == "answer" else 2)
     if plan.pick:
         show_predictions([plan.pick], with_notes=False)
-    _show_findings(plan.findings)
-    if plan.scenario.today:
-        _show_today(plan)
+    _show_findings(
+        plan.findings, "Findings" if plan.pick else f"Findings in {plan.closest.fleet}, the closest fleet"
+    )
     for place, advice in enumerate(plan.advice):
         _show_options(f"Advice {place + 1}, as options for --fleet {advice.fleet}", advice.changes)
     if plan.recommended and (chosen := changes_between(plan.scenario, plan.recommended.scenario)):

@@ -29,10 +29,7 @@ TALLIES = {
 
 
 class Layout:
-    """`sample_jobs` is the size of the samples from which steady stretches are skipped. None simulates every job.
-
-    A run that takes more than `most_steps` is given up, like one that would never end.
-    """
+    """`sample_jobs` is the size of the samples from which steady stretches are skipped. None simulates every job."""
 
     def __init__(
         self,
@@ -40,13 +37,13 @@ class Layout:
         deployment: Deployment,
         sample_jobs: float | None = None,
         horizon: Horizon | None = None,
-        most_steps: float = math.inf,
+        most_live_jobs: int = MAX_LIVE_JOBS,
     ) -> None:
         scenario = prepared.scenario
         self.prepared = prepared
         self.deployment = deployment
         self.sample_jobs = sample_jobs
-        self.most_steps = most_steps
+        self.most_live_jobs = most_live_jobs
         self.horizon = horizon or horizon_for(prepared, deployment)
         self.tenant_shares = scenario.tenants.weights() if scenario.tenants else np.ones(1)
         self.tenants = len(self.tenant_shares)
@@ -143,8 +140,7 @@ class Layout:
         largest_family = max(
             (step.count.quantile(1.0) for _, step in self.prepared.scenario.enqueues()), default=0
         )
-        # A skip can make many jobs in one step. Each would take two steps or more to run.
-        live = int(min(MAX_LIVE_JOBS, min(10 * jobs + largest_family, self.most_steps / 2) + 20_000))
+        live = int(min(self.most_live_jobs, 10 * jobs + largest_family + 20_000))
         timers = len(self.tables["lanes"]) + len(self.tables["gates"]) + len(self.tables["instances"])
         self.scratch |= {
             "jobs": (state.JOB, live),

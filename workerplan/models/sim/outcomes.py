@@ -32,6 +32,8 @@ class Outcomes:
     """By ceiling: the most that a call asked of a limit, as a share of its capacity."""
     finished: Array
     """False if the run could not end: a deadlock, endless retries, or an overload past the simulator's limit."""
+    given_up: Array
+    """True if the run was stopped because it was hopeless. It counts as finished, and its figures are those so far."""
     cut_short: Array
     """True if, under endless load, measured jobs were still waiting long after the horizon."""
     ended_s: Array

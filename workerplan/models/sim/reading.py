@@ -66,6 +66,16 @@ class Reader:
     def _classes(self, job: str | None) -> Array:
         return self.layout.prepared.mask(self.layout.prepared.scenario.job if job is None else [job])
 
+    def timed_classes(self, measure: int, job: str | None) -> Array:
+        """One for each class whose waits, or times to finish, count toward a goal of this class or of all."""
+        if measure == state.FINISHES and job is None:
+            return np.array(self.layout.is_external, dtype=float)
+        return self._classes(job)
+
+    def groups_of(self, classes: Array) -> list[int]:
+        """The groups of the engine's `windows` that hold these classes."""
+        return sorted({group for group, wanted in zip(self.layout.groups, classes, strict=True) if wanted})
+
     def _windows_by_arrival(self, job: str | None) -> Windows:
         horizon = self.layout.horizon
         jobs = np.ones(1)
@@ -73,7 +83,7 @@ class Reader:
             jobs = self.layout.prepared.work.arriving(horizon.edges) @ self._classes(job)
         return windows_of(jobs, horizon.window_bins, horizon.window_jobs, horizon.repeats)
 
-    def read(self, tables: Tables, finished: Array) -> Outcomes:
+    def read(self, tables: Tables, finished: Array, given_up: Array) -> Outcomes:
         """The outcomes of the replications whose tables these are."""
         layout = self.layout
         horizon = layout.horizon
@@ -141,6 +151,7 @@ class Reader:
                 )
             },
             finished=finished,
+            given_up=given_up,
             cut_short=world["cut_short"].copy(),
             ended_s=ended_s,
             skipped_s=tables["fleets"]["skipped_s"].copy(),
@@ -249,12 +260,7 @@ class Reader:
                 if getattr(goal, key) is None:
                     continue
                 measure = state.FINISHES if key == "finish_p95" else state.WAITS
-                classes = self._classes(job)
-                if measure == state.FINISHES and job is None:
-                    classes = np.array(layout.is_external)
-                groups = sorted(
-                    {group for group, wanted in zip(layout.groups, classes, strict=True) if wanted}
-                )
+                groups = self.groups_of(self.timed_classes(measure, job))
                 running = np.zeros((len(finished), layout.wait_bins + 1, state.HISTOGRAM_CELLS))
                 for group in groups:
                     running[:, 1:] += histograms[:, measure, group]

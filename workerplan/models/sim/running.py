@@ -4,10 +4,10 @@ import logging
 import math
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numba.core import event
@@ -18,7 +18,6 @@ from workerplan.models.sim.layout import Layout
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.parts import Tables, add_part
 from workerplan.models.sim.reading import Reader
-from workerplan.models.sim.records import Array
 from workerplan.models.sim.world import World
 from workerplan.scenario import FleetLike, Scenario
 
@@ -26,11 +25,16 @@ STEPS_BETWEEN_CHECKS = 500_000
 STEPS_ALLOWED = 5_000_000
 STEPS_ALLOWED_PER_STEP = 100
 """A run that takes this many times the steps that its jobs explain is retrying without end."""
+WORTH_GIVING_UP = 2_000_000
+"""Steps. A shorter run takes under a tenth of a second, and is always finished."""
 BYTES_READ_AT_ONCE = 16 * 2**20
 WORTH_A_THREAD = 20_000
 """Steps. Setting up a world holds the GIL, so threads only pay once the engine has this much to do."""
 MOST_TASKS = 32
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+Ending = Literal["finished", "given up", "stuck"]
+IsHopeless = Callable[[World], bool] | None
 
 log = logging.getLogger("workerplan")
 
@@ -65,52 +69,61 @@ def _timer_steps(layout: Layout) -> float:
     return sum(4 * span_s / autoscale.rule.every_s for autoscale in scalers)
 
 
-def run_to_end(world: World, cancelled: threading.Event | None = None) -> bool:
-    """Run a replication, and close its books. Returns whether it ended by itself."""
+def run_to_end(
+    world: World, cancelled: threading.Event | None = None, is_hopeless: IsHopeless = None
+) -> Ending:
+    """Run a replication, and close its books."""
     run = engine()
     record = world.record[0]
     while (status := run(world.record, STEPS_BETWEEN_CHECKS)) == loop.PAUSED:
         explained = _steps_per_job(world.layout) * record["created"]
         allowed = STEPS_ALLOWED + _timer_steps(world.layout) + STEPS_ALLOWED_PER_STEP * explained
-        if record["handled"] > min(allowed, world.layout.most_steps):
+        if record["handled"] > allowed or (cancelled and cancelled.is_set()):
             break
-        if cancelled and cancelled.is_set():
+        if is_hopeless and record["handled"] >= WORTH_GIVING_UP and is_hopeless(world):
             break
+    ending: Ending = "finished"
+    if status != loop.FINISHED:
+        ending = "given up" if is_hopeless and is_hopeless(world) else "stuck"
     run(world.record, -1)
-    return bool(status == loop.FINISHED)
-
-
-def _run_part(
-    world: World, part: int, seed: int, numbers: Sequence[int], cancelled: threading.Event | None
-) -> tuple[Tables, Array]:
-    """Its tables in these replications, and whether each ended by itself."""
-    results = np.empty((len(numbers), len(world.results)), np.uint8)
-    finished = np.zeros(len(numbers), bool)
-    for row, number in enumerate(numbers):
-        if cancelled and cancelled.is_set():
-            break
-        world.reset(seed, number, part)
-        finished[row] = run_to_end(world, cancelled)
-        results[row] = world.results
-    return world.tables_of(results), finished
+    return ending
 
 
 def _replicate(
-    reader: Reader, seed: int, replications: Sequence[int], cancelled: threading.Event | None = None
+    reader: Reader,
+    seed: int,
+    replications: Sequence[int],
+    is_hopeless: IsHopeless,
+    cancelled: threading.Event | None = None,
 ) -> list[Outcomes]:
     world = World(reader.layout)
+
+    def run_part(part: int, numbers: Sequence[int]) -> tuple[Tables, list[Ending]]:
+        results = np.empty((len(numbers), len(world.results)), np.uint8)
+        endings = []
+        for row, number in enumerate(numbers):
+            if not (cancelled and cancelled.is_set()):
+                world.reset(seed, number, part)
+                endings.append(run_to_end(world, cancelled, is_hopeless))
+                results[row] = world.results
+        return world.tables_of(results), endings
+
     size = max(1, BYTES_READ_AT_ONCE // len(world.results))
     outcomes = []
     for start in range(0, len(replications), size):
         numbers = replications[start : start + size]
-        tables, finished = _run_part(world, 0, seed, numbers, cancelled)
+        tables, first_endings = run_part(0, numbers)
+        by_part = [first_endings]
         for part in range(1, len(reader.layout.parts)):
-            more_tables, also_finished = _run_part(world, part, seed, numbers, cancelled)
+            more_tables, more_endings = run_part(part, numbers)
             add_part(tables, more_tables)
-            finished &= also_finished
+            by_part.append(more_endings)
         if cancelled and cancelled.is_set():
             return []
-        outcomes.append(reader.read(tables, finished))
+        endings = np.array(by_part)
+        outcomes.append(
+            reader.read(tables, (endings != "stuck").all(axis=0), (endings == "given up").any(axis=0))
+        )
     return outcomes
 
 
@@ -120,24 +133,35 @@ def _split(replications: Sequence[int], count: int) -> list[Sequence[int]]:
 
 
 def replicate(
-    reader: Reader, seed: int, replications: Sequence[int], executor: Executor | None = None
+    reader: Reader,
+    seed: int,
+    replications: Sequence[int],
+    executor: Executor | None = None,
+    is_hopeless: IsHopeless = None,
 ) -> Outcomes:
-    """Run the replications of these numbers. Each depends only on the seed and its number, wherever it runs."""
+    """Run the replications of these numbers. Each depends only on the seed and its number, wherever it runs.
+
+    A long run is given up once `is_hopeless` says so.
+    """
     layout = reader.layout
     if executor is not None:
         futures = [
-            executor.submit(_replicate, reader, seed, part) for part in _split(replications, MOST_TASKS)
+            executor.submit(_replicate, reader, seed, part, is_hopeless)
+            for part in _split(replications, MOST_TASKS)
         ]
         return Outcomes.joined([part for future in futures for part in future.result()])
     engine()
     steps = layout.scratch["jobs"][1] / 10 * _steps_per_job(layout) * len(replications)
     if min(CORES, len(replications)) == 1 or steps < 4 * WORTH_A_THREAD:
-        return Outcomes.joined(_replicate(reader, seed, replications))
+        return Outcomes.joined(_replicate(reader, seed, replications, is_hopeless))
     cancelled = threading.Event()
     with ThreadPoolExecutor(CORES) as pool:
         try:
             done = list(
-                pool.map(lambda part: _replicate(reader, seed, part, cancelled), _split(replications, CORES))
+                pool.map(
+                    lambda part: _replicate(reader, seed, part, is_hopeless, cancelled),
+                    _split(replications, CORES),
+                )
             )
         finally:
             cancelled.set()

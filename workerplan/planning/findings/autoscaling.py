@@ -12,6 +12,7 @@ from workerplan.planning.findings.case import Case, FleetCase
 from workerplan.planning.findings.finding import Finding, Severity, fault_if
 from workerplan.planning.findings.visibility import prefetched_per_slot
 from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.misses import TOO_FEW
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
 from workerplan.prediction.safe_max import highest_safe_max
@@ -24,6 +25,8 @@ CALM_CYCLE_S = 20 * 60
 """A fleet flaps if it grows and shrinks more often than this, and its load does not."""
 CURE_MARGIN = 1.5
 """A cure has only a few runs, so it must leave this many times fewer reversals than would count as flapping."""
+COMFORTABLE_LOAD = 0.85
+"""A first try at a higher `min` leaves this much of the slots and cores in use at the peak."""
 LEAST_REVERSALS = 4
 SLOWER_JOBS = 1.25
 """A slow downstream can easily make jobs this many times as long."""
@@ -179,16 +182,40 @@ def scaling_lag(fleet: FleetCase) -> Iterator[Finding]:
     peak = round(fleet.mean("instances_peak") or 0)
     if lag_s <= fleet.promptness_s or peak <= max(1, scaler.min):
         return
+    counts = _higher_minimums(fleet, scaler)
+    least = next((count for count in counts[:-1] if _keeps_up(fleet, count)), peak)
     yield Finding(
         "scaling-lag",
         "fault",
         f"When load rises, {scaler.rule.label} takes up to {words.duration(notice_s)} to act, and an instance "
         f"{words.duration(fleet.host.boot)} to boot. That is longer than the goal of "
         f"{words.duration(fleet.promptness_s)}.",
-        f"Keep the instances for the peak running: set min to {peak:,}.",
-        fleet.scaler_changes(min=peak),
+        f"Keep the instances for the peak running: set min to {least:,}.",
+        fleet.scaler_changes(min=least),
         {"lag_s": lag_s, "goal_s": fleet.promptness_s, "instances_peak": peak},
     )
+
+
+def _higher_minimums(fleet: FleetCase, scaler: Autoscale) -> list[int]:
+    """What the peak load needs, and what the scaler ran on average and at most. One that lags overshoots by far."""
+    prepared = fleet.whole.prepared
+    rates = prepared.work.peak_rates(HOUR_S) * prepared.fleet_mask(fleet.spec.name)
+    full = max(
+        float(rates @ prepared.slot_s) / fleet.concurrency, float(rates @ prepared.cpu_s) / fleet.spec.cores
+    )
+    counts = [full / COMFORTABLE_LOAD, fleet.mean("instances_mean") or 0, fleet.mean("instances_peak") or 0]
+    return sorted({math.ceil(count) for count in counts if scaler.min < math.ceil(count) <= fleet.instances})
+
+
+def _evaluation(fleet: FleetCase, changes: dict[str, Any]) -> Evaluation:
+    before = fleet.whole.prediction
+    options = SimulationOptions(before.seed, effort="firm", gives_up=True)
+    return Evaluation(prepare(fleet.scenario.set(changes)), before.deployment, options)
+
+
+def _keeps_up(fleet: FleetCase, least: int) -> bool:
+    misses = _evaluation(fleet, fleet.scaler_changes(min=least)).objections("firm", fleet=fleet.spec.name)
+    return not any(miss.cause in TOO_FEW for miss in misses)
 
 
 def flapping(fleet: FleetCase) -> Iterator[Finding]:
@@ -231,19 +258,17 @@ def _cures(fleet: FleetCase, scaler: Autoscale) -> Iterator[tuple[str, dict[str,
     if scaler.rule.sets_scale_down_after and scaler.rule.scale_down_after_s < CALM_CYCLE_S:
         advice = f"Wait {words.duration(CALM_CYCLE_S)} before scaling in."
         yield advice, fleet.scaler_changes(scale_down_after=write_duration(CALM_CYCLE_S))
-    counts = {math.ceil(fleet.mean(metric) or 0) for metric in ("instances_mean", "instances_peak")}
-    for count in sorted(counts):
-        if scaler.min < count <= fleet.instances:
-            yield f"Set min to {count:,}.", fleet.scaler_changes(min=count)
+    for count in _higher_minimums(fleet, scaler):
+        yield f"Set min to {count:,}.", fleet.scaler_changes(min=count)
 
 
 def _calmed(fleet: FleetCase, changes: dict[str, Any]) -> FleetCase | None:
     """The fleet as it runs with these changes, unless it still flaps or they make it miss the goal."""
-    before = fleet.whole.prediction
-    prepared = prepare(fleet.scenario.set(changes))
-    evaluation = Evaluation(prepared, before.deployment, SimulationOptions(before.seed, effort="firm"))
-    if before.meets_goal and evaluation.objections("firm", with_margin=False):
+    evaluation = _evaluation(fleet, changes)
+    prepared = evaluation.prepared
+    if fleet.whole.prediction.meets_goal and evaluation.objections("firm", with_margin=False):
         return None
+    evaluation.case().finish_runs()
     after = FleetCase(Case(prepared, evaluation.so_far()), prepared.fleets[fleet.spec.name])
     return None if _flaps(after, CURE_MARGIN) else after
 

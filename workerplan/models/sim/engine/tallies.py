@@ -122,8 +122,13 @@ def _note_failure(world: Record, account: int, root: Record, outcome: int) -> No
     world.account_tallies[account].failed += 1
     world.account_tallies[account].avoidable += avoidable
     world.accounts[account].lost += outcome == LOST
-    if root.start_bin != NONE:
-        cohort = world.cohorts[account * world.bins + root.start_bin]
+    time_bin = root.start_bin + 0
+    if (
+        time_bin == NONE and root.orphan
+    ):  # it began in the warm-up, and what ended its worker may have come later
+        time_bin = bin_of(world, world.now)
+    if time_bin != NONE:
+        cohort = world.cohorts[account * world.bins + time_bin]
         cohort.failed += 1
         cohort.avoidable += avoidable
 
