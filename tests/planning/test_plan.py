@@ -194,7 +194,8 @@ def test_a_peak_is_not_planned_to_the_brink_unless_jobs_can_wait(make):
 
 
 def test_a_batch_behind_a_rate_limit_gets_a_priority_and_not_thousands_of_instances(make):
-    plan = wp.plan(make("""work = { arrivals = "5/s", batches = [{ jobs = 100_000, at = "1h", every = "1day", job = "bulk" }] }
+    plan = wp.plan(make("""work.arrivals = "5/s"
+    work.batches = [{ jobs = 100_000, at = "1h", every = "1day", job = "bulk" }]
     worker.runtime = "bullmq"\ndownstream.api.limits = ["50/s"]\nretry.max_retries = 4
     job.mail = { steps = [{ wait = "200ms" }], goal.wait_p95 = "1s" }
     job.bulk = { share = 0, steps = [{ call = "api", latency = "300ms" }], goal.drain_within = "1h" }"""))  # fmt: skip

@@ -13,7 +13,8 @@ FAN_OUT = """work.arrivals = { rate = "10/s", profile = [1, 3], period = "8h" }
     fleet = { front.jobs = ["parent"], back.jobs = ["child"] }
     job.parent.steps = [{ wait = { mean = "200ms" } }, { enqueue = "child", times = 10 }]
     job.child = { share = 0, steps = [{ wait = { mean = "100ms" } }], goal.wait_p95 = "5s" }"""
-STORM = """work.backlog = 400_000\ngoal.drain_within = "3h"\nretry = { max_retries = 20, backoff = "fixed", base = "30min" }
+STORM = """work.backlog = 400_000\ngoal.drain_within = "3h"
+    retry = { max_retries = 20, backoff = "fixed", base = "30min" }
     downstream.api.limits = [{ rate = "50/s" }]\njob.a.steps = [{ call = "api", latency = "200ms" }]"""
 
 

@@ -70,7 +70,8 @@ def verdict_today(subject: Plan, executor: Executor | None = None) -> Prediction
         return None
     options = SimulationOptions(subject.closest.seed, executor=executor, gives_up=True)
     evaluation = Evaluation(prepare(scenario), scenario.deployment(), options)
-    evaluation.objections("quick", with_margin=False)
+    if not evaluation.case().is_partial:
+        evaluation.objections("quick", with_margin=False)
     if any(case.is_partial for case in evaluation.cases.values()):
         return evaluation.so_far()
     return today(subject, executor)

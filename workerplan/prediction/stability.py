@@ -10,7 +10,6 @@ from workerplan.prediction.goals import classes_behind, targets
 from workerplan.prediction.intervals import FEW_RUNS, TIME_ALLOWANCE
 from workerplan.prediction.misses import Miss, during
 from workerplan.prediction.verdict import ONE_RUN_IN_TWENTY, TOO_CLOSE, Verdict
-from workerplan.prediction.worst import uses
 from workerplan.scenario import FleetSpec, Scenario
 from workerplan.scenario.distributions import Floats
 
@@ -106,15 +105,19 @@ def _doubt_peaks(reader: Reader, outcomes: Outcomes, verdict: Verdict) -> None:
     prepared = reader.layout.prepared
     if prepared.work.is_flat:
         return
-    for use in uses(reader, outcomes):
-        fleet = prepared.fleets.get(str(use.ceiling.fleet))
-        if use.ceiling.kind not in ("slots", "cpu") or fleet is None or fleet.worker.autoscale:
+    window_s = reader.layout.horizon.window_s
+    for ceiling in reader.ceilings:
+        if ceiling.kind not in ("slots", "cpu") or ceiling.fleet is None:
             continue
-        behind_s = (use.share / SAFE_LOAD - 1) * reader.layout.horizon.window_s
-        if behind_s > _patience_s(prepared.scenario, fleet):
-            resource = use.ceiling.resource
-            text = f"the peak keeps the {OWN_RESOURCES[resource]} so full that jobs 2% slower would pile up"
-            verdict.doubts.append(Miss("busy", text, fleets=(fleet.name,), resource=resource))
+        # What each job used is measured. The rate is the scenario's own, since a few runs have more or less by chance.
+        used = float(np.diff(outcomes.running_totals["used", ceiling.key]).sum())
+        per_job = used / max(1.0, float(outcomes.fleets[ceiling.fleet]["jobs"].sum()))
+        peak_per_s = float(prepared.work.peak_rates(window_s) @ prepared.fleet_mask(ceiling.fleet))
+        load = per_job * peak_per_s / ceiling.per_s
+        behind_s = (load / SAFE_LOAD - 1) * window_s
+        if load <= 1 and behind_s > _patience_s(prepared.scenario, prepared.fleets[ceiling.fleet]):
+            text = f"the peak keeps the {OWN_RESOURCES[ceiling.resource]} so full that jobs 2% slower would pile up"
+            verdict.doubts.append(Miss("busy", text, fleets=(ceiling.fleet,), resource=ceiling.resource))
 
 
 def _patience_s(scenario: Scenario, fleet: FleetSpec) -> float:

@@ -23,8 +23,6 @@ from workerplan.scenario.units import write_duration
 
 CALM_CYCLE_S = 20 * 60
 """A fleet flaps if it grows and shrinks more often than this, and its load does not."""
-CURE_MARGIN = 1.5
-"""A cure has only a few runs, so it must leave this many times fewer reversals than would count as flapping."""
 COMFORTABLE_LOAD = 0.85
 """A first try at a higher `min` leaves this much of the slots and cores in use at the peak."""
 LEAST_REVERSALS = 4
@@ -244,13 +242,13 @@ def flapping(fleet: FleetCase) -> Iterator[Finding]:
     yield finding
 
 
-def _flaps(fleet: FleetCase, margin: float = 1.0) -> bool:
+def _flaps(fleet: FleetCase, spare_per_h: float = 1.0) -> bool:
+    """Each cycle has two reversals. `spare_per_h` more allow for where the run happens to end."""
     work = fleet.whole.prepared.work
-    per_h = margin * (fleet.mean("scalings_per_h") or 0.0)
+    per_h = fleet.mean("scalings_per_h") or 0.0
     run_s = max(work.duration_s, fleet.mean("drain_s") or 0.0)
     shortest_cycle_s = min([CALM_CYCLE_S, *work.periods_s])
-    # Each cycle has two reversals. One more allows for where the run happens to end.
-    return per_h > 2 * HOUR_S / shortest_cycle_s + 1 and per_h * run_s / HOUR_S >= LEAST_REVERSALS
+    return per_h > 2 * HOUR_S / shortest_cycle_s + spare_per_h and per_h * run_s / HOUR_S >= LEAST_REVERSALS
 
 
 def _cures(fleet: FleetCase, scaler: Autoscale) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -270,7 +268,8 @@ def _calmed(fleet: FleetCase, changes: dict[str, Any]) -> FleetCase | None:
         return None
     evaluation.case().finish_runs()
     after = FleetCase(Case(prepared, evaluation.so_far()), prepared.fleets[fleet.spec.name])
-    return None if _flaps(after, CURE_MARGIN) else after
+    # It has had only a few runs, so it gets half the allowance.
+    return None if _flaps(after, spare_per_h=0.5) else after
 
 
 def _price(before: FleetCase, after: FleetCase) -> tuple[str, dict[str, float]]:
