@@ -108,6 +108,7 @@ class Neighbours:
             return self.base
         evaluation = self._evaluation(setup)
         evaluation.objections("firm", with_margin=False, fleet=self.name)
+        evaluation.finish_runs()  # the search needed only a verdict, and a figure needs the whole run
         return self._without_others_noise(evaluation.so_far())
 
     def _without_others_noise(self, prediction: Prediction) -> Prediction:

@@ -6,9 +6,9 @@
         print(advice.text, advice.changes, advice.cost)
 
 Arithmetic and queueing formulas propose where to start (`needs`). `fleet_search` and `rows` size one fleet,
-`search` sizes several together, and `policies` tunes their autoscalers. `margins` finds how far the pick can be
-pushed, and `findings` the settings that will hurt. `proposals` lists changes that might help, and `advice` keeps
-those that simulation confirms. `reasons` puts all of it into words.
+`system_search` several together, and `policies` their autoscalers. `search` confirms the pick. `margins` finds how
+far it can be pushed, and `findings` the settings that will hurt. `proposals` lists changes that might help, and
+`advice` keeps those that simulation confirms. `reasons` puts all of it into words.
 """
 
 import lazy_loader

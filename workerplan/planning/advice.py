@@ -156,7 +156,7 @@ class Advisor:
     def _thrifty(self, advice: Advice, ladder: Sequence[Proposal]) -> Advice:
         """A change that only just works can need far more instances than the work does, and the next size may not."""
         changes = [proposal.changes for proposal in ladder]
-        likely = sum(setup.instances for setup in advice.search.first_guess().values())
+        likely = sum(setup.instances for setup in advice.search.system.first_guess().values())
         if advice.proposed not in changes[:-1] or advice.prediction.instances <= FAR_MORE_INSTANCES * likely:
             return advice
         larger = self._tried(ladder[changes.index(advice.proposed) + 1])

@@ -178,6 +178,6 @@ def _advised(scenario: Scenario, pick: Prediction, options: SimulationOptions) -
         return None
     # A mend can need more of the fleet, as a longer grace does where old instances must exit first.
     try:
-        return cheapest(scenario.set(merged_changes(faults)), options.within(Budget()))
+        return cheapest(scenario.set(merged_changes(faults)), options.within(Budget(whole=options.budget)))
     except InputError:
         return None

@@ -35,28 +35,31 @@ def sentences(plan: "Plan") -> dict[str, str]:
 
 
 def _unfinished(plan: "Plan") -> str:
-    final = plan if plan.choice or plan.after_changes is None else plan.after_changes
-    consequences = {
-        "search": "a cheaper fleet may exist" if plan.choice else "a fleet may exist that was not tried",
-        "margins": _unmeasured(final),
-        "redundant": "no fleet of two or more instances was looked for",
-        "advice": "other changes may help",
-    }
-    texts = [consequences[task] for task in plan.unfinished]
-    if final is not plan:
-        texts += [(consequences | {"search": "a cheaper fleet may exist"})[task] for task in final.unfinished]
+    texts = _left_open(plan)
+    if plan.choice is None and plan.after_changes:
+        texts += _left_open(plan.after_changes)
     if not texts:
         return ""
     return (
-        f"To answer in good time, the plan stopped early, so {words.listed(texts)}. "
+        f"To answer in good time, the plan stopped early. So {'; '.join(texts)}. "
         "With --exhaustive, it takes as long as it needs."
     )
+
+
+def _left_open(plan: "Plan") -> list[str]:
+    consequences = {
+        "search": "a cheaper fleet may exist" if plan.choice else "a fleet may exist that was not tried",
+        "margins": _unmeasured(plan),
+        "redundant": "no fleet of two or more instances was looked for",
+        "advice": "other changes may help",
+    }
+    return [consequences[task] for task in plan.unfinished]
 
 
 def _unmeasured(plan: "Plan") -> str:
     if plan.growth:
         return "the margin for faster or slower calls was not measured"
-    return "the room for growth, and the margin for faster or slower calls, were not measured"
+    return "the room for growth and the margin for faster or slower calls were not measured"
 
 
 def _of_choice(plan: "Plan") -> dict[str, str]:
@@ -96,7 +99,8 @@ def _advised(plan: "Plan", pick: Prediction) -> str:
 
 def _after_changes(plan: "Plan", changed: "Plan") -> dict[str, str]:
     first = plan.advice[0]
-    lead = f"No fleet meets the goal until a setting is changed. {words.sentence(first.text)}"
+    which = "No fleet" if plan.search.is_finished else "No fleet that was tried"
+    lead = f"{which} meets the goal until a setting is changed. {words.sentence(first.text)}"
     return {
         "answer": f"{lead} Then: {changed.sentences['answer']}",
         "why": first.why,

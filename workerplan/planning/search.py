@@ -1,32 +1,27 @@
-"""The cheapest deployment that meets the goal: each fleet in turn until they agree, and then their autoscalers."""
+"""The cheapest deployment that meets the goal: fixed counts, then safe ranges and autoscalers, each confirmed."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import permutations, product
 
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.candidates import Candidates, Setup, Setups
-from workerplan.planning.fleet_search import FleetSearch
 from workerplan.planning.needs import forbidding, longest_job_s
 from workerplan.planning.pacing import pace_groups, paced_limits
 from workerplan.planning.policies import PolicySearch
 from workerplan.planning.ranges import RangeSearch, SafeRange
 from workerplan.planning.sizes import size_options
+from workerplan.planning.system_search import SystemSearch
 from workerplan.prediction.evaluation import Evaluation
-from workerplan.prediction.goals import classes_behind
 from workerplan.prediction.misses import TOO_FEW
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.risks import loses_jobs_at_any_size
 
-MOST_SWEEPS = 3
 MOST_RESTARTS = 8
 """A pick that fails its confirmation is remembered as failing, and the search starts again."""
 ROOM = 1.15
 """A pick that failed only its confirmation missed narrowly. This many times its instances is well clear of that."""
-PLENTY = 4
-"""With this many times its likely slots, a fleet is rarely in another's way for lack of them."""
 PACE_HEADROOMS = (1.0, 0.9, 0.75, 0.5)
 """A pace at the limit itself is tried first. Slower ones leave room for bursts of calls."""
 
@@ -71,27 +66,13 @@ class Search:
         """Each deadline that a single job can outlast, and how long that job takes."""
         self.loses_jobs = loses_jobs_at_any_size(prepared, self.candidates.targets)
         self.sizes = {name: size_options(self.candidates, name) for name in prepared.fleets}
+        self.system = SystemSearch(self.candidates, self.sizes)
         self._earlier: list[Evaluation] = []
-        self._chosen: Setups | None = None
 
     @property
     def evaluations(self) -> list[Evaluation]:
         """In the order in which they were first tried."""
         return [*self._earlier, *self.candidates.evaluations.values()]
-
-    def first_guess(self, times: int = 1) -> dict[str, Setup]:
-        """What arithmetic proposes for each fleet, on its cheapest size that is allowed enough instances.
-
-        It is given `times` the slots that it probably needs, as far as they fit.
-        """
-        guesses = {}
-        for name, sizes in self.sizes.items():
-            fitting = [
-                each for each in sizes if each.max_concurrency and each.likely_instances <= each.max_instances
-            ]
-            option = min(fitting or sizes[-1:], key=lambda each: each.cost(each.likely_instances))
-            guesses[name] = option.first_guess(times)
-        return guesses
 
     def cheapest(self, with_ranges: bool = True, under: float | None = None) -> Choice | None:
         """The pick. Without ranges it is found sooner, and is nearer to an edge. It must cost at most `under`."""
@@ -103,6 +84,7 @@ class Search:
                 break
             self._earlier = self.evaluations
             self.candidates = Candidates(self.prepared, self.options, headroom, self.steering)
+            self.system = SystemSearch(self.candidates, self.sizes)
             choice = self._confirmed(1, with_ranges, under)
         self.is_finished = not self.options.budget.ran_out
         return choice
@@ -125,15 +107,6 @@ class Search:
                 return True
         return False
 
-    def _of_fleet(self, name: str, setups: Setups, alone: bool = False) -> FleetSearch:
-        search = FleetSearch(self.candidates, name, self.sizes[name], setups, alone)
-        if self._chosen:
-            search.rows.slots_guess = self._chosen[name].slots
-        return search
-
-    def _passes(self, setups: Setups) -> bool:
-        return not self.candidates.objections(setups)
-
     def _confirmed(self, min_instances: int, with_ranges: bool, under: float | None) -> Choice | None:
         scaled = self.prepared.scaled_fleets
         unscaled = None
@@ -144,7 +117,7 @@ class Search:
             )
             if fixed is None:
                 continue
-            self._chosen = self._chosen or dict(setups)
+            self.system.chosen = self.system.chosen or dict(setups)
             if not scaled:
                 return Choice(fixed, ranges)
             with_policies = self._with_policies(setups, ranges, scaled)
@@ -159,7 +132,9 @@ class Search:
     def _with_policies(self, fixed: Setups, ranges: dict[str, SafeRange], scaled: list[str]) -> Setups:
         setups = dict(fixed)
         for name in scaled:
-            policy = PolicySearch(self._of_fleet(name, setups), setups[name], ranges.get(name)).cheapest()
+            policy = PolicySearch(
+                self.system.of_fleet(name, setups), setups[name], ranges.get(name)
+            ).cheapest()
             setups[name] = policy or setups[name]
         return setups
 
@@ -168,7 +143,7 @@ class Search:
         budget = self.options.budget
         failed = None
         for restart in range(MOST_RESTARTS):
-            setups = self._fixed(min_instances, under) if budget.allows_more() else None
+            setups = self.system.cheapest(min_instances, under) if budget.allows_more() else None
             if setups is None:
                 break
             yield setups
@@ -183,7 +158,7 @@ class Search:
         """Where a second pick fails its confirmation, its neighbours will too, so the search moves to other counts."""
         for miss in self.candidates.evaluation(setups).objections(self.options.effort):
             for name in miss.fleets:
-                cores = self._of_fleet(name, setups).size_of(setups[name]).spec.cores
+                cores = self.system.of_fleet(name, setups).size_of(setups[name]).spec.cores
                 for option in self.sizes[name]:
                     if option.spec.cores == cores:
                         option.ruled_out.add(setups[name].instances)
@@ -193,114 +168,20 @@ class Search:
         misses = self.candidates.evaluation(failed).objections(self.options.effort)
         larger = dict(failed)
         for name in {name for miss in misses if miss.cause in TOO_FEW for name in miss.fleets}:
-            most = self._of_fleet(name, failed).size_of(failed[name]).max_instances
+            most = self.system.of_fleet(name, failed).size_of(failed[name]).max_instances
             larger[name] = replace(
                 failed[name], instances=min(most, math.ceil(ROOM * failed[name].instances))
             )
-        return larger if larger != failed and self._passes(larger) else None
+        return larger if larger != failed and self.system.passes(larger) else None
 
     def _centre(self, setups: dict[str, Setup]) -> dict[str, SafeRange]:
         """Move each fleet to the middle of its safe range."""
         ranges = {}
         for name in setups:
-            search = RangeSearch(self._of_fleet(name, dict(setups)))
+            search = RangeSearch(self.system.of_fleet(name, dict(setups)))
             ranges[name] = search.safe_range(setups[name])
             setups[name] = search.middle_of(ranges[name], setups[name])
         return ranges
-
-    def _fixed(self, min_instances: int, under: float | None) -> dict[str, Setup] | None:
-        setups = self.first_guess()
-        if len(setups) == 1:
-            (name,) = setups
-            is_priced = bool(self.sizes[name][0].spec.size.cost_per_month)
-            per_unit = 1.0 if is_priced else self.sizes[name][0].spec.size.cpus
-            bound = None if under is None else (not is_priced, under * per_unit + 1e-3)
-            setup = self._of_fleet(name, setups).cheapest(min_instances, bound)
-            return {name: setup} if setup else None
-        for sweep in range(MOST_SWEEPS):
-            before = dict(setups)
-            # A fleet that is far behind makes every run slow, so those at fault are sized first.
-            at_fault = {name for miss in self.candidates.objections(setups, "quick") for name in miss.fleets}
-            for name in sorted(setups, key=lambda name: name not in at_fault):
-                search = self._of_fleet(name, dict(setups), alone=True)
-                setup = search.cheapest(self._fewest(name, min_instances))
-                # If a first sweep did not settle it, each fleet takes as little as it can of what they share.
-                if setup:
-                    setups[name] = RangeSearch(search).least_concurrency(setup) if sweep else setup
-                else:  # it takes what it needs, and the others try to make room
-                    setups[name] = search.leanest_fast_enough() or setups[name]
-            if self._passes(setups):
-                return self._traded(setups, min_instances)
-            if sweep and setups == before:
-                break
-        shrunk = self._shrunk_from_plenty(min_instances)
-        return self._traded(shrunk, min_instances) if shrunk else None
-
-    def _shrunk_from_plenty(self, min_instances: int) -> dict[str, Setup] | None:
-        """A fleet that only just meets its own goals can hold up another, as under a cap that they share.
-
-        So each is given plenty, and then takes less for as long as the whole system meets the goal.
-        """
-        setups = self.first_guess(PLENTY)
-        for name in setups:
-            if self.candidates.objections(setups, "firm", fleet=name):
-                setup = self._of_fleet(name, dict(setups), alone=True).cheapest(
-                    self._fewest(name, min_instances)
-                )
-                if setup is None:
-                    return None
-                setups[name] = setup
-        if not self._passes(setups):
-            return None
-        for name in setups:
-            search = self._of_fleet(name, dict(setups))
-            cost = search.cost_of(setups[name])
-            setups[name] = search.cheapest(self._fewest(name, min_instances), cost) or setups[name]
-        return setups
-
-    def _fewest(self, name: str, min_instances: int) -> int:
-        return min_instances if self.prepared.fleets[name].has_instances else 1
-
-    def _coupled(self) -> list[tuple[str, str]]:
-        """The pairs of fleets whose jobs count toward one goal on time, so that one can make up for the other."""
-        pairs: dict[tuple[str, str], None] = {}
-        for target in self.candidates.targets:
-            if target.is_time:
-                classes = classes_behind(self.prepared.scenario, target)
-                fleets = dict.fromkeys(self.prepared.fleet_names[job] for job in classes)
-                pairs |= dict.fromkeys(permutations(fleets, 2))
-        return list(pairs)
-
-    def _traded(self, setups: dict[str, Setup], min_instances: int) -> dict[str, Setup]:
-        """Try each fleet on less while another does all that it can, for free or on one cheaper instance more."""
-        for _ in range(MOST_SWEEPS):
-            before = dict(setups)
-            with self.options.budget.limited():
-                for (giver, taker), extra in product(self._coupled(), (0, 1)):
-                    setups = self._trade(setups, giver, taker, extra, min_instances) or setups
-            if setups == before:
-                break
-        return setups
-
-    def _trade(
-        self, setups: dict[str, Setup], giver: str, taker: str, extra: int, min_instances: int
-    ) -> dict[str, Setup] | None:
-        giving = self._of_fleet(giver, setups).size_of(setups[giver])
-        taking = self._of_fleet(taker, setups).size_of(setups[taker])
-        is_unpriced, cost = giving.cost(setups[giver].instances)
-        under = (is_unpriced, cost - taking.cost(extra)[1])
-        if all(
-            max(min_instances, each.least_instances) > each.most_cheaper_than(under)
-            for each in self.sizes[giver]
-        ):
-            return None
-        larger = Setup(taking.size, setups[taker].instances + extra, setups[taker].concurrency)
-        if larger.instances > taking.max_instances or not self._passes({**setups, taker: larger}):
-            return None
-        search = RangeSearch(self._of_fleet(taker, setups))
-        trial = {**setups, taker: Setup(larger.size, larger.instances, search.safe_range(larger).most)}
-        cheaper = self._of_fleet(giver, trial).cheapest(min_instances, under)
-        return {**trial, giver: cheaper} if cheaper else None
 
     def closest(self) -> Prediction:
         """The deployment that came nearest to the goal. It gets full effort only if it seems to meet it."""
@@ -327,7 +208,7 @@ class Search:
 
     def _within_limits(self) -> dict[str, Setup]:
         """The first guess, slowed to stay under whatever forbids the goal."""
-        setups = self.first_guess()
+        setups = self.system.first_guess()
         for name, setup in setups.items():
             mix = self.prepared.work.mix * self.prepared.fleet_mask(name)
             load = max((ceiling.load(mix) for ceiling in self.forbidding), default=0.0)

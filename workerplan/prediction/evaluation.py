@@ -50,6 +50,11 @@ class Evaluation:
         """Those that the runs so far have shown. `broken_rules` has the others."""
         return [miss for case in self.cases.values() for miss in case.verdict.misses]
 
+    def finish_runs(self) -> None:
+        """Make again, in full, any runs that were given up."""
+        for case in self.cases.values():
+            case.finish_runs()
+
     def look_for_tails(self, fleet: str | None) -> None:
         """Make what cheap runs would show that a figure which passes so far has a tail past its limit."""
         for case in self.cases.values():
