@@ -32,6 +32,7 @@ class Result:
     features: set[str]
     wall_s: float
     cpu_s: float
+    unfinished: list[str] = field(default_factory=list)
     pick: str | None = None
     strain: float | None = None
     """The pick's worst figure over its goal, in the truth."""
@@ -64,6 +65,7 @@ def audit(seed: int) -> Result:
     plan = wp.plan(scenario)
     plan.to_dict()
     result = Result(seed, features, time.perf_counter() - started_at, time.process_time() - cpu_before_s)
+    result.unfinished = [*plan.unfinished, *(plan.after_changes.unfinished if plan.after_changes else ())]
     if pick := plan.recommended:
         result.pick = str(pick.fleet)
         result.strain = truth.strain(pick.scenario, pick.deployment)
@@ -145,6 +147,8 @@ def _report(results: list[Result]) -> None:
     median_s = statistics.median(times_s)
     figure = f"median {median_s:.1f} s, worst {max(times_s):.0f} s; {peak_mb:.0f} MB with the truth's own"
     hold("plan", figure, "2 s, 30 s, 500 MB", median_s <= 2 and max(times_s) <= 30 and peak_mb < 500)
+    stopped = Counter(task for result in results for task in set(result.unfinished))
+    print(f"Stopped early: {sum(bool(result.unfinished) for result in results)} plans,", dict(stopped))
     features = Counter(feature for result in results for feature in result.features)
     print("Features:", ", ".join(f"{feature} {count}" for feature, count in features.most_common()))
 

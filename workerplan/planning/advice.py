@@ -148,6 +148,10 @@ class Advisor:
             return self._tried(ladder[0]) if ladder else None
         if first := self._tried(ladder[0], FIRST_SHARE):
             return first
+        if self._optional is None and self._of_ladder.left <= 0:
+            # There will be no steps left to narrow it down, so the one more try is in the middle.
+            self._of_ladder = self._for_an_answer.part(0.0, at_least=LEAST_FIRST_STEPS)
+            return self._tried(ladder[len(ladder) // 2])
         largest = self._tried(ladder[-1])
         if largest is None:
             return None

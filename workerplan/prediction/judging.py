@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from workerplan import words
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
 from workerplan.prediction import risks
@@ -20,7 +21,7 @@ from workerplan.prediction.intervals import (
 )
 from workerplan.prediction.misses import Cause, GoalRow, Miss, during, goal_clause
 from workerplan.prediction.options import SimulationOptions
-from workerplan.prediction.rare_runs import may_miss_rarely
+from workerplan.prediction.rare_runs import chance_of_a_late_job, may_miss_rarely
 from workerplan.prediction.stability import judge_stability
 from workerplan.prediction.verdict import ONE_RUN_IN_TWENTY, SAFE, TOO_CLOSE, Verdict
 from workerplan.prediction.worst import worst_for
@@ -92,9 +93,17 @@ class Judge:
             self.verdict.add(self._miss_of(row), score)
         else:
             self.verdict.scores.append((score, blamed))
+        if score >= SAFE and target.metric == "drain_s":
+            self._doubt_long_jobs(target, blamed)
         if row.met and target.allows_no_failure and not self._judge_risks(target):
             row = GoalRow(target, value, False, self.drill)
         self.verdict.rows.append(row)
+
+    def _doubt_long_jobs(self, target: Target, blamed: tuple[str, ...]) -> None:
+        chance = chance_of_a_late_job(self.reader, self.outcomes, target)
+        if chance > risks.TOO_LIKELY:
+            text = f"{during(self.drill)}there is a {words.percent(chance)} chance that one long job ends too late"
+            self.verdict.doubts.append(Miss("slow", text, self.drill, target.metric, target.job, blamed))
 
     def _score_of_none(self, values: np.ndarray) -> float:
         """A limit of zero is met if at most one run in twenty passes it. The score is that of a proportion."""

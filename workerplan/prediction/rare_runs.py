@@ -1,5 +1,10 @@
 """Signs that one run in ten could miss a goal on time, although the runs so far all agree and pass."""
 
+import math
+
+import numpy as np
+
+from workerplan.models.demand import overrun
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
 from workerplan.prediction.goals import Target, classes_behind
@@ -36,6 +41,29 @@ def _may_end_late(reader: Reader, runs: int, target: Target, spare_s: float) -> 
         for fleet in prepared.fleets.values()
         if fleet.runtime.visibility_timeout > spare_s
     )
+
+
+def chance_of_a_late_job(reader: Reader, outcomes: Outcomes, target: Target) -> float:
+    """The chance that one long job ends a drain after its deadline. A few dozen runs cannot show that it is small.
+
+    A class's jobs start evenly until its longest wait. Those still running at the deadline are their rate of starts
+    times the mean time by which they outlast what is then left.
+    """
+    prepared = reader.layout.prepared
+    expected = 0.0
+    for name in classes_behind(prepared.scenario, target):
+        place = prepared.work.class_names.index(name)
+        jobs = max(float(burst.jobs[place]) for burst in prepared.work.bursts)
+        figures = outcomes.classes[name]
+        last_start_s = float(np.nan_to_num(np.minimum(figures["wait_max_s"], figures["drain_s"])).mean())
+        timeout_s = prepared.fleets[prepared.fleet_names[name]].runtime.job_timeout or math.inf
+        if jobs and last_start_s > 0 and target.limit - last_start_s < timeout_s:
+            of_last, of_first = (
+                overrun(prepared.timed_jobs[name], prepared.class_durations[place], left_s)[1]
+                for left_s in (target.limit - last_start_s, target.limit)
+            )
+            expected += jobs / last_start_s * (of_last - of_first)
+    return -math.expm1(-expected)
 
 
 def _may_fill(reader: Reader, outcomes: Outcomes, fleet: str) -> bool:

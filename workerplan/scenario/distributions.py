@@ -5,6 +5,7 @@ draw from it, so both see the same distribution.
 """
 
 import math
+from functools import lru_cache
 from statistics import NormalDist
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar, cast
 
@@ -18,12 +19,25 @@ from workerplan.scenario.units import Duration, Number, Positive, Seconds
 Floats = NDArray[np.float64]
 V = TypeVar("V", bound=float)
 
-_normal_quantile = np.vectorize(NormalDist().inv_cdf, otypes=[float])
+_inverse_normal = np.vectorize(NormalDist().inv_cdf, otypes=[float])
+LARGEST_GRID = 4096
 _Z = {"p90": 1.2815515655446004, "p95": 1.6448536269514722, "p99": 2.3263478740408408}
 _FORMS = (
     'Give a plain value; median with p90, p95, p99 or sigma; mean with distribution = "exponential"; '
     "mean with cv; min with max; or quantiles"
 )
+
+
+@lru_cache(maxsize=64)
+def _normal_on_grid(shares: bytes) -> Floats:
+    values: Floats = _inverse_normal(np.frombuffer(shares))
+    return values
+
+
+def _normal_quantile(shares: Floats) -> Floats:
+    """A search asks for the same few grids of shares hundreds of times, so those are remembered."""
+    remembered = _normal_on_grid if 1 < shares.size <= LARGEST_GRID else _normal_on_grid.__wrapped__
+    return remembered(shares.tobytes()).reshape(shares.shape)
 
 
 class Distribution(Table, Generic[V]):
