@@ -73,7 +73,7 @@ class PolicySearch:
         """Each concurrency and `max` to search within. Only the first concurrency that is safe has its lower ones."""
         bounds: list[tuple[int, int]] = []
         for concurrency in self._concurrencies():
-            maximums = [] if self._is_blind(concurrency) else self._maximums(concurrency)
+            maximums = [] if self._is_blind() else self._maximums(concurrency)
             bounds += [(concurrency, most) for most in (maximums[:1] if bounds else maximums)]
         return bounds
 
@@ -227,9 +227,9 @@ class PolicySearch:
         cpu_s = self.prepared.per_job_of(self.search.name).cpu_s
         return self._most_per_s(concurrency) * cpu_s / self.option.spec.size.cpus
 
-    def _is_blind(self, concurrency: int) -> bool:
-        """Whether even a full instance would not reach the lowest target that can be set."""
-        return self.stated.watches == "cpu" and self._most_cpu(concurrency) < LOWEST_CPU_TARGET
+    def _is_blind(self) -> bool:
+        """Whether the scaler watches the CPU of jobs that use none."""
+        return self.stated.watches == "cpu" and not self.prepared.per_job_of(self.search.name).cpu_s
 
     def _targets(self, concurrency: int) -> list[float]:
         """From the laziest that could meet the goal down to the most eager."""
