@@ -98,7 +98,9 @@ class Distribution(Table, Generic[V]):
 
     def shape(self) -> tuple[str, float, float]:
         """The family, its mean, and its one other parameter (sigma, cv or half-width)."""
-        given = {key: value for key, value in self if value is not None and key != "distribution"}
+        given = {
+            key: value for key, value in vars(self).items() if value is not None and key != "distribution"
+        }
         keys, family = set(given), self.distribution
         if keys - {"weights"} == {"quantiles"} and family in (None, "empirical"):
             if len(given.get("weights", given["quantiles"])) != len(given["quantiles"]):

@@ -127,6 +127,16 @@ def _replicate(
     return outcomes
 
 
+@cache
+def _threads() -> ThreadPoolExecutor:
+    """They are kept, since a new thread often begins on its parent's core, and most calls last only milliseconds."""
+    return ThreadPoolExecutor(CORES, thread_name_prefix="workerplan")
+
+
+if hasattr(os, "register_at_fork"):  # a child process has none of its parent's threads
+    os.register_at_fork(after_in_child=_threads.cache_clear)
+
+
 def _split(replications: Sequence[int], count: int) -> list[Sequence[int]]:
     size = math.ceil(len(replications) / count)
     return [replications[start : start + size] for start in range(0, len(replications), size)]
@@ -155,17 +165,15 @@ def replicate(
     if min(CORES, len(replications)) == 1 or steps < 4 * WORTH_A_THREAD:
         return Outcomes.joined(_replicate(reader, seed, replications, is_hopeless))
     cancelled = threading.Event()
-    with ThreadPoolExecutor(CORES) as pool:
-        try:
-            done = list(
-                pool.map(
-                    lambda part: _replicate(reader, seed, part, is_hopeless, cancelled),
-                    _split(replications, CORES),
-                )
-            )
-        finally:
-            cancelled.set()
-    return Outcomes.joined([part for parts in done for part in parts])
+    own, *others = _split(replications, CORES)
+    shared_out = [
+        _threads().submit(_replicate, reader, seed, part, is_hopeless, cancelled) for part in others
+    ]
+    try:
+        done = _replicate(reader, seed, own, is_hopeless)
+        return Outcomes.joined(done + [part for future in shared_out for part in future.result()])
+    finally:
+        cancelled.set()
 
 
 def simulate(
