@@ -161,7 +161,7 @@ def test_skipping_endless_load_keeps_to_its_tables():
         scenario, _ = random_scenario(seed)
         prepared = PreparedScenario(scenario)
         if not any(fleet.worker.autoscale for fleet in prepared.fleets.values()):
-            fleet = deployment_of(Search(prepared, SimulationOptions()).first_guess())
+            fleet = deployment_of(Search(prepared, SimulationOptions()).system.first_guess())
             for case in [scenario, *drills(prepared, fleet).values()][-1:]:
                 assert simulate(case, fleet, sample_jobs=300).metrics["jobs"][0] > 0
 
