@@ -104,3 +104,12 @@ def test_no_scaler_acts_on_the_silence_after_endless_load_has_been_measured(make
     outcomes = simulate(scenario, "3x200", 0, range(2))
     assert outcomes.metrics["instances_mean"].min() == pytest.approx(3)
     assert not outcomes.metrics["jobs_interrupted"].any()
+
+
+def test_a_backlog_that_outlasts_its_arrivals_is_not_skipped_past_its_end(make):
+    scenario = make("""work = { arrivals = "50/s", duration = "20min" }
+    job.a.steps = [{ wait = { mean = "500ms" } }]""")
+    whole, sampled = (simulate(scenario, "1x12", 0, range(4), sample_jobs=jobs) for jobs in (None, 3000))
+    assert sampled.skipping_fleets
+    assert sampled.metrics["jobs"].mean() == pytest.approx(50 * 20 * 60, rel=0.02)
+    assert sampled.ended_s.mean() == pytest.approx(whole.ended_s.mean(), rel=0.04)

@@ -72,6 +72,7 @@ def _move_queue(world: Record, queue_id: int, from_s: float, piece_s: float, tim
         _move_stream(world, queue.stream, queue.fresh_taken * times / queue.share, queue.share)
     if queue.skips_backlog:
         choose_source(world, queue)
+        queue.skips_backlog = queue.fresh_at < INF
 
 
 @compiled_apart

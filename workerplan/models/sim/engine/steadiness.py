@@ -110,6 +110,8 @@ def _backlog_lasts_s(world: Record, fleet: Record, queue_id: int, span_s: float)
     now = world.now + world.offset_s
     waiting = (clock_at_time(world, now) - queue.stream.clock) * queue.share
     arrived = (clock_at_time(world, now) - clock_at_time(world, now - span_s)) * queue.share
+    if now >= world.arrivals_until:  # a stated duration has ended, perhaps during the sample
+        arrived = 0.0
     by_chance = DEVIATIONS * math.sqrt(world.variability * max(arrived, queue.fresh_taken))
     if abs(arrived - queue.fresh_taken) < by_chance and waiting < 4 * by_chance:
         return 0.0  # it may be a long excursion of a queue that keeps up
