@@ -7,6 +7,7 @@ import pytest
 
 import workerplan as wp
 from workerplan.analysis.changes import differences
+from workerplan.analysis.pins import Pin
 from workerplan.analysis.systems import System
 from workerplan.analysis.whatifs import BoardState
 
@@ -172,7 +173,7 @@ def test_a_pin_and_the_screen_are_the_same_system_under_any_changes(file, source
         scenario = wp.Study(stated, runs, changes).scenario
         return BoardState(wp.predict(scenario, effort="quick"), file.with_name("board.json"))
 
-    state = under({"goal.wait_p95": "9s", "downstream.cache.pool": 3, "name": "Mine"})
+    state = under({"goal.wait_p95": "9s", "downstream.api.pool": 3, "name": "Mine"})
     state.move("Fleet: concurrency", 5)
     state.pin("Five")
     assert not any(key.startswith("job.") for key in saved_pins(file)["Five"]["changes"])
@@ -181,6 +182,11 @@ def test_a_pin_and_the_screen_are_the_same_system_under_any_changes(file, source
         assert differences(reopened.pinned["Five"].scenario, state.scenario) == {}
         assert differences(reopened.scenario, state.scenario) == {}
         assert sorted(reopened.unused_changes) == sorted(changes)
+
+
+def test_a_saved_pin_that_adds_a_downstream_which_no_job_calls_still_opens(file):
+    pin = Pin(changes={"downstream.cache.pool": 3}, new_downstreams=["cache"])
+    assert System.reopened(pin, wp.load(file)).scenario.downstream["cache"].pool == 3
 
 
 def test_a_pin_follows_an_edit_of_a_sketch(tmp_path):

@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 
 import workerplan as wp
 from workerplan import spelling
-from workerplan.analysis.changes import changes_between
+from workerplan.analysis.changes import changes_between, differences
+from workerplan.analysis.whatifs import BoardState
 from workerplan.cli import app
 from workerplan.fitting.notes import Notes
 from workerplan.fitting.selection import usable_runs
@@ -258,9 +259,43 @@ def test_one_file_of_several_is_not_corrected_alone(tmp_path, view_file):
     assert len(wp.load_runs(tmp_path / "runs")) == 1
 
 
-def test_a_misspelt_class_is_not_added(make):
-    with pytest.raises(wp.InputError, match="Did you mean 'hook'"):
-        make(HOOKS).set({"job.hok.steps.0.cpu": "20ms"})
+@pytest.mark.parametrize(
+    ("key", "value", "meant"),
+    [
+        ("job.hok.steps.0.cpu", "20ms", "hook"),
+        ("job.hok.share", 2, "hook"),
+        ("fleet.blk.instances", 2, "bulk"),
+        ("downstream.appi.connections", 2, "api"),
+    ],
+)
+def test_a_change_under_a_misspelt_name_is_refused(make, key, value, meant):
+    stated = make(HOOKS, {"fleet.bulk.jobs": ["hook"]})
+    with pytest.raises(wp.InputError, match=f"Did you mean '{meant}'"):
+        wp.predict(stated.set({key: value}).set({"work.backlog": 10}), "1x2")
+
+
+def test_a_downstream_can_be_added_before_the_step_that_calls_it(make):
+    added = make(HOOKS).set({"downstream.db.connections": 1, "work.backlog": 10})
+    calling = added.set({"job.hook.steps": [{"call": "db", "latency": "1s"}]})
+    assert wp.predict(calling, "1x5").to_dict()["metrics"]["drain_s"]["mean"] > 5
+
+
+@pytest.mark.parametrize("changes", [{"downstream.api.connections": 1}, {"worker.cpus": 0.25}])
+def test_the_fit_does_not_make_up_for_a_change(tmp_path, make, changes):
+    run = wp.import_run(hooks_log(tmp_path / "jobs.csv", range(300), more="0.1"), fleet="1x2")
+    plain, changed = (wp.Study(make(HOOKS), [run], each).scenario for each in ({}, changes))
+    assert differences(plain, changed) == changes
+
+
+def test_the_boards_changes_give_its_system_with_or_without_the_runs(tmp_path, make):
+    steps = [{"cpu": "80ms"}, {"call": "api", "latency": "100ms"}]
+    file = wp.save(make(HOOKS, {"job.hook.steps": steps, "job.hook.share": 1}), tmp_path / "hooks.toml")
+    runs = [wp.import_run(hooks_log(tmp_path / "jobs.csv", range(300)), fleet="1x2").save(tmp_path / "run")]
+    as_in_the_file = {"job.hook.steps": steps}
+    state = BoardState(wp.predict(wp.Study(file, runs, as_in_the_file).scenario, "1x2", effort="quick"))
+    assert any(key.startswith("job.hook.steps") for key in state.assumed)
+    for each in (runs, []):
+        assert not differences(wp.Study(file, each, state.changes).scenario, state.scenario)
 
 
 def test_changes_are_not_altered_by_being_made(make):

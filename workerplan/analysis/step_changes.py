@@ -10,11 +10,6 @@ from workerplan.scenario.table import tidy_key
 _STEPS = re.compile(r"job\.(?P<job>.+)\.steps(?:\.(?P<index>[0-9]+)(?P<rest>\..+)?)?", re.IGNORECASE)
 
 
-def changes_steps(key: str) -> bool:
-    """Whether a dotted key names a class's steps, a part of them, or the whole class."""
-    return bool(_STEPS.fullmatch(key) or re.fullmatch(r"job(\.[^.]+)?", key, re.IGNORECASE))
-
-
 def renumbered(changes: Changes, stated: Scenario, fitted: Scenario) -> Changes:
     """The changes, with the number of each stated step replaced by that of the same step in the fit."""
     keys = [_STEPS.fullmatch(key) for key in changes]

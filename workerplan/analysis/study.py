@@ -9,7 +9,7 @@ from workerplan.analysis.autoscaling import autoscaled
 from workerplan.analysis.changes import Changes
 from workerplan.analysis.evidence import as_list, as_runs, fitted_runs
 from workerplan.analysis.logs import import_once
-from workerplan.analysis.step_changes import changes_steps, renumbered
+from workerplan.analysis.step_changes import renumbered
 from workerplan.analysis.typed import blaming
 from workerplan.errors import InputError, suggest
 from workerplan.files import PathLike
@@ -17,6 +17,7 @@ from workerplan.fitting import Fit, fit
 from workerplan.runs import Run
 from workerplan.runs.formats.series.server import is_url
 from workerplan.scenario import Deployment, FleetLike, Scenario, load
+from workerplan.scenario.table import tidy_key
 from workerplan.spelling import IMPORT_OPTIONS, given_by
 
 
@@ -34,13 +35,13 @@ class Study:
     ) -> None:
         self.changes = _checked_changes(changes)
         self.stated = _loaded(scenario, self.changes)
-        # A fit would make up for a change to a step, since each attempt has to take as long as it did.
-        self._to_steps = {key: value for key, value in self.changes.items() if changes_steps(key)}
-        others = {key: value for key, value in self.changes.items() if key not in self._to_steps}
+        # A fit would make up for a slower step, a smaller pool or fewer cores, since each attempt has to take as
+        # long as it did. It sees only the changes to the load, which decide whether it supplies one.
+        self._before_fit = {key: value for key, value in self.changes.items() if _is_of_the_load(key)}
         try:
-            self._as_recorded = _loaded(scenario, others) if self._to_steps else self.stated
-        except InputError:  # the changes mend the file, or add a class that the others name
-            self._as_recorded, self._to_steps = self.stated, {}
+            self._as_recorded = _loaded(scenario, self._before_fit)
+        except InputError:  # the changes mend the file, or add a class that the load names
+            self._as_recorded, self._before_fit = self.stated, self.changes
         self.own_runs: list[Run] = []
         """The runs that the jobs are fitted to."""
         with given_by("RUNS"):
@@ -100,7 +101,9 @@ class Study:
         if not self.own_runs or self.fit is None:
             return self.stated
         changes = {
-            key: value for key, value in self.changes.items() if value is not None or key in self._to_steps
+            key: value
+            for key, value in self.changes.items()
+            if value is not None or key not in self._before_fit
         }
         with given_by("CHANGES"):
             changes = renumbered(changes, self._as_recorded, self.fit.scenario)
@@ -115,6 +118,10 @@ class Study:
         if scaler is None:
             return autoscaled(self.scenario)
         return blaming(f"SCALER = {scaler!r}", self.scenario, lambda each: autoscaled(each, scaler))
+
+
+def _is_of_the_load(key: str) -> bool:
+    return tidy_key(key.partition(".")[0]) == "work"
 
 
 def _changed(scenario: Scenario, changes: Changes) -> Scenario:

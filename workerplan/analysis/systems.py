@@ -19,6 +19,7 @@ from workerplan.fitting import fit
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.preparing import prepare, require_max
 from workerplan.scenario import Scenario
+from workerplan.scenario.downstream import Downstream
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,10 @@ class System:
     @classmethod
     def reopened(cls, pin: Pin, base: Scenario) -> Self:
         """A saved system, over the `baseline` as it is now. It is an error if it no longer fits."""
-        scenario = _usable(base.set(followed(pin.changes, pin.lists, base)))
-        if scenario.downstream.keys() - {*base.downstream, *pin.new_downstreams}:
+        added = {name: Downstream() for name in pin.new_downstreams if name not in base.downstream}
+        start = base.but(downstream=base.downstream | added)
+        scenario = _usable(start.set(followed(pin.changes, pin.lists, base)))
+        if scenario.downstream.keys() - start.downstream.keys():
             raise InputError("It changes a downstream that has been renamed or removed.")
         advised = followed(dict.fromkeys(pin.advised), pin.lists, base)
         return cls(scenario, frozenset(advised))

@@ -63,6 +63,8 @@ class BoardState:
         self.stated = subject.scenario
         self.baseline = baseline(self.stated)
         self._written = as_written(self.stated)
+        self.is_fitted = self.baseline.fit != self._written.fit
+        """Whether the notebook fitted the scenario's file to runs."""
         self.store = PinStore(file, self.baseline)
         self.start = System.of(start, self.stated)
         self.controls = controls(self.start.scenario)
@@ -125,8 +127,16 @@ class BoardState:
 
     @property
     def changes(self) -> Changes:
-        """How the system on screen differs from the scenario's file."""
-        return changes_between(as_written(self.stated), self.scenario)
+        """The changes to the scenario's file that give the system on screen, with or without the same runs."""
+        changes = changes_between(as_written(self.stated), self.scenario)
+        within = tuple(f"{key}." for key in changes)
+        against_the_fit = changes_between(self.baseline, self.scenario)
+        return changes | {key: value for key, value in against_the_fit.items() if not key.startswith(within)}
+
+    @property
+    def assumed(self) -> Changes:
+        """What would have to change for the system on screen to be real. A fitted value is no such change."""
+        return changes_between(self.baseline if self.is_fitted else as_written(self.stated), self.scenario)
 
     @property
     def file_has_changed(self) -> bool:

@@ -10,6 +10,7 @@ def prepare(scenario: Scenario) -> PreparedScenario:
     if not scenario.job:
         problem = "there are no jobs. Add a [job.NAME] table with steps, or get them from `workerplan fit`"
         raise scenario.error("job", problem)
+    scenario.refuse_uncalled_downstreams()
     offers.check(scenario)
     prepared = PreparedScenario(scenario)
     work = prepared.work

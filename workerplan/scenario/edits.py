@@ -15,6 +15,7 @@ from workerplan.scenario.table import UNION_TAGS, Table, UnknownKeyError, tidy_k
 # Keys whose plain value is short for a table with that one key.
 _SHORT_FOR = {"arrivals": "rate", "pace": "rate", "limits": "rate", "runtime": "name", "host": "name"}
 _MEASURED = ("latency", "cpu", "wait", "rate", "burst")
+_DEFINED_BY = {"job": ("class", "steps"), "fleet": ("fleet", "jobs")}
 
 
 def read_settings(settings: Iterable[str]) -> dict[str, Any]:
@@ -58,6 +59,31 @@ def _inline(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def make_changes(data: dict[str, Any], changes: Mapping[str, Any], origin: str) -> list[str]:
+    """Change a scenario's tables in place. Returns the names of the downstreams that this added.
+
+    A class or a fleet is added only with the list that defines it. Any other new name is taken for a misspelt one.
+    """
+    before = {table: _names(data, table) for table in ("downstream", *_DEFINED_BY)}
+    for key, value in changes.items():
+        assign(data, key, value, origin)
+    added = {table: [name for name in _names(data, table) if name not in before[table]] for table in before}
+    for table, (noun, definition) in _DEFINED_BY.items():
+        for name in added[table]:
+            defining = table, f"{table}.{name}", f"{table}.{name}.{definition}"
+            if before[table] and set(map(tidy_key, defining)).isdisjoint(map(tidy_key, changes)):
+                raise InputError(
+                    f"{origin}: {table}.{name}: there is no such {noun}. {suggest(name, before[table])} "
+                    f"To add a {noun}, set its {definition} as a whole list."
+                )
+    return added["downstream"]
+
+
+def _names(data: dict[str, Any], table: str) -> list[str]:
+    named = data.get(_take_key(data, [table]))
+    return list(named) if isinstance(named, dict) else []
+
+
 def assign(data: dict[str, Any], key: str, value: object, origin: str) -> None:
     """Put `value` at a dotted key, making tables on the way. A list takes an index, or its length to grow."""
     node: Any = data
@@ -75,11 +101,6 @@ def assign(data: dict[str, Any], key: str, value: object, origin: str) -> None:
             if place in _MEASURED and "source" in node:
                 node.pop("source")
                 node.pop("uncertainty", None)
-            if parent == "job" and node and place not in node and any(map(str.isdigit, rest)):
-                raise InputError(
-                    f"{origin}: {key}: there is no class '{place}'. {suggest(place, node)} "
-                    "To add a class, set its steps as a whole list."
-                )
             parent = tidy_key(place)
             if rest and place not in node and value is None:
                 return

@@ -1,6 +1,7 @@
 """The one description of a system, which drives both the real run and the simulation."""
 
-from collections.abc import Iterator, Mapping
+import copy
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -14,7 +15,7 @@ from workerplan.scenario.app import App
 from workerplan.scenario.deployment import ONLY_FLEET, Deployment, Fleet, FleetLike, read_fleets
 from workerplan.scenario.distributions import Floats
 from workerplan.scenario.downstream import Downstream
-from workerplan.scenario.edits import assign, explain, without_secrets
+from workerplan.scenario.edits import explain, make_changes, without_secrets
 from workerplan.scenario.fitted import FitRecord
 from workerplan.scenario.fleets import FleetSpec
 from workerplan.scenario.hosts import Host, host_preset
@@ -40,6 +41,8 @@ class _Edits:
 
     changes: dict[str, Any] = field(compare=False)
     original: "Scenario | None" = field(default=None, compare=False)
+    uncalled: tuple[str, ...] = field(default=(), compare=False)
+    """The downstreams that the changes added, and that no job has called since."""
 
 
 class Scenario(Table):
@@ -92,18 +95,20 @@ class Scenario(Table):
         file: Path | None = None,
         changes: Mapping[str, Any] | None = None,
     ) -> Self:
-        """A scenario from the tables of a `file`, in which `changes` have been made. Errors begin with `origin`."""
+        """A scenario from the tables of a `file`, with `changes` made to it. Errors begin with `origin`."""
+        data = copy.deepcopy(dict(data)) if changes else dict(data)
+        added = make_changes(data, changes or {}, origin)
         if isinstance(data.get("format"), int) and data["format"] > FORMAT:
             raise InputError(
                 f"{origin}: format {data['format']} is from a later release. Upgrade workerplan."
             )
         try:
-            scenario = cls.model_validate(dict(data))
+            scenario = cls.model_validate(data)
         except ValidationError as error:
             raise InputError(f"{origin}: {explain(error, cls)}") from None
         scenario._origin = origin
         scenario._file = file
-        scenario._edits = _Edits(dict(changes or {}))
+        scenario._edits = _Edits(dict(changes or {}), uncalled=scenario._uncalled(added))
         return scenario
 
     def to_dict(self) -> dict[str, Any]:
@@ -115,12 +120,20 @@ class Scenario(Table):
 
         A value of None removes the key.
         """
-        data = self.to_dict()
-        for key, value in changes.items():
-            assign(data, key, value, self._origin)
-        changed = self.from_dict(data, self._origin, self._file)
-        changed._edits = _Edits({**self.changes, **changes}, self.original)
+        changed = self.from_dict(self.to_dict(), self._origin, self._file, changes)
+        uncalled = changed._uncalled([*self._edits.uncalled, *changed._edits.uncalled])
+        changed._edits = _Edits({**self.changes, **changes}, self.original, uncalled)
         return changed
+
+    def _uncalled(self, names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(name for name in names if name in self.downstream and not any(self.calls(name)))
+
+    def refuse_uncalled_downstreams(self) -> None:
+        """A change under a misspelt name adds a downstream, and so changes nothing. A fit may yet find its calls."""
+        for name in self._uncalled(self._edits.uncalled):
+            called = dict.fromkeys(str(step.call) for _, step in self.calls())
+            problem = f"a change added this downstream, but no job calls it. {suggest(name, called)}"
+            raise self.error(f"downstream.{name}", problem.strip())
 
     @property
     def original(self) -> "Scenario":

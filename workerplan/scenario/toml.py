@@ -13,7 +13,6 @@ import tomli_w
 
 from workerplan.errors import InputError
 from workerplan.files import PathLike, check_output, read_text, write_text
-from workerplan.scenario.edits import assign
 from workerplan.scenario.scenario import FORMAT, Scenario
 from workerplan.spelling import given_by
 
@@ -37,8 +36,6 @@ def load(path: PathLike, changes: Mapping[str, Any] | None = None) -> Scenario:
             f"{path}: not valid TOML: {error}. Text, and a value with a unit, go in straight quotes: "
             'base = "1s".'
         ) from None
-    for key, value in (changes or {}).items():
-        assign(data, key, value, str(path))
     scenario = Scenario.from_dict(data, str(path), Path(os.path.abspath(path)), changes)
     return _with_paths(scenario, lambda name: os.path.abspath(Path(path).parent / name))
 

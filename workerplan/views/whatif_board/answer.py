@@ -57,18 +57,18 @@ class LiveAnswer:
         answered = threading.Event()
         is_slow = self._is_slow
         if is_slow:
-            self._publish(readout.arithmetic_panel(scenario, self.state.changes))
+            self._publish(readout.arithmetic_panel(scenario, self.state.assumed))
         self._start(lambda: self._simulate(scenario, answered))
         if is_slow or answered.wait(changed_at + TIMEOUT_S - time.monotonic()):
             return
         with self.background.lock:
             if not answered.is_set():
                 self._is_slow = True
-                self._publish(readout.arithmetic_panel(scenario, self.state.changes))
+                self._publish(readout.arithmetic_panel(scenario, self.state.assumed))
 
     def start_from(self, prediction: Prediction, provisional: bool) -> None:
         """Show a prediction that is at hand for the state as it is now, and then settle."""
-        self._publish(readout.verdict_panel(prediction, self.state.changes, provisional))
+        self._publish(readout.verdict_panel(prediction, self.state.assumed, provisional))
         self._start(self._settle)
 
     def _start(self, work: Callable[[], None]) -> None:
@@ -81,7 +81,7 @@ class LiveAnswer:
         first = None
         try:
             first = predict(scenario, seed=self.state.seed, effort="quick")
-            panel = readout.verdict_panel(first, self.state.changes, provisional=True)
+            panel = readout.verdict_panel(first, self.state.assumed, provisional=True)
         except InputError as error:
             panel = tag("p.missed", error)
         with self.background.publishing():
@@ -112,7 +112,7 @@ class LiveAnswer:
 
     def _draw_in_full(self, prediction: Prediction, compared: WhatIfs) -> None:
         changes = self.state.changes
-        self._panel = readout.verdict_panel(prediction, changes, provisional=False)
+        self._panel = readout.verdict_panel(prediction, self.state.assumed, provisional=False)
         left_out = paragraph(compared.detail, soft=True)
         self._comparison = tables.what_ifs(compared) + left_out + readout.to_copy(changes, self.state.seed)
         self.readout.value = standalone(self._panel, self._picture)

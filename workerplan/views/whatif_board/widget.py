@@ -136,7 +136,7 @@ class Board:
 
     @property
     def changes(self) -> Changes:
-        """How the system on screen differs from the scenario's file."""
+        """The `CHANGES` that give the system on screen."""
         self.wait()
         return self.state.changes
 
