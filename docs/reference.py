@@ -81,6 +81,7 @@ error that suggests the nearest one.
 Change any key without editing the file: `--set work.backlog=200000` on the command line, or
 `scenario.set({"work.backlog": 200_000})` in Python. Lists go by index, as in `downstream.api.limits.0.rate=150/s`.
 An empty value, or `None`, removes the key.
+A plain rate for `work.arrivals` keeps its profile and its burstiness.
 To add a class, set its `steps` whole, and to add a fleet, its `jobs`. A new downstream needs a job that calls it.
 """
 EXAMPLES = {

@@ -280,11 +280,19 @@ def test_a_downstream_can_be_added_before_the_step_that_calls_it(make):
     assert wp.predict(calling, "1x5").to_dict()["metrics"]["drain_s"]["mean"] > 5
 
 
-@pytest.mark.parametrize("changes", [{"downstream.api.connections": 1}, {"worker.cpus": 0.25}])
+@pytest.mark.parametrize(
+    "changes", [{"downstream.api.connections": 1}, {"worker.cpus": 0.25}, {"work.backlog": 7}]
+)
 def test_the_fit_does_not_make_up_for_a_change(tmp_path, make, changes):
     run = wp.import_run(hooks_log(tmp_path / "jobs.csv", range(300), more="0.1"), fleet="1x2")
     plain, changed = (wp.Study(make(HOOKS), [run], each).scenario for each in ({}, changes))
     assert differences(plain, changed) == changes
+
+
+@pytest.mark.parametrize("key", ["work.arrivals", "work.arrivals.rate"])
+def test_a_new_rate_keeps_the_peak(make, key):
+    peaked = make(HOOKS, {"work.arrivals": {"rate": "1/s", "profile": [1, 4], "burstiness": 2}})
+    assert differences(peaked, peaked.set({key: "5/s"})) == {"work.arrivals.rate": "5/s"}
 
 
 def test_the_boards_changes_give_its_system_with_or_without_the_runs(tmp_path, make):

@@ -17,7 +17,6 @@ from workerplan.fitting import Fit, fit
 from workerplan.runs import Run
 from workerplan.runs.formats.series.server import is_url
 from workerplan.scenario import Deployment, FleetLike, Scenario, load
-from workerplan.scenario.table import tidy_key
 from workerplan.spelling import IMPORT_OPTIONS, given_by
 
 
@@ -35,13 +34,12 @@ class Study:
     ) -> None:
         self.changes = _checked_changes(changes)
         self.stated = _loaded(scenario, self.changes)
-        # A fit would make up for a slower step, a smaller pool or fewer cores, since each attempt has to take as
-        # long as it did. It sees only the changes to the load, which decide whether it supplies one.
-        self._before_fit = {key: value for key, value in self.changes.items() if _is_of_the_load(key)}
+        # A fit would make up for a slower step or a smaller pool, since each attempt has to take as long as it did.
+        self._after_fit = self.changes
         try:
-            self._as_recorded = _loaded(scenario, self._before_fit)
-        except InputError:  # the changes mend the file, or add a class that the load names
-            self._as_recorded, self._before_fit = self.stated, self.changes
+            self._as_recorded = _loaded(scenario, {})
+        except InputError:  # the file opens only with the changes
+            self._as_recorded, self._after_fit = self.stated, {}
         self.own_runs: list[Run] = []
         """The runs that the jobs are fitted to."""
         with given_by("RUNS"):
@@ -100,13 +98,8 @@ class Study:
         """The scenario to plan from. A change outranks the fit."""
         if not self.own_runs or self.fit is None:
             return self.stated
-        changes = {
-            key: value
-            for key, value in self.changes.items()
-            if value is not None or key not in self._before_fit
-        }
         with given_by("CHANGES"):
-            changes = renumbered(changes, self._as_recorded, self.fit.scenario)
+            changes = renumbered(self._after_fit, self._as_recorded, self.fit.scenario)
         return _changed(self.fit.scenario, changes)
 
     def deployment(self, fleet: FleetLike) -> Deployment:
@@ -118,10 +111,6 @@ class Study:
         if scaler is None:
             return autoscaled(self.scenario)
         return blaming(f"SCALER = {scaler!r}", self.scenario, lambda each: autoscaled(each, scaler))
-
-
-def _is_of_the_load(key: str) -> bool:
-    return tidy_key(key.partition(".")[0]) == "work"
 
 
 def _changed(scenario: Scenario, changes: Changes) -> Scenario:

@@ -105,6 +105,8 @@ def assign(data: dict[str, Any], key: str, value: object, origin: str) -> None:
             if rest and place not in node and value is None:
                 return
             node.setdefault(place, [] if rest and rest[0].isdigit() else {})
+        if not rest and parent == "arrivals" and isinstance(value, str) and _has_rate(node[place]):
+            rest = ["rate"]  # a new rate keeps the peaks and the bursts
         if not rest and value is None:
             del node[place]
         elif not rest:
@@ -115,6 +117,10 @@ def assign(data: dict[str, Any], key: str, value: object, origin: str) -> None:
             node[place] = {_SHORT_FOR[parent]: node[place]}
         if rest:
             node = node[place]
+
+
+def _has_rate(arrivals: object) -> bool:
+    return isinstance(arrivals, dict) and "rate" in map(tidy_key, arrivals)
 
 
 def _take_key(table: dict[str, Any], rest: list[str]) -> str:
@@ -153,6 +159,8 @@ def explain(error: ValidationError, root: type[Table]) -> str:
             "tuple_type": "must be a list, in square brackets",
             "less_than_equal": f"is past the limit of {context.get('le', 0):,}",
         }.get(fault["type"], fault["msg"].replace("Input should", "must").replace("Tuple should", "must"))
+    if path[:1] == ["app"] and isinstance(fault["input"], str):  # it may be a secret
+        problem = problem.replace(repr(fault["input"]), "its value")
     end = "" if problem.endswith((".", "?")) else "."
     return f"{'.'.join(path)}: {problem}{end}" if path else problem + end
 
