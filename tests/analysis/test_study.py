@@ -295,6 +295,19 @@ def test_a_new_rate_keeps_the_peak(make, key):
     assert differences(peaked, peaked.set({key: "5/s"})) == {"work.arrivals.rate": "5/s"}
 
 
+def test_a_class_with_dots_in_its_name_can_be_added(make):
+    added = make(HOOKS).set({"job.shop.sms.share": 3, "job.shop.sms.steps": [{"wait": "1s"}]})
+    assert added.shares == {"hook": 0.25, "shop.sms": 0.75}
+
+
+def test_a_change_can_name_a_class_that_only_the_fit_finds(tmp_path, make):
+    run = wp.import_run(hooks_log(tmp_path / "jobs.csv", range(300)), fleet="1x2")
+    study = wp.Study(make("work.backlog = 10"), [run], {"job.hook.max_running": 2})
+    assert study.scenario.job["hook"].max_running == 2
+    with pytest.raises(wp.InputError, match="Did you mean 'hook'"):
+        wp.Study(make("work.backlog = 10"), [run], {"job.hok.max_running": 2})
+
+
 def test_the_boards_changes_give_its_system_with_or_without_the_runs(tmp_path, make):
     steps = [{"cpu": "80ms"}, {"call": "api", "latency": "100ms"}]
     file = wp.save(make(HOOKS, {"job.hook.steps": steps, "job.hook.share": 1}), tmp_path / "hooks.toml")

@@ -33,17 +33,22 @@ class Study:
         changes: Mapping[str, Any] | None = None,
     ) -> None:
         self.changes = _checked_changes(changes)
-        self.stated = _loaded(scenario, self.changes)
+        self.own_runs: list[Run] = []
+        """The runs that the jobs are fitted to."""
+        with given_by("RUNS"):
+            self.add(as_runs(as_list(runs)))
         # A fit would make up for a slower step or a smaller pool, since each attempt has to take as long as it did.
         self._after_fit = self.changes
         try:
             self._as_recorded = _loaded(scenario, {})
         except InputError:  # the file opens only with the changes
-            self._as_recorded, self._after_fit = self.stated, {}
-        self.own_runs: list[Run] = []
-        """The runs that the jobs are fitted to."""
-        with given_by("RUNS"):
-            self.add(as_runs(as_list(runs)))
+            self._as_recorded, self._after_fit = _loaded(scenario, self.changes), {}
+        try:
+            self.stated = _loaded(scenario, self.changes)
+        except InputError:
+            if not self.own_runs:
+                raise
+            self.stated = self.scenario  # the changes may name a class that only the fit finds
 
     def __repr__(self) -> str:
         return f"<Study of {self.stated.name}: {len(self.runs)} runs>"

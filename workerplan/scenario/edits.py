@@ -10,11 +10,15 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from workerplan.errors import InputError, suggest
+from workerplan.scenario.downstream import Downstream
+from workerplan.scenario.jobs import Job
 from workerplan.scenario.table import UNION_TAGS, Table, UnknownKeyError, tidy_key
+from workerplan.scenario.worker import FleetTable
 
 # Keys whose plain value is short for a table with that one key.
 _SHORT_FOR = {"arrivals": "rate", "pace": "rate", "limits": "rate", "runtime": "name", "host": "name"}
 _MEASURED = ("latency", "cpu", "wait", "rate", "burst")
+_NAMED: dict[str, type[Table]] = {"job": Job, "downstream": Downstream, "fleet": FleetTable}
 _DEFINED_BY = {"job": ("class", "steps"), "fleet": ("fleet", "jobs")}
 
 
@@ -64,7 +68,7 @@ def make_changes(data: dict[str, Any], changes: Mapping[str, Any], origin: str) 
 
     A class or a fleet is added only with the list that defines it. Any other new name is taken for a misspelt one.
     """
-    before = {table: _names(data, table) for table in ("downstream", *_DEFINED_BY)}
+    before = {table: _names(data, table) for table in _NAMED}
     for key, value in changes.items():
         assign(data, key, value, origin)
     added = {table: [name for name in _names(data, table) if name not in before[table]] for table in before}
@@ -97,7 +101,7 @@ def assign(data: dict[str, Any], key: str, value: object, origin: str) -> None:
             if place == len(node):
                 node.append({})
         else:
-            place = _take_key(node, rest)
+            place = _take_key(node, rest, _NAMED.get(parent))
             if place in _MEASURED and "source" in node:
                 node.pop("source")
                 node.pop("uncertainty", None)
@@ -123,15 +127,21 @@ def _has_rate(arrivals: object) -> bool:
     return isinstance(arrivals, dict) and "rate" in map(tidy_key, arrivals)
 
 
-def _take_key(table: dict[str, Any], rest: list[str]) -> str:
-    """The key of `table` that `rest` begins with, removed from `rest`. A class's name may hold dots."""
+def _take_key(table: dict[str, Any], rest: list[str], entries: type[Table] | None = None) -> str:
+    """The key of `table` that `rest` begins with, removed from `rest`. A class's name may hold dots.
+
+    In a table of named `entries`, a new name ends before the first of their own keys.
+    """
     for length in range(len(rest), 0, -1):
         wanted = ".".join(rest[:length])
         matches = [key for key in table if tidy_key(key) == tidy_key(wanted)]
         if matches:
             del rest[:length]
             return wanted if wanted in table else matches[0]
-    return rest.pop(0)
+    name = rest.pop(0)
+    while entries and rest and tidy_key(rest[0]) not in entries.known_keys():
+        name += f".{rest.pop(0)}"
+    return name
 
 
 def explain(error: ValidationError, root: type[Table]) -> str:
