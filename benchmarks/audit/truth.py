@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from workerplan.models.prepared import PreparedScenario
-from workerplan.models.sim.horizon import horizon_for
+from workerplan.models.horizon import horizon_for
 from workerplan.models.sim.layout import Layout
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader

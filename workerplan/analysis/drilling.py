@@ -19,7 +19,7 @@ from workerplan.analysis.needs import main_downstreams
 from workerplan.analysis.peaks import Stretch, busiest_moments, stretch_at
 from workerplan.analysis.result import Result
 from workerplan.analysis.review import mends
-from workerplan.analysis.subject import Subject, called, planned, prediction_of, simulate, this, today
+from workerplan.analysis.subject import Subject, called, estimate, planned, prediction_of, this, today
 from workerplan.errors import InputError
 from workerplan.metrics import DISRUPTION
 from workerplan.models.lifecycle import timetable
@@ -152,7 +152,7 @@ def _systems(subject: Plan | Prediction, executor: Executor | None) -> list[tupl
     if isinstance(subject, Prediction):
         systems = [(words.capitalised(this(base)), base)]
         if changes := mends(base):
-            mended = simulate(base.scenario.set(changes), base.deployment, base.seed, executor)
+            mended = estimate(base.scenario.set(changes), base.deployment, base, executor)
             systems.append((f"The mended {fleet}", mended))
         return systems
     base = subject.to_paste or base
@@ -163,7 +163,7 @@ def _systems(subject: Plan | Prediction, executor: Executor | None) -> list[tupl
             return [(f"Today’s {called(current)}", current), pick]
         return [(f"Today’s {fleet}", base)]
     if is_changed and not any(each.autoscale for each in base.fleets.values()):
-        unchanged = simulate(subject.scenario, base.deployment, base.seed, executor)
+        unchanged = estimate(subject.scenario, base.deployment, base, executor)
         return [(f"With today’s settings, {this(base)}", unchanged), pick]
     return [pick]
 

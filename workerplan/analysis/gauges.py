@@ -84,12 +84,16 @@ class Gauge:
         return self.format(self.value.mean)
 
     def of(self, other: Prediction) -> "Gauge":
-        """The same part of the goal, for another prediction."""
-        for gauge in gauges(other):
-            if gauge.label == self.label:
-                return gauge
-        value = other.metrics.get(self.metric)
-        return Gauge(self.target, self.label, value, met=value is not None and value.high <= self.limit)
+        """The same part of the goal, for another prediction. One that has no such goal cannot miss it."""
+        alike = [
+            gauge
+            for gauge in gauges(other)
+            if (gauge.metric, gauge.target.job) == (self.metric, self.target.job)
+        ]
+        same = [gauge for gauge in alike if gauge.target.fleet == self.target.fleet]
+        if alike:
+            return max(same or alike, key=lambda gauge: (not gauge.met, gauge.ratio))
+        return Gauge(self.target, self.label, other.metrics.get(self.metric), met=True)
 
 
 def gauges(prediction: Prediction) -> list[Gauge]:

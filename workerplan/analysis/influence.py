@@ -11,7 +11,7 @@ from workerplan import words
 from workerplan.analysis.gauges import Gauge, gauges, main_gauge, row_of
 from workerplan.analysis.needs import main_downstreams
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import Subject, assumed_changes, planned, prediction_of, simulate, this
+from workerplan.analysis.subject import Subject, assumed_changes, estimate, planned, prediction_of, this
 from workerplan.analysis.sweeps import fixed_limit_words
 from workerplan.errors import InputError
 from workerplan.models.prepared import PreparedScenario
@@ -71,7 +71,7 @@ def sensitivity(subject: Subject, change: float = 0.2, *, executor: Executor | N
     base = prediction_of(subject)
 
     def simulated(scenario: Scenario) -> Prediction:
-        return simulate(scenario, base.deployment, base.seed, executor, every_drill=True)
+        return estimate(scenario, base.deployment, base, executor)
 
     # Rare long waits move a figure with the number of runs, so the baseline gets the same few as each change.
     baseline = simulated(base.scenario)

@@ -13,7 +13,7 @@ from workerplan.planning.candidates import Candidates, Policy, Setup, deployment
 from workerplan.planning.plans import Plan
 from workerplan.planning.ranges import SafeRange
 from workerplan.planning.search import Search
-from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.evaluation import Evaluation, options_near
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.prediction import FleetFigures, Prediction
 from workerplan.prediction.preparing import prepare
@@ -53,7 +53,7 @@ def _candidates_around(search: Search, options: SimulationOptions) -> Candidates
 
 
 class Neighbours:
-    """Simulates other sizes of one fleet. Under an autoscaler, the count of instances is the scaler's maximum.
+    """Estimates other sizes of one fleet. Under an autoscaler, the count of instances is the scaler's maximum.
 
     Around a plan, each size gets the pace that the plan would choose for it, and those that the plan or another of
     its views has already simulated keep their verdicts.
@@ -64,7 +64,7 @@ class Neighbours:
         self.name = chosen_fleet(self.base, fleet)
         self.spec = self.base.fleets[self.name].spec
         self.safe: SafeRange | None = None
-        self._options = SimulationOptions(self.base.seed, executor=executor)
+        self._options = options_near(self.base, executor)
         self._candidates: Candidates | None = None
         self._sized: set[str] = set()
         if isinstance(subject, Plan):
@@ -108,29 +108,7 @@ class Neighbours:
         """The prediction with another size or scaler for this fleet."""
         if setup == self.setup:
             return self.base
-        evaluation = self._evaluation(setup)
-        evaluation.objections("firm", with_margin=False, fleet=self.name)
-        evaluation.finish_runs()  # the search needed only a verdict, and a figure needs the whole run
-        return self._without_others_noise(evaluation.so_far())
-
-    def _without_others_noise(self, prediction: Prediction) -> Prediction:
-        """Another fleet's goal gets few runs here. Where only their wide interval misses it, the base's stands."""
-        settled = {row.target: row for row in self.base.goals if row.met}
-        others = {(miss.metric, miss.job) for miss in prediction.misses if self.name not in miss.fleets}
-        noisy = [
-            row
-            for row in prediction.goals
-            if (row.metric, row.job) in others
-            and row.target in settled
-            and row.value
-            and row.value.mean <= row.limit
-        ]
-        excused = {(row.metric, row.job) for row in noisy}
-        return replace(
-            prediction,
-            goals=tuple(settled[row.target] if row in noisy else row for row in prediction.goals),
-            misses=tuple(miss for miss in prediction.misses if (miss.metric, miss.job) not in excused),
-        )
+        return self._evaluation(setup).prediction("firm")
 
     def has_margin(self, size: Fleet) -> bool:
         """Whether a size meets the goal so clearly that a plan could pick it."""

@@ -12,11 +12,12 @@ from workerplan.analysis.fleet_map import exceeded_cap
 from workerplan.analysis.gauges import row_of, why_not
 from workerplan.analysis.neighbours import Neighbours
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import called, final_plan, fleet_words, is_of, judged, today
+from workerplan.analysis.subject import called, final_plan, fleet_words, is_of, today
 from workerplan.analysis.typed import blaming
 from workerplan.planning.advice import WAYS_OUT
 from workerplan.planning.plans import Plan
 from workerplan.planning.wording import cost_words
+from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Deployment, Fleet, FleetLike, Scenario
 from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS, read_fleets
@@ -74,7 +75,9 @@ def alternatives(
         with given_by("OPTIONS"):
             scenario, deployment = _proposal(pick, fleet)
         known = (each for _, each in compared if is_of(each, scenario, deployment))
-        compared.append((PROPOSED, next(known, None) or judged(scenario, deployment, pick.seed, executor)))
+        compared.append(
+            (PROPOSED, next(known, None) or predict(scenario, deployment, seed=pick.seed, executor=executor))
+        )
     for role, prediction in _obvious_others(plan, neighbours):
         if not any(is_of(other, prediction.scenario, prediction.deployment) for _, other in compared):
             compared.append((role, prediction))

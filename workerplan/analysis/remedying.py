@@ -16,9 +16,9 @@ from workerplan.analysis.subject import (
     Subject,
     assumed_changes,
     called,
+    estimate,
     planned,
     prediction_of,
-    simulate,
     this,
     today,
 )
@@ -83,10 +83,7 @@ def remedies(subject: Subject, *, executor: Executor | None = None) -> Remedies:
     needs_consent = {
         remedy.name for remedy in every if _limits_of(remedy.scenario) != _limits_of(base.scenario)
     }
-    tried = {
-        remedy.name: simulate(remedy.scenario, remedy.deployment, base.seed, executor, every_drill=True)
-        for remedy in every
-    }
+    tried = {remedy.name: estimate(remedy.scenario, remedy.deployment, base, executor) for remedy in every}
     order = sorted(tried, key=lambda name: _rank(tried[name], base))
     # Among the cures, one that needs a provider's consent comes last.
     order.sort(
@@ -127,7 +124,7 @@ def _outgrown(base: Prediction, executor: Executor | None) -> tuple[str, Predict
     likely = min((limit.growth for limit in next_limits(base)), default=1.0)
     for factor in [each for each in STRESSES[:-1] if each >= 0.9 * likely] + [STRESSES[-1]]:
         heavier = with_load(base.scenario, factor)
-        stressed = simulate(heavier, base.deployment, base.seed, executor, every_drill=True)
+        stressed = estimate(heavier, base.deployment, base, executor)
         if stressed.misses:
             break
     return f"{this(base)} at {factor:g}× the load", stressed

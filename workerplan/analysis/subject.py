@@ -1,15 +1,15 @@
 """The system that an analysis is about, and how to simulate its neighbours."""
 
 from concurrent.futures import Executor
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from workerplan.analysis.changes import Changes, changes_between, running
-from workerplan.analysis.gauges import gauges, other_misses
 from workerplan.planning.planner import plan
 from workerplan.planning.plans import Plan
 from workerplan.planning.search import Search
-from workerplan.prediction.evaluation import Evaluation
-from workerplan.prediction.options import Effort, SimulationOptions
+from workerplan.prediction.evaluation import Evaluation, options_near
+from workerplan.prediction.options import Effort
 from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import FleetFigures, Prediction
 from workerplan.prediction.preparing import prepare
@@ -64,15 +64,14 @@ def today(subject: Plan, executor: Executor | None = None) -> Prediction | None:
 
 
 def verdict_today(subject: Plan, executor: Executor | None = None) -> Prediction | None:
-    """Like `today`, where no figure but the miss is shown. A long run is given up once it is plainly hopeless."""
+    """Like `today`, for a line after a plan. Where a verdict would be slow, it is an estimate."""
     scenario = subject.scenario
     if not states_today(scenario):
         return None
-    options = SimulationOptions(subject.closest.seed, executor=executor, gives_up=True)
+    options = replace(options_near(subject.closest, executor), gives_up=True)
     evaluation = Evaluation(prepare(scenario), scenario.deployment(), options)
-    if not evaluation.case().is_partial:
-        evaluation.objections("quick", with_margin=False)
-    if any(case.is_partial for case in evaluation.cases.values()):
+    evaluation.simulate("quick")
+    if evaluation.is_partial or evaluation.is_slow:
         return evaluation.so_far()
     return today(subject, executor)
 
@@ -84,41 +83,15 @@ def is_of(prediction: Prediction, scenario: Scenario, deployment: Deployment) ->
     return not changes_between(running(prediction.scenario, deployment), running(scenario, deployment))
 
 
-def judged(scenario: Scenario, deployment: Deployment, seed: int, executor: Executor | None) -> Prediction:
-    """A deployment that someone asked about. Unless it clearly misses the goal, it is confirmed as in `predict`."""
-    evaluation = Evaluation(prepare(scenario), deployment, SimulationOptions(seed, executor=executor))
-    firm = evaluation.prediction("firm")
-    if firm.misses and not firm.too_close:
-        return firm
-    return evaluation.prediction("full", steady_intervals=firm.too_close)
-
-
-def simulate(
+def estimate(
     scenario: Scenario,
     deployment: Deployment,
-    seed: int,
+    base: Prediction,
     executor: Executor | None,
     effort: Effort = "firm",
-    *,
-    every_drill: bool = False,
 ) -> Prediction:
-    """One point of a figure. Simulation stops at the first clear miss, unless `every_drill` is asked for.
-
-    `quick` is enough where no verdict is quoted. A figure that is quoted beside a miss needs every drill.
-    """
-    evaluation = Evaluation(prepare(scenario), deployment, SimulationOptions(seed, executor=executor))
-    evaluation.objections(effort, with_margin=False)
-    if effort != "quick" and _misses_only_by_its_interval(evaluation.so_far()):
-        evaluation.objections("full", with_margin=False)
-    if every_drill:
-        return evaluation.prediction(effort)
-    return evaluation.so_far()
-
-
-def _misses_only_by_its_interval(prediction: Prediction) -> bool:
-    """A few runs give a wide interval, which can pass a goal that the mean is well within."""
-    missed = [gauge for gauge in gauges(prediction) if not gauge.met]
-    return bool(missed) and not other_misses(prediction) and all(gauge.in_doubt for gauge in missed)
+    """One point of a figure, for a system that is like `base`."""
+    return Evaluation(prepare(scenario), deployment, options_near(base, executor)).prediction(effort)
 
 
 def vary(
@@ -127,7 +100,7 @@ def vary(
     """The same deployment and seed, in another scenario."""
     if not changes_between(base.scenario, scenario):
         return base
-    return simulate(scenario, base.deployment, base.seed, executor, effort)
+    return estimate(scenario, base.deployment, base, executor, effort)
 
 
 def size_words(fleet: FleetFigures) -> str:

@@ -27,7 +27,7 @@ from workerplan.planning.margins import (
     room_for_growth,
 )
 from workerplan.planning.plans import Plan
-from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.evaluation import options_near
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.preparing import prepare
 from workerplan.scenario import Fleet
@@ -179,7 +179,7 @@ def latency_sweep(subject: Subject, *, points: int | None = None, executor: Exec
         return Sweep(finding, "", "latency", base, 1, {}, None)
     margin = final_plan(subject).latency_range if isinstance(subject, Plan) else None
     if margin is None and base.meets_goal:
-        margin = latency_range(base, SimulationOptions(base.seed, executor=executor))
+        margin = latency_range(base, options_near(base, executor))
     holds = (margin.faster.factor, margin.slower.factor) if margin else None
     low, high = holds or (1.0, 1.0)
     ends = (max(0.25, 0.6 * low), 1.35 * high)
@@ -228,7 +228,7 @@ def growth(subject: Subject, *, points: int | None = None, executor: Executor | 
     most: float | None
     if base.meets_goal:
         edge = final_plan(subject).growth if isinstance(subject, Plan) else None
-        edge = edge or room_for_growth(base, SimulationOptions(base.seed, executor=executor))
+        edge = edge or room_for_growth(base, options_near(base, executor))
         most = edge.factor
         finding = f"{fleet} can take {growth_words(edge)}."
         if edge.beyond:

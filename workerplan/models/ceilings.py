@@ -66,6 +66,11 @@ class Ceiling:
         return self.limit is not None and self.limit.excess == "reject"
 
     @property
+    def is_per_tenant(self) -> bool:
+        """Whether each tenant has one of its own. `per_job` is then what the mean job uses of the largest tenant's."""
+        return self.key == "tenants.max_running" or (self.limit is not None and self.limit.per == "tenant")
+
+    @property
     def period_s(self) -> float:
         """How long a rate limit remembers: its window, or the time that its bucket takes to fill."""
         if self.kind != "limit" or self.limit is None or self.limit.rate is None:

@@ -61,7 +61,6 @@ class Limiter:
     opened_at: float = 0.0
     clock: float = 0.0  # the latest time it has seen: ahead of now while it holds calls
     peak_asked: float = 0.0  # the most that a call would have brought `used` to
-    refusals: int = 0  # calls that it rejected or held
     log: Any = field(default_factory=lambda: defaultdict(LogEntry))  # a ring of `log_length` entries
     log_length: int = 0
     log_oldest: int = 0
@@ -295,7 +294,6 @@ def admit(limits: Limits, tenant: int, now: float, costs: Costs) -> tuple[bool, 
         else:
             own_wait_s = delay(limiter, now, amount)
             admitted &= own_wait_s <= limiter.max_hold_s and own_wait_s < math.inf
-            limiter.refusals += own_wait_s > 0
             wait_s = max(wait_s, own_wait_s)
         limiter.peak_asked = max(limiter.peak_asked, limiter.used + amount)
     for place in range(limits.shared + limits.per_tenant):

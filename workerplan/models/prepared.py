@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from workerplan.models.backoff import mean_delays_s
 from workerplan.models.ceilings import Ceiling, fleet_ceilings, shared_ceilings
 from workerplan.models.demand import Demand, demand_of, durations_of, mixed, with_timeouts
 from workerplan.models.pacing import Pacer, pacers
-from workerplan.models.workload import Workload, workload
+from workerplan.models.workload import Burst, Workload, workload
 from workerplan.scenario import Deployment, Fleet, Job, Scenario
 from workerplan.scenario.distributions import Floats
 
@@ -21,9 +22,12 @@ _SAME_JOBS = (
     "per_job",
     "slot_s",
     "cpu_s",
+    "attempts",
     "class_durations",
+    "time_beyond",
     "largest_tenant_share",
     "shared_ceilings",
+    "parts",
 )
 
 
@@ -33,11 +37,21 @@ class PreparedScenario:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         self.fleets = scenario.fleets
+        self.parts: dict[tuple[str, ...], PreparedScenario] = {}
+        """The arithmetic of some of its fleets alone, kept by `prediction.parts`."""
 
     def with_settings(self, scenario: Scenario) -> "PreparedScenario":
         """For a scenario with the same work, jobs and downstreams. Sizes, paces, scalers and events may differ."""
         other = PreparedScenario(scenario)
         vars(other).update({name: getattr(self, name) for name in _SAME_JOBS})
+        return other
+
+    def without_scalers(self, names: Iterable[str] | None = None) -> "PreparedScenario":
+        """The same arithmetic, with these fleets or all at a fixed count. Its `scenario` still has the scalers."""
+        other = self.with_settings(self.scenario)
+        other.fleets = self.fleets | {
+            name: self.fleets[name].without_scaler() for name in names or self.fleets
+        }
         return other
 
     @cached_property
@@ -95,9 +109,31 @@ class PreparedScenario:
         return np.array([demand.cpu_s for demand in self.demands], dtype=float)
 
     @cached_property
+    def attempts(self) -> Floats:
+        """The attempts of a job of each class, counting the retries that `always_fails` and each `error_rate` bring."""
+        attempts = []
+        for name, job in self.scenario.job.items():
+            succeeds = 1.0
+            for step in job.steps:
+                if downstream := self.scenario.downstream.get(step.call or ""):
+                    tries = 1 + len(mean_delays_s(downstream.retry))
+                    succeeds *= (1 - downstream.error_rate**tries) ** step.times
+            most = 1 + len(mean_delays_s(self.fleets[self.fleet_names[name]].retry))
+            by_chance = (1 - (1 - succeeds) ** most) / succeeds if succeeds > 1e-9 else most
+            attempts.append(job.always_fails * most + (1 - job.always_fails) * by_chance)
+        return np.array(attempts)
+
+    @cached_property
     def class_durations(self) -> Floats:
         """For each class (rows), a sample of how long its jobs take with nothing in their way."""
         return np.array([durations_of(job, DURATIONS_DRAWN) for job in self.timed_jobs.values()])
+
+    @cached_property
+    def time_beyond(self) -> tuple[Floats, Floats]:
+        """Some lengths of time, and the mean time by which a job of each class (columns) outlasts each (rows)."""
+        durations = self.class_durations
+        lengths = np.geomspace(1e-3, max(2e-3, durations.max()), 60)
+        return lengths, np.array([np.maximum(0.0, durations - length).mean(axis=1) for length in lengths])
 
     def durations(self, fleet: str | None = None) -> Floats:
         """The same for the mix of one fleet or of all, each class in proportion to its share."""
@@ -140,6 +176,11 @@ class PreparedScenario:
     def fleets_using(self, ceiling: Ceiling) -> tuple[str, ...]:
         """The fleets whose jobs use a ceiling."""
         return tuple(name for name in self.fleets if ceiling.per_job @ self.fleet_mask(name))
+
+    def used_by(self, burst: Burst, ceiling: Ceiling) -> float:
+        """What a burst uses of a ceiling. One tenant's batch falls wholly on that tenant's own."""
+        share = self.largest_tenant_share if burst.tenant and ceiling.is_per_tenant else 1.0
+        return float(ceiling.per_job @ burst.jobs) / share
 
     def tenant_factor(self, ceiling: Ceiling) -> float:
         """How many times the largest tenant's usual load one tenant's own limit can get while a queue is full.

@@ -5,9 +5,9 @@
     for advice in result.advice:
         print(advice.text, advice.changes, advice.cost)
 
-Arithmetic and queueing formulas propose where to start (`needs`). `fleet_search` and `rows` size one fleet,
-`system_search` several together, and `policies` their autoscalers. `search` confirms the pick. `margins` finds how
-far it can be pushed, and `findings` the settings that will hurt. `proposals` lists changes that might help, and
+`search` has the one loop: estimates propose a deployment, and whole runs confirm it or correct them. `frontier` sizes
+one fleet, `system_search` several together, and `policies` their autoscalers. `margins` estimates how far the pick can
+be pushed, and `findings` lists the settings that will hurt. `proposals` lists changes that might help, and
 `advice` keeps those that simulation confirms. `reasons` puts all of it into words.
 """
 

@@ -6,24 +6,15 @@ from typing import Any, Literal, NamedTuple
 
 from workerplan.errors import InputError
 from workerplan.planning.search import Choice, Search
-from workerplan.prediction.budget import Budget
-from workerplan.prediction.options import Effort, SimulationOptions
+from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.preparing import prepare
-from workerplan.progress import announce
+from workerplan.progress import StoppedError, announce
 from workerplan.scenario import Deployment, Fleet, Scenario
 
 Kind = Literal["settings", "pace", "priority", "cap", "own fleet", "limit", "goal", "bounds"]
 WAYS_OUT: tuple[Kind, ...] = ("limit", "goal", "bounds")
 """These change the question. The others are settings that a team can change by itself."""
-OPTIONAL_STEPS = 250e6
-"""About ten seconds of CPU, for all the advice that is tried once there is an answer to give."""
-OPTIONAL_SHARE = 1 / 3
-"""Of what is left. The rest is kept for the margins of the plan that takes the advice."""
-FIRST_SHARE = 1 / 2
-"""Of what is left, for each ladder while there is no answer. So one that is hopeless leaves some for the next."""
-LEAST_FIRST_STEPS = 60e6
-"""What each gets even if nothing is left. It is enough for a change that plainly works."""
 A_CENT = 0.01
 FAR_MORE_INSTANCES = 2
 """Deploys and chance do not double a fleet. Past this many times the estimate, a change only just works."""
@@ -104,23 +95,15 @@ def _is_better(new: Prediction, old: Prediction) -> bool:
 
 
 class Advisor:
-    """Simulates proposals. Once there is an answer to give, it spends only so much more on other ones."""
+    """Plans with each proposal. Once there is an answer to give, it tries others only while the budget lasts."""
 
-    def __init__(
-        self, scenario: Scenario, options: SimulationOptions, beat: Prediction | None, for_an_answer: Budget
-    ) -> None:
+    def __init__(self, scenario: Scenario, options: SimulationOptions, beat: Prediction | None) -> None:
         self.scenario = scenario
         self.options = options
         self.beat = beat
         self.ran_out = False
         """Whether some proposal could not be tried to the end."""
-        self._for_an_answer = self._of_ladder = for_an_answer
-        self._optional: Budget | None = None
-        if beat:
-            self._note_answer()
-
-    def _note_answer(self) -> None:
-        self._optional = self._optional or self.options.budget.part(OPTIONAL_SHARE, at_most=OPTIONAL_STEPS)
+        self._has_answer = beat is not None
 
     def confirmed(self, ladders: Iterable[Sequence[Proposal]]) -> list[Advice]:
         """From each ladder of ever larger changes, the first that works. Cheapest first."""
@@ -129,7 +112,6 @@ class Advisor:
             is_known = any(
                 proposal.changes.keys() == each.proposed.keys() for each in given for proposal in ladder
             )
-            self._of_ladder = self._for_an_answer.part(FIRST_SHARE, at_least=LEAST_FIRST_STEPS)
             if not is_known and (advice := self._first_that_works(ladder)):
                 given.append(self._thrifty(advice, ladder))
         return sorted(
@@ -146,12 +128,8 @@ class Advisor:
         """If neither the first nor the largest change works, those in between are not tried."""
         if len(ladder) < 2:
             return self._tried(ladder[0]) if ladder else None
-        if first := self._tried(ladder[0], FIRST_SHARE):
+        if first := self._tried(ladder[0]):
             return first
-        if self._optional is None and self._of_ladder.left <= 0:
-            # There will be no steps left to narrow it down, so the one more try is in the middle.
-            self._of_ladder = self._for_an_answer.part(0.0, at_least=LEAST_FIRST_STEPS)
-            return self._tried(ladder[len(ladder) // 2])
         largest = self._tried(ladder[-1])
         if largest is None:
             return None
@@ -174,27 +152,26 @@ class Advisor:
         may_match = least_slots <= FAR_FEWER_SLOTS * self.beat.deployment.slots
         return self.beat.cost if may_match else self.beat.cost - A_CENT
 
-    def _tried(self, proposal: Proposal, share: float = 1.0) -> Advice | None:
-        """The proposal as advice, if it makes the goal possible or does better than `beat`.
-
-        It may spend `share` of what is left for its ladder.
-        """
-        announce(f"Trying advice: {proposal.text}")
-        budget = (self._optional or self._of_ladder).part(share)
-        # A way out only has to work, so it takes no deployment that is a close call. Settings get a whole plan.
-        is_way_out = proposal.kind in WAYS_OUT
-        steering: Effort = "firm" if is_way_out else "search"
+    def _tried(self, proposal: Proposal) -> Advice | None:
+        """The proposal as advice, if it makes the goal possible or does better than `beat`."""
+        if self._has_answer and self.options.budget.is_spent:
+            self.ran_out = True
+            return None
         try:
-            search = Search(
-                prepare(self.scenario.set(proposal.changes)), self.options.within(budget), steering
-            )
-            choice = search.cheapest(with_ranges=not is_way_out, under=self._most_cost(search))
+            announce(f"Trying advice: {proposal.text}")
+            search = Search(prepare(self.scenario.set(proposal.changes)), self.options)
+            choice = search.cheapest(with_ranges=proposal.kind not in WAYS_OUT, under=self._most_cost(search))
+        except StoppedError:
+            self.ran_out = True
+            return None
         except InputError:  # the host does not sell it, or it is past a limit
             return None
-        self.ran_out |= choice is None and not search.is_finished
+        if not search.is_finished:
+            self.ran_out = True
+            return None
         if choice is None or (self.beat and not _is_better(choice.prediction, self.beat)):
             return None
-        self._note_answer()
+        self._has_answer = True
         pick = choice.prediction
         smaller = proposal.smaller and proposal.smaller(pick)
         if smaller and (advice := self._tried(smaller)):

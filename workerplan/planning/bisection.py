@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 TOO_LOW, GOOD, TOO_HIGH = -1, 0, 1
+RUNS_AT_AN_EDGE = 8
+"""Two runs can both be lucky, so the last place that seems to hold gets this many, if they are cheap."""
 
 
 class Bracket(NamedTuple):

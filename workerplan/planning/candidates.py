@@ -6,13 +6,18 @@ from typing import Any, NamedTuple
 
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.pacing import pace_changes
-from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.evaluation import Cache, Evaluation
 from workerplan.prediction.goals import targets
-from workerplan.prediction.intervals import ENOUGH_FOR_QUANTILES
-from workerplan.prediction.misses import Miss
+from workerplan.prediction.misses import TOO_FEW, Miss
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.sequential import LEAST_RUNS
+from workerplan.progress import announce
 from workerplan.scenario import Deployment, Fleet, FleetSpec
+
+FIRST_STEP = 0.04
+"""A second rejection for one cause rules out this share more than its own slots, and each later one twice as much."""
+MORE_SLOTS_FAILED = 0.05
 
 
 class Policy(NamedTuple):
@@ -39,28 +44,58 @@ class Setup:
         """Over all its instances."""
         return self.instances * self.concurrency
 
+    @property
+    def most_slots(self) -> int:
+        """At its scaler's maximum."""
+        return self.policy.max * self.concurrency if self.policy else self.slots
+
 
 Setups = Mapping[str, Setup]
+
+
+class Rejection(NamedTuple):
+    """Setups that whole runs did not confirm. So that the search moves on, it also rules out those nearly as bad."""
+
+    setups: Setups
+    miss: Miss
+    nearly: float
+    """A share of the instances and slots."""
+
+    def rules_out(self, setups: Setups) -> bool:
+        """Whether no fleet that bears on the miss has become any better."""
+        return all(self._is_no_better(setups[name], self.setups[name]) for name in self.miss.fleets or setups)
+
+    def _is_no_better(self, new: Setup, old: Setup) -> bool:
+        if new.size != old.size or (new.policy is None) != (old.policy is None):
+            return False
+        most = 1 + self.nearly
+        if self.miss.cause not in TOO_FEW:
+            return new.instances <= old.instances and new.most_slots * most >= old.most_slots
+        if new.policy and old.policy:
+            is_lazier = new.policy.target * most**2 >= old.policy.target
+            return is_lazier and new.slots <= old.slots * most and new.most_slots <= old.most_slots * most
+        # Where more concurrency has not helped either, it is the instances that are too few.
+        is_no_wider = new.slots <= old.slots * most or self.nearly > MORE_SLOTS_FAILED
+        return is_no_wider and new.instances <= old.instances * most
 
 
 class Candidates:
     """Turns setups into evaluations, each at the pace that suits it, and keeps them."""
 
     def __init__(
-        self,
-        prepared: PreparedScenario,
-        options: SimulationOptions,
-        pace_headroom: float = 1.0,
-        steering: Effort = "search",
+        self, prepared: PreparedScenario, options: SimulationOptions, pace_headroom: float = 1.0
     ) -> None:
         self.prepared = prepared
         self.options = options
         self.pace_headroom = pace_headroom
-        self._steering = options.at(options.at_most(steering))
         self.targets = targets(prepared.scenario)
+        self.effort: Effort = "model"
+        """That of the estimates by which a search steers."""
         self.least_runs = 0
-        """Raised when a pick fails its confirmation, since its neighbours would pass fewer runs by the same luck."""
+        """Raised when a pick is not confirmed, since its neighbours would pass a few runs by the same luck."""
+        self.rejections: list[Rejection] = []
         self.evaluations: dict[tuple[Setup, ...], Evaluation] = {}
+        self._parts: Cache = {}
         self._changed: dict[str, PreparedScenario] = {"{}": prepared}
 
     def evaluation(self, setups: Setups) -> Evaluation:
@@ -70,25 +105,39 @@ class Candidates:
             deployment = deployment_of(setups)
             changes = self._changes(setups)
             changes |= pace_changes(self._with(changes), deployment, self.pace_headroom)
-            self.evaluations[key] = Evaluation(self._with(changes), deployment, self.options)
+            self.evaluations[key] = Evaluation(self._with(changes), deployment, self.options, self._parts)
         return self.evaluations[key]
 
-    def objections(
-        self, setups: Setups, effort: Effort = "search", fleet: str | None = None, with_drills: bool = True
-    ) -> list[Miss]:
-        """Why these setups will not do for a pick. See `Evaluation.objections`."""
+    def objections(self, setups: Setups, fleet: str | None = None, least_runs: int = 0) -> list[Miss]:
+        """Why these setups will probably not do for a pick. With `fleet`, only what bears on that fleet counts."""
+        if self.effort != "model":
+            announce(f"Trying {deployment_of(setups)}")
+        for rejection in self.rejections:
+            if fleet in (None, *rejection.miss.fleets) and rejection.rules_out(setups):
+                return [rejection.miss]
         return self.evaluation(setups).objections(
-            self._steering.at_most(effort), fleet=fleet, with_drills=with_drills, least_runs=self.least_runs
+            self.effort, fleet=fleet, least=max(least_runs, self.least_runs)
         )
 
-    def confirm(self, setups: Setups, effort: Effort, steady_intervals: bool) -> Prediction | None:
-        """Their whole prediction, if it has the margin of a pick."""
+    def confirm(self, setups: Setups) -> Prediction | None:
+        """Their prediction, if whole runs show that it has the margin of a pick. Either way, estimates learn from it."""
         evaluation = self.evaluation(setups)
-        pick = evaluation.as_pick(self.options.at_most(effort), steady_intervals, self.least_runs)
-        if pick is None:
-            runs = max((len(case.outcomes) for case in evaluation.cases.values()), default=0)
-            self.least_runs = max(self.least_runs, min(runs, ENOUGH_FOR_QUANTILES))
-        return pick
+        misses = evaluation.objections("full")
+        evaluation.correct_the_model()
+        if not misses:
+            return evaluation.so_far()
+        self.least_runs = LEAST_RUNS
+        earlier = list(self.rejections)
+        for miss in misses:
+            steps = [
+                each.nearly
+                for each in earlier
+                if each.miss.fleets == miss.fleets and each.miss.cause == miss.cause
+            ]
+            self.rejections.append(
+                Rejection(dict(setups), miss, max(2 * max(steps), FIRST_STEP) if steps else 0.0)
+            )
+        return None
 
     def prepared_for(self, setups: Setups) -> PreparedScenario:
         """The scenario with these sizes and scalers."""

@@ -4,6 +4,7 @@ from concurrent.futures import Executor
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
+from workerplan import progress
 from workerplan.planning import wording
 from workerplan.planning.findings import Finding, find
 from workerplan.planning.planner import plannable
@@ -26,8 +27,8 @@ class Check:
 
     @property
     def meets_goal(self) -> bool:
-        """The prediction's verdict."""
-        return self.prediction.meets_goal
+        """The prediction's verdict. An estimate does not pass."""
+        return self.prediction.meets_goal and self.prediction.confirmed
 
     @property
     def reason(self) -> str:
@@ -35,6 +36,7 @@ class Check:
         prediction = self.prediction
         parts = [
             wording.verdict(prediction),
+            prediction.caveat * (not prediction.too_close),
             wording.excused_failures(prediction),
             wording.doubtful_fit(prediction),
         ]
@@ -62,9 +64,14 @@ def check(
     seed: int = 0,
     replications: int | None = None,
     executor: Executor | None = None,
+    exhaustive: bool = False,
+    time_limit: float | None = None,
 ) -> Check:
-    """Hold today's deployment, or the one given, against the goal."""
+    """Hold today's deployment, or the one given, against the goal. Past `time_limit` seconds, it gives an estimate."""
     plannable(scenario)
-    prediction = predict(scenario, fleet, seed=seed, replications=replications, executor=executor)
-    options = SimulationOptions(seed, replications, executor=executor, gives_up=True)
-    return Check(prediction, with_side_effects(find(prediction), prediction, options))
+    with progress.time_limit(time_limit):
+        prediction = predict(
+            scenario, fleet, seed=seed, replications=replications, executor=executor, exhaustive=exhaustive
+        )
+        options = SimulationOptions(seed, executor=executor, gives_up=True)
+        return Check(prediction, with_side_effects(find(prediction), prediction, options))

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cache
 
 from workerplan.errors import InputError
-from workerplan.planning.bisection import places_that_hold
+from workerplan.planning.bisection import RUNS_AT_AN_EDGE, places_that_hold
 from workerplan.planning.needs import likely_share
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import targets
-from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.preparing import prepare
 from workerplan.scenario import Deployment, Scenario
@@ -27,7 +27,7 @@ SHORT_OF_FULL = 0.9
 
 @dataclass(frozen=True)
 class Edge:
-    """How far an input can be multiplied."""
+    """An estimate of how far an input can be multiplied."""
 
     factor: float
     """The furthest factor at which the goal was found to hold."""
@@ -71,11 +71,10 @@ def edge(
     def evaluation(place: int) -> Evaluation:
         return Evaluation(prepare(vary(factors[place])), deployment, options)
 
-    def fails(place: int, with_drills: bool) -> bool:
+    def fails(place: int, thorough: bool) -> bool:
         try:
-            misses = evaluation(place).objections(
-                options.at_most("firm"), with_margin=False, with_drills=with_drills
-            )
+            effort: Effort = "firm" if thorough else "quick"
+            misses = evaluation(place).objections(effort, with_margin=False, least=RUNS_AT_AN_EDGE * thorough)
             reasons[place] = misses[0].text if misses else ""
         except InputError:
             reasons[place] = "the scenario would be past what the host or the simulator allows"

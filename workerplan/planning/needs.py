@@ -64,7 +64,7 @@ def least_share(prepared: PreparedScenario, targets: list[Target], ceiling: Ceil
                 burst.at > 0 and ceiling.period_s
             ):  # a later batch may straddle two windows, or find a full bucket
                 available += ceiling.per_s * ceiling.period_s
-            shares.append(float(ceiling.per_job @ jobs) / available)
+            shares.append(prepared.used_by(burst._replace(jobs=jobs), ceiling) / available)
     return max(shares)
 
 
@@ -140,7 +140,7 @@ def likely_share(prepared: PreparedScenario, targets: list[Target], ceiling: Cei
         stream = ceiling.load(
             float(during[1] - during[0]) / allowed_s * work.family(None) * _overtaking(prepared, burst)
         )
-        bursts.append(stream + float(ceiling.per_job @ burst.jobs) / _available(ceiling, allowed_s))
+        bursts.append(stream + prepared.used_by(burst, ceiling) / _available(ceiling, allowed_s))
     return max(ceiling.load(work.peak_rates(_window_s(prepared))), ceiling.load(work.rates), *bursts)
 
 

@@ -4,17 +4,18 @@ import math
 from concurrent.futures import Executor
 from dataclasses import replace
 
+from workerplan import progress
 from workerplan.errors import InputError
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.advice import WAYS_OUT, Advisor
 from workerplan.planning.findings import Finding, find, mend, merged_changes
 from workerplan.planning.margins import latency_range, next_limits, room_for_growth
-from workerplan.planning.plans import Plan
+from workerplan.planning.plans import Plan, Task
 from workerplan.planning.proposals import Situation, proposals
 from workerplan.planning.search import Choice, Search
 from workerplan.planning.side_effects import with_side_effects
 from workerplan.prediction.budget import Budget
-from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.evaluation import Evaluation, options_near
 from workerplan.prediction.goals import has_time_goal
 from workerplan.prediction.misses import TOO_FEW
 from workerplan.prediction.options import Effort, SimulationOptions
@@ -23,12 +24,8 @@ from workerplan.prediction.preparing import prepare
 from workerplan.prediction.safe_max import highest_safe_max
 from workerplan.scenario import Scenario
 
-PLAN_STEPS = 800e6
-"""Some 17 s on two cores. Whatever is being confirmed then is finished, which can take over half as long again."""
-LEAST_RUNS = 100
-"""For each fleet. A usual search finds an answer in fewer, so a very large system gets this many, at any cost."""
-SEARCH_SHARE = 2 / 3
-"""The rest is kept for the margins or, where no fleet is found, for advice."""
+PLAN_STEPS = 400e6
+"""Some 7 s on two cores. After that, the fluid model steers and optional work is left out."""
 
 
 def plan(
@@ -39,19 +36,27 @@ def plan(
     effort: Effort = "full",
     executor: Executor | None = None,
     exhaustive: bool = False,
+    time_limit: float | None = None,
 ) -> Plan:
     """The cheapest deployment that meets the goal, and why; or why there is none, and what would help.
 
     A plan that would take long leaves some work undone, and says so. With `exhaustive`, it takes as long as it needs.
+    If `time_limit` seconds pass first, it gives the best so far, which may not be `confirmed`.
     """
-    steps = math.inf if exhaustive or replications else PLAN_STEPS
-    options = SimulationOptions(seed, replications, effort, executor, gives_up=True, budget=Budget(steps))
-    for_an_answer = Budget(steps, steps / (LEAST_RUNS * len(scenario.fleets)), whole=options.budget)
-    search = Search(plannable(scenario), options.within(for_an_answer.part(SEARCH_SHARE)))
-    stated = _planned(search, search.cheapest())
+    budget = Budget(math.inf if exhaustive or replications else PLAN_STEPS)
+    options = SimulationOptions(
+        seed, replications, effort, executor, gives_up=True, exhaustive=exhaustive, budget=budget
+    )
+    with progress.time_limit(time_limit):
+        return _plan(scenario, options)
+
+
+def _plan(scenario: Scenario, options: SimulationOptions) -> Plan:
+    search = Search(plannable(scenario), options)
+    stated = _planned(search, search.cheapest(aloud=True))
     if stated.choice:
-        stated = _with_margins(stated, options)
-    advisor = Advisor(scenario, options, stated.recommended, for_an_answer)
+        stated = _with_margins(stated)
+    advisor = Advisor(scenario, options, stated.recommended)
     advice = advisor.confirmed(proposals(Situation(search, stated.recommended, _failing(stated))))
     result = replace(stated, advice=advice)
     if advisor.ran_out:
@@ -61,7 +66,7 @@ def plan(
     changed = _planned(advice[0].search, advice[0].choice)
     if stated.choice:
         return replace(result, after_changes=changed)
-    changed = _with_margins(changed, options)
+    changed = _with_margins(changed)
     mended = [finding for finding in stated.findings if set(finding.changes) & set(advice[0].proposed)]
     others = [each for each in changed.findings if each.key not in {old.key for old in mended}]
     return replace(result, after_changes=changed, findings=[*mended, *others])
@@ -105,6 +110,9 @@ def _planned(search: Search, choice: Choice | None) -> Plan:
         safe_max = {
             name: highest_safe_max(chosen, closest.deployment, name) for name in prepared.scaled_fleets
         }
+    unfinished: list[Task] = [] if search.is_finished else ["search"]
+    if choice and search.options.effort == "full" and not closest.confirmed:
+        unfinished = ["confirmation"]
     return Plan(
         scenario=prepared.scenario,
         choice=choice,
@@ -113,29 +121,31 @@ def _planned(search: Search, choice: Choice | None) -> Plan:
         findings=find(closest),
         next_limits=next_limits(closest),
         safe_max=safe_max,
-        unfinished=[] if search.is_finished else ["search"],
+        unfinished=unfinished,
     )
 
 
-def _with_margins(result: Plan, options: SimulationOptions) -> Plan:
-    """Also the settings to paste, which are always worked out, and the fleet with a second instance."""
+def _with_margins(result: Plan) -> Plan:
+    """Also the settings to paste, and the fleet with a second instance."""
     pick = result.closest
-    advised = _advised(result.scenario, pick, options)
+    options = result.search.options
+    try:
+        progress.announce("Trying the settings to paste")
+        advised = _advised(result.scenario, pick, options)
+    except progress.StoppedError:
+        return replace(result, unfinished=[*result.unfinished, "settings", "margins"])
     result = replace(result, advised=advised, is_mended=advised is not None or not _faults(mend(pick)))
     if result.to_paste and result.to_paste.deployment == pick.deployment and result.is_mended:
         result = replace(result, findings=with_side_effects(result.findings, pick, options, is_planned=True))
-    with options.budget.limited():
-        result = replace(result, growth=room_for_growth(pick, options))
-        result = replace(result, latency_range=latency_range(pick, options))
-    if options.budget.ran_out:
-        return replace(result, unfinished=[*result.unfinished, "margins"])
+    near = replace(options, correction=options_near(pick).correction)
+    result = replace(result, growth=room_for_growth(pick, near), latency_range=latency_range(pick, near))
     (fleet, *others) = result.search.prepared.fleets.values()
     if others or fleet.worker.autoscale or not fleet.has_instances:
         return result
     if pick.instances > 1:
         return replace(result, redundant=pick)
-    redundant = result.search.redundant() if options.budget.allows_more() else None
-    if redundant is None and (options.budget.ran_out or result.search.options.budget.ran_out):
+    redundant = None if options.budget.is_spent else result.search.redundant()
+    if not result.search.is_finished or (redundant is None and options.budget.is_spent):
         return replace(result, unfinished=[*result.unfinished, "redundant"])
     return replace(result, redundant=redundant, needs_one_instance=redundant is None)
 
@@ -153,10 +163,9 @@ def _failing(stated: Plan) -> Prediction:
     for evaluation in stated.search.evaluations:
         misses = evaluation.simulated_misses
         if misses and all(miss.drill or miss.cause not in TOO_FEW for miss in misses):
-            harmful.append(evaluation.so_far())
-    return min(
-        (each for each in harmful if each.cost < price), key=lambda each: each.cost, default=stated.closest
-    )
+            harmful.append(evaluation)
+    cheapest = min(harmful, key=lambda each: each.fixed_cost, default=None)
+    return cheapest.prediction("quick") if cheapest and cheapest.fixed_cost < price else stated.closest
 
 
 def _advised(scenario: Scenario, pick: Prediction, options: SimulationOptions) -> Prediction | None:
@@ -172,12 +181,14 @@ def _advised(scenario: Scenario, pick: Prediction, options: SimulationOptions) -
             )
         except InputError:
             continue
-        if not evaluation.objections(options.effort, with_margin=False):
-            return evaluation.prediction(options.at_most("search"))
+        if not evaluation.objections("full", with_margin=False):
+            return evaluation.so_far()
     if not faults:
         return None
     # A mend can need more of the fleet, as a longer grace does where old instances must exit first.
     try:
-        return cheapest(scenario.set(merged_changes(faults)), options.within(Budget(whole=options.budget)))
+        mended = cheapest(scenario.set(merged_changes(faults)), options)
     except InputError:
         return None
+    progress.announce("Trying the settings to paste")  # a search that was stopped gives only an estimate
+    return mended

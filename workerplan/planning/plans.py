@@ -17,7 +17,7 @@ from workerplan.scenario import Scenario
 if TYPE_CHECKING:
     import pandas as pd
 
-Task = Literal["search", "margins", "redundant", "advice"]
+Task = Literal["confirmation", "search", "settings", "margins", "redundant", "advice"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,6 +68,8 @@ class Plan:
         """The prediction whose scenario the pasted settings describe."""
         if self.choice is None and self.after_changes:
             return self.after_changes.to_paste
+        if "settings" in self.unfinished:
+            return None
         return self.advised or self.recommended
 
     @property
@@ -88,7 +90,9 @@ class Plan:
     @cached_property
     def considered(self) -> Predictions:
         """Every deployment that was simulated. Each records why it lost."""
-        return Predictions(evaluation.so_far() for evaluation in self.search.evaluations if evaluation.cases)
+        return Predictions(
+            evaluation.so_far() for evaluation in self.search.evaluations if evaluation.has_runs
+        )
 
     @cached_property
     def sentences(self) -> dict[str, str]:
@@ -117,12 +121,14 @@ class Plan:
         choice = self.choice
         return {
             "recommended": _plain(self.recommended),
+            "confirmed": bool(self.pick and self.pick.confirmed),
             "reason": self.reason,
             "safe_slots": list(choice.safe_slots) if choice and choice.safe_slots else None,
             "safe_ranges": {name: asdict(safe) for name, safe in choice.ranges.items()} if choice else {},
             "latency_range": asdict(self.latency_range) if self.latency_range else None,
             "growth": asdict(self.growth) if self.growth else None,
             "next_limits": [asdict(limit) for limit in self.next_limits],
+            "bound_fleets": list(choice.bound_fleets) if choice else [],
             "fixed": _plain(self.fixed),
             "safe_max": {name: asdict(safe) if safe else None for name, safe in self.safe_max.items()},
             "redundant": _plain(self.redundant),

@@ -1,7 +1,7 @@
 """Choosing an autoscaler's `min`, `max` and target, starting from the fixed fleet that meets the goal.
 
 Policies are tried from those with most room to grow, and from the laziest target. A later one takes the place of an
-earlier one only if it saves enough. Two runs show what a policy costs, so that is asked before whether it works.
+earlier one only if it saves enough. What a policy costs is the easier to estimate, so that is asked before whether it works.
 """
 
 import math
@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from workerplan.planning.bisection import first_true
 from workerplan.planning.candidates import Policy, Setup, deployment_of
-from workerplan.planning.fleet_search import FleetSearch
-from workerplan.planning.ranges import COMFORTABLE_MEMORY, SafeRange
+from workerplan.planning.ranges import COMFORTABLE_MEMORY, RangeSearch, SafeRange
 from workerplan.planning.rounding import round_down
 from workerplan.prediction.goals import classes_behind
+from workerplan.prediction.options import EFFORTS
 from workerplan.prediction.safe_max import highest_safe_max
 
 SPARE_MAX = 2
@@ -42,11 +42,11 @@ def _policy_of(setup: Setup) -> Policy:
 class PolicySearch:
     """For one fleet. A lower target reacts sooner and costs more, and so does a higher `min`."""
 
-    def __init__(self, search: FleetSearch, fixed: Setup, safe: SafeRange | None) -> None:
+    def __init__(self, search: RangeSearch, fixed: Setup, safe: SafeRange | None) -> None:
         self.search = search
         self.fixed = fixed
         self.safe = safe
-        self.option = search.size_of(fixed)
+        self.option = search.option
         self.prepared = search.candidates.prepared
         autoscale = self.prepared.fleets[search.name].worker.autoscale
         assert autoscale
@@ -59,14 +59,13 @@ class PolicySearch:
     def cheapest(self) -> Setup | None:
         """The cheapest policy that meets the goal. None if no `max` is both high enough and safe."""
         best = None
-        with self.search.candidates.options.budget.limited():
-            for place, (concurrency, most) in enumerate(self._bounds()):
-                if best and best.concurrency == concurrency:
-                    best = self._with_lower_max(best, most)
-                if place == 0 or self._may_save_an_instance(best, concurrency):
-                    best = self._with_lower_min(best, concurrency, most)
-            best = best and self._lazier(best)
-            best = best and self._steadier(best)
+        for place, (concurrency, most) in enumerate(self._bounds()):
+            if best and best.concurrency == concurrency:
+                best = self._with_lower_max(best, most)
+            if place == 0 or self._may_save_an_instance(best, concurrency):
+                best = self._with_lower_min(best, concurrency, most)
+        best = best and self._lazier(best)
+        best = best and self._steadier(best)
         return best or self._held()
 
     def _bounds(self) -> list[tuple[int, int]]:
@@ -91,7 +90,7 @@ class PolicySearch:
     def _with_lower_max(self, best: Setup, most: int) -> Setup:
         """A scaler overshoots each time that it catches up, and its `max` bounds what that costs."""
         policy = _policy_of(best)
-        if policy.min >= _to_beat(self._billed(best)) or self._figure(best, "instances_peak") <= most:
+        if policy.min >= _to_beat(self._billed(best)):
             return best
         lower = replace(best, policy=policy._replace(max=most))
         return lower if self._saves_and_works(lower, best) else best
@@ -114,7 +113,9 @@ class PolicySearch:
                 if self._billed(setup) < to_beat:
                     best = setup
             # A lower target could only cost more, unless it allows a lower `min`.
-            if least <= self.floor or self._misses(concurrency, Policy(least - 1, most, targets[-1])):
+            if least <= self.floor or not self._works(
+                self._setup(concurrency, Policy(least - 1, most, targets[-1]))
+            ):
                 break
         return best
 
@@ -198,23 +199,18 @@ class PolicySearch:
     def _setup(self, concurrency: int, policy: Policy) -> Setup:
         return replace(self.fixed, instances=max(1, policy.min), concurrency=concurrency, policy=policy)
 
-    def _figure(self, setup: Setup, metric: str) -> float:
-        outcomes = self.search.evaluation(setup).case().outcomes
-        return float(outcomes.fleets[self.search.name][metric].mean())
-
     def _billed(self, setup: Setup) -> float:
-        return self._figure(setup, "instances_billed")
+        evaluation = self.search.evaluation(setup)
+        evaluation.simulate(
+            min(self.search.candidates.effort, "quick", key=EFFORTS.index), fleet=self.search.name
+        )
+        return evaluation.mean_instances(self.search.name)
 
     def _works(self, setup: Setup) -> bool:
         return not self.search.objections(setup)
 
     def _saves_and_works(self, setup: Setup, best: Setup) -> bool:
         return self._billed(setup) < _to_beat(self._billed(best)) and self._works(setup)
-
-    def _misses(self, concurrency: int, policy: Policy) -> bool:
-        """Whether a quick look shows a miss. It only steers the search, so a close call is not settled."""
-        evaluation = self.search.evaluation(self._setup(concurrency, policy))
-        return bool(evaluation.objections("quick", with_margin=False, fleet=self.search.scope))
 
     def _most_per_s(self, concurrency: int) -> float:
         """The jobs that one instance runs with every slot busy."""

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from workerplan.models.ceilings import Ceiling
-from workerplan.planning.bisection import places_that_hold
-from workerplan.planning.candidates import Setup
-from workerplan.planning.fleet_search import FleetSearch
-from workerplan.planning.sizes import stride_at
+from workerplan.planning.bisection import RUNS_AT_AN_EDGE, places_that_hold
+from workerplan.planning.candidates import Candidates, Setup, Setups
+from workerplan.planning.sizes import SizeOption
+from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.misses import Miss
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario.distributions import Floats
 
@@ -42,35 +43,48 @@ class SafeRange:
 
 
 class RangeSearch:
-    """Looks outward from a setup that works."""
+    """Looks outward from a setup that works, while the other fleets keep theirs."""
 
-    def __init__(self, search: FleetSearch) -> None:
-        self.search = search
+    def __init__(
+        self, candidates: Candidates, option: SizeOption, setups: Setups, alone: bool = False
+    ) -> None:
+        self.candidates = candidates
+        self.option = option
+        self.name = option.name
+        self.setups = setups
+        self._scope = option.name if alone else None
+
+    def evaluation(self, setup: Setup) -> Evaluation:
+        """That of the deployment with this setup for the fleet."""
+        return self.candidates.evaluation({**self.setups, self.name: setup})
+
+    def objections(self, setup: Setup, least_runs: int = 0) -> list[Miss]:
+        """Why a setup will probably not do."""
+        setups = {**self.setups, self.name: setup}
+        broken = self.evaluation(setup).broken_rules if self._scope is None else []
+        return broken or self.candidates.objections(setups, self.name, least_runs)
 
     def least_concurrency(self, good: Setup) -> Setup:
         """The setup at the lowest concurrency that clearly works."""
-        option = self.search.size_of(good)
         lower = [
-            value for value in reversed(option.concurrencies(good.instances)) if value < good.concurrency
+            value for value in reversed(self.option.concurrencies(good.instances)) if value < good.concurrency
         ]
-        guess = sum(value * good.instances >= option.likely_slots for value in lower)
-        holding = self._holding(good, lower, guess)
+        holding = self._holding(good, lower, 0)
         return replace(good, concurrency=lower[holding - 1]) if holding else good
 
     def _holding(self, good: Setup, concurrencies: list[int], guess: int) -> int:
         """How many of these concurrencies, which lead away from a good one, clearly work."""
 
         def fails(place: int, thorough: bool) -> bool:
-            setup = replace(good, concurrency=concurrencies[place])
-            if thorough and not self.search.objections(setup, "firm"):
-                self.search.evaluation(setup).look_for_tails(self.search.name)
-            return bool(self.search.objections(setup, "firm", with_drills=thorough))
+            return bool(
+                self.objections(replace(good, concurrency=concurrencies[place]), RUNS_AT_AN_EDGE * thorough)
+            )
 
-        return places_that_hold(len(concurrencies), guess, fails, stride_at(good.concurrency))
+        return places_that_hold(len(concurrencies), guess, fails, max(1, min(good.concurrency, 50) // 10))
 
     def safe_range(self, good: Setup) -> SafeRange:
-        """The range around a setup that works. Each end is a concurrency that was simulated, and passed."""
-        option = self.search.size_of(good)
+        """The range around a setup that works. Its ends are estimates."""
+        option = self.option
         every = option.concurrencies(good.instances)
         good = self.least_concurrency(good)
         least = good.concurrency
@@ -91,20 +105,18 @@ class RangeSearch:
 
     def _why_not(self, good: Setup, concurrency: int) -> tuple[int, str] | None:
         setup = replace(good, concurrency=concurrency)
-        objections = self.search.objections(setup, "firm")
+        objections = self.objections(setup)
         if not objections:
             return None
-        if self.search.evaluation(setup).objections(
-            self.search.candidates.options.at_most("firm"), with_margin=False
-        ):
-            return concurrency, objections[0].text
+        if misses := self.evaluation(setup).objections(self.candidates.effort, with_margin=False):
+            return concurrency, misses[0].text
         return concurrency, "it is too close to call"
 
     def _concurrencies_that_fill(self, setup: Setup, harmful: bool) -> list[tuple[float, str]]:
         """For each limit that rejects, or else each other resource, the concurrency that would keep it full."""
-        evaluation = self.search.evaluation(setup)
+        evaluation = self.evaluation(setup)
         prepared = evaluation.prepared
-        mix = prepared.work.mix * prepared.fleet_mask(self.search.name)
+        mix = prepared.work.mix * prepared.fleet_mask(self.name)
         return [
             (float(prepared.slot_s @ mix) / load / setup.instances, ceiling.label)
             for ceiling in prepared.reachable(evaluation.deployment)
@@ -119,8 +131,8 @@ class RangeSearch:
 
     def _harmless_concurrency(self, setup: Setup) -> float:
         """Where the upper end probably is. A fleet that is never behind can go past it."""
-        prepared = self.search.candidates.prepared
-        if not any(burst.jobs @ prepared.fleet_mask(self.search.name) for burst in prepared.work.bursts):
+        prepared = self.candidates.prepared
+        if not any(burst.jobs @ prepared.fleet_mask(self.name) for burst in prepared.work.bursts):
             return math.inf
         return min(self._concurrencies_that_fill(setup, harmful=True), default=(math.inf, None))[0]
 
@@ -129,10 +141,10 @@ class RangeSearch:
         middle = min(round(math.sqrt(safe.least * safe.most)), math.ceil(HEADROOM * safe.least))
         if safe.most == safe.least + 1:  # there is no middle, so take the end that is further from its goal
             ends = [replace(good, concurrency=end) for end in (safe.least, safe.most)]
-            middle = min(ends, key=lambda end: _nearness(self.search.evaluation(end).so_far())).concurrency
-        comfortable = self.search.size_of(good).spec.concurrency_that_fits(COMFORTABLE_MEMORY)
+            middle = min(ends, key=lambda end: _nearness(self.evaluation(end).so_far())).concurrency
+        comfortable = self.option.spec.concurrency_that_fits(COMFORTABLE_MEMORY)
         chosen = replace(good, concurrency=max(safe.least, min(middle, comfortable)))
-        return replace(good, concurrency=safe.least) if self.search.objections(chosen) else chosen
+        return replace(good, concurrency=safe.least) if self.objections(chosen) else chosen
 
 
 def _nearness(prediction: Prediction) -> float:
@@ -143,7 +155,4 @@ def _nearness(prediction: Prediction) -> float:
 
 def _holds_back_every_job(ceiling: Ceiling, mix: Floats) -> bool:
     """Where only some classes or tenants wait for a resource, more slots still help the others."""
-    is_per_tenant = ceiling.key == "tenants.max_running" or bool(
-        ceiling.limit and ceiling.limit.per == "tenant"
-    )
-    return not is_per_tenant and bool(ceiling.per_job[mix > 0].all())
+    return not ceiling.is_per_tenant and bool(ceiling.per_job[mix > 0].all())

@@ -43,24 +43,20 @@ def _unfinished(plan: "Plan") -> str:
         return ""
     return (
         f"To answer in good time, the plan stopped early. So {'; '.join(texts)}. "
-        f"With {option('exhaustive', True)}, it takes as long as it needs."
+        f"With {option('exhaustive', True)} and no time limit, it takes as long as it needs."
     )
 
 
 def _left_open(plan: "Plan") -> list[str]:
     consequences = {
         "search": "a cheaper fleet may exist" if plan.choice else "a fleet may exist that was not tried",
-        "margins": _unmeasured(plan),
+        "confirmation": "no whole run has confirmed this fleet",
+        "settings": "there are no settings to paste",
+        "margins": "its margins were not estimated",
         "redundant": "no fleet of two or more instances was looked for",
         "advice": "other changes may help",
     }
     return [consequences[task] for task in plan.unfinished]
-
-
-def _unmeasured(plan: "Plan") -> str:
-    if plan.growth:
-        return "the margin for faster or slower calls was not measured"
-    return "the room for growth and the margin for faster or slower calls were not measured"
 
 
 def _of_choice(plan: "Plan") -> dict[str, str]:
@@ -71,6 +67,8 @@ def _of_choice(plan: "Plan") -> dict[str, str]:
         ranges.append("Each range holds while the other fleets run as planned.")
     return {
         "answer": f"{wording.what_to_set(pick)} {wording.excused_failures(pick)}".strip(),
+        "caveat": pick.caveat,
+        "bound": _bound(plan),
         "evidence": wording.doubtful_fit(pick),
         "advised": _advised(plan, pick),
         "result": wording.what_it_achieves(pick),
@@ -84,6 +82,17 @@ def _of_choice(plan: "Plan") -> dict[str, str]:
         "redundant": _redundant(plan, pick),
         "horizon": pick.horizon.sentence,
     }
+
+
+def _bound(plan: "Plan") -> str:
+    assert plan.choice
+    parts = []
+    for name in plan.choice.bound_fleets:
+        whose = f" for {name}" if plan.scenario.fleet_tables else ""
+        parts.append(
+            f"The search stopped at a concurrency of {plan.search.sizes[name][0].searched:,}{whose}."
+        )
+    return " ".join([*parts, "A higher search.max_concurrency may need fewer instances."]) if parts else ""
 
 
 def _advised(plan: "Plan", pick: Prediction) -> str:
@@ -132,7 +141,7 @@ def _safe_range(safe: SafeRange, fleet: FleetFigures) -> str:
     span = words.count(least, "slot") if least == most else f"{least:,} to {most:,} slots"
     whose = f" of {fleet.spec.name}" if fleet.spec.table else ""
     where = f" on {safe.instances:,} instances" if safe.instances > 1 else ""
-    parts = [f"The safe range{whose} is {span} in all{where}."]
+    parts = [f"The safe range{whose} is an estimated {span} in all{where}."]
     if safe.floor_slots > 1:
         parts.append(f"By rate × duration, any fleet needs at least {safe.floor_slots:,}.")
     for concurrency, why_not in filter(None, (safe.below, safe.above)):
@@ -156,11 +165,13 @@ def _latency(margin: LatencyRange | None) -> str:
     faster = margin.faster
     slower = margin.slower
     if faster.factor == slower.factor == 1:
-        return f"It holds only with calls at their present speed. Any slower, and {slower.beyond}."
+        return (
+            f"By estimate, it holds only with calls at their present speed. Any slower, and {slower.beyond}."
+        )
     low = f"{words.percent(1 - faster.factor)} faster" if faster.factor < 1 else "their present speed"
     high = f"{words.percent(slower.factor - 1)} slower" if slower.factor > 1 else "no slower than now"
     tried = " (the most tried)"
-    text = f"It holds with calls from {low}{'' if faster.beyond else tried} to {high}{'' if slower.beyond else tried}."
+    text = f"By estimate, it holds with calls from {low}{'' if faster.beyond else tried} to {high}{'' if slower.beyond else tried}."
     if slower.beyond:
         text += f" Any slower, and {slower.beyond}."
     if faster.beyond:
@@ -171,11 +182,15 @@ def _latency(margin: LatencyRange | None) -> str:
 def _growth(growth: Edge | None, limits: list[NextLimit]) -> str:
     parts = []
     if growth and growth.beyond is None:
-        parts.append(f"It can take {words.times(growth.factor)} today's load, which is the most tried.")
+        parts.append(
+            f"By estimate, it can take {words.times(growth.factor)} today's load, which is the most tried."
+        )
     elif growth and growth.factor > 1:
-        parts.append(f"It can take {words.times(growth.factor)} today's load. Past that, {growth.beyond}.")
+        parts.append(
+            f"By estimate, it can take {words.times(growth.factor)} today's load. Past that, {growth.beyond}."
+        )
     elif growth:
-        parts.append(f"It has no room for growth: with 3% more load, {growth.beyond}.")
+        parts.append(f"By estimate, it has no room for growth: with 3% more load, {growth.beyond}.")
     near = [limit for limit in limits if limit.growth < 10 * MOST_GROWTH]
     # What more instances cannot raise matters most, so it is never crowded out by the fleets' own limits.
     named = [limit for limit in near if limit.fleet][: LIMITS_NAMED // 2]

@@ -1,40 +1,42 @@
-"""The cheapest deployment that meets the goal: fixed counts, then safe ranges and autoscalers, each confirmed."""
+"""The cheapest deployment that meets the goal. Estimates propose one, and whole runs confirm it or correct them."""
 
 import math
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from workerplan import progress
 from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.candidates import Candidates, Setup, Setups
+from workerplan.planning.candidates import Candidates, Setup, Setups, deployment_of
 from workerplan.planning.needs import forbidding, longest_job_s
 from workerplan.planning.pacing import pace_groups, paced_limits
-from workerplan.planning.policies import PolicySearch
-from workerplan.planning.ranges import RangeSearch, SafeRange
+from workerplan.planning.policies import WORTH_SAVING, PolicySearch
+from workerplan.planning.ranges import SafeRange
 from workerplan.planning.sizes import size_options
 from workerplan.planning.system_search import SystemSearch
+from workerplan.prediction.correction import Correction
 from workerplan.prediction.evaluation import Evaluation
-from workerplan.prediction.misses import TOO_FEW
-from workerplan.prediction.options import Effort, SimulationOptions
+from workerplan.prediction.misses import TOO_FEW, Verdict
+from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.risks import loses_jobs_at_any_size
 
-MOST_RESTARTS = 8
-"""A pick that fails its confirmation is remembered as failing, and the search starts again."""
-ROOM = 1.15
-"""A pick that failed only its confirmation missed narrowly. This many times its instances is well clear of that."""
+MOST_PROPOSALS = 10
+"""By then, rejections have ruled out several times the first proposal's slots."""
 PACE_HEADROOMS = (1.0, 0.9, 0.75, 0.5)
 """A pace at the limit itself is tried first. Slower ones leave room for bursts of calls."""
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A deployment that has been confirmed, and the safe range of each of its fleets."""
+    """A deployment, and the safe range of each of its fleets. It is confirmed, unless the search was stopped."""
 
     prediction: Prediction
     ranges: dict[str, SafeRange] = field(default_factory=dict)
     """An autoscaled fleet has none."""
     fixed: Prediction | None = None
     """Where the scenario has a scaler, the cheapest deployment without one."""
+    bound_fleets: tuple[str, ...] = ()
+    """Those that would probably need fewer instances if the search went to a higher concurrency."""
 
     @property
     def safe_slots(self) -> tuple[int, int] | None:
@@ -45,20 +47,14 @@ class Choice:
 
 
 class Search:
-    """One scenario's search. Every deployment that it has simulated is in `evaluations`.
+    """One scenario's search. Every deployment that it has tried is in `evaluations`."""
 
-    `steering` is the most effort for a close call on the way. The pick is confirmed in full, whatever that is.
-    """
-
-    def __init__(
-        self, prepared: PreparedScenario, options: SimulationOptions, steering: Effort = "search"
-    ) -> None:
+    def __init__(self, prepared: PreparedScenario, options: SimulationOptions) -> None:
         self.prepared = prepared
-        self.options = options
-        self.steering: Effort = steering
+        self.options = options = replace(options, correction=Correction())
         self.is_finished = True
-        """False if `cheapest` spent its budget, so that a cheaper deployment, or any, may have been missed."""
-        self.candidates = Candidates(prepared, options, PACE_HEADROOMS[0], steering)
+        """False if it was stopped or gave up, so that a cheaper deployment, or any, may have been missed."""
+        self.candidates = Candidates(prepared, options, PACE_HEADROOMS[0])
         self.forbidding = forbidding(prepared, self.candidates.targets)
         drains = [target for target in self.candidates.targets if target.metric == "drain_s"]
         longest_s = {target: longest_job_s(prepared, target) for target in drains}
@@ -74,19 +70,20 @@ class Search:
         """In the order in which they were first tried."""
         return [*self._earlier, *self.candidates.evaluations.values()]
 
-    def cheapest(self, with_ranges: bool = True, under: float | None = None) -> Choice | None:
-        """The pick. Without ranges it is found sooner, and is nearer to an edge. It must cost at most `under`."""
+    def cheapest(
+        self, with_ranges: bool = True, under: float | None = None, aloud: bool = False
+    ) -> Choice | None:
+        """The pick, for at most `under`. Without ranges it is nearer to an edge. `aloud` announces a first estimate."""
         if self.forbidding or self.outlasted or self.loses_jobs:
             return None
-        choice = self._confirmed(1, with_ranges, under)
+        choice = self._confirmed(1, with_ranges, under, aloud)
         for headroom in PACE_HEADROOMS[1:]:
-            if choice or not (self._slower_pace_may_help() and self.options.budget.allows_more()):
+            if choice or not (self.is_finished and self._slower_pace_may_help()):
                 break
             self._earlier = self.evaluations
-            self.candidates = Candidates(self.prepared, self.options, headroom, self.steering)
+            self.candidates = Candidates(self.prepared, self.options, headroom)
             self.system = SystemSearch(self.candidates, self.sizes)
             choice = self._confirmed(1, with_ranges, under)
-        self.is_finished = not self.options.budget.ran_out
         return choice
 
     def redundant(self) -> Prediction | None:
@@ -98,113 +95,119 @@ class Search:
         if not any(paced_limits(self.prepared, group.classes) for group in pace_groups(self.prepared)):
             return False
         for evaluation in self.candidates.evaluations.values():
-            misses = [
-                miss
-                for case in evaluation.cases.values()
-                for miss in case.verdict.misses + case.verdict.doubts
-            ]
+            verdict = evaluation.verdict() if evaluation.was_judged else Verdict()
+            misses = verdict.misses + verdict.narrow
             if any(miss.resource for miss in misses) and all(miss.cause not in TOO_FEW for miss in misses):
                 return True
         return False
 
-    def _confirmed(self, min_instances: int, with_ranges: bool, under: float | None) -> Choice | None:
-        scaled = self.prepared.scaled_fleets
+    def _confirmed(
+        self, min_instances: int, with_ranges: bool, under: float | None, aloud: bool = False
+    ) -> Choice | None:
+        candidates = self.candidates
+        under = None if self.prepared.scaled_fleets else under
+        candidates.effort = "model"
+        latest: Setups | None = self.system.cheapest(min_instances, under)
+        if aloud and latest and candidates.evaluation(latest).is_slow:
+            progress.announce_estimate(f"Run {deployment_of(latest)}.")
+        candidates.effort = self.options.at_most("firm")
+        best = None
+        to_beat = math.inf
+        try:
+            for attempt in range(MOST_PROPOSALS):
+                fixed = self.system.cheapest(min_instances, under)
+                if fixed is None and attempt == 0 and under is None and self._corrects_the_model():
+                    fixed = self.system.cheapest(min_instances, under)
+                if fixed is None or candidates.evaluation(fixed).fixed_cost >= to_beat:
+                    return best
+                ranges = self._centre(fixed) if with_ranges else {}
+                latest = self._with_policies(fixed, ranges)
+                was_simulated = candidates.evaluation(latest).has_runs
+                if prediction := candidates.confirm(latest):
+                    best = self._choice(prediction, latest, fixed, ranges)
+                    to_beat = candidates.evaluation(fixed).fixed_cost * (1 - WORTH_SAVING)
+                    if (
+                        was_simulated or self.options.effort != "full"
+                    ):  # or the corrected model may now know better
+                        return best
+            self.is_finished = best is not None
+        except progress.StoppedError:
+            self.is_finished = False
+            if best is None and latest:
+                return Choice(candidates.evaluation(latest).so_far("firm"))
+        return best
+
+    def _corrects_the_model(self) -> bool:
+        """The fluid model alone may not say that there is no fleet. Returns whether runs were needed to check it."""
+        closest = self._closest()
+        if closest.has_runs or closest.broken_rules or self.options.effort != "full":
+            return False
+        closest.objections("full")
+        closest.correct_the_model()
+        return True
+
+    def _choice(
+        self, pick: Prediction, setups: Setups, fixed: Setups, ranges: dict[str, SafeRange]
+    ) -> Choice:
         unscaled = None
-        for setups in self._attempts(min_instances, None if scaled else under):
-            ranges = self._centre(setups) if with_ranges else {}
-            fixed = self.candidates.confirm(
-                setups, "search" if scaled else "full", with_ranges and not scaled
-            )
-            if fixed is None:
-                continue
-            self.system.chosen = self.system.chosen or dict(setups)
-            if not scaled:
-                return Choice(fixed, ranges)
-            with_policies = self._with_policies(setups, ranges, scaled)
-            if prediction := self.candidates.confirm(with_policies, "full", with_ranges):
-                of_fixed = {name: safe for name, safe in ranges.items() if not with_policies[name].policy}
-                return Choice(prediction, of_fixed, fixed)
-            # The fault may lie with the fixed fleet that the policies started from. If not, that is an answer too.
-            if fixed := self.candidates.confirm(setups, "full", steady_intervals=False):
-                unscaled = Choice(fixed, ranges, fixed)
-        return unscaled
+        if self.prepared.scaled_fleets:
+            unscaled = pick if setups == fixed else self.candidates.evaluation(fixed).prediction("firm")
+        bound = [
+            name
+            for name, safe in ranges.items()
+            if self.system.size_of(name, fixed[name]).is_bound_by_the_search(safe.instances, safe.slots[0])
+        ]
+        of_fixed = {name: safe for name, safe in ranges.items() if not setups[name].policy}
+        return Choice(pick, of_fixed, unscaled, tuple(bound))
 
-    def _with_policies(self, fixed: Setups, ranges: dict[str, SafeRange], scaled: list[str]) -> Setups:
+    def _with_policies(self, fixed: Setups, ranges: dict[str, SafeRange]) -> Setups:
         setups = dict(fixed)
-        for name in scaled:
-            policy = PolicySearch(
-                self.system.of_fleet(name, setups), setups[name], ranges.get(name)
-            ).cheapest()
-            setups[name] = policy or setups[name]
+        for name in self.prepared.scaled_fleets:
+            search = PolicySearch(self.system.ranges(name, setups), setups[name], ranges.get(name))
+            setups[name] = search.cheapest() or setups[name]
         return setups
-
-    def _attempts(self, min_instances: int, under: float | None) -> Iterator[dict[str, Setup]]:
-        """Fixed deployments to confirm. The next is asked for only if the last has failed."""
-        budget = self.options.budget
-        failed = None
-        for restart in range(MOST_RESTARTS):
-            setups = self.system.cheapest(min_instances, under) if budget.allows_more() else None
-            if setups is None:
-                break
-            yield setups
-            failed = setups
-            if restart > 0:
-                self._rule_out(failed)
-        was_cut_short = budget.ran_out or setups is not None
-        if failed and was_cut_short and under is None and (larger := self._with_room(failed)):
-            yield larger
-
-    def _rule_out(self, setups: Setups) -> None:
-        """Where a second pick fails its confirmation, its neighbours will too, so the search moves to other counts."""
-        for miss in self.candidates.evaluation(setups).objections(self.options.effort):
-            for name in miss.fleets:
-                cores = self.system.of_fleet(name, setups).size_of(setups[name]).spec.cores
-                for option in self.sizes[name]:
-                    if option.spec.cores == cores:
-                        option.ruled_out.add(setups[name].instances)
-
-    def _with_room(self, failed: Setups) -> dict[str, Setup] | None:
-        """A pick that turned out too slow, on clearly more instances. That is a better answer than none."""
-        misses = self.candidates.evaluation(failed).objections(self.options.effort)
-        larger = dict(failed)
-        for name in {name for miss in misses if miss.cause in TOO_FEW for name in miss.fleets}:
-            most = self.system.of_fleet(name, failed).size_of(failed[name]).max_instances
-            larger[name] = replace(
-                failed[name], instances=min(most, math.ceil(ROOM * failed[name].instances))
-            )
-        return larger if larger != failed and self.system.passes(larger) else None
 
     def _centre(self, setups: dict[str, Setup]) -> dict[str, SafeRange]:
         """Move each fleet to the middle of its safe range."""
         ranges = {}
         for name in setups:
-            search = RangeSearch(self.system.of_fleet(name, dict(setups)))
+            search = self.system.ranges(name, setups)
             ranges[name] = search.safe_range(setups[name])
             setups[name] = search.middle_of(ranges[name], setups[name])
         return ranges
 
     def closest(self) -> Prediction:
-        """The deployment that came nearest to the goal. It gets full effort only if it seems to meet it."""
+        """The deployment that came nearest to the goal. It gets a verdict only if it seems to meet it."""
         evaluation = self._closest()
-        prediction = evaluation.prediction(self.options.at_most("search"))
-        return evaluation.prediction() if prediction.meets_goal else prediction
+        prediction = evaluation.prediction("firm")
+        with suppress(progress.StoppedError):
+            return evaluation.prediction() if prediction.meets_goal else prediction
+        return prediction
 
     def _closest(self) -> Evaluation:
         """Harm counts as further from the goal than being slow."""
-        simulated = [evaluation for evaluation in self.evaluations if evaluation.cases]
-        if self.evaluations and not simulated:  # each broke a rule, and the smallest does least harm
+        judged = [each for each in self.evaluations if each.was_judged]
+        judged = [each for each in judged if each.has_runs] or judged
+        if self.evaluations and not judged:  # each broke a rule, and the smallest does least harm
             return min(self.evaluations, key=lambda each: (each.deployment.instances, each.deployment.slots))
-        if not simulated:
+        if not judged:
             return self.candidates.evaluation(self._within_limits())
 
         def distance(evaluation: Evaluation) -> tuple[float, ...]:
-            prediction = evaluation.so_far()
-            causes = [miss.cause for miss in prediction.misses if miss.drill is None]
-            harms = any(cause not in TOO_FEW for cause in causes)
-            strain = round(min(prediction.strain, 1e3), 2) if causes else 0
-            return bool(causes), harms, len(set(causes)), not prediction.stable, strain, prediction.cost
+            verdict = evaluation.verdict()
+            causes = {miss.cause for miss in evaluation.broken_rules + verdict.misses if miss.drill is None}
+            strain = round(min(max(row.strain for row in verdict.rows), 1e3), 2) if causes else 0
+            is_unstable = "unstable" in causes
+            return (
+                bool(causes),
+                bool(causes.difference(TOO_FEW)),
+                len(causes),
+                is_unstable,
+                strain,
+                evaluation.fixed_cost,
+            )
 
-        return min(simulated, key=distance)
+        return min(judged, key=distance)
 
     def _within_limits(self) -> dict[str, Setup]:
         """The first guess, slowed to stay under whatever forbids the goal."""

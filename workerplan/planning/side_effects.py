@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from workerplan.errors import InputError
 from workerplan.planning.findings import Finding, mend, merged_changes
-from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.evaluation import Evaluation, options_near
 from workerplan.prediction.misses import Miss
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.prediction import Prediction
@@ -47,20 +47,16 @@ def _new_miss(before: Prediction, findings: list[Finding], options: SimulationOp
             for name, fleet in before.fleets.items()
         }
     )
+    near = replace(options, correction=options_near(before).correction)
     try:
-        evaluation = Evaluation(prepare(before.scenario.set(changes)), deployment, options)
+        evaluation = Evaluation(prepare(before.scenario.set(changes)), deployment, near)
     except InputError:  # the host does not allow it
         return None
     known = {(miss.cause, miss.metric, miss.job) for miss in before.misses}
-    # Most advice plainly does no harm. Only a miss is worth the runs to be sure of it.
-    for effort in (options.at_most("quick"), options.at_most("firm")):
-        misses = evaluation.prediction(effort).misses
-        new = [miss for miss in misses if (miss.cause, miss.metric, miss.job) not in known]
-        if not new:
-            return None
-    return new[0]
+    misses = evaluation.prediction("firm").misses
+    return next((miss for miss in misses if (miss.cause, miss.metric, miss.job) not in known), None)
 
 
 def _warning_of(miss: Miss, finding: Finding) -> Finding:
-    warning = f"With that, this fleet misses the goal in simulation: {miss.text}. Plan again with the change."
+    warning = f"With that, this fleet probably misses the goal: {miss.text}. Plan again with the change."
     return replace(finding, advice=f"{finding.advice} {warning}", side_effect=miss.text)

@@ -1,13 +1,14 @@
 """The instance sizes that one fleet may use, and the counts and concurrencies that arithmetic leaves open on each."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from workerplan.models.ceilings import Ceiling, fleet_ceilings
+from workerplan.models.ceilings import Ceiling, fleet_ceilings, peak_in_flight
+from workerplan.models.contention import slowdown
 from workerplan.planning.candidates import Candidates, Setup
+from workerplan.planning.frontier import Cost
 from workerplan.planning.needs import AIMED_LOAD, least_share, likely_share, likely_slots
 from workerplan.planning.pacing import pace_groups, paced_limits
 from workerplan.scenario import Deployment, Fleet
@@ -17,10 +18,11 @@ ROOM_FOR_INSTANCES = 3
 """Where the load plainly needs more than the default, the search goes up to this many times the estimate."""
 RESOLUTION = 0.02
 """Concurrencies closer than the model's allowance on times cannot be told apart, so only some are tried."""
-STRIDE = 0.1
-
-Cost = tuple[bool, float]
-"""Whether the size has no price, and then the price or the cores. Unpriced sizes sort last."""
+FEW_SLOTS = 1000
+SPARE_SLOTS = 8
+"""Beyond `FEW_SLOTS`, the search stops at this many times the slots that the work probably needs."""
+PAST_TODAYS = 2
+"""A fleet that already runs past its runtime's usual concurrency is searched up to this many times today's."""
 
 
 class SizeOption:
@@ -29,8 +31,6 @@ class SizeOption:
     def __init__(self, candidates: Candidates, name: str, size: str | None) -> None:
         self.name = name
         self.size = size
-        self.ruled_out: set[int] = set()
-        """Instance counts whose picks kept failing their confirmation."""
         self.targets = candidates.targets
         ones = {each: Setup(size if each == name else None, 1, 1) for each in candidates.prepared.fleets}
         self.prepared = candidates.prepared_for(ones)
@@ -42,9 +42,11 @@ class SizeOption:
         self._own_of_one = list(self._besides_slots(ceilings))
         scenario = self.prepared.scenario
         self.memory_allows = self.spec.concurrency_that_fits(scenario.goal.max_memory)
-        searched = scenario.search.max_concurrency or self.spec.runtime.max_concurrency
+        usual = self.spec.runtime.max_concurrency
+        todays = self.spec.worker.concurrency or 0
+        self.searched = scenario.search.max_concurrency or (PAST_TODAYS * todays if todays > usual else usual)
         self.max_concurrency = int(
-            min(searched, self.memory_allows, self.spec.runtime.concurrency_cap or math.inf)
+            min(self.searched, self.memory_allows, self.spec.runtime.concurrency_cap or math.inf)
         )
 
     def _besides_slots(self, ceilings: list[Ceiling]) -> Iterator[Ceiling]:
@@ -108,11 +110,17 @@ class SizeOption:
         size = self.spec.size
         return not size.cost_per_month, round((size.cost_per_month or size.cpus) * instances, 6)
 
-    def most_cheaper_than(self, cost: Cost | None) -> int:
-        """The most instances that cost less than this."""
-        if cost is None:
-            return self.max_instances
-        return bisect_left(range(1, self.max_instances + 1), cost, key=self.cost)
+    def is_bound_by_the_search(self, instances: int, least_slots: int) -> bool:
+        """Whether one instance fewer would probably do, but for a bound on concurrency that the user did not set."""
+        if (
+            instances <= self.prepared.scenario.search.min_instances
+            or self.prepared.scenario.search.max_concurrency
+        ):
+            return False
+        needed = math.ceil(least_slots / (instances - 1))
+        others = [likely_share(self.prepared, self.targets, each) / AIMED_LOAD for each in self._own_of_one]
+        allowed = min(self.memory_allows, self.spec.runtime.concurrency_cap or math.inf)
+        return self.searched < needed <= allowed and max(others, default=0) <= instances - 1
 
     def covers(self, other: "SizeOption") -> bool:
         """Whether this size can do all that another can."""
@@ -120,9 +128,25 @@ class SizeOption:
         has_the_room = self.max_concurrency >= other.max_concurrency
         return has_the_cores and has_the_room and self.spec.max_instances >= other.spec.max_instances
 
+    @cached_property
+    def _most_slots(self) -> float:
+        """Past the peak of a downstream that slows under load, more slots are slower."""
+        prepared = self.prepared
+        demand = prepared.per_job_of(self.name)
+        most: float = max(FEW_SLOTS, SPARE_SLOTS * self.likely_slots)
+        for name, downstream in prepared.scenario.downstream.items():
+            if downstream.coherency and (call_s := demand.in_flight_s[name]):
+                in_flight = peak_in_flight(downstream.contention, downstream.coherency)
+                slowed_s = call_s * slowdown(in_flight, downstream.contention, downstream.coherency)
+                most = min(
+                    most, max(self.likely_slots, in_flight * (1 + (demand.slot_s - call_s) / slowed_s))
+                )
+        return most
+
     def concurrencies(self, instances: int) -> list[int]:
         """Those to try on this many instances, in order."""
         most = min(self.max_concurrency, self.prepared.scenario.search.max_slots // instances)
+        most = min(most, math.ceil(self._most_slots / instances))
         values = []
         value = math.ceil(self.least_slots / instances)
         while value < most:
@@ -139,11 +163,6 @@ class SizeOption:
         return Setup(
             self.size, instances, max(1, min(most, math.ceil(times * self.likely_slots / instances)))
         )
-
-
-def stride_at(concurrency: int) -> int:
-    """The places in `concurrencies` that make a first step away from this one."""
-    return max(1, round(min(concurrency, 1 / RESOLUTION) * STRIDE))
 
 
 def size_options(candidates: Candidates, name: str) -> list[SizeOption]:

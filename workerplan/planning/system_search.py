@@ -1,12 +1,15 @@
 """The cheapest fixed counts for all of a system's fleets: each fleet in turn, until they agree."""
 
+import math
 from itertools import permutations, product
 
-from workerplan.planning.candidates import Candidates, Setup, Setups
-from workerplan.planning.fleet_search import FleetSearch
+from workerplan.planning.candidates import Candidates, Setup, Setups, deployment_of
+from workerplan.planning.frontier import Cost, Frontier, most_cheaper_than
 from workerplan.planning.ranges import RangeSearch
 from workerplan.planning.sizes import SizeOption
 from workerplan.prediction.goals import classes_behind
+from workerplan.prediction.overlap import connections_opened
+from workerplan.prediction.rules import is_shared_pool
 
 MOST_SWEEPS = 3
 PLENTY = 4
@@ -14,14 +17,14 @@ PLENTY = 4
 
 
 class SystemSearch:
-    """It finds setups that pass a search's runs. `search.Search` confirms them."""
+    """It finds setups that pass by estimate. `search.Search` confirms them."""
 
     def __init__(self, candidates: Candidates, sizes: dict[str, list[SizeOption]]) -> None:
         self.candidates = candidates
         self.prepared = candidates.prepared
         self.sizes = sizes
-        self.chosen: Setups | None = None
-        """A confirmed pick. Later searches start from its slots."""
+        self.near: Setups | None = None
+        """The last setups that were found. Later searches start from them."""
 
     def first_guess(self, times: int = 1) -> dict[str, Setup]:
         """What arithmetic proposes for each fleet, on its cheapest size that is allowed enough instances.
@@ -37,45 +40,118 @@ class SystemSearch:
             guesses[name] = option.first_guess(times)
         return guesses
 
-    def of_fleet(self, name: str, setups: Setups, alone: bool = False) -> FleetSearch:
-        """A search of one fleet, while the others keep these setups."""
-        search = FleetSearch(self.candidates, name, self.sizes[name], setups, alone)
-        if self.chosen:
-            search.rows.slots_guess = self.chosen[name].slots
-        return search
+    def size_of(self, name: str, setup: Setup) -> SizeOption:
+        """The option that a fleet's setup uses."""
+        return next(option for option in self.sizes[name] if option.size == setup.size)
+
+    def cost_of(self, setups: Setups) -> Cost:
+        """What some setups cost at their fixed counts."""
+        costs = [self.size_of(name, setup).cost(setup.instances) for name, setup in setups.items()]
+        return any(is_unpriced for is_unpriced, _ in costs), sum(cost for _, cost in costs)
+
+    def frontier(
+        self, name: str, setups: Setups, alone: bool = False, most_concurrency: float = math.inf
+    ) -> Frontier:
+        """A search of one fleet, while the others keep these setups. With `alone`, only its own misses count."""
+        others = dict(setups)
+        return Frontier(
+            lambda setup: self.candidates.objections(others | {name: setup}, name if alone else None),
+            self.sizes[name],
+            self.near[name] if self.near else None,
+            most_concurrency,
+        )
+
+    def ranges(self, name: str, setups: Setups, alone: bool = False) -> RangeSearch:
+        """A search of one fleet's concurrency."""
+        return RangeSearch(self.candidates, self.size_of(name, setups[name]), dict(setups), alone)
 
     def passes(self, setups: Setups) -> bool:
-        """Whether the whole system meets the goal, as far as a search simulates it."""
+        """Whether the whole system probably meets the goal."""
         return not self.candidates.objections(setups)
 
     def cheapest(self, min_instances: int, under: float | None) -> dict[str, Setup] | None:
         """A setup for each fleet. Where there is only one, it costs at most `under`."""
-        setups = self.first_guess()
-        if len(setups) == 1:
-            (name,) = setups
-            is_priced = bool(self.sizes[name][0].spec.size.cost_per_month)
-            per_unit = 1.0 if is_priced else self.sizes[name][0].spec.size.cpus
+        if len(self.sizes) > 1:
+            found = self._several(min_instances)
+        else:
+            ((name, sizes),) = self.sizes.items()
+            is_priced = bool(sizes[0].spec.size.cost_per_month)
+            per_unit = 1.0 if is_priced else sizes[0].spec.size.cpus
             bound = None if under is None else (not is_priced, under * per_unit + 1e-3)
-            setup = self.of_fleet(name, setups).cheapest(min_instances, bound)
-            return {name: setup} if setup else None
+            setup = self.frontier(name, {}).cheapest(min_instances, bound)
+            found = {name: setup} if setup else None
+        today = self._today()
+        if today and under is None and min_instances == 1:
+            is_cheaper = found is None or self.cost_of(today) < self.cost_of(found)
+            found = today if is_cheaper and self.passes(today) else found
+        self.near = dict(found) if found else self.near
+        return found
+
+    def _today(self) -> dict[str, Setup] | None:
+        """Today's deployment, if it is within the search's bounds."""
+        today = {}
+        for name, spec in self.prepared.fleets.items():
+            option = next((each for each in self.sizes[name] if each.size in (None, spec.size.name)), None)
+            if not (option and spec.today) or spec.worker.autoscale:
+                return None
+            instances, concurrency = spec.today
+            if not option.least_instances <= instances <= option.max_instances:
+                return None
+            if concurrency > max(option.concurrencies(instances), default=0):
+                return None
+            today[name] = Setup(option.size, instances, concurrency)
+        return today
+
+    def _several(self, min_instances: int) -> dict[str, Setup] | None:
+        setups = dict(self.near or self.first_guess())
         for sweep in range(MOST_SWEEPS):
             before = dict(setups)
             # A fleet that is far behind makes every run slow, so those at fault are sized first.
-            at_fault = {name for miss in self.candidates.objections(setups, "quick") for name in miss.fleets}
-            for name in sorted(setups, key=lambda name: name not in at_fault):
-                search = self.of_fleet(name, dict(setups), alone=True)
-                setup = search.cheapest(self._fewest(name, min_instances))
-                # If a first sweep did not settle it, each fleet takes as little as it can of what they share.
-                if setup:
-                    setups[name] = RangeSearch(search).least_concurrency(setup) if sweep else setup
-                else:  # it takes what it needs, and the others try to make room
-                    setups[name] = search.leanest_fast_enough() or setups[name]
+            for name in sorted(setups, key=lambda name: not self.candidates.objections(before, name)):
+                frontier = self.frontier(name, setups, alone=True)
+                setup = frontier.cheapest(self._fewest(name, min_instances))
+                # A fleet that finds nothing takes what it needs, and the others try to make room.
+                setups[name] = setup or frontier.leanest_fast_enough() or setups[name]
+                if setup and sweep:  # each then takes as little as it can of what they share
+                    setups[name] = self.ranges(name, setups, alone=True).least_concurrency(setup)
+            setups = self._within_pools(setups, min_instances)
             if self.passes(setups):
                 return self._traded(setups, min_instances)
             if sweep and setups == before:
                 break
         shrunk = self._shrunk_from_plenty(min_instances)
         return self._traded(shrunk, min_instances) if shrunk else None
+
+    def _within_pools(self, setups: dict[str, Setup], min_instances: int) -> dict[str, Setup]:
+        """Where the fleets' pools open too many connections, the cheapest way to divide the server's among them.
+
+        An instance opens no more than its concurrency needs, so a fleet can trade instances for connections.
+        """
+        for miss in filter(is_shared_pool, self.candidates.evaluation(setups).broken_rules):
+            resource = str(miss.resource)
+            pool = self.prepared.scenario.downstream[resource].pool or 0
+            caps = {math.inf, *(math.ceil(pool / 1.5**step) - 1 for step in range(12))} - {0}
+            cheapest: dict[int, dict[str, Setup]] = {0: setups}
+            for name in miss.fleets:
+                options = {}
+                for cap in sorted(caps, reverse=True):
+                    setup = self.frontier(name, setups, True, cap).cheapest(self._fewest(name, min_instances))
+                    if setup is None:
+                        break
+                    trial = setups | {name: setup}
+                    trial[name] = self.ranges(name, trial, alone=True).least_concurrency(setup)
+                    opened = connections_opened(
+                        self.candidates.prepared_for(trial), deployment_of(trial), resource
+                    )
+                    options[trial[name]] = opened[name]
+                totals = [
+                    (total + count, earlier | {name: setup})
+                    for (total, earlier), (setup, count) in product(cheapest.items(), options.items())
+                    if total + count <= (miss.limit or 0)
+                ]
+                cheapest = dict(sorted(totals, key=lambda pair: self.cost_of(pair[1]), reverse=True))
+            setups = min(cheapest.values(), key=self.cost_of, default=setups)
+        return setups
 
     def _shrunk_from_plenty(self, min_instances: int) -> dict[str, Setup] | None:
         """A fleet that only just meets its own goals can hold up another, as under a cap that they share.
@@ -84,19 +160,18 @@ class SystemSearch:
         """
         setups = self.first_guess(PLENTY)
         for name in setups:
-            if self.candidates.objections(setups, "firm", fleet=name):
-                setup = self.of_fleet(name, dict(setups), alone=True).cheapest(
-                    self._fewest(name, min_instances)
-                )
+            if self.candidates.objections(setups, name):
+                setup = self.frontier(name, setups, alone=True).cheapest(self._fewest(name, min_instances))
                 if setup is None:
                     return None
                 setups[name] = setup
         if not self.passes(setups):
             return None
-        for name in setups:
-            search = self.of_fleet(name, dict(setups))
-            cost = search.cost_of(setups[name])
-            setups[name] = search.cheapest(self._fewest(name, min_instances), cost) or setups[name]
+        for name, setup in setups.items():
+            cost = self.cost_of({name: setup})
+            setups[name] = (
+                self.frontier(name, setups).cheapest(self._fewest(name, min_instances), cost) or setup
+            )
         return setups
 
     def _fewest(self, name: str, min_instances: int) -> int:
@@ -106,7 +181,8 @@ class SystemSearch:
         """The pairs of fleets whose jobs count toward one goal on time, so that one can make up for the other."""
         pairs: dict[tuple[str, str], None] = {}
         for target in self.candidates.targets:
-            if target.is_time:
+            # Each fleet has its own batches' deadline to itself, unless it waits for another's jobs.
+            if target.is_time and (target.metric != "drain_s" or any(self.prepared.scenario.enqueues())):
                 classes = classes_behind(self.prepared.scenario, target)
                 fleets = dict.fromkeys(self.prepared.fleet_names[job] for job in classes)
                 pairs |= dict.fromkeys(permutations(fleets, 2))
@@ -116,9 +192,8 @@ class SystemSearch:
         """Try each fleet on less while another does all that it can, for free or on one cheaper instance more."""
         for _ in range(MOST_SWEEPS):
             before = dict(setups)
-            with self.candidates.options.budget.limited():
-                for (giver, taker), extra in product(self._coupled(), (0, 1)):
-                    setups = self._trade(setups, giver, taker, extra, min_instances) or setups
+            for (giver, taker), extra in product(self._coupled(), (0, 1)):
+                setups = self._trade(setups, giver, taker, extra, min_instances) or setups
             if setups == before:
                 break
         return setups
@@ -126,19 +201,19 @@ class SystemSearch:
     def _trade(
         self, setups: dict[str, Setup], giver: str, taker: str, extra: int, min_instances: int
     ) -> dict[str, Setup] | None:
-        giving = self.of_fleet(giver, setups).size_of(setups[giver])
-        taking = self.of_fleet(taker, setups).size_of(setups[taker])
+        giving = self.size_of(giver, setups[giver])
+        taking = self.size_of(taker, setups[taker])
         is_unpriced, cost = giving.cost(setups[giver].instances)
         under = (is_unpriced, cost - taking.cost(extra)[1])
         if all(
-            max(min_instances, each.least_instances) > each.most_cheaper_than(under)
+            max(min_instances, each.least_instances) > most_cheaper_than(each, under)
             for each in self.sizes[giver]
         ):
             return None
         larger = Setup(taking.size, setups[taker].instances + extra, setups[taker].concurrency)
         if larger.instances > taking.max_instances or not self.passes({**setups, taker: larger}):
             return None
-        search = RangeSearch(self.of_fleet(taker, setups))
+        search = self.ranges(taker, setups)
         trial = {**setups, taker: Setup(larger.size, larger.instances, search.safe_range(larger).most)}
-        cheaper = self.of_fleet(giver, trial).cheapest(min_instances, under)
+        cheaper = self.frontier(giver, trial).cheapest(min_instances, under)
         return {**trial, giver: cheaper} if cheaper else None

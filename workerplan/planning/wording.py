@@ -71,10 +71,12 @@ def what_to_set(prediction: Prediction) -> str:
 
 def verdict(prediction: Prediction) -> str:
     """Whether it meets the goal, and if not, why."""
-    close = ", but it is too close to call" if prediction.too_close else ""
+    if prediction.confirmed and prediction.too_close:
+        return f"{prediction.fleet} is too close to call, so it does not pass: {prediction.why_not}."
+    probably = "" if prediction.confirmed else " probably"
     if prediction.meets_goal:
-        return f"{prediction.fleet} meets the goal{close}."
-    return f"{prediction.fleet} misses the goal{close}: {prediction.why_not}."
+        return f"{prediction.fleet}{probably} meets the goal."
+    return f"{prediction.fleet}{probably} misses the goal: {prediction.why_not}."
 
 
 def excused_failures(prediction: Prediction) -> str:

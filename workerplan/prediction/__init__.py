@@ -4,9 +4,10 @@
     for row in prediction.goals:
         print(row.metric, row.value, row.limit, row.met)
 
-An `Evaluation` simulates the scenario as it is, and again through each of its `drills`. It adds replications until
-every goal is clearly met or missed in its `worst` window. `rules` and `risks` cover what no simulation shows:
-memory, pools, a scaler's maximum, and failures too rare to have been drawn.
+An `Evaluation` splits the system into independent `parts`. `replicating` makes whole runs of each, with its `drills`,
+until the `sequential` test has decided every goal in its `worst` window. `rules` and `risks` cover what no run shows:
+memory, pools, a scaler's maximum, and failures too rare to have been drawn. `estimating` gives the same figures from
+the fluid model, where runs would take too long and no verdict is needed.
 """
 
 import lazy_loader

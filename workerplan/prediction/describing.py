@@ -1,162 +1,223 @@
-"""From judged replications to a `Prediction`."""
+"""From figures and a verdict to a `Prediction`."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from workerplan.models.ceilings import Ceiling
 from workerplan.models.lifecycle import events_of
+from workerplan.models.prepared import PreparedScenario
+from workerplan.prediction.combining import Case, combined
 from workerplan.prediction.intervals import Intervals, ModelError, summarise
-from workerplan.prediction.judging import model_error, most_throttled
-from workerplan.prediction.misses import GoalRow, Miss
-from workerplan.prediction.prediction import Figures, FleetFigures, HorizonFacts, Prediction
-from workerplan.prediction.replicating import Case
-from workerplan.prediction.verdict import TOO_CLOSE
+from workerplan.prediction.judging import model_error
+from workerplan.prediction.misses import GoalRow, Miss, Verdict, worst_rows
+from workerplan.prediction.prediction import Basis, Figures, FleetFigures, HorizonFacts, Prediction
+from workerplan.prediction.replicating import Replications
 from workerplan.prediction.worst import Use, uses
+from workerplan.scenario import Deployment, FleetSpec, Scenario
 
 SATURATED = 0.9
 """A resource this full in its worst window is what holds the jobs back."""
 THROTTLING = 0.005
 """A downstream that rejects this share of its calls is at its limit in bursts, however little it is used overall."""
 UNBOUNDED = ("wait_mean_s", "wait_p95_s", "wait_max_s", "finish_p95_s")
-Unbounded = set[str | None]
-"""The classes whose queue grows for ever. None stands for all jobs together."""
 
 
-def describe(cases: Mapping[str | None, Case], broken_rules: list[Miss]) -> Prediction:
-    """The prediction for one deployment. `cases` has the run without a drill under None."""
-    calm = cases[None]
-    scenario = calm.prepared.scenario
-    outcomes = calm.outcomes
-    stable = calm.verdict.stable and not any(miss.cause == "unstable" for miss in broken_rules)
-    unstable = [miss for miss in (*broken_rules, *calm.verdict.misses) if miss.cause in ("unstable", "stuck")]
-    behind = {name for miss in unstable for name in miss.fleets} if calm.horizon.endless else set()
-    unbounded: Unbounded = {job for name in behind for job in calm.prepared.fleets[name].jobs}
-    if behind:
-        unbounded.add(None)
-    figures = _figures(calm, unbounded)
-    used = uses(calm.reader, outcomes)
-    rows = _worst_rows(cases, unbounded)
-    misses = _distinct([*broken_rules, *(miss for case in cases.values() for miss in case.verdict.misses)])
-    misses = [miss for miss in misses if not (miss.metric in UNBOUNDED and miss.job in unbounded)]
-    scores = [case.verdict.score() for case in cases.values()]
-    bottleneck = _bottleneck(calm, used, stable)
-    error = _error(calm)
-    span_s = calm.horizon.warm_up_s + float(outcomes.ended_s.mean())
+@dataclass(frozen=True)
+class SystemFigures:
+    """All that a prediction reports besides its verdict, from runs or from the fluid model."""
+
+    cases: dict[str | None, Figures]
+    """Under None, those without a drill."""
+    fleets: dict[str, FleetFigures]
+    tenants: dict[str, Intervals]
+    uses: list[Use]
+    horizon: HorizonFacts
+
+
+def describe(
+    prepared: PreparedScenario,
+    deployment: Deployment,
+    figures: SystemFigures,
+    verdict: Verdict,
+    broken_rules: list[Miss],
+    basis: Basis,
+    seed: int,
+) -> Prediction:
+    """The prediction for one deployment."""
+    misses = [*broken_rules, *verdict.misses]
+    unstable = [miss for miss in misses if miss.cause in ("unstable", "stuck") and miss.drill is None]
+    # A queue that grows for ever has no wait to quote: any figure would only reflect the horizon.
+    behind = {name for miss in unstable for name in miss.fleets if figures.horizon.endless}
+    late_jobs = {job for name in behind for job in prepared.fleets[name].jobs}
+
+    def is_unbounded(metric: str | None, job: str | None, fleets: Iterable[str]) -> bool:
+        return metric in UNBOUNDED and (job in late_jobs if job else not behind.isdisjoint(fleets))
+
+    def bounded(case: Figures) -> Figures:
+        classes = {name: _without_waits(each, name in late_jobs) for name, each in case.classes.items()}
+        return replace(case, metrics=_without_waits(case.metrics, bool(behind)), classes=classes)
+
+    rows = [
+        GoalRow(row.target, None, False)
+        if is_unbounded(row.metric, row.job, [row.target.fleet] if row.target.fleet else prepared.fleets)
+        else row
+        for row in worst_rows(verdict.rows)
+    ]
+    too_close = bool(verdict.undecided) and all(miss in verdict.undecided for miss in misses)
+    if basis != "estimate" and too_close:
+        misses = verdict.undecided
+    calm = bounded(figures.cases[None])
     return Prediction(
-        metrics=figures.metrics,
-        classes=figures.classes,
-        downstreams=figures.downstreams,
-        scenario=scenario,
-        deployment=calm.deployment,
-        fleets={name: _fleet(calm, name, name in behind) for name in calm.deployment},
-        tenants={name: _intervals(each, error, bool(behind)) for name, each in outcomes.tenants.items()},
-        stable=stable,
-        bottleneck_ceiling=bottleneck,
-        uses=tuple(used),
+        metrics=calm.metrics,
+        classes=calm.classes,
+        downstreams=calm.downstreams,
+        scenario=prepared.scenario,
+        deployment=deployment,
+        fleets={
+            name: replace(
+                each, spec=prepared.fleets[name], metrics=_without_waits(each.metrics, name in behind)
+            )
+            for name in deployment
+            for each in [figures.fleets[name]]
+        },
+        tenants={name: _without_waits(each, bool(behind)) for name, each in figures.tenants.items()},
+        stable=not unstable,
+        bottleneck_ceiling=_bottleneck(prepared, deployment, figures, not unstable),
+        uses=tuple(figures.uses),
         goals=tuple(rows),
-        misses=tuple(misses),
-        too_close=not broken_rules and abs(min(scores)) < TOO_CLOSE,
-        horizon=HorizonFacts(
-            endless=calm.horizon.endless,
-            measured_s=float(outcomes.ended_s.mean()),
-            warm_up_s=calm.horizon.warm_up_s,
-            window_s=calm.horizon.window_s,
-            longest_window_s=max((row.window[1] - row.window[0] for row in rows if row.window), default=0.0),
-            skipped_share=min(1.0, float(outcomes.skipped_s.mean()) / max(span_s, 1e-9)),
+        misses=tuple(
+            miss for miss in _distinct(misses) if not is_unbounded(miss.metric, miss.job, miss.fleets)
         ),
-        replications=len(outcomes),
-        seed=calm.options.seed,
-        drills={name: _figures(case, unbounded) for name, case in cases.items() if name},
+        too_close=too_close,
+        basis=basis,
+        horizon=figures.horizon,
+        replications=min(each.replications for each in figures.fleets.values()),
+        seed=seed,
+        drills={name: bounded(case) for name, case in figures.cases.items() if name},
     )
 
 
-def _error(case: Case) -> ModelError | None:
-    return model_error(case.reader, case.outcomes) if case.options.allowance else None
-
-
-def _intervals(figures: dict[str, np.ndarray], error: ModelError | None, is_unbounded: bool) -> Intervals:
-    """A queue that grows for ever has no wait to quote: any figure would only reflect the horizon."""
-    intervals = summarise(figures, error)
-    if is_unbounded:
-        intervals |= {name: None for name in UNBOUNDED if name in intervals}
-    return intervals
-
-
-def _figures(case: Case, unbounded: Unbounded) -> Figures:
-    outcomes = case.outcomes
-    error = _error(case)
-    return Figures(
-        metrics=_intervals(outcomes.metrics, error, None in unbounded),
-        classes={name: _intervals(each, error, name in unbounded) for name, each in outcomes.classes.items()},
-        downstreams={name: summarise(each, None) for name, each in outcomes.downstreams.items()},
-    )
-
-
-def _fleet(case: Case, name: str, is_unbounded: bool) -> FleetFigures:
-    outcomes = case.outcomes
-    spec = case.prepared.fleets[name]
-    resizes = any(event.kind in ("scale", "move") for event in events_of(case.prepared.scenario, spec))
-    billed = float(case.deployment[name].instances)
-    if spec.worker.autoscale or resizes:
-        billed = round(float(outcomes.fleets[name]["instances_billed"].mean()), 2)
-    calls = {
-        downstream: summarise(by_fleet[name], None)
-        for downstream, by_fleet in outcomes.calls_by_fleet.items()
-    }
-    return FleetFigures(
-        spec=spec,
-        fleet=case.deployment[name],
-        instances_billed=billed,
-        metrics=_intervals(outcomes.fleets[name], _error(case), is_unbounded),
-        downstreams=calls,
-    )
-
-
-def _worst_rows(cases: Mapping[str | None, Case], unbounded: Unbounded) -> list[GoalRow]:
-    """For each target, its row from the run without a drill if that misses, and else from the worst case."""
-    rows = []
-    for calm, *drilled in zip(*(cases[name].verdict.rows for name in sorted(cases, key=bool)), strict=True):
-        worst = calm
-        if calm.met:
-            worst = max([calm, *drilled], key=lambda row: (not row.met, row.strain))
-        if worst.job in unbounded and worst.metric in UNBOUNDED:
-            worst = replace(calm, value=None, met=False, window=None, too_close=False)
-        rows.append(worst)
-    return rows
+def _without_waits(intervals: Intervals, is_unbounded: bool) -> Intervals:
+    return intervals | {name: None for name in UNBOUNDED if name in intervals and is_unbounded}
 
 
 def _distinct(misses: list[Miss]) -> list[Miss]:
     """What is missed without a drill is not said again for each drill."""
     first: dict[object, Miss] = {}
-    for miss in misses:
+    for miss in sorted(misses, key=lambda miss: miss.drill is not None):
         if miss.metric:
-            key: object = (miss.metric, miss.job, miss.fleets if miss.cause == "busy" else None)
+            key: object = (miss.metric, miss.job, miss.fleets)
         else:
-            key = miss.cause if miss.cause in ("stuck", "slow") else miss.text
+            key = miss.cause if miss.cause == "stuck" else miss.text
         first.setdefault(key, miss)
     return list(first.values())
 
 
-def _bottleneck(case: Case, used: list[Use], stable: bool) -> Ceiling | None:
+def _bottleneck(
+    prepared: PreparedScenario, deployment: Deployment, figures: SystemFigures, stable: bool
+) -> Ceiling | None:
     """What holds the jobs back at the worst time. None if the fleet keeps up with nothing near full."""
-    prepared = case.prepared
-    outcomes = case.outcomes
-    if overloaded := prepared.overloaded(case.deployment):
+    if overloaded := prepared.overloaded(deployment):
         return overloaded
-    throttled = most_throttled(outcomes)
-    if throttled and outcomes.downstreams[throttled]["throttled_share"].mean() > THROTTLING:
-        limits = [use.ceiling for use in used if use.ceiling.limit and use.ceiling.resource == throttled]
-        return max(limits, key=lambda ceiling: (outcomes.limit_peaks[ceiling.key] > 1).mean())
+    calm = figures.cases[None]
+    rejected = {
+        name: share.mean * calls.mean
+        for name, each in calm.downstreams.items()
+        if (share := each["throttled_share"]) and (calls := each["calls_per_s"]) and share.mean > THROTTLING
+    }
+    if rejected:
+        resource = max(rejected, key=rejected.__getitem__)
+        limits = [use for use in figures.uses if use.ceiling.limit and use.ceiling.resource == resource]
+        return max(limits, key=lambda use: use.overflows).ceiling
     # Slots that wait for something else look busy, so anything else that is full comes first.
-    for use in sorted(used, key=lambda use: use.ceiling.kind == "slots"):
+    for use in sorted(figures.uses, key=lambda use: use.ceiling.kind == "slots"):
         if use.share >= SATURATED:
             return use.ceiling
-    ceilings = prepared.reachable(case.deployment)
+    ceilings = prepared.reachable(deployment)
     bursts = prepared.work.bursts
     if bursts and ceilings:
         return max(ceilings, key=lambda ceiling: max(ceiling.earliest_s(burst.jobs) for burst in bursts))
-    if stable or not used:
-        return None
-    return used[0].ceiling
+    return None if stable or not figures.uses else figures.uses[0].ceiling
+
+
+def simulated_figures(
+    prepared: PreparedScenario, deployment: Deployment, parts: list[Replications]
+) -> SystemFigures:
+    """The figures of a system, from the runs of each of its parts."""
+
+    def cases(drill: str | None) -> list[Case]:
+        """A part that lacks this drill is as it is without one."""
+        names = [drill if drill in part.outcomes else None for part in parts]
+        return [
+            Case(part.readers[name], part.outcomes[name]) for part, name in zip(parts, names, strict=True)
+        ]
+
+    def error(case: Case) -> ModelError | None:
+        return model_error(*case) if parts[0].options.allowance else None
+
+    figures = {}
+    tenants = {}
+    for drill in dict.fromkeys(name for part in parts for name in part.outcomes):
+        whole = combined(cases(drill))
+        of_whole = error(Case(parts[0].readers[None], whole))
+        classes = {
+            name: summarise(each, error(case))
+            for case in cases(drill)
+            for name, each in case.outcomes.classes.items()
+        }
+        figures[drill] = Figures(
+            metrics=summarise(whole.metrics, of_whole),
+            classes={name: classes[name] for name in prepared.scenario.job},
+            downstreams={name: summarise(each, None) for name, each in whole.downstreams.items()},
+        )
+        if drill is None:
+            tenants = {name: summarise(each, of_whole) for name, each in whole.tenants.items()}
+    fleets = {
+        name: FleetFigures(
+            spec=prepared.fleets[name],
+            fleet=deployment[name],
+            instances_billed=billed(
+                prepared.scenario, prepared.fleets[name], deployment, float(own["instances_billed"].mean())
+            ),
+            metrics=summarise(own, error(case)),
+            downstreams={
+                key: summarise(each[name], None) for key, each in case.outcomes.calls_by_fleet.items()
+            },
+            replications=len(case.outcomes),
+        )
+        for case in cases(None)
+        for name, own in case.outcomes.fleets.items()
+    }
+    longest = max(parts, key=lambda part: part.horizon.end_s)
+    horizon = HorizonFacts(
+        endless=longest.horizon.endless,
+        measured_s=float(np.mean(longest.outcomes[None].ended_s)),
+        warm_up_s=longest.horizon.warm_up_s,
+        window_s=longest.horizon.window_s,
+        skipped_share=0.0,
+        starts_at_s=max(part.starts_at_s for part in parts),
+    )
+    used = added_uses(prepared, deployment, [use for case in cases(None) for use in uses(*case)])
+    return SystemFigures(figures, fleets, tenants, used, horizon)
+
+
+def billed(scenario: Scenario, spec: FleetSpec, deployment: Deployment, mean: float) -> float:
+    """The instances that are paid for. A fixed fleet has its own count, whatever overlaps in a deploy."""
+    resizes = any(event.kind in ("scale", "move") for event in events_of(scenario, spec))
+    return round(mean, 2) if spec.worker.autoscale or resizes else float(deployment[spec.name].instances)
+
+
+def added_uses(prepared: PreparedScenario, deployment: Deployment, parts: list[Use]) -> list[Use]:
+    """The use of each of the system's ceilings, fullest first. Where parts share one, their peaks are added."""
+    listed = []
+    for ceiling in prepared.ceilings(deployment):
+        own = [use for use in parts if use.ceiling.key == ceiling.key]
+        if own:
+            share = sum(use.share * use.ceiling.per_s for use in own) / ceiling.per_s
+            use = max(own, key=lambda use: use.share)
+            listed.append(
+                replace(use, ceiling=ceiling, share=use.share if len(own) == 1 else min(1.0, share))
+            )
+    return sorted(listed, key=lambda use: -use.share)

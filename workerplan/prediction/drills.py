@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from workerplan import words
+from workerplan.models.fluid.flow import Flow
 from workerplan.models.prepared import PreparedScenario
 from workerplan.prediction.goals import survives_rollout
-from workerplan.scenario import Deployment, Drill, Scenario, Seconds
+from workerplan.scenario import Deployment, Drill, Event, Scenario, Seconds
 
 ROLLOUT = "rollout"
 INSTANCE_LOSS = "instance loss"
@@ -13,21 +15,20 @@ JOBS_TO_FILL = 5
 """After this many job times, slots that all began together have drifted apart."""
 
 
-def drills(prepared: PreparedScenario, deployment: Deployment) -> dict[str, Scenario]:
-    """The scenario again with each disturbance, by name. Where batches come on top of arrivals, both are tried."""
-    scenario = prepared.scenario
+def drills(prepared: PreparedScenario, deployment: Deployment) -> dict[str, tuple[Event, ...]]:
+    """The events of each disturbance at each peak, by name."""
+    scenario = prepared.scenario.but(event=())
     rolled = [name for name, fleet in prepared.fleets.items() if survives_rollout(scenario, fleet)]
-    if not (rolled or scenario.goal.survive_instance_loss):
-        return {}
+    loses = scenario.goal.survive_instance_loss and any(
+        each.has_instances for each in prepared.fleets.values()
+    )
     disturbed = {}
-    for suffix, at in peak_moments(prepared, deployment).items():
+    for suffix, at in peak_moments(prepared, deployment).items() if rolled or loses else ():
         within = _window_s(prepared, deployment, at)
         if rolled:
-            disturbed[ROLLOUT + suffix] = with_rollout(scenario, at, rolled, within)
-        if scenario.goal.survive_instance_loss and any(
-            fleet.has_instances for fleet in prepared.fleets.values()
-        ):
-            disturbed[INSTANCE_LOSS + suffix] = with_instance_loss(scenario, at, within)
+            disturbed[ROLLOUT + suffix] = with_rollout(scenario, at, rolled, within).event
+        if loses:
+            disturbed[INSTANCE_LOSS + suffix] = with_instance_loss(scenario, at, within).event
     return disturbed
 
 
@@ -58,16 +59,36 @@ def _with_events(scenario: Scenario, at: float, by_fleet: dict[str, dict]) -> Sc
 
 
 def peak_moments(prepared: PreparedScenario, deployment: Deployment) -> dict[str, float]:
-    """The moments of peak load, by what a drill's name adds for each. The first adds nothing."""
-    burst_at = _largest_burst_at(prepared, deployment)
-    if not prepared.scenario.work.arrivals:
-        return {"": burst_at or 1e-3}
-    stream_at = _busiest_stream_at(prepared)
-    if burst_at is None:
-        return {"": stream_at}
-    if prepared.work.is_flat:
-        return {"": burst_at}
-    return {"": burst_at, " at the peak of arrivals": stream_at}
+    """The worst moments of every fleet, by what a drill's name adds for each. The first adds nothing.
+
+    They are early in each fleet's longest drain, at the peak of arrivals, and at the longest queue that this leaves.
+    """
+    work = prepared.work
+    if work.is_flat and not work.bursts:
+        return {"": _busiest_stream_at(prepared)}
+    flow = Flow(prepared.without_scalers(), prepared.at_most(deployment))
+    lead_s = _lead_s(prepared)
+    groups = [fleet.jobs for fleet in prepared.fleets.values()]
+    with_deadlines = [
+        (name,) for name, job in prepared.scenario.job.items() if job.goal and job.goal.drain_within
+    ]
+    drains = sorted(filter(None, map(flow.drain_s, groups + with_deadlines)), reverse=True)
+    moments = [
+        (f" in the batch at {words.duration(at)}", at + max(1e-3, min(lead_s, drain_s / 4)))
+        for drain_s, at in drains
+    ]
+    if not work.is_flat:
+        moments.append((" at the peak of arrivals", _busiest_stream_at(prepared)))
+        for wait_s, at in (flow.mean_wait_s(jobs) for jobs in groups if not flow.drain_s(jobs)):
+            if wait_s > lead_s and not moments[-1][1] - flow.horizon.window_s < at <= moments[-1][1]:
+                moments.append(
+                    (f" at the long queue after {words.duration(at)}", at + flow.horizon.window_s / 4)
+                )
+    kept: dict[str, float] = {}
+    for suffix, at in moments or [("", 1e-3)]:
+        if suffix not in kept and all(abs(at - other) > lead_s for other in kept.values()):
+            kept[suffix * bool(kept)] = at
+    return kept
 
 
 def _lead_s(prepared: PreparedScenario) -> float:
@@ -77,10 +98,15 @@ def _lead_s(prepared: PreparedScenario) -> float:
 def _window_s(prepared: PreparedScenario, deployment: Deployment, at: float) -> float:
     """A deploy can come at any point in a limit's window, so a drill does too, as far as the peak lasts."""
     lasts_s = 2 * _lead_s(prepared)
-    if at == _largest_burst_at(prepared, deployment):
-        lasts_s = min(lasts_s, max(_burst_lengths_s(prepared, deployment)) / 4)
+    drains_s = _burst_lengths_s(prepared, deployment)
+    if draining := [
+        s
+        for burst, s in zip(prepared.work.bursts, drains_s, strict=True)
+        if 0 < (at - burst.at) % burst.every_s <= s
+    ]:
+        lasts_s = min(lasts_s, min(draining) / 4)
     elif not prepared.work.endless:
-        lasts_s = min(lasts_s, (prepared.work.duration_s - at) / 2)
+        lasts_s = min(lasts_s, max(0.0, prepared.work.duration_s - at) / 2)
     windows_s = [each.period_s for each in prepared.shared_ceilings if each.limit and each.limit.is_window]
     return max((min(window_s, lasts_s) for window_s in windows_s), default=0.0)
 
@@ -91,16 +117,6 @@ def _burst_lengths_s(prepared: PreparedScenario, deployment: Deployment) -> list
         max((ceiling.earliest_s(burst.jobs) for ceiling in ceilings), default=0.0)
         for burst in prepared.work.bursts
     ]
-
-
-def _largest_burst_at(prepared: PreparedScenario, deployment: Deployment) -> float | None:
-    """Early in the drain of the backlog, or of the batch that takes longest."""
-    bursts = prepared.work.bursts
-    if not bursts:
-        return None
-    lengths_s = _burst_lengths_s(prepared, deployment)
-    longest = int(np.argmax(lengths_s))
-    return bursts[longest].at + max(1e-3, min(_lead_s(prepared), lengths_s[longest] / 4))
 
 
 def _busiest_stream_at(prepared: PreparedScenario) -> float:

@@ -1,137 +1,240 @@
 """One deployment, judged by its rules, as it is, and through each drill."""
 
-from collections.abc import Iterator
+import time
+from concurrent.futures import Executor
 from functools import cached_property
+from typing import Any
 
+from workerplan import words
 from workerplan.models.prepared import PreparedScenario
-from workerplan.prediction.describing import describe
-from workerplan.prediction.drills import drills
-from workerplan.prediction.goals import targets
-from workerplan.prediction.misses import Miss
-from workerplan.prediction.options import Effort, SimulationOptions
-from workerplan.prediction.prediction import Prediction
+from workerplan.models.sim.running import CORES, replicate
+from workerplan.prediction.describing import describe, simulated_figures
+from workerplan.prediction.estimating import Estimate
+from workerplan.prediction.goals import own_classes, targets
+from workerplan.prediction.misses import Miss, Verdict
+from workerplan.prediction.options import EFFORTS, Effort, SimulationOptions
+from workerplan.prediction.parts import Part, parts_of
+from workerplan.prediction.prediction import Basis, Prediction
 from workerplan.prediction.preparing import require_max
-from workerplan.prediction.replicating import Case
-from workerplan.prediction.rules import broken_rules
-from workerplan.prediction.verdict import Verdict
-from workerplan.scenario import Deployment, Scenario
+from workerplan.prediction.replicating import Replications
+from workerplan.prediction.rules import broken_rules, is_shared_pool
+from workerplan.prediction.sequential import LEAST_RUNS
+from workerplan.progress import StoppedError, announce
+from workerplan.scenario import Deployment
+
+STEPS_PER_S = 20e6
+"""On one core. It gives the time left until some steps have been timed."""
+SLOW_STEPS = 60e6
+
+Cache = dict[Any, tuple[Replications, Estimate]]
+"""The runs of each part, for deployments that differ only in their other parts."""
 
 
 class Evaluation:
-    """Nothing is simulated until it is needed, and replications are kept, so asking again costs only the rest."""
+    """Nothing is simulated until it is needed, and runs are kept, so asking again costs only the rest."""
 
     def __init__(
-        self, prepared: PreparedScenario, deployment: Deployment, options: SimulationOptions
+        self,
+        prepared: PreparedScenario,
+        deployment: Deployment,
+        options: SimulationOptions,
+        cache: Cache | None = None,
     ) -> None:
         require_max(prepared)
         self.prepared = prepared
         self.deployment = deployment
         self.options = options
-        self.targets = targets(prepared.scenario)
-        self.broken_rules = broken_rules(prepared, deployment)
-        self.cases: dict[str | None, Case] = {}
+        self._cache = {} if cache is None else cache
+        self._effort: Effort = "model"
+        """The most that has been asked for."""
 
     @cached_property
-    def drills(self) -> dict[str, Scenario]:
-        """The scenario with each disturbance that its goal must survive."""
-        return drills(self.prepared, self.deployment)
+    def broken_rules(self) -> list[Miss]:
+        """The misses that arithmetic shows."""
+        return broken_rules(self.prepared, self.deployment)
 
-    def case(self, drill: str | None = None) -> Case:
-        """The replications of the scenario as it is, or of one drill."""
-        if not self.cases:
-            self.options.budget.check()
-        if drill not in self.cases:
-            prepared = self.prepared if drill is None else self.prepared.with_settings(self.drills[drill])
-            self.cases[drill] = Case(prepared, self.deployment, self.targets, self.options, drill)
-        return self.cases[drill]
+    @cached_property
+    def parts(self) -> list[tuple[Replications, Estimate]]:
+        """The runs of each independent part, and its fluid model."""
+        return list(map(self._part, parts_of(self.prepared, self.deployment)))
+
+    def _part(self, part: Part) -> tuple[Replications, Estimate]:
+        prepared = part.prepared
+        key = part.deployment, *(fleet.worker for fleet in prepared.fleets.values()), repr(prepared.pacers)
+        if key not in self._cache:
+            scenario = self.prepared.scenario
+            own = [
+                each
+                for each in targets(scenario)
+                if prepared.scenario.job.keys() & own_classes(scenario, each)
+            ]
+            runs = Replications(part, own, self.options)
+            self._cache[key] = runs, Estimate(runs)
+        return self._cache[key]
+
+    @property
+    def was_judged(self) -> bool:
+        """Whether it was simulated or estimated, and not only held against the rules."""
+        return "parts" in vars(self)
+
+    @property
+    def has_runs(self) -> bool:
+        """Whether every part has been simulated."""
+        return self.was_judged and all(len(runs) for runs, _ in self.parts)
+
+    @property
+    def fixed_cost(self) -> float:
+        """The price of its instances at their first counts, or their number where there is no price."""
+        prices = {name: fleet.size.cost_per_month for name, fleet in self.prepared.fleets.items()}
+        if None in prices.values():
+            return self.deployment.instances
+        return sum((price or 0.0) * self.deployment[name].instances for name, price in prices.items())
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether a verdict takes so long that a user should be given an estimate first."""
+        return (
+            sum(runs.steps_per_run * min(LEAST_RUNS, runs.affordable("full")) for runs, _ in self.parts)
+            > SLOW_STEPS
+        )
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether some run was given up."""
+        return any(runs.is_partial for runs, _ in self.parts)
+
+    def simulate(
+        self, effort: Effort, for_a_pick: bool = False, fleet: str | None = None, least: int = 0
+    ) -> None:
+        """Make the runs that an effort pays for. A pick's are stopped as soon as it is seen to fall short."""
+        effort = self.options.at_most(effort)
+        parts = [runs for runs, _ in self.parts if fleet in (None, *runs.deployment)]
+        try:
+            while True:
+                counts = {runs: runs.wanted(effort, for_a_pick, fleet, least) for runs in parts}
+                if not (wanted := {runs: count for runs, count in counts.items() if count > len(runs)}):
+                    break
+                self._add_runs(wanted, effort)
+                if (
+                    for_a_pick
+                    and effort == "full"
+                    and any(len(runs) and runs.verdict(effort).misses for runs in parts)
+                ):
+                    break
+        except StoppedError:
+            if effort == "full":  # an estimate makes do with the fluid model
+                raise
+        self._effort = max(self._effort, effort, key=EFFORTS.index)
+
+    def correct_the_model(self) -> None:
+        """Let later estimates with the same options learn from these runs."""
+        simulated = [(runs, estimate) for runs, estimate in self.parts if len(runs)]
+        rows = [row for runs, _ in simulated for row in runs.verdict("quick").rows]
+        self.options.correction.learn(
+            rows, lambda: [row for _, estimate in simulated for row in estimate.rows]
+        )
+
+    def mean_instances(self, fleet: str) -> float:
+        """Those of one fleet that are paid for."""
+        runs, estimate = next(part for part in self.parts if fleet in part[0].deployment)
+        if not len(runs):
+            return estimate.mean_instances[fleet]
+        return float(runs.outcomes[None].fleets[fleet]["instances_billed"].mean())
+
+    def _add_runs(self, wanted: dict[Replications, int], effort: Effort) -> None:
+        least = {runs: min(runs.affordable(effort), LEAST_RUNS * (effort == "full")) for runs in wanted}
+        steps = sum(
+            (max(count, least[runs]) - len(runs)) * runs.steps_per_run for runs, count in wanted.items()
+        )
+        began_at = time.monotonic()
+
+        def report(done: int) -> None:
+            per_s = done / (time.monotonic() - began_at) if done else STEPS_PER_S * CORES
+            announce(
+                f"Simulating {self.deployment}: about {words.duration(max(1, round((steps - done) / per_s)))} left"
+            )
+
+        report(0)
+        orders = [runs.order(count) for runs, count in wanted.items()]
+        for runs, outcomes in zip(wanted, replicate(orders, self.options.executor, report), strict=True):
+            runs.add(outcomes)
+
+    def verdict(self, fleet: str | None = None, effort: Effort | None = None) -> Verdict:
+        """What the runs so far say, and the fluid model where there are none."""
+        verdict = Verdict()
+        for runs, estimate in self.parts:
+            if fleet in (None, *runs.deployment):
+                verdict.add(
+                    runs.verdict(effort or self._effort)
+                    if len(runs)
+                    else estimate.verdict(self.options.correction)
+                )
+        return verdict
+
+    def objections(
+        self, effort: Effort, with_margin: bool = True, fleet: str | None = None, least: int = 0
+    ) -> list[Miss]:
+        """Why this deployment will not do. With `fleet`, only what bears on that fleet counts.
+
+        `with_margin` also objects to what is met too narrowly for a pick.
+        """
+
+        def relevant(misses: list[Miss]) -> list[Miss]:
+            return [miss for miss in misses if fleet in (None, *miss.fleets)]
+
+        # Pools that several fleets share are divided once each has been sized.
+        broken = [miss for miss in self.broken_rules if fleet is None or not is_shared_pool(miss)]
+        if broken := relevant(broken):
+            return broken
+        self.simulate(effort, with_margin, fleet, least)
+        is_verdict = self.options.at_most(effort) == "full"
+        verdict = self.verdict(fleet, self.options.at_most(effort))
+        return relevant(verdict.misses) or relevant(
+            verdict.undecided * is_verdict + verdict.narrow * with_margin
+        )
+
+    def prediction(self, effort: Effort = "full") -> Prediction:
+        """The whole prediction, from runs that all went to their end."""
+        self.simulate(effort)
+        while self.is_partial:
+            for runs, _ in self.parts:
+                if runs.is_partial:
+                    runs.start_again()
+            self.simulate(effort)
+        return self.so_far()
 
     @property
     def simulated_misses(self) -> list[Miss]:
-        """Those that the runs so far have shown. `broken_rules` has the others."""
-        return [miss for case in self.cases.values() for miss in case.verdict.misses]
+        """Those that runs or estimates have shown. `broken_rules` has the others."""
+        return self.verdict().misses if self.was_judged else []
 
-    def finish_runs(self) -> None:
-        """Make again, in full, any runs that were given up."""
-        for case in self.cases.values():
-            case.finish_runs()
+    def so_far(self, effort: Effort | None = None) -> Prediction:
+        """The prediction from what has been simulated."""
+        effort = effort or self._effort
+        if not all(len(runs) for runs, _ in self.parts):
+            effort = "quick"
+        verdict = self.verdict(effort=effort)
+        basis: Basis = "estimate"
+        if effort == "full" and all(len(runs) > 1 for runs, _ in self.parts):
+            basis = "runs" if verdict.is_exact or verdict.misses or self.broken_rules else "few runs"
+        if self.has_runs:
+            figures = simulated_figures(self.prepared, self.deployment, [runs for runs, _ in self.parts])
+        elif len(self.parts) == 1:
+            figures = self.parts[0][1].figures()
+        else:
+            whole = Replications(Part(self.prepared, self.deployment, 0.0), [], self.options)
+            figures = Estimate(whole).figures()
+        return describe(
+            self.prepared, self.deployment, figures, verdict, self.broken_rules, basis, self.options.seed
+        )
 
-    def look_for_tails(self, fleet: str | None) -> None:
-        """Make what cheap runs would show that a figure which passes so far has a tail past its limit."""
-        for case in self.cases.values():
-            case.look_for_tails(fleet)
 
-    def objections(
-        self,
-        effort: Effort,
-        with_margin: bool = True,
-        fleet: str | None = None,
-        with_drills: bool = True,
-        least_runs: int = 0,
-    ) -> list[Miss]:
-        """The first reasons found why this deployment will not do. It stops simulating as soon as it has one.
-
-        `with_margin` also objects to what is met too narrowly for a pick. With `fleet`, only what bears on that
-        fleet counts. A pass has `least_runs`, if they are cheap.
-        """
-        names: list[str | None] = [None, *self.drills] if with_drills else [None]
-        for misses in self._misses_in_turn(names, effort, with_margin, fleet, least_runs):
-            relevant = [miss for miss in misses if fleet is None or fleet in miss.fleets]
-            if relevant:
-                return relevant
-        return []
-
-    def _misses_in_turn(
-        self, names: list[str | None], effort: Effort, with_margin: bool, fleet: str | None, least_runs: int
-    ) -> Iterator[list[Miss]]:
-        yield self.broken_rules
-        # A first look at every case is cheap, and a clear miss in one spares a close call in another.
-        for name in names:
-            case = self.case(name)
-            if case.verdict.is_clear(len(case.outcomes), fleet):
-                yield case.verdict.misses
-        for name in names:
-            case = self.case(name)
-            case.decide(effort, fleet, with_margin, least_runs)
-            yield case.verdict.misses
-            if with_margin:
-                yield case.verdict.doubts
-
-    def prediction(self, effort: Effort | None = None, steady_intervals: bool = True) -> Prediction:
-        """The whole prediction, with every drill. At full effort, it goes on past a clear verdict for its intervals."""
-        effort = effort or self.options.effort
-        for name in [None, *self.drills]:
-            self._conclude(name, effort, steady_intervals)
-        return self.so_far()
-
-    def as_pick(self, effort: Effort, steady_intervals: bool, least_runs: int = 0) -> Prediction | None:
-        """The whole prediction, if it has the margin of a pick. It stops simulating as soon as it has not."""
-        for name in [None, *self.drills]:
-            verdict = self._conclude(name, effort, steady_intervals, for_a_pick=True, least_runs=least_runs)
-            if self.broken_rules or verdict.misses or verdict.doubts:
-                return None
-        return self.so_far()
-
-    def _conclude(
-        self,
-        drill: str | None,
-        effort: Effort,
-        steady_intervals: bool,
-        for_a_pick: bool = False,
-        least_runs: int = 0,
-    ) -> Verdict:
-        case = self.case(drill)
-        if effort in ("quick", "firm"):
-            case.decide(effort)
-            return case.verdict
-        if effort == "full" and steady_intervals:
-            case.steady()
-        # A drill has all the ordinary run's bad luck too, so it takes as many runs to rule that out.
-        if drill:
-            least_runs = max(least_runs, self.case().runs_needed)
-        case.confirm(effort, least_runs, for_a_pick)
-        return case.verdict
-
-    def so_far(self) -> Prediction:
-        """The prediction from what has been simulated. Drills that were not needed are left out."""
-        self.case()
-        return describe(self.cases, self.broken_rules)
+def options_near(base: Prediction, executor: Executor | None = None) -> SimulationOptions:
+    """For estimates of systems like this one: its seed, and a fluid model that its figures correct."""
+    options = SimulationOptions(base.seed, executor=executor)
+    if base.replications:
+        evaluation = Evaluation(PreparedScenario(base.scenario), base.deployment, options)
+        options.correction.learn(
+            base.goals, lambda: [row for _, estimate in evaluation.parts for row in estimate.rows]
+        )
+    return options

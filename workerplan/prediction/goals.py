@@ -1,7 +1,7 @@
 """A scenario's goal as a list of targets: one limit on one metric each."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workerplan.metrics import METRICS
 from workerplan.scenario import FleetSpec, JobGoal, Scenario
@@ -15,7 +15,7 @@ FAILURES = "avoidable_failed_share"
 
 @dataclass(frozen=True)
 class Target:
-    """The most that a metric may be: over all jobs, for one class, or for one fleet's slots."""
+    """The most that a metric may be: over all jobs, for one class, or in one fleet."""
 
     metric: str
     limit: float
@@ -44,6 +44,8 @@ def targets(scenario: Scenario) -> list[Target]:
     goal = scenario.goal
     listed = list(_stated(goal.but(max_failed=goal.max_failed or 0.0), None))
     listed.append(Target("throttled_share", goal.max_throttled))
+    if goal.each_fleet and len(scenario.fleet_tables) > 1:
+        listed = [each for target in listed for each in _in_each_fleet(scenario, target)]
     for name, job in scenario.job.items():
         listed += _stated(job.goal or JobGoal(), name)
     on_time = [target for target in listed if target.is_time]
@@ -57,6 +59,14 @@ def targets(scenario: Scenario) -> list[Target]:
     return listed
 
 
+def _in_each_fleet(scenario: Scenario, target: Target) -> list[Target]:
+    """A deadline, and a goal of no failures, already hold in each fleet if they hold for all."""
+    if target.metric == "drain_s" or target.allows_no_failure:
+        return [target]
+    listed = [replace(target, fleet=name) for name in scenario.fleet_tables]
+    return [each for each in listed if own_classes(scenario, each)]
+
+
 def _stated(goal: JobGoal, job: str | None) -> Iterator[Target]:
     for metric in (*TIME_METRICS, FAILURES):
         limit = getattr(goal, str(METRICS[metric].goal_key))
@@ -64,11 +74,23 @@ def _stated(goal: JobGoal, job: str | None) -> Iterator[Target]:
             yield Target(metric, float(limit), job)
 
 
+def own_classes(scenario: Scenario, target: Target) -> list[str]:
+    """The classes whose jobs a target counts."""
+    if target.job is not None:
+        return [target.job]
+    if target.metric == "drain_s":
+        return _in_bursts(scenario)
+    table = scenario.fleet_tables.get(target.fleet or "")
+    classes = list(table.jobs if table else scenario.job)
+    if target.metric == "finish_p95_s":  # a child's time is part of its parent's
+        batched = {batch.job for batch in scenario.work.batches}
+        return [name for name in classes if scenario.job[name].share or name in batched]
+    return classes
+
+
 def classes_behind(scenario: Scenario, target: Target) -> list[str]:
-    """The classes whose jobs make up a target's figure."""
-    if target.job is None and target.metric != "drain_s":
-        return list(scenario.job)
-    classes = _in_bursts(scenario) if target.job is None else [target.job]
+    """The classes that bear on a target's figure: its own, and any that they enqueue and that it waits for."""
+    classes = own_classes(scenario, target)
     if target.metric in FAMILY_METRICS:
         for parent in classes:
             children = [step.enqueue for step in scenario.job[parent].steps]

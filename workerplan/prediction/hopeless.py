@@ -1,6 +1,6 @@
 """Seeing partway through a long run that it has already missed a goal by far, whatever comes after.
 
-A retry storm or a queue that is far behind cannot be skipped, so such runs cost the most and tell a search the least.
+Runs with a retry storm, or with a queue that is far behind, cost the most and tell a search the least.
 """
 
 import numpy as np
@@ -9,16 +9,15 @@ from workerplan.models.sim.engine import state
 from workerplan.models.sim.reading import BIN_EDGES_S, Reader
 from workerplan.models.sim.records import Array
 from workerplan.models.sim.world import World
-from workerplan.prediction.goals import FAILURES, Target, classes_behind
-from workerplan.prediction.intervals import NOISY_RATIO
+from workerplan.prediction.goals import FAILURES, Target, classes_behind, own_classes
+from workerplan.prediction.worst import OVER_A_P95
 
 FAR_TOO_MANY = 3
 """Times the share of jobs or calls that the goal allows. That leaves room for retries, and for a busier run."""
-A_FEW = 20
+BAD_LUCK = 20
 """Fewer jobs or calls than this may be one stroke of bad luck."""
 FAR_TOO_LATE = 1.25
-"""Times a deadline. A drain varies far less between runs than a wait does."""
-OVER_A_P95 = 0.05
+"""Times a deadline, or the limit on a wait."""
 
 
 class Hopeless:
@@ -54,13 +53,13 @@ class Hopeless:
         places = [self.layout.tally_index("call", row, "throttled") for row in rows]
         throttled = float((world.tables["tallies"][places] - world.tables["snapshots"][places]).sum())
         calls = self._jobs_by_class().sum() * sum(prepared.per_job.calls.values())
-        return bool(throttled > A_FEW + FAR_TOO_MANY * target.limit * (calls + throttled))
+        return bool(throttled > BAD_LUCK + FAR_TOO_MANY * target.limit * (calls + throttled))
 
     def _has_failed(self, world: World, target: Target) -> bool:
         own = self.layout.prepared.mask(classes_behind(self.layout.prepared.scenario, target))
         failed = world.tables["cohorts"]["avoidable"].reshape(self.layout.accounts, -1).sum(axis=1)
         return bool(
-            failed[: len(own)] @ own > A_FEW + FAR_TOO_MANY * target.limit * (self._jobs_by_class() @ own)
+            failed[: len(own)] @ own > BAD_LUCK + FAR_TOO_MANY * target.limit * (self._jobs_by_class() @ own)
         )
 
     def _is_overdue(self, world: World, target: Target) -> bool:
@@ -73,17 +72,18 @@ class Hopeless:
         """Whether some window already has far more than a twentieth of its jobs far over the limit."""
         layout = self.layout
         measure = state.FINISHES if target.metric == "finish_p95_s" else state.WAITS
-        classes = self.reader.timed_classes(measure, target.job)
+        classes = tuple(own_classes(layout.prepared.scenario, target))
+        own = layout.prepared.mask(classes)
         histograms = world.tables["windows"].reshape(
             layout.measures, layout.group_count, layout.wait_bins, -1
         )
-        first_over = int(np.searchsorted(BIN_EDGES_S, NOISY_RATIO * target.limit))
+        first_over = int(np.searchsorted(BIN_EDGES_S, FAR_TOO_LATE * target.limit))
         over = histograms[measure, self.reader.groups_of(classes), :, first_over : state.HISTOGRAM_BINS]
-        jobs = np.array([self._jobs_by_class() @ classes])
+        jobs = np.array([self._jobs_by_class() @ own])
         if layout.wait_bins > 1:
-            jobs = layout.prepared.work.arriving(layout.horizon.edges) @ classes
-        windows = self.reader.time_windows[target.job]
+            jobs = layout.prepared.work.arriving(layout.horizon.edges) @ own
+        windows = self.reader.time_windows
         late, expected = (
             windows.totals(np.append(0.0, np.cumsum(each))) for each in (over.sum(axis=(0, 2)), jobs)
         )
-        return bool((late > A_FEW + FAR_TOO_MANY * OVER_A_P95 * expected).any())
+        return bool((late > BAD_LUCK + FAR_TOO_MANY * OVER_A_P95 * expected).any())

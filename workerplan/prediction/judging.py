@@ -1,153 +1,129 @@
-"""From one set of replications to a verdict."""
+"""From the runs of one case to a verdict."""
 
-import math
+from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
-from workerplan import words
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
 from workerplan.prediction import risks
-from workerplan.prediction.goals import FAILURES, Target, classes_behind
-from workerplan.prediction.intervals import (
-    ENOUGH_FOR_QUANTILES,
-    FEW_RUNS,
-    MOST_PRECISE,
-    ModelError,
-    clearance,
-    interval_of,
-    may_hide_a_tail,
-    too_many_over,
-)
-from workerplan.prediction.misses import Cause, GoalRow, Miss, during, goal_clause
-from workerplan.prediction.options import SimulationOptions
-from workerplan.prediction.rare_runs import chance_of_a_late_job, may_miss_rarely
-from workerplan.prediction.stability import judge_stability
-from workerplan.prediction.verdict import ONE_RUN_IN_TWENTY, SAFE, TOO_CLOSE, Verdict
-from workerplan.prediction.worst import worst_for
+from workerplan.prediction.goals import Target, classes_behind, own_classes
+from workerplan.prediction.intervals import ModelError, interval_of
+from workerplan.prediction.misses import GoalRow, Miss, Verdict, cause_of, during, goal_clause
+from workerplan.prediction.sequential import ALLOWED, LEAST_RUNS, Result, judge
+from workerplan.prediction.stability import instabilities
+from workerplan.prediction.worst import Readings
 
+Look = Literal["estimate", "interim", "last"]
+"""What the runs so far are asked for: the likelier answer, a verdict if they give one, or the best that they can give."""
 BLAMED_FROM = 0.5
-"""A fleet shares the blame for a figure over all jobs if its own is at least this part of the worst fleet's."""
+"""A fleet shares the blame for a figure over several fleets if its own is at least this part of the worst one's."""
 
 
 class Judge:
     """Holds one case's outcomes against the targets."""
 
     def __init__(
-        self,
-        reader: Reader,
-        outcomes: Outcomes,
-        drill: str | None,
-        options: SimulationOptions,
-        can_go_on: bool,
+        self, reader: Reader, outcomes: Outcomes, drill: str | None, look: Look, allowance: bool
     ) -> None:
         self.reader = reader
         self.prepared = reader.layout.prepared
         self.outcomes = outcomes
         self.drill = drill
-        self.error = model_error(reader, outcomes) if options.allowance else None
-        # The interval of a search's first two runs is too wide to say anything, so there the best estimate decides.
-        self.intervals_decide = len(outcomes) >= FEW_RUNS or options.replications is not None
-        self.noisy_fleets = outcomes.skipping_fleets if can_go_on else set()
+        self.look = look
+        self.error = model_error(reader, outcomes) if allowance else None
         self.verdict = Verdict()
 
     def judge(self, targets: list[Target]) -> Verdict:
         """The verdict on these targets, and on whether the queue is stable."""
-        judge_stability(self.reader, self.outcomes, self.drill, self.verdict)
+        if not self.outcomes.finished.all():
+            text = "the run never ends: jobs deadlock on held connections, retry without end, or pile up"
+            self.verdict.misses.append(
+                Miss("stuck", during(self.drill) + text, self.drill, fleets=tuple(self.prepared.fleets))
+            )
+        elif self.drill is None:
+            self._judge_stability()
         for target in targets:
             self._judge_target(target)
         return self.verdict
 
+    def _judge_stability(self) -> None:
+        blamed: set[str] = set()
+        for miss, sample, margin in instabilities(self.reader, self.outcomes):
+            result = judge(sample, self.look == "last")
+            if result.mean > 1 - margin:
+                result = replace(result, has_margin=False, may_gain_margin=False)
+            if blamed.isdisjoint(miss.fleets) and not self._record(miss, result) and result.high > 1:
+                blamed.update(miss.fleets)
+
+    def _record(self, miss: Miss, result: Result) -> bool:
+        """Note what the test says of something that would be this miss. Returns whether it counts as met."""
+        verdict = self.verdict
+        is_met = result.decision == "met"
+        is_missed = result.decision == "missed"
+        is_open = result.decision == "undecided"
+        if is_open and self.look == "estimate":
+            is_missed = result.high > 1
+            is_met, is_open = not is_missed, not result.is_settled
+        verdict.misses += [miss] * is_missed
+        verdict.undecided += [miss] * is_open
+        verdict.narrow += [miss] * (not result.has_margin and not is_missed)
+        verdict.may_be_a_pick &= result.has_margin or result.may_gain_margin
+        verdict.is_exact &= result.is_exact
+        return is_met
+
     def _judge_target(self, target: Target) -> None:
-        values, window, step = worst_for(target, self.reader, self.outcomes)
-        values = values[np.isfinite(values)]
-        value = interval_of(target.metric, values, self.error)
-        if value is None:
-            is_endless = target.is_time and not self.outcomes.finished.any()
-            self.verdict.rows.append(GoalRow(target, None, not is_endless, self.drill))
-            if is_endless and self.drill:
-                text = f"{during(self.drill)}the queue never catches up"
-                self.verdict.add(Miss("slow", text, self.drill, fleets=self._blamed(target)), -math.inf)
+        readings = Readings(target, self.reader, self.outcomes, self.error)
+        if not readings.weights.any():
+            self._judge_unmeasured(target)
             return
-        blamed = self._blamed(target)
-        if target.limit == 0:
-            score = self._score_of_none(values)
-        else:
-            allowance = self.error.of(target.metric, value.mean) if self.error else 0.0
-            is_noisy = not self.noisy_fleets.isdisjoint(blamed)
-            score = clearance(values, target.limit, allowance, is_noisy, step)
-            # A 95th percentile of under 200 runs rests on a handful, and a heavy tail makes it less sure than it looks.
-            is_thin = ENOUGH_FOR_QUANTILES <= len(values) < MOST_PRECISE and score < 2 * SAFE
-            if (
-                is_thin
-                or may_hide_a_tail(values, target.limit, allowance)
-                or may_miss_rarely(self.reader, self.outcomes, target, value.mean, blamed)
-            ):
-                self.verdict.tails_in.update(blamed or self.prepared.fleets)
-            if score >= 0 and value.high > target.limit and self.intervals_decide:
-                score = -1e-9
-            elif score < 0 and value.high <= target.limit:
-                score = 0.0
-        row = GoalRow(target, value, score >= 0, self.drill, window, abs(score) < TOO_CLOSE)
-        if score < SAFE:
-            self.verdict.add(self._miss_of(row), score)
-        else:
-            self.verdict.scores.append((score, blamed))
-        if score >= SAFE and target.metric == "drain_s":
-            self._doubt_long_jobs(target, blamed)
-        if row.met and target.allows_no_failure and not self._judge_risks(target):
-            row = GoalRow(target, value, False, self.drill)
-        self.verdict.rows.append(row)
+        result = judge(readings.sample(), self.look == "last")
+        if target.is_time and target.metric != "drain_s" and readings.jobs.sum() < 1 / ALLOWED:
+            result = replace(result, decision="undecided" if result.decision == "met" else result.decision)
+        row = GoalRow(target, readings.interval(result), True, self.drill, readings.span(result.window))
+        undecided = len(self.verdict.undecided)
+        is_met = self._record(self._miss_of(row), result)
+        too_close = len(self.verdict.undecided) > undecided
+        if is_met:
+            is_met = all(map(self._judge_risk, risks.risks(self.reader, self.outcomes, target)))
+        self.verdict.rows.append(replace(row, met=is_met, too_close=too_close))
 
-    def _doubt_long_jobs(self, target: Target, blamed: tuple[str, ...]) -> None:
-        chance = chance_of_a_late_job(self.reader, self.outcomes, target)
-        if chance > risks.TOO_LIKELY:
-            text = f"{during(self.drill)}there is a {words.percent(chance)} chance that one long job ends too late"
-            self.verdict.doubts.append(Miss("slow", text, self.drill, target.metric, target.job, blamed))
-
-    def _score_of_none(self, values: np.ndarray) -> float:
-        """A limit of zero is met if at most one run in twenty passes it. The score is that of a proportion."""
-        count = len(values)
-        over = int((values > 0).sum())
-        if over == 0:
-            return math.inf
-        if too_many_over(over, count):
-            return -math.inf
-        expected = ONE_RUN_IN_TWENTY * count
-        score = (expected - over) / math.sqrt(expected * (1 - ONE_RUN_IN_TWENTY))
-        return max(score, -1.0) if over == 1 else score
-
-    def _judge_risks(self, target: Target) -> bool:
-        """Add the failures that were too rare to be seen. Returns whether the target is still met."""
-        classes = list(self.prepared.scenario.job) if target.job is None else [target.job]
-        for risk in risks.risks(self.reader, self.outcomes, classes):
-            if risk.chance < risks.NEGLIGIBLE:
-                break
-            if risk.needs_more_runs:
-                self.verdict.wants_more_runs = True
-                continue
-            score = math.inf if risk.chance <= risks.TOO_LIKELY else -math.inf
-            if risk.is_estimate:
-                # An estimate varies severalfold between seeds, so it is held to the rule for failures that are seen.
-                to_negligible = math.log(risks.NEGLIGIBLE / ONE_RUN_IN_TWENTY)
-                score = SAFE * math.log(risk.chance / ONE_RUN_IN_TWENTY) / to_negligible
-            cause: Cause = "lost" if risk.kind == "cut off" else "failed"
-            is_daily = self.reader.layout.horizon.repeats and not self.prepared.scenario.event
-            text = during(self.drill) + risk.clause("a day" if is_daily else "each run")
-            self.verdict.add(
-                Miss(cause, text, self.drill, FAILURES, target.job, risk.fleets, risk.resource), score
+    def _judge_unmeasured(self, target: Target) -> None:
+        """A goal on jobs that never come is met. One on jobs that no run has yet had is not."""
+        is_stuck = target.is_time and not self.outcomes.finished.any()
+        classes = own_classes(self.prepared.scenario, target)
+        is_open = (
+            target.is_time
+            and target.metric != "drain_s"
+            and self.prepared.work.rates @ self.prepared.mask(classes)
+        )
+        if is_open and not is_stuck:
+            text = f"{during(self.drill)}no run had a job of {', '.join(classes)} to measure"
+            self.verdict.undecided.append(
+                Miss("slow", text, self.drill, target.metric, target.job, self._blamed(target))
             )
-            if score < 0:
-                return False
-        return True
+        is_met = not is_stuck and (not is_open or self.look == "estimate")
+        self.verdict.rows.append(GoalRow(target, None, is_met, self.drill, too_close=bool(is_open)))
+
+    def _judge_risk(self, risk: risks.Risk) -> bool:
+        target = risk.target
+        text = during(self.drill) + risk.clause
+        miss = Miss(risk.cause, text, self.drill, target.metric, target.job, risk.fleets, risk.resource)
+        # An estimate from the first few runs can be far out either way.
+        is_open = risk.is_estimate and len(self.outcomes) < LEAST_RUNS and self.look != "last"
+        is_met = risk.chance <= risk.allowed
+        self.verdict.undecided += [miss] * is_open
+        self.verdict.misses += [miss] * (not is_met and not (is_open and self.look == "interim"))
+        self.verdict.narrow += [miss] * (is_met and risk.is_estimate and not is_open)
+        return is_met
 
     def _miss_of(self, row: GoalRow) -> Miss:
         assert row.value
-        causes: dict[str, Cause] = {"busy_share": "busy", "throttled_share": "throttled", FAILURES: "failed"}
-        cause = causes.get(row.metric, "slow")
+        cause = cause_of(row.metric)
         if cause == "failed" and self.outcomes.metrics["jobs_lost"].any():
             cause = "slow" if self._jobs_expire() else "lost"
-        text = goal_clause(row, names_fleet=len(self.prepared.fleets) > 1)
+        text = goal_clause(row, names_fleet=bool(self.prepared.scenario.fleet_tables))
         if self.outcomes.given_up.any():
             text += " before the run is even over"
         return Miss(
@@ -157,7 +133,7 @@ class Judge:
             metric=row.metric,
             job=row.job,
             fleets=self._blamed(row.target),
-            resource=most_throttled(self.outcomes) if cause in ("throttled", "failed") else None,
+            resource=self._throttling(row.target) if cause in ("throttled", "failed") else None,
             value=row.value.high,
             limit=row.limit,
         )
@@ -170,18 +146,21 @@ class Judge:
             if fleet.runtime.expires_after
         )
 
+    def _fleets_behind(self, target: Target) -> list[str]:
+        classes = classes_behind(self.prepared.scenario, target)
+        return list(dict.fromkeys(self.prepared.fleet_names[job] for job in classes))
+
+    def _throttling(self, target: Target) -> str | None:
+        return most_throttled(self.outcomes, self._fleets_behind(target))
+
     def _blamed(self, target: Target) -> tuple[str, ...]:
-        prepared = self.prepared
-        if target.fleet or len(prepared.fleets) == 1:
-            return (target.fleet or next(iter(prepared.fleets)),)
-        classes = classes_behind(prepared.scenario, target)
-        fleets = list(dict.fromkeys(prepared.fleet_names[job] for job in classes))
-        resource = most_throttled(self.outcomes)
-        if not target.is_time and resource:
+        fleets = self._fleets_behind(target)
+        if cause_of(target.metric) in ("throttled", "failed") and (resource := self._throttling(target)):
             # Any fleet that calls a limit can get the others throttled.
             by_fleet = self.outcomes.calls_by_fleet[resource]
-            figures = {name: np.nan_to_num(each["calls_per_s"]).mean() for name, each in by_fleet.items()}
-            return tuple(name for name, calls_per_s in figures.items() if calls_per_s)
+            return tuple(name for name, each in by_fleet.items() if np.nan_to_num(each["calls_per_s"]).any())
+        if len(fleets) < 2:
+            return tuple(fleets)
         if target.metric == "drain_s":
             fleets = self._late_to_drain(fleets, target.limit)
         metric = "wait_mean_s" if target.is_time else target.metric
@@ -205,15 +184,15 @@ class Judge:
         ] or fleets
 
 
-def most_throttled(outcomes: Outcomes) -> str | None:
-    """The downstream that rejects the most calls, if any rejects one."""
+def most_throttled(outcomes: Outcomes, fleets: list[str]) -> str | None:
+    """The downstream that rejects the most calls of these fleets, if any rejects one."""
     rejected = {
-        name: float(np.nan_to_num(figures["throttled_share"] * figures["calls_per_s"]).mean())
-        for name, figures in outcomes.downstreams.items()
+        name: sum(
+            np.nansum(by_fleet[fleet]["throttled_share"] * by_fleet[fleet]["calls_per_s"]) for fleet in fleets
+        )
+        for name, by_fleet in outcomes.calls_by_fleet.items()
     }
-    if not any(rejected.values()):
-        return None
-    return max(rejected, key=rejected.__getitem__)
+    return max(rejected, key=rejected.__getitem__) if any(rejected.values()) else None
 
 
 def model_error(reader: Reader, outcomes: Outcomes) -> ModelError:

@@ -1,13 +1,13 @@
 """Each way in which a deployment can miss its goal: the facts, and the clause that says them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from workerplan import words
 from workerplan.metrics import METRICS
 from workerplan.models.ceilings import Ceiling
-from workerplan.prediction.goals import Target
+from workerplan.prediction.goals import FAILURES, Target
 from workerplan.prediction.intervals import Interval
 
 Cause = Literal[
@@ -49,7 +49,7 @@ class GoalRow:
     window: tuple[float, float] | None = None
     """The worst window, in seconds from time zero. None if the whole run is judged."""
     too_close: bool = False
-    """Another seed could give the other verdict."""
+    """The test could not decide it."""
 
     @property
     def metric(self) -> str:
@@ -75,6 +75,56 @@ class GoalRow:
         return min(ratio, 1.0) if self.met else ratio
 
 
+@dataclass
+class Verdict:
+    """How some fleets do in one case, or in all: the scenario as it is, and each drill."""
+
+    rows: list[GoalRow] = field(default_factory=list)
+    misses: list[Miss] = field(default_factory=list)
+    undecided: list[Miss] = field(default_factory=list)
+    """What more runs would have to show. In an estimate, these are only the close calls."""
+    narrow: list[Miss] = field(default_factory=list)
+    """What lacks the margin that a pick needs."""
+    may_be_a_pick: bool = True
+    is_exact: bool = True
+
+    def add(self, other: "Verdict") -> None:
+        """Take in another case or another part."""
+        self.rows += other.rows
+        self.misses += other.misses
+        self.undecided += other.undecided
+        self.narrow += other.narrow
+        self.may_be_a_pick &= other.may_be_a_pick
+        self.is_exact &= other.is_exact
+
+
+def worst_rows(rows: list[GoalRow]) -> list[GoalRow]:
+    """One for each goal: from the run without a drill if that misses, and else from the worst case.
+
+    A goal on throttling or failures has one row for all fleets, which is that of the worst.
+    """
+    by_goal: dict[Target, list[GoalRow]] = {}
+    for row in rows:
+        by_goal.setdefault(goal_of(row.target), []).append(row)
+    return [replace(max(each, key=_severity), target=goal) for goal, each in by_goal.items()]
+
+
+def goal_of(target: Target) -> Target:
+    """The target under which a prediction lists this one."""
+    return replace(target, fleet=None) if METRICS[target.metric].kind == "harm" else target
+
+
+def _severity(row: GoalRow) -> tuple[bool, bool, bool, float]:
+    is_missed = not row.met and not row.too_close
+    return is_missed, is_missed and row.drill is None, not row.met, row.strain
+
+
+def cause_of(metric: str) -> Cause:
+    """What it is called when a goal on this metric is missed."""
+    causes: dict[str, Cause] = {"busy_share": "busy", "throttled_share": "throttled", FAILURES: "failed"}
+    return causes.get(metric, "slow")
+
+
 def during(drill: str | None) -> str:
     """The opening of a clause about a drill."""
     if drill is None:
@@ -89,7 +139,7 @@ def goal_clause(row: GoalRow, names_fleet: bool) -> str:
     is_typical = row.value.mean > row.limit
     goal = metric.format(row.limit)
     shown = metric.format(row.value.mean if is_typical else row.value.high)
-    if shown == goal:
+    if shown == goal and row.value.high > row.limit:
         shown = f"just over {shown}"
     if not is_typical:
         shown = f"up to {shown}"
@@ -99,7 +149,8 @@ def goal_clause(row: GoalRow, names_fleet: bool) -> str:
     elif row.target.fleet and names_fleet:
         whose = f"in the {row.target.fleet} fleet, "
     when = " at the worst time" if row.window else ""
-    return f"{during(row.drill)}{whose}{metric.clause.format(shown)}{when} (goal: {goal})"
+    clause = f"{during(row.drill)}{whose}{metric.clause.format(shown)}{when} (goal: {goal})"
+    return clause if row.value.high > row.limit else f"{clause}, which is too near to be sure of"
 
 
 def overload_clause(ceiling: Ceiling, load: float, jobs_per_s: float) -> str:

@@ -1,16 +1,18 @@
 """How a caller wants a deployment simulated."""
 
 from concurrent.futures import Executor
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 from workerplan.errors import InputError
 from workerplan.prediction.budget import Budget
+from workerplan.prediction.correction import Correction
 from workerplan.seeds import checked_seed
 
-Effort = Literal["quick", "firm", "search", "full"]
-"""`quick` suits a slider. `firm` and `search` stop as soon as the verdict is clear, and `search` spends more on a
-close call. `full` spends most, and also gives steady intervals."""
+Effort = Literal["model", "quick", "firm", "full"]
+"""Only `full` gives a verdict. The others give estimates: from the fluid model alone, from as many runs as suit a
+slider, or from as many as suit a search. Where that is not even two runs, they too use the fluid model."""
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
 MAX_REPLICATIONS = 100_000
 
@@ -21,7 +23,7 @@ class SimulationOptions:
 
     seed: int = 0
     replications: int | None = None
-    """Run exactly this many, and simulate every job in each. Default: as many as the verdict needs."""
+    """Make exactly this many runs. Default: as many as the verdict needs."""
     effort: Effort = "full"
     executor: Executor | None = None
     allowance: bool = True
@@ -29,7 +31,10 @@ class SimulationOptions:
     stretch: float = 1.0
     """Makes an endless horizon this many times longer, to check that the verdict does not depend on it."""
     gives_up: bool = False
-    """Whether a first long run may be stopped once it has plainly missed the goal. `confirm` always finishes it."""
+    """Whether a first long run may be stopped once it has plainly missed the goal."""
+    exhaustive: bool = False
+    """Whether a verdict gets the runs that its guarantee needs, whatever they cost."""
+    correction: Correction = field(default_factory=Correction, compare=False)
     budget: Budget = field(default_factory=Budget, compare=False)
 
     def __post_init__(self) -> None:
@@ -37,15 +42,6 @@ class SimulationOptions:
         if self.replications is not None and not 1 <= self.replications <= MAX_REPLICATIONS:
             raise InputError(f"replications must be from 1 to {MAX_REPLICATIONS:,}.")
 
-    def at(self, effort: Effort) -> "SimulationOptions":
-        """The same options with another effort."""
-        return replace(self, effort=effort)
-
-    def within(self, budget: Budget) -> "SimulationOptions":
-        """The same options with another budget."""
-        return replace(self, budget=budget)
-
     def at_most(self, effort: Effort) -> Effort:
         """This effort, or the caller's if that is less."""
-        order: list[Effort] = ["quick", "firm", "search", "full"]
-        return min(effort, self.effort, key=order.index)
+        return min(effort, self.effort, key=EFFORTS.index)

@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from numbers import Integral
 from typing import TYPE_CHECKING
 
+from workerplan import progress
 from workerplan.errors import InputError
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import Effort, SimulationOptions
@@ -28,10 +29,24 @@ def predict(
     effort: Effort = "full",
     executor: Executor | None = None,
     allowance: bool = True,
+    exhaustive: bool = False,
+    time_limit: float | None = None,
 ) -> Prediction:
-    """Simulate a fleet, or today's. With `replications`, exactly that many are run, and every job in each."""
-    options = SimulationOptions(seed, replications, effort, executor, allowance)
-    return Evaluation(prepare(scenario), scenario.deployment(fleet), options).prediction()
+    """Simulate a fleet, or today's. If `time_limit` seconds pass first, the result is an estimate."""
+    options = SimulationOptions(seed, replications, effort, executor, allowance, exhaustive=exhaustive)
+    with progress.time_limit(time_limit):
+        return _predicted(Evaluation(prepare(scenario), scenario.deployment(fleet), options))
+
+
+def _predicted(evaluation: Evaluation) -> Prediction:
+    if evaluation.options.effort == "full" and evaluation.is_slow and progress.estimate_listeners:
+        estimate = evaluation.so_far()
+        outcome = "meets the goal" if estimate.meets_goal else f"misses the goal: {estimate.misses[0].text}"
+        progress.announce_estimate(f"{estimate.fleet} {outcome}.")
+    try:
+        return evaluation.prediction()
+    except progress.StoppedError:
+        return evaluation.so_far("firm")
 
 
 def compare(
@@ -42,12 +57,15 @@ def compare(
     replications: int | None = None,
     effort: Effort = "full",
     executor: Executor | None = None,
+    exhaustive: bool = False,
+    time_limit: float | None = None,
 ) -> Predictions:
     """`predict` for each of several fleets."""
-    options = SimulationOptions(seed, replications, effort, executor)
+    options = SimulationOptions(seed, replications, effort, executor, exhaustive=exhaustive)
     deployments = [scenario.deployment(fleet) for fleet in fleets]
     prepared = prepare(scenario)
-    return Predictions(Evaluation(prepared, deployment, options).prediction() for deployment in deployments)
+    with progress.time_limit(time_limit):
+        return Predictions(_predicted(Evaluation(prepared, each, options)) for each in deployments)
 
 
 def timeline(

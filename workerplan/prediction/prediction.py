@@ -1,7 +1,7 @@
 """What a deployment would do, and each way in which it would miss the goal."""
 
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from workerplan import words
 from workerplan.models.ceilings import Ceiling
@@ -13,6 +13,9 @@ from workerplan.scenario import Autoscale, Deployment, Fleet, FleetSpec, Scenari
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Basis = Literal["runs", "few runs", "estimate"]
+"""What a result rests on: enough whole runs for the test's guarantee, the variance of fewer, or less than a verdict needs."""
 
 
 def _plain(intervals: Intervals) -> dict[str, dict[str, float] | None]:
@@ -57,6 +60,7 @@ class FleetFigures:
     metrics: Intervals
     downstreams: dict[str, Intervals]
     """Its own calls to each downstream."""
+    replications: int = 0
 
     @property
     def instances(self) -> int:
@@ -98,6 +102,7 @@ class FleetFigures:
             "autoscale": _policy(self.autoscale),
             "metrics": _plain(self.metrics),
             "downstreams": _plain_by_name(self.downstreams),
+            "replications": self.replications,
         }
 
 
@@ -123,10 +128,10 @@ class HorizonFacts:
     warm_up_s: float
     window_s: float
     """Goals hold in the worst stretch of this length."""
-    longest_window_s: float
-    """A window is stretched where it would hold too few jobs. This is the longest in which a goal was judged."""
     skipped_share: float
-    """The part of the time that was steady, and was filled in from samples."""
+    """The share of it in which no job was simulated: 0, or 1 for an estimate by the fluid model."""
+    starts_at_s: float = 0.0
+    """Where schedules coincide only rarely, the horizon is the cycle in which they do, and starts then."""
 
     @property
     def sentence(self) -> str:
@@ -134,12 +139,11 @@ class HorizonFacts:
         measured = words.duration(self.measured_s)
         text = f"The run starts empty, and lasts {measured}, until its work is done."
         if self.endless:
-            text = f"The load never stops: {measured} of it was simulated, after a warm-up."
+            text = f"The load never stops: {measured} of it is covered, after a warm-up."
+        if self.starts_at_s:
+            text += f" It starts {words.duration(self.starts_at_s)} in, when the schedules coincide."
         if self.window_s < 0.99 * self.measured_s:
             text += f" Goals are judged in the worst {words.duration(self.window_s)}."
-            if self.longest_window_s > 1.01 * self.window_s:
-                longest = words.duration(self.longest_window_s)
-                text += f" Where that has too few jobs, it is stretched, here to {longest}."
         return text
 
 
@@ -160,9 +164,11 @@ class Prediction(Figures):
     goals: tuple[GoalRow, ...]
     misses: tuple[Miss, ...]
     too_close: bool
-    """Whether another seed could well give the other verdict."""
+    """Whether the test could not decide. The goal is then not met, unless this is only an estimate."""
+    basis: Basis
     horizon: HorizonFacts
     replications: int
+    """The runs of the fleet that had fewest."""
     seed: int
     drills: dict[str, Figures] = field(default_factory=dict)
     """The same run with a `rollout`, or an `instance loss`, at peak load."""
@@ -249,10 +255,25 @@ class Prediction(Figures):
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader must know beside the verdict."""
-        notes = [self.horizon.sentence]
+        return tuple(filter(None, [self.horizon.sentence, self.caveat]))
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether it is a verdict, and not an estimate."""
+        return self.basis != "estimate"
+
+    @property
+    def caveat(self) -> str:
+        """What weakens the verdict, as a sentence. Empty if nothing does."""
+        if not self.confirmed:
+            return "This is an estimate, which whole runs have not confirmed."
         if self.too_close:
-            notes.append("This fleet is too close to call: another seed could give the other verdict.")
-        return tuple(notes)
+            return (
+                f"This fleet is too close to call: {words.count(self.replications, 'run')} could not decide."
+            )
+        if self.basis == "few runs":
+            return f"Runs of this size are costly, so the verdict rests on the variance between {self.replications} of them."
+        return ""
 
     def __repr__(self) -> str:
         return f"<Prediction {self.fleet}: {self.why_not or 'meets the goal'}>"
@@ -271,6 +292,8 @@ class Prediction(Figures):
             "autoscale": _policy(self.autoscale),
             "meets_goal": self.meets_goal,
             "too_close": self.too_close,
+            "confirmed": self.confirmed,
+            "basis": self.basis,
             "stable": self.stable,
             "bottleneck": self.bottleneck,
             **super().to_dict(),

@@ -3,6 +3,7 @@
 from workerplan.models.prepared import PreparedScenario
 from workerplan.prediction.goals import targets
 from workerplan.scenario import Scenario, offers
+from workerplan.scenario.work import MAX_JOBS
 
 
 def prepare(scenario: Scenario) -> PreparedScenario:
@@ -16,6 +17,8 @@ def prepare(scenario: Scenario) -> PreparedScenario:
     work = prepared.work
     if not (work.one_off_jobs.any() or work.rates.any()):
         raise scenario.error("work", "there is nothing to do. Set work.backlog or work.arrivals")
+    if (per_day := work.rates.sum() * 86_400) > MAX_JOBS and work.endless:
+        raise scenario.error("work", f"{per_day:,.0f} jobs a day is past the limit of {MAX_JOBS:,}")
     for target in targets(scenario):
         if target.metric == "drain_s" and not (work.backlog or work.batches):
             raise scenario.error(target.key, "there is no backlog to drain. For arrivals, set wait_p95")

@@ -1,240 +1,201 @@
-"""How much to simulate: replications are added in rounds until the verdict is clear, or the effort is spent.
+"""The whole runs of one part of a system. They are added in rounds, until the test decides or the effort is spent."""
 
-Where a fleet whose verdict is open skips steady stretches, each round also takes longer samples of them, so what
-skipping adds to the spread shrinks along with the standard error.
-"""
+from functools import cached_property
 
-import math
-from collections.abc import Callable
-from typing import NamedTuple
+import numpy as np
 
-from workerplan.models.prepared import PreparedScenario
-from workerplan.models.sim.horizon import horizon_for
+from workerplan.models.horizon import horizon_for
+from workerplan.models.sim.engine.state import HISTOGRAM_CELLS
 from workerplan.models.sim.layout import MAX_LIVE_JOBS, Layout
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
-from workerplan.models.sim.running import IsHopeless, replicate
+from workerplan.models.sim.running import Order
+from workerplan.prediction.drills import drills
 from workerplan.prediction.goals import Target
 from workerplan.prediction.hopeless import Hopeless
-from workerplan.prediction.intervals import ENOUGH_FOR_QUANTILES, FEW_RUNS, MOST_PRECISE
-from workerplan.prediction.judging import Judge
+from workerplan.prediction.judging import Judge, Look
+from workerplan.prediction.misses import Verdict
 from workerplan.prediction.options import Effort, SimulationOptions
-from workerplan.prediction.verdict import Verdict, clear_from
-from workerplan.progress import announce
-from workerplan.scenario import Deployment
+from workerplan.prediction.parts import Part
+from workerplan.prediction.sequential import LEAST_RUNS, MOST_PRECISE
+from workerplan.prediction.worst import timed
+from workerplan.scenario import Event
 
-
-class Round(NamedTuple):
-    """How many replications there are in all after a round, and the jobs in each sample that they take."""
-
-    replications: int
-    sample_jobs: int
-
-
-ROUNDS = (
-    Round(2, 1000),
-    Round(6, 3000),
-    Round(16, 12_000),
-    Round(48, 48_000),
-    Round(200, 200_000),
-    Round(1000, 10**6),
-)
-"""Each has about half the standard error of the last. Counts are even, since uncertain inputs come in pairs."""
-SETUP_STEPS = 10_000
-"""What it costs to reset and read a replication, in engine steps. A core takes some 25 million a second."""
-BUDGET_STEPS: dict[Effort, float] = {"quick": 1e6, "firm": 8e6, "search": 30e6, "full": 150e6}
-"""The most that one round may cost."""
+ROUNDS = (2, 4, 8, 16, LEAST_RUNS + 1, 64, 120, MOST_PRECISE, 400, 1000, 2000, 4000)
+"""The runs in all after each round. Counts are even, since uncertain inputs come in pairs."""
+STEPS: dict[Effort, float] = {"model": 0, "quick": 2e6, "firm": 10e6, "full": 300e6}
+"""The most that each effort simulates. A core takes some 30 million of the engine's steps a second."""
 STEADY_STEPS = 12e6
-"""At full effort, rounds that cost less than this are run even after the verdict is clear, for steady intervals."""
-STEADY_REPLICATIONS = 200
-REPORTED_TOGETHER = 16
+"""Runs that cost less than this are made even after the verdict, so that the intervals hardly depend on the seed."""
+MOST_COSTLY_RUNS = 8
+"""A verdict that is still undecided gets this many runs, whatever they cost."""
+SETUP_STEPS = 5000
+CELLS_PER_STEP = 6
+"""What it costs to reset a run and to read its histograms, in steps."""
 LIVE_JOBS_AT_FIRST = 1_000_000
 """About 100 MB. A run that may be given up is stopped there too, and is made again if it was not hopeless."""
+MOST_JOBS = 2_000_000_000
 
 
-def _steps_each(outcomes: Outcomes) -> float:
-    return float(outcomes.steps.mean()) + SETUP_STEPS
+class Replications:
+    """Each run has a set of outcomes for each case: the scenario as it is, under None, and each drill."""
 
-
-class Case:
-    """A deployment in one scenario, with or without a drill, and the replications that it has had so far."""
-
-    def __init__(
-        self,
-        prepared: PreparedScenario,
-        deployment: Deployment,
-        targets: list[Target],
-        options: SimulationOptions,
-        drill: str | None = None,
-    ) -> None:
-        self.prepared = prepared
-        self.deployment = deployment
+    def __init__(self, part: Part, targets: list[Target], options: SimulationOptions) -> None:
+        self.prepared, self.deployment, self.starts_at_s = part
         self.targets = targets
         self.options = options
-        self.drill = drill
-        self.horizon = horizon_for(prepared, deployment, options.stretch, ends_after_events=drill is not None)
-        self.round = 0
-        self.sample_round = 0
-        """The round whose samples its replications take."""
-        self.runs_needed = 0
-        """How many replications its verdict has asked for."""
-        self._start(gives_up=options.gives_up and options.replications is None)
-        is_in_doubt = not self.outcomes.finished.all() or (self.is_partial and not self._clearly_misses())
-        if is_in_doubt and self.reader.layout.most_live_jobs < MAX_LIVE_JOBS:
-            self._start(gives_up=False)
+        self.horizon = horizon_for(self.prepared, self.deployment, options.stretch)
+        self.outcomes: dict[str | None, Outcomes] = {}
+        self._gives_up = options.gives_up and options.replications is None
+        self._verdicts: dict[Look, Verdict] = {}
+        work = self.prepared.work
+        if (jobs := work.one_off_jobs.sum() + work.rates.sum() * self.horizon.end_s) > MOST_JOBS:
+            problem = f"a whole period has {jobs:,.0f} jobs, which is past the limit of {MOST_JOBS:,}. Set work.duration"
+            raise self.prepared.scenario.error("work", problem)
+
+    def __len__(self) -> int:
+        return len(self.outcomes[None]) if self.outcomes else 0
+
+    @cached_property
+    def drills(self) -> dict[str, tuple[Event, ...]]:
+        """The events of each disturbance that the goal must survive."""
+        return drills(self.prepared, self.deployment)
+
+    @cached_property
+    def readers(self) -> dict[str | None, Reader]:
+        """One for each case."""
+        most_live_jobs = LIVE_JOBS_AT_FIRST if self._gives_up else MAX_LIVE_JOBS
+        layout = Layout(
+            self.prepared, self.deployment, self.horizon, list(self.drills.values()), most_live_jobs
+        )
+        times = {
+            target: timed(self.prepared.scenario, target, self.options.allowance)
+            for target in self.targets
+            if target.is_time and target.metric != "drain_s"
+        }
+        readers: dict[str | None, Reader] = {None: Reader(layout, times)}
+        for number, name in enumerate(self.drills, 1):
+            readers[name] = Reader(layout, times, number, self.horizon.of_drill(layout.drill_at(number)))
+        return readers
 
     @property
     def is_partial(self) -> bool:
-        """Whether its runs were given up, so that they show a miss and say nothing of what came after it."""
-        return bool(self.outcomes.given_up.any())
+        """Whether a run was given up, so that it shows a miss and says nothing of what came after it."""
+        return any(each.given_up.any() for each in self.outcomes.values())
 
-    def _start(self, gives_up: bool) -> None:
-        replications = self.options.replications
-        sample_jobs = None if replications else ROUNDS[0].sample_jobs
-        self.reader = self._reader(sample_jobs, LIVE_JOBS_AT_FIRST if gives_up else MAX_LIVE_JOBS)
-        is_hopeless = Hopeless(self.reader, self.targets) if gives_up else None
-        self.outcomes = self._run(range(replications or ROUNDS[0].replications), is_hopeless)
-        self.verdict = self._open_verdict = self._judge(can_go_on=replications is None)
+    # What runs cost.
 
-    def _clearly_misses(self, fleet: str | None = None) -> bool:
-        return self.verdict.score(fleet) < -clear_from(len(self.outcomes))
-
-    def finish_runs(self) -> None:
-        """Make again, in full, any runs that were given up."""
-        if self.is_partial:
-            self._start(gives_up=False)
-
-    def decide(
-        self, effort: Effort, fleet: str | None = None, for_a_pick: bool = False, least_runs: int = 0
-    ) -> None:
-        """Run until the verdict, or its part on one fleet, is clear enough to steer a search by.
-
-        A pass has `least_runs`, if they are cheap.
-        """
-
-        def is_decided(count: int) -> bool:
-            if for_a_pick and self._is_no_pick(effort, fleet):
-                return True
-            return self.verdict.is_clear(count, fleet) and (
-                count >= least_runs or self.verdict.score(fleet) < 0
-            )
-
-        def is_all_but_decided(count: int) -> bool:
-            return is_decided(count) or self.verdict.score(fleet) > clear_from(count)
-
-        if not self._clearly_misses(fleet):
-            self.finish_runs()
-        if effort == "search":  # two runs say next to nothing of a close call, whatever they cost
-            self._run_for_verdict(lambda count: is_all_but_decided(count) or count >= FEW_RUNS, math.inf)
-        self._run_for_verdict(is_all_but_decided, BUDGET_STEPS[effort])
-        # Failures too rare to have been seen are mostly left to `confirm`.
-        self._run_for_verdict(is_decided, min(BUDGET_STEPS[effort], BUDGET_STEPS["firm"]))
-
-    def confirm(self, effort: Effort, least_runs: int = 0, for_a_pick: bool = False) -> None:
-        """Run until the verdict is sure enough to answer with. Two runs can agree by luck, so a pass has more.
-
-        Nor does any spread warn of a bad run that comes once in ten, so cheap runs are made until one would show.
-        """
-
-        def is_sure(count: int) -> bool:
-            if for_a_pick and self._is_no_pick(effort):
-                return True
-            may_yet_miss = self.verdict.tails_in or count < least_runs
-            return self.verdict.is_clear(count) and bool(self.verdict.misses or not may_yet_miss)
-
-        self.finish_runs()
-        # Where both of two runs miss, more could only refine the figures.
-        is_plain_miss = self.verdict.score() == -math.inf
-        self._run_until(
-            lambda count: count >= FEW_RUNS, BUDGET_STEPS["search"] if is_plain_miss else math.inf
+    @cached_property
+    def _likely_steps(self) -> float:
+        prepared, horizon = self.prepared, self.horizon
+        per_job = np.array(
+            [3 + sum(step.times for step in job.steps) for job in prepared.scenario.job.values()]
         )
-        self._run_for_verdict(is_sure, BUDGET_STEPS[effort])
-        if not (self.verdict.misses or self.verdict.doubts):
-            self._run_until(lambda count: count >= ENOUGH_FOR_QUANTILES, STEADY_STEPS)
-            self._run_for_verdict(is_sure, BUDGET_STEPS[effort])
-
-    def look_for_tails(self, fleet: str | None) -> None:
-        """Run whatever more is cheap, while a figure of this fleet, or of any, may hide a tail."""
-        fleets = [fleet] if fleet else self.prepared.fleets
-        self._run_until(lambda _: self.verdict.tails_in.isdisjoint(fleets), BUDGET_STEPS["firm"])
-
-    def steady(self) -> None:
-        """Run whatever more is cheap, so that the intervals hardly depend on the seed."""
-        self.finish_runs()
-        self._run_until(lambda count: count >= STEADY_REPLICATIONS, STEADY_STEPS)
-
-    def _is_no_pick(self, effort: Effort, fleet: str | None = None) -> bool:
-        affordable = BUDGET_STEPS[effort] / _steps_each(self.outcomes)
-        return self.verdict.is_no_pick(len(self.outcomes), min(affordable, MOST_PRECISE), fleet)
-
-    def _run_for_verdict(self, is_enough: Callable[[int], bool], budget: float) -> None:
-        before = len(self.outcomes)
-        self._run_until(is_enough, budget)
-        if len(self.outcomes) > before:
-            self.runs_needed = len(self.outcomes)
-
-    def _run_until(self, is_enough: Callable[[int], bool], budget: float) -> None:
-        """If the budget runs out first, the runs that there are have to do. A larger budget opens the case again."""
-        while self.options.replications is None and self.outcomes.finished.all() and not self.is_partial:
-            closed = self.verdict
-            self.verdict = self._open_verdict
-            if is_enough(len(self.outcomes)):
-                return
-            if self.round + 1 == len(ROUNDS) or self._next_cost() > budget:
-                is_same = closed is not self._open_verdict or not self.outcomes.skipping_fleets
-                self.verdict = closed if is_same else self._judge(can_go_on=False)
-                return
-            self._next_round()
-
-    def _needs_longer_samples(self) -> bool:
-        """The first round's samples only ever steer. Later ones will do for a fleet whose verdict is settled."""
-        unsettled = self.verdict.unsettled(len(self.outcomes)) if self.round else set()
-        return bool(self.outcomes.skipping_fleets.intersection(unsettled or self.prepared.fleets))
-
-    def _next_cost(self) -> float:
-        following = ROUNDS[self.round + 1]
-        steps = float(self.outcomes.steps.mean())
-        if not self._needs_longer_samples():
-            return (steps + SETUP_STEPS) * (following.replications - len(self.outcomes))
-        span_s = self.horizon.warm_up_s + float(self.outcomes.ended_s.mean())
-        simulated = max(1e-9, 1 - float(self.outcomes.skipped_s.mean(axis=0).max()) / span_s)
-        growth = min(following.sample_jobs / ROUNDS[self.sample_round].sample_jobs, 1 / simulated)
-        return (steps * growth + SETUP_STEPS) * following.replications
-
-    def _next_round(self) -> None:
-        replications, sample_jobs = ROUNDS[self.round + 1]
-        if self._needs_longer_samples():
-            self.sample_round = self.round + 1
-            self.reader = self._reader(sample_jobs)
-            self.outcomes = self._run(range(replications))
-        else:
-            self.outcomes = Outcomes.joined(
-                [self.outcomes, self._run(range(len(self.outcomes), replications))]
+        per_job = per_job * prepared.attempts
+        scalers = [
+            each.worker.autoscale.rule.every_s for each in prepared.fleets.values() if each.worker.autoscale
+        ]
+        per_s = float(prepared.work.rates @ per_job) + sum(10 / every_s for every_s in scalers)
+        steps = float(prepared.work.one_off_jobs @ per_job) + per_s * horizon.end_s
+        for events in self.drills.values():
+            end_s = horizon.of_drill(events[0].at).end_s
+            steps += (
+                per_s * (end_s - events[0].at)
+                if horizon.endless and end_s < horizon.end_s
+                else steps / len(self.drills)
             )
-        self.round += 1
-        self.verdict = self._open_verdict = self._judge(can_go_on=True)
+        return steps + per_s * horizon.warm_up_s
 
-    def _reader(self, sample_jobs: int | None, most_live_jobs: int = MAX_LIVE_JOBS) -> Reader:
-        return Reader(Layout(self.prepared, self.deployment, sample_jobs, self.horizon, most_live_jobs))
+    @property
+    def steps_per_run(self) -> float:
+        """With every drill. It is an estimate until a run has been made in full."""
+        cells = HISTOGRAM_CELLS * self.horizon.bins * self.prepared.scenario.work.keeps_coming
+        reading = (SETUP_STEPS + cells * len(self.targets) / 2 / CELLS_PER_STEP) * (1 + len(self.drills))
+        if not self.outcomes or self.is_partial:
+            return self._likely_steps + reading
+        return sum(float(each.steps.mean()) for each in self.outcomes.values()) + reading
 
-    def _run(self, numbers: range, is_hopeless: IsHopeless = None) -> Outcomes:
-        what = f"{self.deployment}" if self.drill is None else f"{self.deployment} through the {self.drill}"
-        size = len(numbers) if self.options.executor else max(REPORTED_TOGETHER, len(numbers) // 8 * 2)
-        parts = []
-        for start in range(0, len(numbers), size):
-            announce(f"Simulating {what}: run {numbers[start] + 1:,} of {numbers[-1] + 1:,}")
-            parts.append(
-                replicate(
-                    self.reader,
-                    self.options.seed,
-                    numbers[start : start + size],
-                    self.options.executor,
-                    is_hopeless,
-                )
+    def affordable(self, effort: Effort) -> int:
+        """The most runs that an effort pays for."""
+        if self.options.replications:
+            return self.options.replications
+        steps = STEPS["quick" if effort == "firm" and self.options.budget.is_spent else effort]
+        runs = min(ROUNDS[-1], int(steps / self.steps_per_run) // 2 * 2)
+        if effort != "full":
+            return min(runs, MOST_PRECISE)
+        return max(runs, MOST_PRECISE if self.options.exhaustive else ROUNDS[0])
+
+    # Making them.
+
+    def wanted(
+        self, effort: Effort, for_a_pick: bool = False, fleet: str | None = None, least: int = 0
+    ) -> int:
+        """How many runs there should be next. An estimate may be about one `fleet`, and want `least` runs to pass."""
+        runs = len(self)
+        most = self.affordable(effort)
+        if self.options.replications or runs == 0:
+            return self.options.replications or min(most, ROUNDS[0])
+        if self.is_partial or not all(each.finished.all() for each in self.outcomes.values()):
+            return runs
+        following = next((count for count in ROUNDS if count > runs), runs)
+        verdict = self.verdict(effort)
+        if effort != "full":
+            close = [miss for miss in verdict.undecided if fleet in (None, *miss.fleets)]
+            is_missed = [
+                miss for miss in verdict.misses if miss not in close and fleet in (None, *miss.fleets)
+            ]
+            return max(runs, min(following, most)) if (close or runs < least) and not is_missed else runs
+        if for_a_pick and (verdict.misses or not verdict.may_be_a_pick):
+            return runs
+        is_open = not verdict.misses and (
+            verdict.undecided or (for_a_pick and verdict.narrow and runs < MOST_PRECISE)
+        )
+        if not is_open:
+            return max(runs, min(MOST_PRECISE, int(STEADY_STEPS / self.steps_per_run) // 2 * 2))
+        if runs >= most:
+            return max(runs, min(runs + 2, MOST_COSTLY_RUNS))
+        # Nothing passes before `LEAST_RUNS`, so only a likely miss is worth a look on the way.
+        if verdict.may_be_a_pick and runs >= ROUNDS[2]:
+            following = max(following, LEAST_RUNS + 1)
+        return min(following, most)
+
+    def order(self, runs: int) -> Order:
+        """For the runs that bring their number to this."""
+        readers = list(self.readers.values())
+        is_hopeless = Hopeless(readers[0], self.targets) if self._gives_up and not self.outcomes else None
+        return Order(readers, self.options.seed, range(len(self), runs), is_hopeless)
+
+    def add(self, outcomes: list[Outcomes]) -> None:
+        """Take in the runs of an order."""
+        for name, more in zip(self.readers, outcomes, strict=True):
+            self.outcomes[name] = (
+                Outcomes.joined([self.outcomes[name], more]) if name in self.outcomes else more
             )
-        outcomes = Outcomes.joined(parts)
-        self.options.budget.charge(len(outcomes), _steps_each(outcomes))
-        return outcomes
+        self._verdicts.clear()
+        self.options.budget.left -= sum(
+            float(each.steps.sum()) + SETUP_STEPS * len(each) for each in outcomes
+        )
+        is_stuck = not all(each.finished.all() for each in outcomes)
+        if self._gives_up and (is_stuck or (self.is_partial and not self.verdict("quick").misses)):
+            self.start_again()
 
-    def _judge(self, can_go_on: bool) -> Verdict:
-        return Judge(self.reader, self.outcomes, self.drill, self.options, can_go_on).judge(self.targets)
+    def start_again(self) -> None:
+        """Forget the runs, and give none up from now on."""
+        self._gives_up = False
+        self.outcomes.clear()
+        self._verdicts.clear()
+        del self.readers
+
+    # Judging them.
+
+    def verdict(self, effort: Effort) -> Verdict:
+        """Over every case. Below full effort it is an estimate, unless the runs so far already decide."""
+        look: Look = "estimate"
+        if effort == "full" and not self.is_partial and len(self) > 1:
+            look = "last" if len(self) >= self.affordable("full") else "interim"
+        if look not in self._verdicts:
+            verdict = self._verdicts[look] = Verdict()
+            for name, outcomes in self.outcomes.items():
+                judge = Judge(self.readers[name], outcomes, name, look, self.options.allowance)
+                verdict.add(judge.judge(self.targets))
+        return self._verdicts[look]

@@ -1,13 +1,13 @@
-"""The chance of a failure that no replication happened to show.
+"""The chance of a miss that no run happened to show.
 
-A goal of no failures can pass in twenty runs and fail in the next. So where none was seen, the chance of one is
-worked out from what was: how near the limits came, how often a retry failed again, and the tails of the jobs.
+A goal of no failures can pass in thirty runs and fail in the next. So the chance of one is also worked out from what
+was seen: how near the limits came, how often a retry failed again, and the tails of the jobs.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,10 @@ from workerplan.models.lifecycle import events_of
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
-from workerplan.prediction.goals import Target, classes_behind, survives_rollout
-from workerplan.prediction.intervals import FEW_RUNS
-from workerplan.scenario import FleetSpec, Retry
+from workerplan.prediction.goals import FAILURES, Target, classes_behind, survives_rollout
+from workerplan.prediction.misses import Cause
+from workerplan.prediction.sequential import ALLOWED, LEAST_RUNS
+from workerplan.scenario import Event, FleetSpec, Retry
 from workerplan.scenario.distributions import Floats
 
 DAY_S = 86_400.0
@@ -30,52 +31,59 @@ NEGLIGIBLE = TOO_LIKELY / 10
 """An estimate from a few runs can be several times too low, so a pick needs one that is this small."""
 WOULD_HAVE_SHOWN = 3.0
 """If this many failures were expected in the runs and none came, the estimate is wrong (95% sure)."""
-FAR_FROM_FULL = 0.25
-"""Two runs cannot rule out a burst that fills a limit, unless neither got past this share of it."""
-FEW_RETRIES = 30
-"""Fewer retries than this say little of how often one fails again."""
 GUMBEL_SCALE = math.sqrt(6) / math.pi
 EULER = 0.5772
 
 
 @dataclass(frozen=True)
 class Risk:
-    """The chance that at least one job fails in one way."""
+    """The chance that a target is missed in one way."""
 
-    kind: Literal["limit", "retries", "timeout", "cut off"]
+    target: Target
+    cause: Cause
+    clause: str
     chance: float
     fleets: tuple[str, ...]
+    resource: str | None
+    is_estimate: bool
+
+    @property
+    def allowed(self) -> float:
+        """The chance above which the target is missed. An estimate is held to the rule for misses that are seen."""
+        return ALLOWED if self.is_estimate else TOO_LIKELY
+
+
+class _Expected(NamedTuple):
+    """The mean number of times that something happens in a run, a deploy or a day."""
+
+    what: str
+    times: float
+    fleets: tuple[str, ...]
     resource: str | None = None
+    cause: Cause = "failed"
     is_estimate: bool = True
-    """False if it follows from the scenario alone, so that more replications would not change it."""
-    needs_more_runs: bool = False
-    """The runs are too few to judge by, or had too few failures for the estimate to be right."""
+    """False if it follows from the scenario alone, so that it is the same at every seed."""
 
-    def clause(self, span: str) -> str:
-        """The risk in words. `span` is what the chance is for, such as "a day"."""
-        what = {
-            "limit": f"a burst of calls passes {self.resource}'s limit and, with no retry, a job fails",
-            "retries": "some job fails on every retry",
-            "timeout": "some job times out on every try",
-            "cut off": "a job outlasts the grace period and is lost",
-        }[self.kind]
+
+def risks(reader: Reader, outcomes: Outcomes, target: Target) -> Iterator[Risk]:
+    """The risks to one target that are worth a thought, likeliest first."""
+    scenario = reader.layout.prepared.scenario
+    classes = classes_behind(scenario, target)
+    sources = []
+    if target.allows_no_failure:
+        sources = [_seen, _near_limits, _spent_retries, _timeouts, _cut_offs]
+    every = [each for source in sources for each in source(reader, outcomes, classes)]
+    if target.metric == "drain_s" and len(outcomes) < LEAST_RUNS:
+        every += _late_jobs(reader, outcomes, classes, target.limit)
+    span = "a day" if _runs_in_a_day(reader) > 1 else "each run"
+    for each in sorted(every, key=lambda each: -each.times):
+        chance = _chance(each.times)
         odds = (
-            "it is almost certain"
-            if self.chance > 0.95
-            else f"there is a {words.percent(self.chance)} chance"
+            "it is almost certain" if chance > 1 - ALLOWED else f"there is a {words.percent(chance)} chance"
         )
-        return f"{odds} in {span} that {what} (goal: no failures)"
-
-
-def risks(reader: Reader, outcomes: Outcomes, classes: list[str]) -> list[Risk]:
-    """The risks to jobs of these classes, likeliest first."""
-    every = [
-        *_near_limits(reader, outcomes, classes),
-        *_spent_retries(reader, outcomes, classes),
-        *_timeouts(reader, outcomes, classes),
-        *_cut_offs(reader, outcomes, classes),
-    ]
-    return sorted((risk for risk in every if risk.chance > 0), key=lambda risk: -risk.chance)
+        clause = f"{odds} in {span} that {each.what}{' (goal: no failures)' * target.allows_no_failure}"
+        if chance > NEGLIGIBLE:
+            yield Risk(target, each.cause, clause, chance, each.fleets, each.resource, each.is_estimate)
 
 
 def _chance(expected: float) -> float:
@@ -84,17 +92,30 @@ def _chance(expected: float) -> float:
 
 def _runs_in_a_day(reader: Reader) -> float:
     """A steady load is judged over a day, so that the verdict does not depend on the horizon."""
-    if not reader.layout.horizon.repeats or reader.layout.prepared.scenario.event:
+    if not reader.horizon.repeats or reader.drill or reader.layout.prepared.scenario.event:
         return 1.0
-    return max(DAY_S, reader.layout.horizon.window_s) / reader.layout.horizon.end_s
+    return max(1.0, DAY_S / reader.horizon.end_s)
 
 
 def _retries(policy: Retry | None) -> int:
     return len(mean_delays_s(policy))
 
 
-def _near_limits(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iterator[Risk]:
-    """The fullest that a limit gets in a run is a maximum, so its tail is taken to be Gumbel's."""
+def _seen(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iterator[_Expected]:
+    """A failure in one hour of a hundred is one in most weeks."""
+    prepared = reader.layout.prepared
+    failing = {name: np.nan_to_num(outcomes.classes[name][FAILURES]) > 0 for name in classes}
+    fleets = tuple(dict.fromkeys(prepared.fleet_names[name] for name, runs in failing.items() if runs.any()))
+    if _runs_in_a_day(reader) > 1:
+        count = float(np.any(list(failing.values()), axis=0).mean()) * _runs_in_a_day(reader)
+        yield _Expected("some job fails, as one did in the runs", count, fleets)
+
+
+def _near_limits(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iterator[_Expected]:
+    """The fullest that a limit gets in a run is a maximum. On a scale where its tail is exponential, it is Gumbel's.
+
+    A bucket's depth has such a tail. A count of calls has it on the scale of the Poisson rate function.
+    """
     prepared = reader.layout.prepared
     scenario = prepared.scenario
     for ceiling in reader.ceilings:
@@ -103,21 +124,31 @@ def _near_limits(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iter
             continue
         callers = {prepared.fleet_names[job] for job, _ in scenario.calls(ceiling.resource) if job in classes}
         has_retries = all(prepared.fleets[name].retry.max_retries for name in callers)
-        has_retries |= bool(_retries(scenario.downstream[ceiling.resource].retry))
-        if has_retries and outcomes.downstreams[ceiling.resource]["throttled_share"].any():
-            continue  # the runs show how retries fare
-        peaks = outcomes.limit_peaks[ceiling.key]
+        if has_retries or _retries(scenario.downstream[ceiling.resource].retry):
+            continue
+        if _cannot_pass(reader, ceiling.resource, limit.in_flight) or ceiling.period_s > reader.horizon.end_s:
+            continue
+        # It takes a whole call more to pass it.
+        full = 1 + (not limit.meters) * 0.5 / max(1.0, ceiling.at_once or ceiling.per_s)
+        levels = np.append(outcomes.limit_peaks[ceiling.key], full)
+        if limit.is_window or limit.in_flight:
+            used = np.diff(outcomes.running_totals["used", ceiling.key].mean(axis=0))
+            usual = np.max(used / np.diff(reader.horizon.edges).clip(1e-9)) / ceiling.per_s
+            usual = max(1e-9, min(usual, levels.min()))
+            levels = levels * np.log(levels.clip(1e-9) / usual) - levels
+        peaks, full = levels[:-1], levels[-1]
         # Few runs understate the spread as often as they overstate it, and only one of those does harm.
         scale = GUMBEL_SCALE * float(peaks.std(ddof=1)) * (1 + 1 / len(peaks))
-        room = 1 - float(peaks.mean())
-        if not limit.meters:
-            room += 0.5 / max(1.0, ceiling.at_once or ceiling.per_s)  # it takes a whole call more to pass it
-        if scale > 1e-9 and not _cannot_pass(reader, ceiling.resource, limit.in_flight):
-            if len(peaks) < FEW_RUNS and peaks.max() > FAR_FROM_FULL and not has_retries:
-                yield Risk("limit", TOO_LIKELY, (), ceiling.resource, needs_more_runs=True)
-            expected = math.exp(-max(0.0, room) / scale - EULER) * _runs_in_a_day(reader)
-            fleets = prepared.fleets_using(ceiling)
-            yield Risk("limit", _chance(expected), fleets, ceiling.resource, needs_more_runs=has_retries)
+        if scale > 1e-9:
+            count = math.exp(-max(0.0, full - peaks.mean()) / scale - EULER) * _runs_in_a_day(reader)
+            what = f"a burst of calls passes {ceiling.resource}'s limit and, with no retry, a job fails"
+            yield _Expected(what, count, prepared.fleets_using(ceiling), ceiling.resource)
+
+
+def _events(reader: Reader, fleet: FleetSpec) -> list[Event]:
+    scenario = reader.layout.prepared.scenario
+    drill = reader.layout.drills[reader.drill - 1] if reader.drill else ()
+    return events_of(scenario.but(event=(*scenario.event, *drill)), fleet)
 
 
 def _cannot_pass(reader: Reader, downstream: str, in_flight: int | None) -> bool:
@@ -128,19 +159,18 @@ def _cannot_pass(reader: Reader, downstream: str, in_flight: int | None) -> bool
         return False
     most = 0
     for name, fleet in prepared.at_most(reader.layout.deployment).items():
-        slots = fleet.slots * (1 + bool(events_of(scenario, prepared.fleets[name])))
+        slots = fleet.slots * (1 + bool(_events(reader, prepared.fleets[name])))
         steps = [(job, step) for job, step in scenario.calls(downstream) if prepared.fleet_names[job] == name]
         by_class = sum(scenario.job[job].max_running or slots for job in {job for job, _ in steps})
         most += min(slots, by_class) * max((step.parallel for _, step in steps), default=0)
     return most <= in_flight
 
 
-def _spent_retries(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iterator[Risk]:
+def _spent_retries(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iterator[_Expected]:
     """Each retry is taken to fail as often as the retries that were seen."""
     prepared = reader.layout.prepared
     scenario = prepared.scenario
     faults = {name: values.sum(axis=0) for name, values in outcomes.faults.items()}
-    simulated = 1 - outcomes.skipped_s.mean(axis=0) / max(outcomes.ended_s.mean(), 1e-9)
     for place, (name, fleet) in enumerate(prepared.fleets.items()):
         own = prepared.fleet_mask(name) * prepared.mask(classes)
         jobs = sum(np.nansum(outcomes.classes[job]["jobs"]) for job in fleet.jobs if job in classes)
@@ -165,22 +195,16 @@ def _spent_retries(reader: Reader, outcomes: Outcomes, classes: list[str]) -> It
             first_faults, jobs, float(faults["retries"] @ own), float(faults["retry_faults"] @ own)
         )
         expected = first_faults * again ** _retries(fleet.retry)
-        chance = _chance(expected / len(outcomes) * _runs_in_a_day(reader))
-        yield Risk(
-            "retries",
-            chance,
-            (name,),
-            needs_more_runs=expected * max(simulated[place], 0.0) > WOULD_HAVE_SHOWN,
-        )
-        if faults["retries"] @ own and faults["retries"] @ own < FEW_RETRIES:
-            yield Risk("retries", TOO_LIKELY, (name,), needs_more_runs=True)
+        if expected <= WOULD_HAVE_SHOWN:
+            count = expected / len(outcomes) * _runs_in_a_day(reader)
+            yield _Expected("some job fails on every retry", count, (name,))
 
 
 def _fails_again(first_faults: float, tries: float, retries: float, retry_faults: float) -> float:
     return min(1.0, max(first_faults / max(tries, 1.0), retry_faults / max(retries, 1.0)))
 
 
-def _timeouts(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iterator[Risk]:
+def _timeouts(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iterator[_Expected]:
     prepared = reader.layout.prepared
     scenario = prepared.scenario
     for place, (name, job) in enumerate(scenario.job.items()):
@@ -199,7 +223,9 @@ def _timeouts(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iterato
             jobs = float(np.nan_to_num(outcomes.classes[name]["jobs"]).mean()) * _runs_in_a_day(reader)
             expected = jobs * min(1.0, sum(shares.values())) ** (1 + _retries(fleet.retry))
             resource = max(shares, key=shares.__getitem__)
-            yield Risk("timeout", _chance(expected), (fleet.name,), resource, is_estimate=False)
+            yield _Expected(
+                "some job times out on every try", expected, (fleet.name,), resource, is_estimate=False
+            )
 
 
 def loses_what_is_cut_off(fleet: FleetSpec) -> bool:
@@ -214,24 +240,47 @@ def loses_what_is_cut_off(fleet: FleetSpec) -> bool:
     return runtime.max_redeliveries == 0 or (runtime.recovery_spends_retry and not fleet.retry.max_retries)
 
 
-def _cut_offs(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iterator[Risk]:
+def _cut_offs(reader: Reader, outcomes: Outcomes, classes: list[str]) -> Iterator[_Expected]:
     for name, fleet in reader.layout.prepared.fleets.items():
-        if loses_what_is_cut_off(fleet):
-            yield Risk("cut off", chance_of_cut_off(reader, fleet, classes), (name,), is_estimate=False)
+        stops = [event for event in _events(reader, fleet) if event.kind in ("rollout", "move")]
+        if stops and loses_what_is_cut_off(fleet):
+            count = _cut_off_at_the_peak(reader, fleet, classes) * len(stops)
+            yield _Expected(
+                "a job outlasts the grace period and is lost", count, (name,), None, "lost", False
+            )
 
 
-def chance_of_cut_off(reader: Reader, fleet: FleetSpec, classes: list[str]) -> float:
-    """The chance that a fleet's deploys interrupt a job of these classes."""
+def _cut_off_at_the_peak(reader: Reader, fleet: FleetSpec, classes: list[str]) -> float:
     prepared = reader.layout.prepared
-    stops = [event for event in events_of(prepared.scenario, fleet) if event.kind in ("rollout", "move")]
-    if not stops:
-        return 0.0
     rates = prepared.work.peak_rates(reader.layout.horizon.window_s)
     mix = prepared.work.mix * prepared.fleet_mask(fleet.name)
     if any(burst.jobs @ mix for burst in prepared.work.bursts):
         slowest = max((ceiling.load(mix) for ceiling in reader.ceilings), default=1.0)
         rates = mix / max(slowest, 1e-300)
-    return _chance(_cut_off_by_one_stop(prepared, fleet, rates * prepared.mask(classes)) * len(stops))
+    return _cut_off_by_one_stop(prepared, fleet, rates * prepared.mask(classes))
+
+
+def _late_jobs(
+    reader: Reader, outcomes: Outcomes, classes: list[str], deadline_s: float
+) -> Iterator[_Expected]:
+    """A few runs cannot show the longest job. A class's jobs start evenly until its longest wait, so those that are
+    running at the deadline are their rate of starts times the mean time by which they outlast what is then left.
+    """
+    prepared = reader.layout.prepared
+    for name in classes:
+        place = prepared.work.class_names.index(name)
+        jobs = max((float(burst.jobs[place]) for burst in prepared.work.bursts), default=0.0)
+        figures = outcomes.classes[name]
+        last_start_s = float(np.nan_to_num(np.minimum(figures["wait_max_s"], figures["drain_s"])).mean())
+        fleet = prepared.fleets[prepared.fleet_names[name]]
+        if jobs and last_start_s > 0 and deadline_s - last_start_s < (fleet.runtime.job_timeout or math.inf):
+            of_last, of_first = (
+                overrun(prepared.timed_jobs[name], prepared.class_durations[place], left_s)[1]
+                for left_s in (deadline_s - last_start_s, deadline_s)
+            )
+            count = jobs / last_start_s * (of_last - of_first)
+            if _chance(count) > TOO_LIKELY:
+                yield _Expected("one long job ends too late", count, (fleet.name,), cause="slow")
 
 
 def loses_jobs_at_any_size(prepared: PreparedScenario, targets: list[Target]) -> bool:

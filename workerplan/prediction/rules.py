@@ -25,6 +25,11 @@ def broken_rules(prepared: PreparedScenario, deployment: Deployment) -> list[Mis
     return misses
 
 
+def is_shared_pool(miss: Miss) -> bool:
+    """Whether the pools of several fleets together open too many connections."""
+    return miss.cause == "connections" and len(miss.fleets) > 1
+
+
 def _whose(fleet: FleetSpec) -> str:
     return f"in the {fleet.name} fleet, " if fleet.table else ""
 

@@ -66,8 +66,7 @@ def _pools(prepared: PreparedScenario, deployment: Deployment, name: str) -> Ite
 def _limits(prepared: PreparedScenario, deployment: Deployment, name: str) -> Iterator[SafeMax]:
     fleet = prepared.fleets[name]
     # Without the scaler, the ceilings are those of one instance.
-    alone = prepared.with_settings(prepared.scenario)
-    alone.fleets = {**prepared.fleets, name: fleet.without_scaler()}
+    alone = prepared.without_scalers([name])
     ceilings = alone.ceilings(deployment.but(name, Fleet(1, deployment[name].concurrency)))
     per_instance = [each for each in ceilings if each.fleet == name and each.grows_with_instances]
     fixed = [each for each in ceilings if _holds_back(each) and each not in per_instance]

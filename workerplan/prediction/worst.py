@@ -1,34 +1,24 @@
-"""The worst time for each goal and each resource.
-
-The worst window is the one that the schedule brings, and not the one that chance does: it is chosen over all
-replications together, and each replication is then read in that same window.
-"""
+"""Each goal's figure in every window, and each resource's use in its worst."""
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from workerplan.models.ceilings import Ceiling
+from workerplan.models.horizon import ENOUGH_JOBS
 from workerplan.models.sim.outcomes import Outcomes
-from workerplan.models.sim.reading import Reader, ratio
-from workerplan.models.sim.windows import Windows, windows_of
-from workerplan.prediction.goals import FAILURES, Target
-from workerplan.prediction.intervals import Z95
+from workerplan.models.sim.reading import Reader, Timed, quantile_of, ratio
+from workerplan.models.windows import Windows
+from workerplan.prediction.goals import FAILURES, Target, own_classes
+from workerplan.prediction.intervals import TIME_ALLOWANCE, WAIT_ALLOWANCE, Interval, ModelError
+from workerplan.prediction.sequential import Result, Sample
+from workerplan.scenario import Scenario
 from workerplan.scenario.distributions import Floats
 
 Span = tuple[float, float]
 NOTABLE_SHARE = 0.05
-
-
-class Worst(NamedTuple):
-    """A target's figure in each replication, and the window that it was read in."""
-
-    values: Floats
-    window: Span | None
-    step: float = 0.0
-    """For a share of jobs, the most that one job in a window adds to it."""
+OVER_A_P95 = 0.05
 
 
 @dataclass(frozen=True)
@@ -38,8 +28,8 @@ class Use:
     ceiling: Ceiling
     share: float
     window: Span
-    overflows: bool = False
-    """Whether it is a limit that some call found full, if only in a burst."""
+    overflows: float = 0.0
+    """For a limit, the share of runs in which some call found it full, if only in a burst."""
     while_draining: float | None = None
     """The share while a backlog or a batch drains, where that is higher because it takes less than a window."""
 
@@ -49,51 +39,120 @@ class Use:
         return self.while_draining or self.share
 
 
-def worst_for(target: Target, reader: Reader, outcomes: Outcomes) -> Worst:
-    """The figure by which a target is judged. A drain, and a goal of no failures, cover the whole run."""
-    if target.metric == "drain_s" or target.allows_no_failure:
-        figures = outcomes.metrics if target.job is None else outcomes.classes[target.job]
-        return Worst(figures[target.metric], None)
-    if target.is_time:
-        return _worst_of(
-            outcomes.times[target.metric, target.job], reader.time_windows[target.job], reader, outcomes
+def timed(scenario: Scenario, target: Target, allowance: bool) -> Timed:
+    """What the simulator must read for a goal on waits or on the time to finish."""
+    relative = WAIT_ALLOWANCE if scenario.work.keeps_coming else TIME_ALLOWANCE
+    return Timed(
+        target.metric, tuple(own_classes(scenario, target)), target.limit / (1 + relative * allowance)
+    )
+
+
+class Readings:
+    """One target's figure in each run (rows) and each window (columns).
+
+    A window of fewer than `ENOUGH_JOBS` is pooled over runs. A p95 cannot be averaged, so there the test is given the
+    share of jobs that are over the limit.
+    """
+
+    def __init__(self, target: Target, reader: Reader, outcomes: Outcomes, error: ModelError | None) -> None:
+        self.target = target
+        self.reader = reader
+        self.outcomes = outcomes
+        self.windows: Windows | None = None
+        self.values, self.weights, self.jobs = self._read()
+        self.pooled = np.maximum(1.0, np.floor(ENOUGH_JOBS / self.jobs.mean(axis=0).clip(1)))
+        if target.limit == 0 or self.windows is None:
+            self.pooled[:] = 1
+        self.is_counted = (self.pooled > 1) & target.metric.endswith("p95_s")
+        self.weights = np.where(self.pooled > 1, self.weights, self.weights > 0)
+        self.means = ratio((self.values * self.weights).sum(axis=0), self.weights.sum(axis=0), 0.0)
+        self.allowances = np.array(
+            [error.of(target.metric, mean) if error else 0.0 for mean in self.means.tolist()]
         )
-    totals = outcomes.running_totals
-    horizon = reader.layout.horizon
-    jobs = np.diff(totals["jobs", target.job].mean(axis=0))
-    windows = windows_of(jobs, horizon.window_bins, horizon.window_jobs, horizon.repeats)
-    if target.metric == FAILURES:
-        part = totals["avoidable", target.job]
-        whole = totals["jobs", target.job]
-    elif target.metric == "throttled_share":
-        part = totals["throttled", None]
-        whole = totals["calls", None]
-    else:
-        slots = [each.key for each in reader.ceilings if each.kind == "slots" and each.fleet == target.fleet]
-        if not slots:
-            return Worst(np.zeros(len(outcomes)), None)
-        part = totals["used", slots[0]]
-        whole = totals["offered", slots[0]]
-    shares = ratio(windows.totals(part), windows.totals(whole), 0.0)
-    worst = _worst_of(np.clip(shares, 0.0, 1.0), windows, reader, outcomes)
-    if target.metric != FAILURES:
-        return worst
-    failing = windows.totals(whole).mean(axis=0)[shares.any(axis=0)]
-    return worst._replace(step=1 / max(1.0, float(failing.min(initial=math.inf))))
 
+    def _read(self) -> tuple[Floats, Floats, Floats]:
+        """The figures, what each is a mean or a share of, and the jobs behind each."""
+        target, reader, outcomes = self.target, self.reader, self.outcomes
+        if target.metric == "drain_s" or target.allows_no_failure:
+            values = (outcomes.classes[target.job] if target.job else outcomes.metrics)[target.metric][
+                :, None
+            ]
+            return np.nan_to_num(values), 1.0 * np.isfinite(values), 1.0 * np.isfinite(values)
+        if target.is_time:
+            self.windows = reader.time_windows
+            times = outcomes.times[target]
+            return np.nan_to_num(times["value"]), times["jobs"], times["jobs"]
+        groups = reader.groups_of(tuple(own_classes(reader.layout.prepared.scenario, target)))
+        jobs, failed = (
+            np.pad(outcomes.cohorts[name][:, groups].sum(axis=1), [(0, 0), (1, 0)]).cumsum(axis=1)
+            for name in ("jobs", "avoidable")
+        )
+        self.windows = windows = reader.horizon.windows(np.diff(jobs.sum(axis=0)))
+        totals = outcomes.running_totals
+        fleets = [target.fleet] if target.fleet else list(outcomes.fleets)
+        part, whole = failed, jobs
+        if target.metric == "throttled_share":
+            part, whole = (
+                np.sum([totals[name, fleet] for fleet in fleets], axis=0) for name in ("throttled", "calls")
+            )
+        elif target.metric != FAILURES:
+            slots = [
+                each.key for each in reader.ceilings if each.kind == "slots" and each.fleet == target.fleet
+            ]
+            part, whole = (totals[name, slots[0]] if slots else 0 * jobs for name in ("used", "offered"))
+        whole = windows.totals(whole)
+        return (
+            ratio(windows.totals(part), whole, 0.0).clip(0, 1),
+            whole * (whole > 1e-9),
+            windows.totals(jobs),
+        )
 
-def _worst_of(values: Floats, windows: Windows, reader: Reader, outcomes: Outcomes) -> Worst:
-    if values.shape[1] == 1:
-        return Worst(values[:, 0], None)
-    known = np.nan_to_num(values)
-    worst = int(np.argmax(known.mean(axis=0) + Z95 * known.std(axis=0)))
-    return Worst(values[:, worst], _span(windows, worst, _edges(reader, outcomes)))
+    def sample(self) -> Sample:
+        """For the test. The allowance for model error lowers the limit, as it would widen an interval."""
+        limit = self.target.limit
+        counted = self.weights > 0
+        if limit == 0:
+            return Sample(np.where(self.values > 0, 2.0, 0.0), self.values > 0, counted, self.pooled)
+        room = limit - self.means
+        thresholds = self.means + np.where(
+            room > self.allowances, np.sqrt(np.abs(room**2 - self.allowances**2)), room - self.allowances
+        )
+        alone = 1 + (self.values - thresholds) / limit
+        if self.is_counted.any():
+            over = ratio(self.outcomes.times[self.target]["over"], self.jobs, 0.0)
+            alone = np.where(self.is_counted, over / OVER_A_P95, alone)
+        means = ratio((alone * self.weights).sum(axis=0), self.weights.sum(axis=0), 0.0)
+        ratios = means + (alone - means) * ratio(self.weights, self.weights.mean(axis=0), 0.0)
+        return Sample(ratios, counted & (alone > 1 + 1e-9), counted, self.pooled)
+
+    def interval(self, result: Result) -> Interval:
+        """The figure in the window that the test found worst."""
+        column = result.window
+        mean = float(self.means[column])
+        reach = max(0.0, result.high - result.mean) * self.target.limit
+        if self.target.limit == 0:
+            reach = float(self.values[:, column].max() - mean) * (result.high > 1)
+        high = mean + math.hypot(reach, self.allowances[column])
+        if self.is_counted[column]:
+            histogram = self.outcomes.pooled_times[self.target][column].astype(float)
+            unlucky = max(1.0, result.high / result.mean) if result.mean > 0 else 1.0
+            mean, high = (float(quantile_of(histogram, 1 - OVER_A_P95 / each)) for each in (1.0, unlucky))
+            high *= self.target.limit / self.reader.timed[self.target].over_s
+        if self.target.metric.endswith("share"):
+            high = min(high, 1.0)
+        return Interval(mean, mean * mean / high if high else 0.0, high)
+
+    def span(self, column: int) -> Span | None:
+        """When a window is. None if the whole run is judged."""
+        if self.windows is None or len(self.windows.starts) == 1:
+            return None
+        return _span(self.windows, column, _edges(self.reader, self.outcomes))
 
 
 def _edges(reader: Reader, outcomes: Outcomes) -> Floats:
     """The times of the running totals. The last is the end of the run, whether that is early or late."""
     ended_s = float(outcomes.ended_s.mean())
-    return np.append(np.minimum(reader.layout.horizon.edges[:-1], ended_s), ended_s)
+    return np.append(np.minimum(reader.horizon.edges[:-1], ended_s), ended_s)
 
 
 def _span(windows: Windows, index: int, edges: Floats) -> Span:
@@ -103,13 +162,13 @@ def _span(windows: Windows, index: int, edges: Floats) -> Span:
 
 def uses(reader: Reader, outcomes: Outcomes) -> list[Use]:
     """Every ceiling's use, fullest first. A quota is judged over its own period, if that is the longer."""
-    horizon = reader.layout.horizon
+    horizon = reader.horizon
     edges = _edges(reader, outcomes)
-    lasting = (np.diff(edges) > 0) * 1.0
+    lasting = np.where(np.diff(edges) > 0, 1.0, 0.0)
     listed = []
     for ceiling in reader.ceilings:
         bins = max(horizon.window_bins, math.ceil(ceiling.period_s / horizon.bin_s - 1e-9))
-        windows = windows_of(lasting, bins, 0, horizon.repeats)
+        windows = horizon.windows(lasting, bins)
         used = windows.totals(outcomes.running_totals["used", ceiling.key].mean(axis=0))
         lasts_s = windows.totals(edges)
         if not horizon.endless:
@@ -121,9 +180,7 @@ def uses(reader: Reader, outcomes: Outcomes) -> list[Use]:
         worst = int(np.argmax(shares))
         # Only a downstream that slows can be pushed past its ceiling. A limit's burst is not use above 100%.
         share = float(shares[worst]) if ceiling.kind == "contention" else min(1.0, float(shares[worst]))
-        overflows = ceiling.key in outcomes.limit_peaks and bool(
-            (outcomes.limit_peaks[ceiling.key] > 1 + 1e-6).any()
-        )
+        overflows = float(np.mean(outcomes.limit_peaks.get(ceiling.key, 0.0) > 1 + 1e-6))
         draining = _while_draining(ceiling, reader, outcomes)
         is_higher = draining > share + NOTABLE_SHARE
         listed.append(
@@ -143,7 +200,7 @@ def _while_draining(ceiling: Ceiling, reader: Reader, outcomes: Outcomes) -> flo
         name for name, used in zip(work.class_names, ceiling.per_job * burst.jobs, strict=True) if used
     ]
     drain_s = max(float(np.nan_to_num(outcomes.classes[name]["drain_s"]).mean()) for name in classes)
-    if not ceiling.period_s < drain_s < reader.layout.horizon.window_s:
+    if not ceiling.period_s < drain_s < reader.horizon.window_s:
         return 0.0
     arrived = float(np.diff(work.stream_by(np.array([burst.at, burst.at + drain_s])))[0])
     return min(1.0, ceiling.load(burst.jobs + arrived * work.family(None)) / drain_s)

@@ -146,11 +146,13 @@ class JobGoal(Table):
 
 
 class Goal(JobGoal):
-    """What a fleet must achieve. A goal is met when the high end of the predicted interval is within it."""
+    """What a fleet must achieve. A goal is met when 19 real runs in 20 would meet it."""
 
     window: Period | None = None
     """The goals on time in the queue, throttling, failures and busy slots must hold in the worst period of this
-    length. Default: an hour, or the time for 1,000 jobs if that is longer."""
+    length. Default: an hour."""
+    each_fleet: bool = True
+    """These goals must hold for the jobs of each fleet. If false, they are for all jobs together."""
     max_throttled: Share = 0.01
     """The share of calls that may be rejected."""
     max_busy: Share | None = None

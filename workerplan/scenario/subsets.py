@@ -1,8 +1,10 @@
 """Part of a scenario alone: one class, or one fleet, with its part of the load."""
 
+import math
 from typing import TYPE_CHECKING
 
 from workerplan.errors import suggest
+from workerplan.scenario.downstream import Downstream
 from workerplan.scenario.jobs import Goal, Job, JobGoal, Step
 from workerplan.scenario.work import Work
 
@@ -49,6 +51,39 @@ def only(scenario: "Scenario", name: str) -> "Scenario":
         event=tuple(event.but(fleet=None) for event in scenario.event if event.fleet in (None, fleet.name)),
     )
     return alone.with_one_fleet(fleet.name)
+
+
+def of_fleets(scenario: "Scenario", names: tuple[str, ...]) -> "Scenario":
+    """Some fleets that enqueue no job for the others, and get none from them, with their part of the load."""
+    tables = {name: scenario.fleet_tables[name] for name in names}
+    jobs = {
+        name: job for name, job in scenario.job.items() if any(name in each.jobs for each in tables.values())
+    }
+    work = _work_of(scenario, set(jobs))
+    if work.arrivals:
+        shares = scenario.shares
+        share = sum(shares[name] for name in jobs)
+        # Taking jobs at random from a stream makes it more like a random one. An error in their share is one in its rate.
+        of_share = math.hypot(*(job.uncertainty * shares[name] / share for name, job in jobs.items())) * (
+            1 - share
+        )
+        arrivals = work.arrivals.but(
+            burstiness=1 + (work.arrivals.burstiness - 1) * share,
+            uncertainty=math.hypot(work.arrivals.uncertainty, of_share),
+        )
+        work = work.but(arrivals=arrivals)
+    if not any(job.share for job in jobs.values()):
+        jobs = {name: job.but(share=1.0) for name, job in jobs.items()}
+    called = {step.call or step.release for job in jobs.values() for step in job.steps}
+    return scenario.but(
+        work=work,
+        job=jobs,
+        fleet_tables=tables,
+        downstream={
+            name: each if name in called else Downstream() for name, each in scenario.downstream.items()
+        },
+        event=tuple(event for event in scenario.event if event.fleet in (None, *names)),
+    )
 
 
 def _ancestors(scenario: "Scenario", classes: tuple[str, ...]) -> set[str]:

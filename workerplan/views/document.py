@@ -3,7 +3,6 @@
 Its figures are coarse, so that it simulates no more than its plan did.
 """
 
-import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -195,7 +194,7 @@ def _reproduce(plan: Plan) -> Iterator[Block]:
     flags = f"--seed {options.seed}"
     if options.replications:
         flags += f" --replications {options.replications}"
-    elif options.budget.left == math.inf:
+    elif options.exhaustive:
         flags += " --exhaustive"
     yield tag("pre.code", f"workerplan report scenario.toml {flags} -o report.html")
     yield paragraph(

@@ -10,7 +10,7 @@ import math
 from workerplan import words
 from workerplan.experiments.sampling.sample import Sample
 from workerplan.models.ceilings import Ceiling
-from workerplan.models.sim.horizon import horizon_for
+from workerplan.models.horizon import horizon_for
 from workerplan.models.workload import HOUR_S, common_period_s, workload
 from workerplan.scenario import Limit, Scenario, Seconds
 from workerplan.scenario.miniatures import least_capacity, resized, shortened

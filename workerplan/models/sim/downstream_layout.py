@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workerplan.models.backoff import backoff_for
-from workerplan.models.limiters import BUCKET, FIXED_WINDOW, SLIDING_WINDOW, Limiter, limiters_of, meters_of
+from workerplan.models.limiters import FIXED_WINDOW, SLIDING_WINDOW, Limiter, limiters_of, meters_of
 from workerplan.models.sim.engine import state
 from workerplan.models.sim.records import (
     EMPTY_FIFO,
@@ -17,7 +17,6 @@ from workerplan.models.sim.records import (
     starts_of,
     table,
 )
-from workerplan.models.sim.skipping import QUICK_LIMIT_S
 from workerplan.scenario import Downstream
 
 if TYPE_CHECKING:
@@ -78,11 +77,7 @@ def lay_out_downstreams(layout: "Layout") -> None:
 
 
 def _limiter(limiter: Limiter, warm_up_s: float) -> dict[str, Any]:
-    period_s = limiter.window_s
-    if limiter.kind == BUCKET:
-        period_s = limiter.capacity / limiter.per_s
-    row = columns_of(limiter, "log")
-    row |= {"used": 0.0, "spent_at_zero": limiter.used, "outlasts_sample": period_s > QUICK_LIMIT_S}
+    row = columns_of(limiter, "log") | {"used": 0.0, "spent_at_zero": limiter.used}
     if limiter.kind in (FIXED_WINDOW, SLIDING_WINDOW):  # one opens at the scenario's time zero
         row["opened_at"] = -(-warm_up_s % limiter.window_s)
     return row

@@ -12,7 +12,6 @@ from workerplan.models.scaling import scaler_for
 from workerplan.models.sim.engine import state
 from workerplan.models.sim.engine.events import PADDING
 from workerplan.models.sim.records import EMPTY_FIFO, Link, columns_of, or_forever, stack, starts_of, table
-from workerplan.models.sim.timescales import longest_background_delay_s, reaction_s
 from workerplan.scenario import FleetSpec
 
 if TYPE_CHECKING:
@@ -96,10 +95,13 @@ def _lives(instances: np.ndarray, records: np.ndarray) -> np.ndarray:
 
 
 def _changes(layout: "Layout", specs: list[FleetSpec]) -> np.ndarray:
+    scenario = layout.prepared.scenario
+    cases = [scenario, *(scenario.but(event=drill) for drill in layout.drills)]
     rows = [
-        columns_of(change) | {"host": columns_of(change.host), "fleet": index}
+        columns_of(change) | {"host": columns_of(change.host), "fleet": index, "drill": drill}
+        for drill, case in enumerate(cases)
         for index, spec in enumerate(specs)
-        for change in changes_of(layout.prepared.scenario, spec)
+        for change in changes_of(case, spec)
     ]
     return stack(state.CHANGE, sorted(rows, key=lambda row: row["at"]))
 
@@ -107,10 +109,6 @@ def _changes(layout: "Layout", specs: list[FleetSpec]) -> np.ndarray:
 def _rules(layout: "Layout", spec: FleetSpec) -> dict[str, Any]:
     runtime = spec.runtime
     fleet = layout.deployment[spec.name]
-    background_delay_s = math.inf
-    if layout.horizon.endless and layout.sample_jobs is not None:
-        settle_s = next(part.settle_s for part in layout.parts if spec in part.fleets)
-        background_delay_s = longest_background_delay_s(settle_s)
     return {
         "concurrency": fleet.concurrency,
         "room": fleet.concurrency * max(1, runtime.prefetch),
@@ -125,7 +123,7 @@ def _rules(layout: "Layout", spec: FleetSpec) -> dict[str, Any]:
         "recovery_spends_retry": runtime.recovery_spends_retry,
         "caps_outlive_worker": runtime.caps_outlive_worker,
         "retry": columns_of(backoff_for(spec.retry)),
-        "longest_background_delay_s": background_delay_s,
+        "longest_background_delay_s": layout.horizon.longest_background_delay_s,
         "resumes": spec.retry.resume,
         "give_up_after_s": or_forever(spec.retry.give_up_after),
         "expires_after_s": or_forever(runtime.expires_after),
@@ -179,7 +177,6 @@ def _scaler(layout: "Layout", spec: FleetSpec) -> dict[str, Any]:
         "autoscales": True,
         "scaler": columns_of(scaler, "history"),
         "scaler_counts_running": autoscale.counts_running,
-        "scaler_reacts_s": reaction_s(spec),
     }
 
 

@@ -6,13 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from workerplan.models.horizon import horizon_for
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.engine import state
-from workerplan.models.sim.horizon import horizon_for
 from workerplan.models.sim.layout import Layout
-from workerplan.models.sim.reading import Reader
 from workerplan.models.sim.records import table
-from workerplan.models.sim.running import replicate, run_to_end
+from workerplan.models.sim.running import run_to_end, simulate
 from workerplan.models.sim.usage import usage_weights
 from workerplan.models.sim.world import World
 from workerplan.runs import Run, RunInfo
@@ -21,10 +20,6 @@ from workerplan.scenario import Deployment, FleetLike, Scenario, Seconds
 
 MAX_RECORDED_STEPS = 50_000_000
 EPOCH_S = 1_700_000_000.0
-TIMELINE_SAMPLE_JOBS = 400_000
-"""A steady stretch of more jobs than this is filled in with the averages of its beginning."""
-FRACTION = 1e-3
-"""A count that is further than this from a whole number is no rounding error."""
 GAUGES = {
     "backlog": "waiting",
     "oldest_s": "oldest_s",
@@ -44,27 +39,28 @@ def timeline(
     queue), `running`, `instances` (alive), `fetching`, `replicas` (as the host counts them), `arriving_per_s`,
     `succeeded`, `failed`, and for each downstream `NAME.calls_per_s`, `NAME.throttled_per_s` and
     `NAME.connections`. Each limit has `NAME.limits.N`, its use as a share of its sustained rate. With several
-    fleets, each also has the six columns from `backlog` to `replicas`, as `FLEET.backlog`. `averaged` is true
-    where a long steady stretch was filled in from a sample, so that the row lacks its bursts.
+    fleets, each also has the six columns from `backlog` to `replicas`, as `FLEET.backlog`.
     """
     prepared = PreparedScenario(scenario)
     deployment = scenario.deployment(fleet)
     horizon = horizon_for(prepared, deployment)
     if until_s is None and not horizon.endless:
-        reader = Reader(Layout(prepared, deployment, TIMELINE_SAMPLE_JOBS, horizon))
-        until_s = float(replicate(reader, seed, [0]).ended_s[0])
+        until_s = float(simulate(scenario, deployment, seed).ended_s[0])
     until_s = max(until_s or horizon.end_s, 1e-6)
     if horizon.endless:
         horizon = horizon_for(prepared, deployment, max(1.0, until_s / horizon.end_s))
     horizon = replace(horizon, bins=points, bin_s=until_s / points)
-    layout = Layout(prepared, deployment, TIMELINE_SAMPLE_JOBS, horizon, has_windows=False)
+    layout = Layout(prepared, deployment, horizon, has_windows=False)
     layout.tables["fleet_gauges"] = table(state.FLEET_GAUGE, (points + 1) * len(deployment))
     layout.tables["connection_gauges"] = np.zeros((points + 1) * len(scenario.downstream))
     world = World(layout)
     world.reset(seed, 0)
     run_to_end(world)
-    columns = {"time_s": layout.horizon.edges} | _queues(world) | _calls(world)
-    return pd.DataFrame(columns | {"averaged": _averaged(world)})
+    return pd.DataFrame({"time_s": _times(world)} | _queues(world) | _calls(world) | {"averaged": False})
+
+
+def _times(world: World) -> np.ndarray:
+    return np.arange(world.layout.horizon.bins + 1) * world.layout.horizon.bin_s
 
 
 def _tally(world: World, kind: str, rows: range, field: str) -> np.ndarray:
@@ -79,21 +75,13 @@ def _rate(world: World, running_total: np.ndarray) -> np.ndarray:
     return np.append(per_s[0], per_s)
 
 
-def _averaged(world: World) -> np.ndarray:
-    """Whether some of each interval was skipped. Simulated jobs are whole, and a skip adds fractions of a sample's."""
-    classes = range(len(world.layout.prepared.scenario.job))
-    counts = np.diff([_tally(world, "account", classes, field) for field in ("started", "attempts", "calls")])
-    has_fraction = (np.abs(counts - np.round(counts)) > FRACTION).any(axis=0)
-    return np.append(False, has_fraction)
-
-
 def _queues(world: World) -> dict[str, np.ndarray]:
     layout = world.layout
     prepared = layout.prepared
     gauges = world.tables["fleet_gauges"].reshape(-1, len(prepared.fleets))
     columns = {name: np.maximum(0.0, gauges[field].sum(axis=1)) for name, field in GAUGES.items()}
     columns["oldest_s"] = gauges["oldest_s"].max(axis=1)
-    arriving = prepared.work.arriving(layout.horizon.edges).sum(axis=1)
+    arriving = prepared.work.arriving(_times(world)).sum(axis=1)
     columns["arriving_per_s"] = _rate(world, np.append(0.0, np.cumsum(arriving)))
     classes = range(len(prepared.scenario.job))
     columns["succeeded"] = _tally(world, "account", classes, "succeeded")
@@ -135,7 +123,7 @@ def record(scenario: Scenario, fleet: FleetLike, seed: int = 0) -> Run:
     too_large = scenario.error("work", "too large to record attempt by attempt. Use a smaller backlog")
     if layout.prepared.work.jobs > MAX_RECORDED_STEPS:
         raise too_large
-    steps = int(replicate(Reader(layout), seed, [0]).steps[0])
+    steps = int(simulate(scenario, deployment, seed).steps[0])
     if steps > MAX_RECORDED_STEPS:
         raise too_large
     layout.scratch |= {"attempt_log": (state.ATTEMPT_ROW, 2 * steps), "call_log": (state.CALL_ROW, 2 * steps)}

@@ -1,24 +1,23 @@
 """From a scenario and a deployment to the engine's records. Built once, and copied for each replication."""
 
 import math
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from workerplan.models.horizon import Horizon, horizon_for
 from workerplan.models.lifecycle import records_needed
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.downstream_layout import lay_out_downstreams
 from workerplan.models.sim.engine import state
 from workerplan.models.sim.fleet_layout import lay_out_fleets
-from workerplan.models.sim.horizon import Horizon, horizon_for
 from workerplan.models.sim.job_layout import lay_out_jobs
-from workerplan.models.sim.parts import independent_parts
 from workerplan.models.sim.records import EMPTY_FIFO, Array, Link, starts_of, table
-from workerplan.models.sim.skipping import ROUTINE_S, USUAL_VARIABILITY, breakpoints, sampling_of
 from workerplan.models.sim.tables import Quantiles
-from workerplan.models.sim.timescales import Timescales
 from workerplan.models.sim.widths import check_widths
-from workerplan.scenario import Deployment
+from workerplan.scenario import Deployment, Event
 
 MAX_LIVE_JOBS = 16_000_000
 TALLIES = {
@@ -30,7 +29,7 @@ TALLIES = {
 
 
 class Layout:
-    """`sample_jobs` is the size of the samples from which steady stretches are skipped. None simulates every job.
+    """Each of the `drills` is some events, which happen in a branch of the run.
 
     `has_windows` keeps a histogram of waits for each bin of time, from which a verdict finds its worst window.
     """
@@ -39,26 +38,25 @@ class Layout:
         self,
         prepared: PreparedScenario,
         deployment: Deployment,
-        sample_jobs: float | None = None,
         horizon: Horizon | None = None,
+        drills: Sequence[tuple[Event, ...]] = (),
         most_live_jobs: int = MAX_LIVE_JOBS,
         has_windows: bool = True,
     ) -> None:
         scenario = prepared.scenario
         self.prepared = prepared
         self.deployment = deployment
-        self.sample_jobs = sample_jobs
+        self.drills = drills
         self.most_live_jobs = most_live_jobs
         self.horizon = horizon or horizon_for(prepared, deployment)
         self.tenant_shares = scenario.tenants.weights() if scenario.tenants else np.ones(1)
         self.tenants = len(self.tenant_shares)
         self.accounts = len(scenario.job) + 2 * (scenario.tenants is not None)
+        cases = [scenario.but(event=(*scenario.event, *drill)) for drill in drills or [()]]
         self.records = [
-            records_needed(scenario, spec, deployment[name].instances)
+            max(records_needed(case, spec, deployment[name].instances) for case in cases)
             for name, spec in prepared.fleets.items()
         ]
-        self.parts = self._parts()
-        self.part_sampling = [sampling_of(part, deployment, sample_jobs) for part in self.parts]
         self.is_external = self._external_classes()
         self.groups = self._groups()
         self.times_finishes = any(scenario.enqueues()) or any(
@@ -82,19 +80,26 @@ class Layout:
         self.constants["quantiles"] = self.quantiles.values()
         self.tables["world"] = table(state.WORLD, 1, **self.world, **self._clock())
 
-    @property
-    def is_lumpy(self) -> bool:
-        """Whether single jobs can hold up a whole fleet, so that one run says little about the next."""
-        return any(part.variability > USUAL_VARIABILITY for part in self.parts)
+    def drill_at(self, drill: int) -> float:
+        """The earliest time of a drill's events. Drills are numbered from 1."""
+        return min(event.at for event in self.drills[drill - 1])
 
-    def _parts(self) -> list[Timescales]:
-        """Work with an end is simulated whole, since each fleet is paid for until the last has finished."""
-        if self.sample_jobs is not None and self.horizon.endless:
-            most_instances = dict(zip(self.prepared.fleets, self.records, strict=True))
-            parts = independent_parts(self.prepared, self.deployment, most_instances)
-            if len(parts) > 1:
-                return [Timescales(self.prepared, fleets) for fleets in parts]
-        return [self.horizon.timescales]
+    @cached_property
+    def most_steps_per_job(self) -> float:
+        """The engine's steps for one attempt of the class that takes most."""
+        return 4 + max(
+            sum(1 + step.times for step in job.steps) for job in self.prepared.scenario.job.values()
+        )
+
+    @cached_property
+    def timer_steps(self) -> float:
+        """A scaler acts even while no job does."""
+        horizon = self.horizon
+        scalers = [
+            fleet.worker.autoscale for fleet in self.prepared.fleets.values() if fleet.worker.autoscale
+        ]
+        span_s = horizon.warm_up_s + horizon.arrivals_until + horizon.bins * horizon.bin_s
+        return sum(4 * span_s / autoscale.rule.every_s for autoscale in scalers)
 
     def _external_classes(self) -> list[bool]:
         """Whether jobs of each class come from outside, and not only from other jobs."""
@@ -102,35 +107,30 @@ class Layout:
         return [bool(job.share) or name in batched for name, job in self.prepared.scenario.job.items()]
 
     def _groups(self) -> list[int]:
-        """Times are binned for each class with a goal of its own, for other outside jobs, and for other children."""
+        """Times are binned for each class with a goal, and for each fleet's other outside jobs and other children."""
         jobs = self.prepared.scenario.job.items()
         keys = [
-            (name * bool(job.goal), outside)
+            (name * bool(job.goal), outside, self.prepared.fleet_names[name])
             for (name, job), outside in zip(jobs, self.is_external, strict=True)
         ]
         distinct = {key: index for index, key in enumerate(dict.fromkeys(keys))}
         return [distinct[key] for key in keys]
 
     def _class_starts(self) -> Array:
-        """When each class begins to arrive. Where every job is simulated, all do from the start of the warm-up."""
+        """When each class begins to arrive."""
         warm_ups_s = self.horizon.class_warm_up_s
         is_late = warm_ups_s < self.horizon.warm_up_s / 2
-        return np.where(is_late & (self.sample_jobs is not None), -warm_ups_s, -np.inf)
+        return np.where(is_late, -warm_ups_s, -np.inf)
 
     def _lay_out_work(self) -> None:
         work = self.prepared.work
         horizon = self.horizon
         batches = work.batch_rows(-horizon.warm_up_s, horizon.arrivals_until)
-        starts = self._class_starts()
-        late_starts = starts[np.isfinite(starts)]
-        self.tables["classes"]["arrives_from"] = starts
+        self.tables["classes"]["arrives_from"] = self._class_starts()
         self.constants |= {
             "batches": batches,
             "trace": work.trace,
             "tenant_edges": np.append(0.0, np.cumsum(self.tenant_shares)),
-            "breakpoints": np.union1d(
-                breakpoints(self.prepared, -horizon.warm_up_s, horizon.arrivals_until), late_starts
-            ),
         }
         self.tables |= {"profile": work.profile, "class_edges": np.zeros(len(work.shares) + 1)}
         self.world |= {
@@ -170,28 +170,17 @@ class Layout:
         self.tally_count = sum(sizes)
         for name, rows in self.tally_rows.items():
             self.links.append(Link("world", (f"{name}_tallies",), "tallies", self.tally_starts[name], rows))
-        for name in ("account", "call"):
-            link = Link(
-                "world",
-                (f"sample_{name}s",),
-                "sample_tallies",
-                self.tally_starts[name],
-                self.tally_rows[name],
-            )
-            self.links.append(link)
         self.measures = 1 + self.times_finishes
         cells = self.measures * state.HISTOGRAM_CELLS
         self.group_count = max(self.groups) + 1
         self.world |= {"groups": self.group_count, "wait_bins": self.wait_bins}
         self.tables |= {
             "tallies": np.zeros(self.tally_count),
-            "sample_tallies": np.zeros(self.tally_count),
-            "snapshots": np.zeros((self.horizon.bins + 4) * self.tally_count),
+            "snapshots": np.zeros((self.horizon.bins + 3) * self.tally_count),
             "accounts": table(state.ACCOUNT, self.accounts),
             "cohorts": table(state.COHORT, self.accounts * self.horizon.bins),
             "peaks": table(state.PEAKS, downstreams * self.horizon.bins),
             "histograms": np.zeros(self.accounts * cells),
-            "sample_histograms": np.zeros(self.accounts * cells),
             # A search keeps every layout that it has tried, and so this large table takes no memory until it is run.
             "windows": np.broadcast_to(0.0, self.group_count * self.wait_bins * cells),
         }
@@ -212,9 +201,7 @@ class Layout:
             "bins": horizon.bins,
             "bin_s": horizon.bin_s,
             "bins_per_s": 1 / horizon.bin_s,
-            **self.part_sampling[0],
-            "routine_s": ROUTINE_S,
-            "checks_at": math.inf,
+            "pauses_at": math.inf,
             "runnable": EMPTY_FIFO,
             "fetchers": EMPTY_FIFO,
             "free_job": -1,

@@ -1,5 +1,6 @@
 """What replications came to. Every array has a row for each replication, and a figure with no value is NaN."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -22,10 +23,16 @@ class Outcomes:
     downstreams: dict[str, Figures]
     calls_by_fleet: dict[str, dict[str, Figures]]
     """By downstream and fleet: `calls_per_s` and `throttled_share`."""
-    times: dict[tuple[str, str | None], Array]
-    """By metric and class (None for all): a time in each of the `Reader`'s windows (columns)."""
+    times: dict[Hashable, Figures]
+    """For each time that the `Reader` was asked for, in each window (columns): its `value`, the `jobs` and those `over`."""
+    pooled_times: dict[Hashable, Array]
+    """The histograms behind `times`, added up over all replications. It has a row for each window."""
+    histograms: Array
+    """Of waits, and then of times to finish: for all jobs, the largest tenant's and the other tenants'."""
+    cohorts: Figures
+    """For each of the layout's groups and each bin: the `jobs` that began, and their `avoidable` failures."""
     running_totals: dict[tuple[str, str | None], Array]
-    """By name and class or ceiling: a total from time zero up to each edge of the horizon, then to the run's end."""
+    """By name and fleet or ceiling: a total from time zero up to each edge of the horizon, then to the run's end."""
     faults: Figures
     """Totals of tries that failed, and of retries, from which the chance of a rare failure is worked out."""
     limit_peaks: Figures
@@ -37,26 +44,22 @@ class Outcomes:
     cut_short: Array
     """True if, under endless load, measured jobs were still waiting long after the horizon."""
     ended_s: Array
-    skipped_s: Array
-    """With a column for each fleet."""
     steps: Array
-    """The engine's steps: what the replication cost."""
+    """The engine's steps: what the replication cost, or for a drill, what its branch did."""
 
     def __len__(self) -> int:
         return len(self.finished)
-
-    @property
-    def skipping_fleets(self) -> set[str]:
-        """The fleets for which some steady stretch was skipped."""
-        return {name for place, name in enumerate(self.fleets) if self.skipped_s[:, place].any()}
 
     @classmethod
     def joined(cls, parts: list["Outcomes"]) -> "Outcomes":
         """Several sets of replications of one layout, end to end."""
         if len(parts) == 1:
             return parts[0]
+        values = {field.name: [getattr(part, field.name) for part in parts] for field in fields(cls)}
+        pooled = values.pop("pooled_times")
         return cls(
-            **{field.name: _joined([getattr(part, field.name) for part in parts]) for field in fields(cls)}
+            pooled_times={key: np.sum([each[key] for each in pooled], axis=0) for key in pooled[0]},
+            **{name: _joined(each) for name, each in values.items()},
         )
 
 

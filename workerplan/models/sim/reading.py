@@ -1,24 +1,24 @@
 """From the engine's tables to `Outcomes`, for many replications at once."""
 
 import math
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from workerplan.models.horizon import Horizon
 from workerplan.models.limiters import limiter_order
 from workerplan.models.sim.engine import state
 from workerplan.models.sim.layout import TALLIES, Layout
 from workerplan.models.sim.outcomes import Figures, Outcomes
-from workerplan.models.sim.parts import Tables
-from workerplan.models.sim.records import Array
+from workerplan.models.sim.records import Array, Tables
 from workerplan.models.sim.usage import usage_weights
-from workerplan.models.sim.windows import Windows, windows_of
 from workerplan.models.workload import HOUR_S
 
 FLAPPING_STRETCH_S = 2 * HOUR_S
 _PLACES = np.arange(state.HISTOGRAM_BINS)
 _DOUBLINGS, _PARTS = np.divmod(_PLACES, state.BINS_PER_DOUBLING)
 BIN_EDGES_S = np.append(0.0, state.SHORTEST_S * 2.0**_DOUBLINGS * (1 + _PARTS / state.BINS_PER_DOUBLING))
-TIMED_GOALS = {"wait_p95": "wait_p95_s", "wait_mean": "wait_mean_s", "finish_p95": "finish_p95_s"}
 
 
 def ratio(part: Array, whole: Array, otherwise: float = np.nan) -> Array:
@@ -27,11 +27,11 @@ def ratio(part: Array, whole: Array, otherwise: float = np.nan) -> Array:
     return np.divide(part, whole, out=np.full(part.shape, otherwise), where=whole > 1e-9)
 
 
-def p95_of(histograms: Array) -> Array:
-    """The 95th percentile of each histogram along the last axis."""
+def quantile_of(histograms: Array, level: float = 0.95) -> Array:
+    """A quantile of each histogram along the last axis."""
     counts = histograms[..., : state.HISTOGRAM_BINS]
     below = np.cumsum(counts, axis=-1)
-    wanted = 0.95 * below[..., -1:]
+    wanted = level * below[..., -1:]
     place = np.minimum((below < wanted).sum(axis=-1, keepdims=True), state.HISTOGRAM_BINS - 1)
     within = 1 - ratio(np.take_along_axis(below, place, -1) - wanted, np.take_along_axis(counts, place, -1))
     seconds = BIN_EDGES_S[place] + (BIN_EDGES_S[place + 1] - BIN_EDGES_S[place]) * within * (place > 0)
@@ -43,13 +43,38 @@ def mean_of(histograms: Array) -> Array:
     return ratio(histograms[..., state.SUM_CELL], histograms[..., state.COUNT_CELL])
 
 
-class Reader:
-    """Knows which accounts make up each figure of one layout, and the windows in which its goals are judged."""
+def count_over(histograms: Array, seconds: float) -> Array:
+    """The jobs above a time in each histogram, where those of one bin are spread evenly over it."""
+    widths = np.diff(BIN_EDGES_S)
+    parts = np.clip((BIN_EDGES_S[1:] - seconds) / widths, 0.0, 1.0)
+    return histograms[..., 1 : state.HISTOGRAM_BINS] @ parts[1:]
 
-    def __init__(self, layout: Layout) -> None:
+
+class Timed(NamedTuple):
+    """A time to read in each window."""
+
+    metric: str
+    classes: tuple[str, ...]
+    over_s: float
+    """The jobs that take longer than this are counted."""
+
+
+class Reader:
+    """Knows which accounts make up each figure of one layout. A drill has a reader of its own, and its own horizon."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        timed: Mapping[Any, Timed] | None = None,
+        drill: int = 0,
+        horizon: Horizon | None = None,
+    ) -> None:
         prepared = layout.prepared
         scenario = prepared.scenario
         self.layout = layout
+        self.timed = timed or {}
+        self.drill = drill
+        self.horizon = horizon or layout.horizon
         self.ceilings = prepared.ceilings(layout.deployment)
         self._total_names, self._weights = usage_weights(layout, self.ceilings)
         classes = len(scenario.job)
@@ -58,42 +83,29 @@ class Reader:
         self._sums[0, :classes] = 1
         self._sums[1:, :classes] = [prepared.fleet_mask(name) for name in prepared.fleets]
         self._outside = np.append(layout.is_external, np.ones(layout.accounts - classes))
-        self._goals = {None: scenario.goal} | {
-            name: job.goal for name, job in scenario.job.items() if job.goal
-        }
-        self.time_windows = {job: self._windows_by_arrival(job) for job in self._goals}
+        arriving = np.ones(1)
+        if layout.wait_bins > 1:
+            arriving = prepared.work.arriving(self.horizon.edges).sum(axis=1)
+        self.time_windows = self.horizon.windows(arriving)
 
-    def _classes(self, job: str | None) -> Array:
-        return self.layout.prepared.mask(self.layout.prepared.scenario.job if job is None else [job])
-
-    def timed_classes(self, measure: int, job: str | None) -> Array:
-        """One for each class whose waits, or times to finish, count toward a goal of this class or of all."""
-        if measure == state.FINISHES and job is None:
-            return np.array(self.layout.is_external, dtype=float)
-        return self._classes(job)
-
-    def groups_of(self, classes: Array) -> list[int]:
-        """The groups of the engine's `windows` that hold these classes."""
-        return sorted({group for group, wanted in zip(self.layout.groups, classes, strict=True) if wanted})
-
-    def _windows_by_arrival(self, job: str | None) -> Windows:
-        horizon = self.layout.horizon
-        jobs = np.ones(1)
-        if self.layout.wait_bins > 1:
-            jobs = self.layout.prepared.work.arriving(horizon.edges) @ self._classes(job)
-        return windows_of(jobs, horizon.window_bins, horizon.window_jobs, horizon.repeats)
+    def groups_of(self, classes: tuple[str, ...]) -> list[int]:
+        """The layout's groups that hold these classes."""
+        names = self.layout.prepared.scenario.job
+        return sorted(
+            {group for group, name in zip(self.layout.groups, names, strict=True) if name in classes}
+        )
 
     def read(self, tables: Tables, finished: Array, given_up: Array) -> Outcomes:
         """The outcomes of the replications whose tables these are."""
         layout = self.layout
-        horizon = layout.horizon
+        horizon = self.horizon
         scenario = layout.prepared.scenario
         world = tables["world"][:, 0]
-        snapshots = tables["snapshots"].reshape(len(world), horizon.bins + 4, -1)
+        snapshots = tables["snapshots"].reshape(len(world), horizon.bins + 3, -1)
         last = horizon.bins + 1 + (state.AT_END if horizon.endless else state.AT_FINISH)
         reached = np.where(world["reached_end"], last, horizon.bins + 1 + state.AT_FINISH)
         at_end = snapshots[np.arange(len(world)), reached]
-        ended_s = np.maximum(np.maximum(world["ended_at"], world["skipped_ends_at"]), horizon.end_s)
+        ended_s = np.maximum(world["ended_at"], horizon.end_s)
         ended_s = np.where(finished, ended_s, world["now"] + world["offset_s"])
         if horizon.endless:
             ended_s = np.minimum(ended_s, horizon.end_s)
@@ -111,6 +123,8 @@ class Reader:
         of_fleets["scalings_per_h"] = self._scalings_per_h(snapshots, ended_s)
         accounts = rows[1 + fleet_count :]
         peaks = tables["peaks"].reshape(len(world), len(scenario.downstream), horizon.bins)
+        times, pooled_times = self._times(tables["windows"], finished)
+        in_groups = 1.0 * (np.arange(layout.group_count)[:, None] == layout.groups)
         return Outcomes(
             metrics=rows[0]
             | {name: values.sum(axis=1) for name, values in of_fleets.items()}
@@ -132,8 +146,13 @@ class Reader:
                 }
                 for index, name in enumerate(scenario.downstream)
             },
-            times=self._times(tables["windows"], finished),
-            running_totals=self._running_totals(snapshots, at_end, cohorts),
+            times=times,
+            pooled_times=pooled_times,
+            histograms=self._histograms(tables),
+            cohorts={
+                field: in_groups @ cohorts[field][:, : len(scenario.job)] for field in ("jobs", "avoidable")
+            },
+            running_totals=self._running_totals(snapshots, at_end),
             faults={
                 "first_faults": totals["account"]["first_faults"][:, : len(scenario.job)],
                 "retries": totals["account"]["retries"][:, : len(scenario.job)],
@@ -154,7 +173,6 @@ class Reader:
             given_up=given_up,
             cut_short=world["cut_short"].copy(),
             ended_s=ended_s,
-            skipped_s=tables["fleets"]["skipped_s"].copy(),
             steps=world["handled"].copy(),
         )
 
@@ -196,14 +214,16 @@ class Reader:
         times = {
             "drain_s": np.where(drain_s > 0, drain_s, np.nan),
             "wait_mean_s": mean_of(waits),
-            "wait_p95_s": np.minimum(p95_of(waits), longest_wait_s),
+            "wait_p95_s": np.minimum(quantile_of(waits), longest_wait_s),
             "wait_max_s": np.where(waits[..., state.COUNT_CELL] > 0, longest_wait_s, np.nan),
         }
         if layout.times_finishes:
             whole_only = np.ones_like(self._sums)
             whole_only[0] = self._outside
             finishes = self._summed(histograms[:, state.FINISHES], whole_only)
-            times["finish_p95_s"] = np.minimum(p95_of(finishes), self._largest(accounts["longest_finish_s"]))
+            times["finish_p95_s"] = np.minimum(
+                quantile_of(finishes), self._largest(accounts["longest_finish_s"])
+            )
         return {name: np.where(finished[:, None], values, np.nan) for name, values in times.items()} | {
             "throughput_per_s": ratio(jobs - failed, ended_s[:, None]),
             "throttled_share": ratio(self._summed(tally["throttled"]), self._summed(tally["calls"]), 0.0),
@@ -217,7 +237,7 @@ class Reader:
 
     def _fleet_figures(self, whole: Array, arriving: Array, peaks: Array, ended_s: Array) -> Figures:
         """The mean count is taken while work arrives. For a backlog alone, that is until it is done."""
-        end_s = self.layout.horizon.end_s
+        end_s = self.horizon.end_s
         run_s = np.maximum(ended_s, 1e-8)[:, None]
         has_arrivals = self.layout.prepared.scenario.work.recurs
         return {
@@ -241,7 +261,9 @@ class Reader:
     def _disruption(self, tables: Tables) -> Figures:
         scenario = self.layout.prepared.scenario
         world = tables["world"][:, 0]
-        first_event_s = tables["changes"]["at"][:, 0] if scenario.event else np.nan
+        changes = tables["changes"]
+        own = np.where(np.isin(changes["drill"], (0, self.drill)), changes["at"], np.nan)
+        first_event_s = np.fmin.reduce(own, axis=1, initial=np.nan)
         return {
             "jobs_interrupted": world["interrupted"].astype(float),
             "jobs_lost": tables["accounts"]["lost"][:, : len(scenario.job)].sum(axis=1),
@@ -251,38 +273,43 @@ class Reader:
             "recovery_s": np.maximum(0.0, world["recovered_at"] - first_event_s),
         }
 
-    def _times(self, windows: Array, finished: Array) -> dict[tuple[str, str | None], Array]:
+    def _histograms(self, tables: Tables) -> Array:
+        layout = self.layout
+        classes = len(layout.prepared.scenario.job)
+        by_account = tables["histograms"].reshape(len(tables["world"]), layout.measures, layout.accounts, -1)
+        counted = np.array([np.ones(classes), layout.is_external])[: layout.measures, None]
+        whole = counted @ by_account[:, :, :classes]
+        return np.concatenate([whole, by_account[:, :, classes:]], axis=2).astype(np.float32)
+
+    def _times(
+        self, windows: Array, finished: Array
+    ) -> tuple[dict[Hashable, Figures], dict[Hashable, Array]]:
         layout = self.layout
         histograms = windows.reshape(len(finished), layout.measures, layout.group_count, layout.wait_bins, -1)
         times = {}
-        for job, goal in self._goals.items():
-            for key, metric in TIMED_GOALS.items():
-                if getattr(goal, key) is None:
-                    continue
-                measure = state.FINISHES if key == "finish_p95" else state.WAITS
-                groups = self.groups_of(self.timed_classes(measure, job))
-                running = np.zeros((len(finished), layout.wait_bins + 1, state.HISTOGRAM_CELLS))
-                for group in groups:
-                    running[:, 1:] += histograms[:, measure, group]
-                np.cumsum(running, axis=1, out=running)
-                in_windows = self.time_windows[job].totals(running, axis=1)
-                values = mean_of(in_windows) if key == "wait_mean" else p95_of(in_windows)
-                times[metric, job] = np.where(finished[:, None], values, np.nan)
-        return times
+        pooled = {}
+        for key, (metric, classes, over_s) in self.timed.items():
+            measure = state.FINISHES if metric == "finish_p95_s" else state.WAITS
+            running = np.zeros((len(finished), layout.wait_bins + 1, state.HISTOGRAM_CELLS), np.float64)
+            for group in self.groups_of(classes):
+                running[:, 1:] += histograms[:, measure, group]
+            running[~finished] = 0
+            np.cumsum(running, axis=1, out=running)
+            in_windows = self.time_windows.totals(running, axis=1)
+            times[key] = {
+                "value": mean_of(in_windows) if metric == "wait_mean_s" else quantile_of(in_windows),
+                "jobs": in_windows[..., state.COUNT_CELL].copy(),
+                "over": count_over(in_windows, over_s),
+            }
+            pooled[key] = in_windows.sum(axis=0).astype(np.float32)
+        return times, pooled
 
-    def _running_totals(
-        self, snapshots: Array, at_end: Array, cohorts: Array
-    ) -> dict[tuple[str, str | None], Array]:
-        edges = snapshots[:, : self.layout.horizon.bins + 1].copy()
-        edges[:, -1] = at_end
+    def _running_totals(self, snapshots: Array, at_end: Array) -> dict[tuple[str, str | None], Array]:
+        edges = snapshots[:, : self.horizon.bins + 1].copy()
+        is_past_the_end = self.horizon.edges >= self.horizon.edges[-1]
+        edges[:, is_past_the_end] = at_end[:, None]
         weighted = edges @ self._weights
-        totals = {name: weighted[:, :, column] for column, name in enumerate(self._total_names)}
-        for job in self._goals:
-            classes = self._classes(job)
-            for field in ("jobs", "avoidable"):
-                in_bins = classes @ cohorts[field][:, : len(classes)]
-                totals[field, job] = np.cumsum(np.concatenate([in_bins[:, :1] * 0, in_bins], axis=1), axis=1)
-        return totals
+        return {name: weighted[:, :, column] for column, name in enumerate(self._total_names)}
 
 
 def _call_figures(calls: Array, ended_s: Array) -> Figures:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Array = np.ndarray
+Tables = dict[str, Array]
 EMPTY_FIFO = {"head": -1, "tail": -1}
 
 

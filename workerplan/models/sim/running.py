@@ -1,13 +1,18 @@
-"""Running replications: to the end, on every core, and stoppable at any moment."""
+"""Running replications: to the end, on every core, and stoppable at any moment.
+
+A replication gives one set of outcomes for each case: the scenario as it is, and then each drill. A drill branches
+from the state of the run at its moment, so the time before that is simulated only once.
+"""
 
 import logging
 import math
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numba.core import event
@@ -16,7 +21,6 @@ from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.engine import loop, state
 from workerplan.models.sim.layout import Layout
 from workerplan.models.sim.outcomes import Outcomes
-from workerplan.models.sim.parts import Tables, add_part
 from workerplan.models.sim.reading import Reader
 from workerplan.models.sim.world import World
 from workerplan.scenario import FleetLike, Scenario
@@ -25,18 +29,34 @@ STEPS_BETWEEN_CHECKS = 500_000
 STEPS_ALLOWED = 5_000_000
 STEPS_ALLOWED_PER_STEP = 100
 """A run that takes this many times the steps that its jobs explain is retrying without end."""
-WORTH_GIVING_UP = 2_000_000
-"""Steps. A shorter run takes under a tenth of a second, and is always finished."""
-BYTES_READ_AT_ONCE = 16 * 2**20
-WORTH_A_THREAD = 20_000
-"""Steps. Setting up a world holds the GIL, so threads only pay once the engine has this much to do."""
+BYTES_READ_AT_ONCE = 8 * 2**20
 MOST_TASKS = 32
+REPORT_EVERY_S = 0.1
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-Ending = Literal["finished", "given up", "stuck"]
+Ending = Literal["finished", "given up", "stuck", "at a branch"]
 IsHopeless = Callable[[World], bool] | None
 
 log = logging.getLogger("workerplan")
+
+
+class Order(NamedTuple):
+    """Replications to make. Each depends only on the seed and its number, wherever it runs."""
+
+    readers: Sequence[Reader]
+    """One for each case of one layout."""
+    seed: int
+    numbers: Sequence[int]
+    is_hopeless: IsHopeless = None
+    """A long run is given up once this says so."""
+
+
+@dataclass
+class _Task:
+    """What a thread and its caller tell one another."""
+
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    steps: int = 0
 
 
 class _SayCompiling(event.Listener):
@@ -56,75 +76,82 @@ def engine() -> Any:
     return loop.run
 
 
-def _steps_per_job(layout: Layout) -> float:
-    jobs = layout.prepared.scenario.job.values()
-    return 4 + max(sum(1 + step.times for step in job.steps) for job in jobs)
-
-
-def _timer_steps(layout: Layout) -> float:
-    """A scaler acts even while no job does."""
-    horizon = layout.horizon
-    scalers = [fleet.worker.autoscale for fleet in layout.prepared.fleets.values() if fleet.worker.autoscale]
-    span_s = horizon.warm_up_s + horizon.arrivals_until + horizon.bins * horizon.bin_s
-    return sum(4 * span_s / autoscale.rule.every_s for autoscale in scalers)
-
-
-def run_to_end(
-    world: World, cancelled: threading.Event | None = None, is_hopeless: IsHopeless = None
-) -> Ending:
-    """Run a replication, and close its books."""
+def _run_on(world: World, task: _Task, is_hopeless: IsHopeless) -> Ending:
     run = engine()
     record = world.record[0]
-    while (status := run(world.record, STEPS_BETWEEN_CHECKS)) == loop.PAUSED:
-        explained = _steps_per_job(world.layout) * record["created"]
-        allowed = STEPS_ALLOWED + _timer_steps(world.layout) + STEPS_ALLOWED_PER_STEP * explained
-        if record["handled"] > allowed or (cancelled and cancelled.is_set()):
-            break
-        if is_hopeless and record["handled"] >= WORTH_GIVING_UP and is_hopeless(world):
-            break
-    ending: Ending = "finished"
-    if status != loop.FINISHED:
-        ending = "given up" if is_hopeless and is_hopeless(world) else "stuck"
-    run(world.record, -1)
+    layout = world.layout
+    while True:
+        before = int(record["handled"])
+        status = run(world.record, STEPS_BETWEEN_CHECKS)
+        task.steps += int(record["handled"]) - before
+        if status == loop.FINISHED:
+            return "finished"
+        if status == loop.AT_BRANCH:
+            return "at a branch"
+        if is_hopeless and is_hopeless(world):
+            return "given up"
+        explained = STEPS_ALLOWED_PER_STEP * layout.most_steps_per_job * record["created"]
+        is_endless = record["handled"] > STEPS_ALLOWED + layout.timer_steps + explained
+        if status == loop.STUCK or is_endless or task.cancelled.is_set():
+            return "stuck"
+
+
+def run_to_end(world: World, task: _Task | None = None, is_hopeless: IsHopeless = None) -> Ending:
+    """Run a replication without any further branch, and close its books."""
+    world.record["pauses_at"] = math.inf
+    ending = _run_on(world, task or _Task(), is_hopeless)
+    engine()(world.record, -1)
     return ending
 
 
-def _replicate(
-    reader: Reader,
-    seed: int,
-    replications: Sequence[int],
-    is_hopeless: IsHopeless,
-    cancelled: threading.Event | None = None,
-) -> list[Outcomes]:
-    world = World(reader.layout)
+def _run_cases(world: World, order: Order, task: _Task, results: np.ndarray) -> list[Ending]:
+    """Fill in a row of `results` for each case. One whose moment never comes has those of the run without a drill."""
+    endings: dict[int, Ending] = {}
+    ending: Ending = "at a branch"
+    for reader in sorted(order.readers[1:], key=lambda each: world.layout.drill_at(each.drill)):
+        world.record["pauses_at"] = world.layout.drill_at(reader.drill)
+        if (ending := _run_on(world, task, order.is_hopeless)) != "at a branch":
+            break
+        steps_before = int(world.record["handled"][0])
+        with world.branched():
+            world.record["drill"] = reader.drill
+            if reader.horizon.endless:
+                world.record[["end_s", "measured_until", "cools_at"]] = reader.horizon.end_s
+            endings[reader.drill] = run_to_end(world, task, order.is_hopeless)
+            world.record["handled"] -= steps_before
+            results[reader.drill] = world.results
+    if ending == "at a branch":
+        ending = run_to_end(world, task, order.is_hopeless)
+    else:
+        engine()(world.record, -1)
+    for drill in range(len(order.readers)):
+        if drill not in endings:
+            endings[drill] = ending
+            results[drill] = world.results
+            world.record["handled"] = 0
+    return [endings[drill] for drill in range(len(order.readers))]
 
-    def run_part(part: int, numbers: Sequence[int]) -> tuple[Tables, list[Ending]]:
-        results = np.empty((len(numbers), len(world.results)), np.uint8)
+
+def _replicate(order: Order, task: _Task | None = None) -> list[Outcomes]:
+    task = task or _Task()
+    world = World(order.readers[0].layout)
+    size = max(1, BYTES_READ_AT_ONCE // (len(world.results) * len(order.readers)))
+    read: list[Outcomes] = []
+    for start in range(0, len(order.numbers), size):
+        numbers = order.numbers[start : start + size]
+        results = np.empty((len(order.readers), len(numbers), len(world.results)), np.uint8)
         endings = []
         for row, number in enumerate(numbers):
-            if not (cancelled and cancelled.is_set()):
-                world.reset(seed, number, part)
-                endings.append(run_to_end(world, cancelled, is_hopeless))
-                results[row] = world.results
-        return world.tables_of(results), endings
-
-    size = max(1, BYTES_READ_AT_ONCE // len(world.results))
-    outcomes = []
-    for start in range(0, len(replications), size):
-        numbers = replications[start : start + size]
-        tables, first_endings = run_part(0, numbers)
-        by_part = [first_endings]
-        for part in range(1, len(reader.layout.parts)):
-            more_tables, more_endings = run_part(part, numbers)
-            add_part(tables, more_tables)
-            by_part.append(more_endings)
-        if cancelled and cancelled.is_set():
-            return []
-        endings = np.array(by_part)
-        outcomes.append(
-            reader.read(tables, (endings != "stuck").all(axis=0), (endings == "given up").any(axis=0))
-        )
-    return outcomes
+            if task.cancelled.is_set():
+                return []
+            world.reset(order.seed, number)
+            endings.append(_run_cases(world, order, task, results[:, row]))
+        more = [
+            reader.read(world.tables_of(rows), ending != "stuck", ending == "given up")
+            for reader, rows, ending in zip(order.readers, results, np.array(endings).T, strict=True)
+        ]
+        read = [Outcomes.joined(list(pair)) for pair in zip(read, more, strict=True)] if read else more
+    return read
 
 
 @cache
@@ -143,37 +170,33 @@ def _split(replications: Sequence[int], count: int) -> list[Sequence[int]]:
 
 
 def replicate(
-    reader: Reader,
-    seed: int,
-    replications: Sequence[int],
-    executor: Executor | None = None,
-    is_hopeless: IsHopeless = None,
-) -> Outcomes:
-    """Run the replications of these numbers. Each depends only on the seed and its number, wherever it runs.
-
-    A long run is given up once `is_hopeless` says so.
-    """
-    layout = reader.layout
-    if executor is not None:
-        futures = [
-            executor.submit(_replicate, reader, seed, part, is_hopeless)
-            for part in _split(replications, MOST_TASKS)
-        ]
-        return Outcomes.joined([part for future in futures for part in future.result()])
+    orders: Sequence[Order], executor: Executor | None = None, report: Callable[[int], None] | None = None
+) -> list[list[Outcomes]]:
+    """The outcomes of each case of each order. `report` hears of the steps so far, and stops the work if it raises."""
     engine()
-    steps = layout.scratch["jobs"][1] / 10 * _steps_per_job(layout) * len(replications)
-    if min(CORES, len(replications)) == 1 or steps < 4 * WORTH_A_THREAD:
-        return Outcomes.joined(_replicate(reader, seed, replications, is_hopeless))
-    cancelled = threading.Event()
-    own, *others = _split(replications, CORES)
-    shared_out = [
-        _threads().submit(_replicate, reader, seed, part, is_hopeless, cancelled) for part in others
-    ]
+    tasks: list[_Task] = []
+    futures: list[list[Future[list[Outcomes]]]] = [[] for _ in orders]
     try:
-        done = _replicate(reader, seed, own, is_hopeless)
-        return Outcomes.joined(done + [part for future in shared_out for part in future.result()])
+        for order, own in zip(orders, futures, strict=True):
+            for numbers in _split(order.numbers, MOST_TASKS if executor else CORES):
+                part = order._replace(numbers=numbers)
+                tasks.append(_Task())
+                own.append(
+                    executor.submit(_replicate, part)
+                    if executor
+                    else _threads().submit(_replicate, part, tasks[-1])
+                )
+        while wait([future for own in futures for future in own], REPORT_EVERY_S).not_done:
+            if report:
+                report(sum(task.steps for task in tasks))
+        by_order = [zip(*(future.result() for future in own), strict=True) for own in futures]
+        return [[Outcomes.joined(list(parts)) for parts in cases] for cases in by_order]
     finally:
-        cancelled.set()
+        for task in tasks:
+            task.cancelled.set()
+        for own in futures:
+            for future in own:
+                future.cancel()
 
 
 def simulate(
@@ -182,8 +205,7 @@ def simulate(
     seed: int = 0,
     replications: Sequence[int] = (0,),
     executor: Executor | None = None,
-    sample_jobs: float | None = None,
 ) -> Outcomes:
-    """Simulate a deployment. Without `sample_jobs`, every job is simulated and nothing is skipped."""
-    layout = Layout(PreparedScenario(scenario), scenario.deployment(fleet), sample_jobs)
-    return replicate(Reader(layout), seed, replications, executor)
+    """Simulate every job of a deployment."""
+    reader = Reader(Layout(PreparedScenario(scenario), scenario.deployment(fleet)))
+    return replicate([Order([reader], seed, replications)], executor)[0][0]

@@ -13,12 +13,14 @@ Weights = dict[int, float]
 def usage_weights(layout: Layout, ceilings: list[Ceiling]) -> tuple[list[tuple[str, str | None]], Array]:
     """The names of some totals, and the weight of each tally (rows) in each (columns).
 
-    Each ceiling has `used`. Those that grow with the instances also have `offered`.
+    Each fleet has `calls` and `throttled`, and each ceiling has `used`.
+    Those that grow with the instances also have `offered`.
     """
-    fleet_rows = range(len(layout.prepared.fleets) * len(layout.prepared.scenario.downstream))
+    count = len(layout.prepared.scenario.downstream)
     totals: dict[tuple[str, str | None], Weights] = {
-        (field, None): {layout.tally_index("call", row, field): 1.0 for row in fleet_rows}
+        (field, fleet): {layout.tally_index("call", place * count + row, field): 1.0 for row in range(count)}
         for field in ("calls", "throttled")
+        for place, fleet in enumerate(layout.prepared.fleets)
     }
     for ceiling in ceilings:
         totals["used", ceiling.key] = _used(layout, ceiling)

@@ -1,10 +1,14 @@
 """One replication: its own copy of a layout, its own random numbers, and its own draw of uncertain inputs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from workerplan.models.sim.engine import state
+from workerplan.models.sim.engine.events import PADDING
 from workerplan.models.sim.layout import Layout
-from workerplan.models.sim.records import Array, Link
+from workerplan.models.sim.records import Array, Link, Tables
 
 ALIGNMENT = 64
 GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -64,17 +68,11 @@ class World:
             pointers["address"] = target.ctypes.data + np.asarray(link.starts) * target.itemsize
             pointers[(pointers.dtype.names or ())[1]] = link.lengths
 
-    def reset(self, seed: int, replication: int, part: int | None = None) -> None:
-        """Make ready for a replication of one of the layout's parts, or of the whole.
-
-        Arrivals have their own random numbers, so every part and every deployment meets the same jobs.
-        """
+    def reset(self, seed: int, replication: int) -> None:
+        """Make ready for a replication. Arrivals have their own random numbers, so every deployment meets the same jobs."""
         self._memory[:] = self._initial
-        seeds = np.random.SeedSequence([seed, replication]).generate_state(3 + (part or 0), np.uint64)
-        steps, arrivals, others, *later_steps = seeds
-        self.record["rng"]["state"] = later_steps[-1] if later_steps else steps
-        if part is not None:
-            self._keep_only(part)
+        steps, arrivals, others = np.random.SeedSequence([seed, replication]).generate_state(3, np.uint64)
+        self.record["rng"]["state"] = steps
         self._place_drill(seed, replication)
         self.record["arrival_seed"] = arrivals
         self.record["seed"] = others
@@ -91,12 +89,17 @@ class World:
         queues = self.tables["queues"]
         queues["share"] = np.bincount(self.tables["classes"]["queue"], shares, len(queues))
 
-    def _keep_only(self, part: int) -> None:
-        layout = self.layout
-        kept = {fleet.name for fleet in layout.parts[part].fleets}
-        self.tables["fleets"]["is_left_out"] = [name not in kept for name in layout.prepared.fleets]
-        for field, value in layout.part_sampling[part].items():
-            self.record[field] = value
+    @contextmanager
+    def branched(self) -> Iterator[None]:
+        """After the block, the world is as it was before. Tables hold addresses, so it is restored in place."""
+        record = self.record[0]
+        in_use = {"jobs": record["jobs_used"], "expiring": record["expiring_count"]}
+        in_use["events"] = record["events"]["size"] + 2 * PADDING
+        parts = [self.tables[name][: in_use.get(name)].view(np.uint8) for name in self.layout.scratch]
+        saved = [(part, part.copy()) for part in (self._memory, *parts)]
+        yield
+        for part, copy in saved:
+            part[:] = copy
 
     def _place_drill(self, seed: int, replication: int) -> None:
         """The golden ratio spreads any number of replications evenly over the time in which a drill may come."""
@@ -106,7 +109,7 @@ class World:
             changes["at"] += changes["within_s"] * ((first + replication * GOLDEN_RATIO) % 1)
             changes[:] = changes[np.argsort(changes["at"], kind="stable")]
 
-    def tables_of(self, results: Array) -> dict[str, Array]:
+    def tables_of(self, results: Array) -> Tables:
         """The tables in copies of `results`, with a row for each replication."""
         return {
             name: np.ascontiguousarray(results[:, self._places[name]]).view(self.tables[name].dtype)

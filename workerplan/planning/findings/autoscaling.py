@@ -11,9 +11,8 @@ from workerplan.models.workload import HOUR_S
 from workerplan.planning.findings.case import Case, FleetCase
 from workerplan.planning.findings.finding import Finding, Severity, fault_if
 from workerplan.planning.findings.visibility import prefetched_per_slot
-from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.evaluation import Evaluation, options_near
 from workerplan.prediction.misses import TOO_FEW
-from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
 from workerplan.prediction.safe_max import highest_safe_max
 from workerplan.prediction.stranding import is_woken, retries_outlast_fleet, strands_retries
@@ -209,7 +208,7 @@ def _higher_minimums(fleet: FleetCase, scaler: Autoscale) -> list[int]:
 
 def _evaluation(fleet: FleetCase, changes: dict[str, Any]) -> Evaluation:
     before = fleet.whole.prediction
-    options = SimulationOptions(before.seed, effort="firm", gives_up=True)
+    options = replace(options_near(before), effort="firm", gives_up=True)
     return Evaluation(prepare(fleet.scenario.set(changes)), before.deployment, options)
 
 
@@ -268,10 +267,9 @@ def _calmed(fleet: FleetCase, changes: dict[str, Any]) -> FleetCase | None:
     prepared = evaluation.prepared
     if fleet.whole.prediction.meets_goal and evaluation.objections("firm", with_margin=False):
         return None
-    evaluation.case().finish_runs()
-    after = FleetCase(Case(prepared, evaluation.so_far()), prepared.fleets[fleet.spec.name])
+    after = FleetCase(Case(prepared, evaluation.prediction()), prepared.fleets[fleet.spec.name])
     # It has had only a few runs, so it gets half the allowance.
-    return None if _flaps(after, spare_per_h=0.5) else after
+    return None if not evaluation.has_runs or _flaps(after, spare_per_h=0.5) else after
 
 
 def _price(before: FleetCase, after: FleetCase) -> tuple[str, dict[str, float]]:

@@ -13,7 +13,7 @@ order, and each module calls only those that are listed before it:
 | `cpu`, `pools`, `calls`, `slots` | running a job's steps |
 | `instances`, `autoscaling` | starting and stopping workers |
 | `peaks`, `snapshots` | bins of time |
-| `steadiness`, `fast_forward`, `sampling`, `agenda` | skipping steady stretches, and the scenario's clock |
+| `agenda` | the scenario's clock |
 | `loop` | the event loop |
 
 Where a call would make a cycle, a function puts a slot on `world.runnable`, and the loop carries on with it.

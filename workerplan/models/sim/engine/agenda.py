@@ -1,4 +1,4 @@
-"""What happens by the scenario's clock: time zero, each bin, events, changes of load, and the end of arrivals.
+"""What happens by the scenario's clock: time zero, each bin, events, drills, and the end of arrivals.
 
 Under endless load, jobs keep arriving after the horizon until those from within it no longer depend on them.
 """
@@ -11,7 +11,6 @@ from workerplan.models.sim.engine.events import schedule
 from workerplan.models.sim.engine.instances import follow_roster
 from workerplan.models.sim.engine.memory import FIRST, NO, YES, Record
 from workerplan.models.sim.engine.peaks import note_peaks
-from workerplan.models.sim.engine.sampling import on_check, settle
 from workerplan.models.sim.engine.snapshots import copy_tallies, pass_edge, read_gauges, special_row
 from workerplan.models.sim.engine.state import AT_END, AT_FINISH, INF, TICK
 from workerplan.models.sim.engine.tallies import ROUNDING_S
@@ -59,7 +58,7 @@ def _cool_down(world: Record, now: float) -> None:
         world.cools_at = min(world.arrivals_until, now + step_s)
         return
     world.cut_short = _is_waiting(world, YES)
-    world.cools_at = world.checks_at = world.sample_jobs = INF
+    world.cools_at = INF
     world.arrivals_until = -INF
     for queue_id in range(len(world.queues)):
         world.queues[queue_id].stream.at = world.queues[queue_id].census.at = INF
@@ -67,11 +66,10 @@ def _cool_down(world: Record, now: float) -> None:
 
 
 @compiled_apart
-def _load_changes_at(world: Record) -> float:
-    """The next moment that a skip may not pass."""
-    at = world.cools_at
-    if world.next_breakpoint < len(world.breakpoints):
-        at = min(at, world.breakpoints[world.next_breakpoint].value)
+def _next_due_at(world: Record) -> float:
+    at = min(world.cools_at, world.pauses_at)
+    if world.edges_passed <= world.bins:
+        at = min(at, world.edges_passed * world.bin_s)
     if world.next_change < len(world.changes):
         at = min(at, world.changes[world.next_change].at)
     if not world.reached_end:
@@ -86,25 +84,18 @@ def _do_what_is_due(world: Record) -> None:
         world.is_measuring = True
         _begin_measuring(world)
     while world.edges_passed <= world.bins and world.edges_passed * world.bin_s <= now:
-        pass_edge(world, NO)
+        pass_edge(world)
     if not world.reached_end and now >= world.end_s:
         world.reached_end = True
-        copy_tallies(world, world.snapshots, special_row(world, AT_END))
+        copy_tallies(world, special_row(world, AT_END))
     while world.next_change < len(world.changes) and world.changes[world.next_change].at <= now:
         change = world.changes[world.next_change]
         world.next_change += 1
-        if world.fleets[change.fleet].is_left_out:
+        if change.drill != 0 and change.drill != world.drill:
             continue
         world.fleets[change.fleet].disrupted = True
         apply_change(world.fleets[change.fleet].roster, change, world.now)
         follow_roster(world, change.fleet)
-        settle(world)
-    while (
-        world.next_breakpoint < len(world.breakpoints)
-        and world.breakpoints[world.next_breakpoint].value <= now
-    ):
-        world.next_breakpoint += 1
-        settle(world)
     if world.cools_at <= now:
         _cool_down(world, now)
 
@@ -112,13 +103,11 @@ def _do_what_is_due(world: Record) -> None:
 @compiled_apart
 def on_tick(world: Record) -> None:
     """Do all that is due, and set the alarm for what comes next."""
+    if world.pauses_at <= world.now + world.offset_s + ROUNDING_S and not world.halted:
+        world.is_paused = world.halted = True
+        return
     _do_what_is_due(world)
-    if world.checks_at <= world.now:
-        on_check(world, _load_changes_at(world) - world.now - world.offset_s)
-    at = _load_changes_at(world)
-    if world.edges_passed <= world.bins:
-        at = min(at, world.edges_passed * world.bin_s)
-    world.ticks_at = min(max(world.now, at - world.offset_s), world.checks_at)
+    world.ticks_at = max(world.now, _next_due_at(world) - world.offset_s)
     if world.ticks_at < INF:
         schedule(world, world.ticks_at, TICK, FIRST)
 
@@ -126,11 +115,11 @@ def on_tick(world: Record) -> None:
 @compiled_apart
 def finish(world: Record) -> None:
     """The last snapshot, and how full each limit ever was, as a share of its capacity."""
-    copy_tallies(world, world.snapshots, special_row(world, AT_FINISH))
+    copy_tallies(world, special_row(world, AT_FINISH))
     note_peaks(world)
     for edge in range(world.edges_passed, world.bins + 1):
-        copy_tallies(world, world.snapshots, edge)
-        read_gauges(world, edge, NO)
+        copy_tallies(world, edge)
+        read_gauges(world, edge)
     for downstream_id in range(len(world.downstreams)):
         downstream = world.downstreams[downstream_id]
         limits = downstream.limits
@@ -138,4 +127,4 @@ def finish(world: Record) -> None:
             peak = world.limit_peaks[downstream.first_limit + place]
             for tenant in range(1 if place < limits.shared else len(world.tenant_edges) - 1):
                 limiter: Record = limiter_at(limits, tenant, place)
-                peak.value = max(peak.value, max(limiter.peak_asked, limiter.peak_kept) / limiter.capacity)
+                peak.value = max(peak.value, limiter.peak_asked / limiter.capacity)

@@ -137,8 +137,6 @@ def advance_queue(world: Record, queue: Record, queue_id: int) -> None:
         queue.stream.seen += 1
         advance_stream(world, queue.stream, queue_id)
     choose_source(world, queue)
-    queue.fresh_taken += 1
-    queue.caught_up |= queue.fresh_at > world.now
 
 
 @compiled_apart
@@ -171,16 +169,12 @@ def _open_stream(world: Record, cursor: Record, queue_id: int) -> None:
 
 
 @compiled_apart
-def open_queue(world: Record, queue_id: int, stays_empty: bool) -> None:
+def open_queue(world: Record, queue_id: int) -> None:
     """Find the queue's first job."""
     queue = world.queues[queue_id]
-    if stays_empty:
-        queue.stream.at = queue.census.at = INF
-        queue.batch = len(world.batches)
-    else:
-        _open_stream(world, queue.stream, queue_id)
-        _open_stream(world, queue.census, queue_id)
-        seek_batch_job(world, queue, queue_id)
+    _open_stream(world, queue.stream, queue_id)
+    _open_stream(world, queue.census, queue_id)
+    seek_batch_job(world, queue, queue_id)
     choose_source(world, queue)
 
 
@@ -189,6 +183,11 @@ def queue_length(world: Record, queue_id: int) -> float:
     """The jobs that wait in the broker. Only a scaler or a timeline asks, so only they pay for the count."""
     queue = world.queues[queue_id]
     now = world.now + world.offset_s
+    if queue.census.seen < queue.stream.seen:  # jobs that have been fetched need not be counted
+        queue.census.rng.state = queue.stream.rng.state
+        queue.census.clock = queue.stream.clock
+        queue.census.at = queue.stream.at
+        queue.census.seen = queue.stream.seen
     while queue.census.at <= now:
         queue.census.seen += 1
         advance_stream(world, queue.census, queue_id)
@@ -196,11 +195,9 @@ def queue_length(world: Record, queue_id: int) -> float:
         batch = world.batches[queue.census_batch]
         queue.batch_jobs_waiting += batch.jobs * share_of_batch(world, batch, queue_id)
         queue.census_batch += 1
-    # A mixed batch's share, and a skip, leave fractions of a job. An empty queue sets the counts right.
+    # A mixed batch's share leaves fractions of a job. An empty queue sets the count right.
     if queue.batch >= queue.census_batch:
         queue.batch_jobs_waiting = 0.0
-    if queue.stream.at > now:
-        queue.census.seen = queue.stream.seen
     if queue.fresh_at > world.now:
         return queue.stored + 0.0
     return queue.stored + max(1.0, queue.batch_jobs_waiting + queue.census.seen - queue.stream.seen)

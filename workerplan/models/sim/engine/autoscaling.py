@@ -10,9 +10,6 @@ from workerplan.models.sim.engine.memory import Record
 from workerplan.models.sim.engine.rng import uniform
 from workerplan.models.sim.engine.state import FETCHING, INF, SCALE
 
-FAR_UNDER_TARGET = 0.5
-"""A metric that has stayed under this share of its target is not about to pass the target by chance."""
-
 
 @compiled_apart
 def jobs_in_broker(world: Record, fleet: Record) -> float:
@@ -50,21 +47,8 @@ def start_scaler(world: Record, fleet_id: int) -> None:
 
 
 @compiled_apart
-def _note_rest(world: Record, fleet: Record, metric: float) -> bool:
-    """A scaler rests once it has long been at its minimum with room to spare. Returns whether that has changed."""
-    scaler = fleet.scaler
-    allowed = scaler.target * (1 if scaler.watches_cpu else fleet.replicas)
-    has_room = scaler.least == scaler.most or metric < FAR_UNDER_TARGET * allowed
-    if fleet.replicas != scaler.least or not has_room:
-        fleet.scaler_roused_at = world.now
-    rested = fleet.scaler_rests
-    fleet.scaler_rests = world.now - fleet.scaler_roused_at > fleet.scaler_reacts_s
-    return fleet.scaler_rests != rested
-
-
-@compiled_apart
-def on_scale(world: Record, fleet_id: int) -> bool:
-    """One decision of the scaler. Returns whether it has come to rest, or has been roused."""
+def on_scale(world: Record, fleet_id: int) -> None:
+    """One decision of the scaler."""
     fleet = world.fleets[fleet_id]
     ready = measured(fleet.scaler, fleet.roster, world.now)
     metric = _metric(world, fleet)
@@ -81,4 +65,3 @@ def on_scale(world: Record, fleet_id: int) -> bool:
         resize(fleet.roster, wanted, world.now)
         follow_roster(world, fleet_id)
     schedule(world, next_decision_at(fleet.scaler), SCALE, fleet_id)
-    return _note_rest(world, fleet, metric)

@@ -127,7 +127,6 @@ def _take_fresh(world: Record, queue: Record, queue_id: int) -> int:
         job = world.jobs[job_id]
         job.drains = 0 <= batch.at < world.measured_until
         job.timed = world.times_backlog or not batch.is_backlog
-        job.one_off = batch.every_s > world.routine_s
     else:
         stream = queue.stream
         number = world.first_stream_number + int(stream.seen) * len(world.queues) + queue_id

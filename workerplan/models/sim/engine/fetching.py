@@ -18,11 +18,6 @@ def _note_first_start(world: Record, fleet: Record, root: Record) -> None:
     join_cohort(world, root)
     if root.timed:
         note_time(world, WAITS, root, world.now - root.enqueued_at + fleet.overhead_s + fleet.pickup_s)
-    # The fleet is behind for as long as each job was already waiting when the one before it started.
-    if root.enqueued_at >= fleet.last_start_at:
-        fleet.behind_since = root.enqueued_at
-    fleet.longest_behind_s = max(fleet.longest_behind_s, world.now - fleet.behind_since)
-    fleet.last_start_at = world.now
 
 
 @compiled

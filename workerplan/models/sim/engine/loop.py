@@ -22,11 +22,10 @@ from workerplan.models.sim.engine.compiling import compiled, compiled_apart, dig
 from workerplan.models.sim.engine.events import KIND_BITS, KIND_MASK, has_any, least, pop, schedule
 from workerplan.models.sim.engine.fifo import popleft
 from workerplan.models.sim.engine.memory import FIRST, NONE, Record, constants
-from workerplan.models.sim.engine.sampling import settle
 from workerplan.models.sim.engine.slots import carry_on
 from workerplan.models.sim.engine.state import INF
 
-PAUSED, FINISHED, STUCK = constants(3)
+PAUSED, FINISHED, STUCK, AT_BRANCH = constants(4)
 SHARED_MODULES = (backoff, contention, lifecycle, limiters, scaling, workload)
 
 _function: Callable[..., Any]
@@ -39,20 +38,15 @@ for _function in (*limiters.COMPILED_APART, *lifecycle.COMPILED_APART, *scaling.
 @compiled_apart
 def _set_off(world: Record) -> None:
     time_classes(world)
+    for queue_id in range(len(world.queues)):
+        open_queue(world, queue_id)
     for fleet_id in range(len(world.fleets)):
         fleet = world.fleets[fleet_id]
-        for queue_id in range(fleet.first_queue, fleet.end_queue):
-            open_queue(world, queue_id, fleet.is_left_out)
-    for fleet_id in range(len(world.fleets)):
-        fleet = world.fleets[fleet_id]
-        if fleet.is_left_out:
-            continue
         instances.follow_roster(world, fleet_id)
         for instance_id in range(fleet.first_instance, fleet.end_instance):
             instances.on_life_alarm(world, instance_id)
         if fleet.autoscales:
             autoscaling.start_scaler(world, fleet_id)
-    settle(world)
     agenda.on_tick(world)
 
 
@@ -81,9 +75,7 @@ def _handle_rare(world: Record, kind: int, who: int) -> None:
     elif kind == state.LIFE:
         instances.on_life_alarm(world, who)
     elif kind == state.SCALE:
-        if autoscaling.on_scale(world, who) and world.sample_jobs < INF:
-            settle(world)
-            agenda.on_tick(world)
+        autoscaling.on_scale(world, who)
     elif kind == state.TICK and world.now == world.ticks_at:  # or else a sooner alarm has taken its place
         agenda.on_tick(world)
 
@@ -134,19 +126,25 @@ def _loop_for(sources: str) -> Callable[[Any, int], int]:
     """Numba's cache watches only this file. So its files are named after a digest of all the sources."""
 
     def run(worlds: Any, budget: int) -> Any:
-        """Run until the work is done, or `budget` more steps have been taken. With -1, close the books."""
+        """Run until the work is done, a drill is due, or `budget` more steps have been taken.
+
+        With a budget of -1, it closes the books.
+        """
         world = worlds[FIRST]
         if budget < 0:
             agenda.finish(world)
         elif world.handled == 0 and budget > 0:
             _set_off(world)
+        elif world.is_paused:
+            world.is_paused = world.halted = False
+            agenda.on_tick(world)
         for _step in range(budget):
             world.handled += 1
             slot_id = lane_id = NONE
             if world.runnable.head != NONE:
                 slot_id = popleft(world.slots, world.runnable)
             elif world.halted:
-                return STUCK
+                return AT_BRANCH if world.is_paused else STUCK
             elif world.fetchers.head != NONE:
                 fetching.fetch(world)
             elif _all_done(world):

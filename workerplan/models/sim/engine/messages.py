@@ -37,7 +37,7 @@ def new_message(world: Record, enqueued_at: float, number: int, job_class: int, 
     job.due_at = job.lineage_s = 0.0
     job.retries = job.redeliveries = job.resume_step = job.resume_calls = job.woken_by = 0
     job.hidden = job.running = job.orphan = job.interrupted = job.started = job.settled = False
-    job.faulted = job.has_permit = job.drains = job.one_off = False
+    job.faulted = job.has_permit = job.drains = False
     job.timed = True
     always_fails = world.classes[job_class].always_fails
     job.doomed = always_fails > 0 and uniform(world.rng) < always_fails
@@ -63,7 +63,6 @@ def like(world: Record, job: Record) -> int:
     new.resume_calls = job.resume_calls
     new.drains = job.drains
     new.timed = job.timed
-    new.one_off = job.one_off
     return new_id
 
 
@@ -93,7 +92,6 @@ def child_of(world: Record, parent_id: int, job_class: int) -> int:
     child.cost = parent.cost
     child.drains = parent.drains
     child.timed = parent.timed
-    child.one_off = parent.one_off
     child.lineage_s = world.now - parent.enqueued_at + parent.lineage_s
     if parent.pending > 0:  # a duplicate can run after its job's family has ended
         child.parent = parent_id

@@ -19,25 +19,10 @@ def note_peaks(world: Record) -> None:
 
 
 @compiled_apart
-def restart_peaks(world: Record, keeps_sample: bool) -> None:
-    """Count the peaks afresh. With `keeps_sample`, those so far still count for the sample that is being taken."""
+def restart_peaks(world: Record) -> None:
+    """Count the peaks afresh."""
     for downstream_id in range(len(world.downstreams)):
         downstream = world.downstreams[downstream_id]
-        downstream.sampled_in_flight = (
-            max(downstream.sampled_in_flight, downstream.peak_in_flight) * keeps_sample
-        )
-        downstream.sampled_window_calls = (
-            max(downstream.sampled_window_calls, downstream.peak_window_calls) * keeps_sample
-        )
         downstream.peak_in_flight = downstream.in_flight
         downstream.peak_open = downstream.open
         downstream.peak_window_calls = 0
-
-
-@compiled_apart
-def recall_peaks(world: Record) -> None:
-    """A skipped stretch has the peaks of its whole sample."""
-    for downstream_id in range(len(world.downstreams)):
-        downstream = world.downstreams[downstream_id]
-        downstream.peak_in_flight = max(downstream.peak_in_flight, downstream.sampled_in_flight)
-        downstream.peak_window_calls = max(downstream.peak_window_calls, downstream.sampled_window_calls)

@@ -2,7 +2,7 @@
 
 from workerplan.models.sim.engine.autoscaling import jobs_in_broker
 from workerplan.models.sim.engine.compiling import compiled, compiled_apart
-from workerplan.models.sim.engine.memory import NONE, YES, Record
+from workerplan.models.sim.engine.memory import NONE, Record
 from workerplan.models.sim.engine.peaks import note_peaks, restart_peaks
 from workerplan.models.sim.engine.state import FETCHING
 
@@ -23,17 +23,17 @@ def _add_open_time(world: Record, now: float) -> None:
 
 @compiled
 def special_row(world: Record, which: int) -> int:
-    """The row of `snapshots` for AT_END, AT_FINISH or AT_SAMPLE_START."""
+    """The row of `snapshots` for AT_END or AT_FINISH."""
     return world.bins + 1 + which
 
 
 @compiled_apart
-def copy_tallies(world: Record, table: Record, row: int) -> None:
-    """Write every tally, as it stands now, into one row of `table`."""
+def copy_tallies(world: Record, row: int) -> None:
+    """Write every tally, as it stands now, into one row of `snapshots`."""
     count = len(world.tallies)
     _add_open_time(world, world.now)
     for index in range(count):
-        table[row * count + index].value = world.tallies[index].value
+        world.snapshots[row * count + index].value = world.tallies[index].value
     _add_open_time(world, -world.now)
 
 
@@ -45,17 +45,14 @@ def _older(world: Record, fifo: Record, oldest_at: float) -> float:
 
 
 @compiled_apart
-def _oldest_at(world: Record, fleet_id: int, skipping: bool) -> float:
-    """When the oldest job that is waiting its turn was enqueued. In a skip, only fresh jobs are up to date."""
+def _oldest_at(world: Record, fleet_id: int) -> float:
+    """When the oldest job that is waiting its turn was enqueued."""
     fleet = world.fleets[fleet_id]
     oldest_at = world.now
     for queue_id in range(fleet.first_queue, fleet.end_queue):
         queue = world.queues[queue_id]
         oldest_at = min(oldest_at, queue.fresh_at)
-        if not skipping:
-            oldest_at = _older(world, queue.back, _older(world, queue.front, oldest_at))
-    if skipping and oldest_at < world.now:
-        return oldest_at
+        oldest_at = _older(world, queue.back, _older(world, queue.front, oldest_at))
     for instance_id in range(fleet.first_instance, fleet.end_instance):
         if world.instances[instance_id].phase >= FETCHING:
             oldest_at = _older(world, world.instances[instance_id].ready, oldest_at)
@@ -71,7 +68,7 @@ def _oldest_at(world: Record, fleet_id: int, skipping: bool) -> float:
 
 
 @compiled_apart
-def read_gauges(world: Record, edge: int, skipping: bool) -> None:
+def read_gauges(world: Record, edge: int) -> None:
     """The state of each fleet and downstream, if a timeline is wanted."""
     if len(world.fleet_gauges) == 0:
         return
@@ -81,7 +78,7 @@ def read_gauges(world: Record, edge: int, skipping: bool) -> None:
         gauge.waiting = jobs_in_broker(world, fleet) - fleet.parked - fleet.running
         for queue_id in range(fleet.first_queue, fleet.end_queue):
             gauge.waiting -= world.queues[queue_id].stored
-        gauge.oldest_s = world.now - _oldest_at(world, fleet_id, skipping)
+        gauge.oldest_s = world.now - _oldest_at(world, fleet_id)
         gauge.running = fleet.running
         gauge.fetching = fleet.fetching
         gauge.replicas = fleet.replicas
@@ -100,11 +97,10 @@ def read_gauges(world: Record, edge: int, skipping: bool) -> None:
 
 
 @compiled_apart
-def pass_edge(world: Record, skipping: bool) -> None:
+def pass_edge(world: Record) -> None:
     """The scenario's time has reached the next edge between bins."""
-    if not skipping:
-        note_peaks(world)
-        restart_peaks(world, YES)
-    copy_tallies(world, world.snapshots, world.edges_passed)
-    read_gauges(world, world.edges_passed, skipping)
+    note_peaks(world)
+    restart_peaks(world)
+    copy_tallies(world, world.edges_passed)
+    read_gauges(world, world.edges_passed)
     world.edges_passed += 1

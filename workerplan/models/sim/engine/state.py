@@ -1,8 +1,7 @@
 """Everything that the simulator knows, as named records.
 
-Times are seconds on the engine's own clock, which starts at 0 and never jumps. The scenario's time is that plus
-`world.offset_s`: below zero during the warm-up, and ahead once steady stretches have been skipped. A field that
-holds a time of the scenario says so.
+Times are seconds on the engine's own clock, which starts at 0. The scenario's time is that plus
+`world.offset_s`, and is below zero during the warm-up. A field that holds a time of the scenario says so.
 """
 
 from dataclasses import fields
@@ -35,10 +34,8 @@ NOTHING, CONNECTION, ANSWER = constants(3)
 ) = constants(19)  # fmt: skip
 # The two times that are tallied in histograms.
 WAITS, FINISHES = constants(2)
-# How far a sample of a steady stretch has come.
-SETTLING, FIRST_HALF, SECOND_HALF = constants(3)
 # The rows of `world.snapshots` that come after the bins' own.
-AT_END, AT_FINISH, AT_SAMPLE_START = constants(3)
+AT_END, AT_FINISH = constants(2)
 
 # A histogram has sixteen bins to each doubling, from an eighth of a millisecond to a year. The first bin holds
 # what is shorter. After the last come two more cells: the sum of the times, and their count.
@@ -67,19 +64,13 @@ FIFO = record(head=INT, tail=INT)
 
 BACKOFF = _like(Backoff)
 LOG_ENTRY = _like(LogEntry)
-LIMITER = _like(
-    Limiter,
-    log=rows(LOG_ENTRY),
-    spent_at_zero=FLOAT,
-    outlasts_sample=BOOL,  # so that a skip has to carry its count forward
-    peak_kept=FLOAT,  # `peak_asked` from before this sample, and as projected over skipped time
-    refused_early=BOOL,  # in the first half of this sample
-)
+LIMITER = _like(Limiter, log=rows(LOG_ENTRY), spent_at_zero=FLOAT)
 LIMITS = record(limiters=rows(LIMITER), shared=INT, per_tenant=INT)
 HOST_RULES = _like(HostRules)
 LIFE_ROW = _like(Life)
 ROSTER = record(lives=rows(LIFE_ROW), launched=INT, host=HOST_RULES)
-CHANGE = _like(Change, host=HOST_RULES, fleet=INT)  # `at` is a time of the scenario
+# `at` is a time of the scenario. `drill` is 0 for the scenario's own events, which also happen in every drill.
+CHANGE = _like(Change, host=HOST_RULES, fleet=INT, drill=INT)
 READING = _like(Reading)
 SCALER = _like(Scaler, history=rows(READING))
 
@@ -117,7 +108,6 @@ JOB = record(
     has_permit=BOOL,  # it counts against the caps on running jobs
     drains=BOOL,  # it counts toward the drain time
     timed=BOOL,  # its wait is measured
-    one_off=BOOL,  # it comes from a batch that is not part of the steady load
 )
 JOB_ID = record(job="i4")
 STEP = record(
@@ -237,8 +227,6 @@ DOWNSTREAM = record(
     peak_open=INT,  # the peaks are within one bin of time
     peak_in_flight=INT,
     peak_window_calls=INT,
-    sampled_in_flight=INT,  # and these are those of the sample's earlier bins
-    sampled_window_calls=INT,
     first_limit=INT,  # its row of `limit_peaks`
 )
 
@@ -271,22 +259,9 @@ QUEUE = record(
     census=STREAM_CURSOR,  # stays at the present, to count the jobs that wait
     census_batch=INT,
     batch_jobs_waiting=FLOAT,
-    # For a sample of a steady stretch.
-    fresh_taken=FLOAT,
-    caught_up=BOOL,
-    sampled_batch=INT,
-    sampled_stored=INT,
-    sampled_tail=INT,
-    sampled_age_s=FLOAT,  # of its oldest fresh job
-    # For a skip.
-    skips_backlog=BOOL,
-    piece_age_s=FLOAT,
-    skipped_from=FLOAT,
-    owed=FLOAT,
 )
 FLEET = record(
     next=INT,
-    is_left_out=BOOL,  # it belongs to another part of the system, which is simulated apart
     first_queue=INT,
     end_queue=INT,
     first_instance=INT,
@@ -352,21 +327,14 @@ FLEET = record(
     scaler_counts_running=BOOL,
     cpu_since_reading_s=FLOAT,
     last_scaled=INT,  # 1 for up, -1 for down
-    scaler_reacts_s=FLOAT,
-    scaler_roused_at=FLOAT,  # the last reading at which it was off its minimum, or near to leaving it
-    scaler_rests=BOOL,
     parked=INT,
     # Whether it is keeping up.
     has_emptied=BOOL,
     disrupted=BOOL,
     catching_up=BOOL,
-    last_start_at=FLOAT,
-    behind_since=FLOAT,
-    longest_behind_s=FLOAT,
-    skipped_s=FLOAT,
 )
 
-# Tallies only ever grow, and lie side by side, so that all of them can be copied or extrapolated at once.
+# Tallies only ever grow, and lie side by side, so that all of them can be copied at once.
 # An account is a class of job, or one of two groups of tenants: the largest, and the rest.
 ACCOUNT_TALLY = record(
     started=FLOAT,
@@ -490,26 +458,10 @@ WORLD = record(
     cut_short=BOOL,
     is_measuring=BOOL,
     ticks_at=FLOAT,
-    # Skipping steady stretches.
-    breakpoints=rows(VALUE),  # times of the scenario
-    next_breakpoint=INT,
-    sample_jobs=FLOAT,  # infinite if nothing is skipped
-    settle_s=FLOAT,
-    sample_s=FLOAT,
-    scaling_settle_s=FLOAT,  # the same two, while some scaler is not at rest
-    scaling_sample_s=FLOAT,
-    rhythm_s=FLOAT,
-    routine_s=FLOAT,  # batches that come this often are part of the steady load
-    variability=FLOAT,
-    sample_phase=INT,
-    patience=FLOAT,  # how many times longer than the least this sample is
-    phase_began_at=FLOAT,
-    phase_first_job=FLOAT,
-    sample_began_at=FLOAT,
-    first_half_jobs=FLOAT,
-    sampled_live=INT,
-    checks_at=FLOAT,
-    skipped_ends_at=FLOAT,  # a time of the scenario: when the longest skipped job would have ended
+    # Branching off a drill.
+    pauses_at=FLOAT,  # a time of the scenario
+    is_paused=BOOL,
+    drill=INT,
     # Results.
     tallies=rows(VALUE),  # the next four tables, as plain numbers
     account_tallies=rows(ACCOUNT_TALLY),
@@ -517,13 +469,9 @@ WORLD = record(
     call_tallies=rows(CALL_TALLY),
     pool_tallies=rows(POOL_TALLY),
     snapshots=rows(VALUE),
-    sample_tallies=rows(VALUE),  # the next two tables, and the others, as they grew during a sample
-    sample_accounts=rows(ACCOUNT_TALLY),
-    sample_calls=rows(CALL_TALLY),
     accounts=rows(ACCOUNT),
     cohorts=rows(COHORT),
     histograms=rows(VALUE),
-    sample_histograms=rows(VALUE),
     windows=rows(VALUE),
     groups=INT,
     wait_bins=INT,

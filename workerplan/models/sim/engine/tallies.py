@@ -11,7 +11,6 @@ from workerplan.models.sim.engine.state import (
     HISTOGRAM_CELLS,
     LOST,
     OK,
-    SETTLING,
     SHORTEST_S,
     SUM_CELL,
     WAITS,
@@ -47,7 +46,7 @@ def tenant_account(world: Record, tenant: int) -> int:
 
 @compiled
 def account_histogram(world: Record, measure: int, account: int) -> int:
-    """Where an account's histogram begins, in `histograms` and in `sample_histograms`."""
+    """Where an account's histogram begins in `histograms`."""
     return (measure * len(world.accounts) + account) * HISTOGRAM_CELLS
 
 
@@ -60,21 +59,16 @@ def window_histogram(world: Record, measure: int, group: int, time_bin: int) -> 
 
 
 @compiled
-def add_to(table: Record, start: int, seconds: float, jobs: float) -> None:
-    """Count some jobs of one duration in the histogram that begins at `start`."""
-    table[start + histogram_bin(seconds)].value += jobs
-    table[start + SUM_CELL].value += seconds * jobs
-    table[start + COUNT_CELL].value += jobs
+def add_to(table: Record, start: int, seconds: float) -> None:
+    """Count a duration in the histogram that begins at `start`."""
+    table[start + histogram_bin(seconds)].value += 1
+    table[start + SUM_CELL].value += seconds
+    table[start + COUNT_CELL].value += 1
 
 
 @compiled
-def _note_for_account(world: Record, measure: int, account: int, time_bin: int, seconds: float) -> None:
-    start = account_histogram(world, measure, account)
-    if world.sample_phase != SETTLING:
-        add_to(world.sample_histograms, start, seconds, 1.0)
-    if time_bin == NONE:
-        return
-    add_to(world.histograms, start, seconds, 1.0)
+def _note_for_account(world: Record, measure: int, account: int, seconds: float) -> None:
+    add_to(world.histograms, account_histogram(world, measure, account), seconds)
     row = world.accounts[account]
     if measure == WAITS:
         row.longest_wait_s = max(row.longest_wait_s, seconds)
@@ -86,16 +80,13 @@ def _note_for_account(world: Record, measure: int, account: int, time_bin: int, 
 def note_time(world: Record, measure: int, job: Record, seconds: float) -> None:
     """A job's wait, or its time to finish. It belongs to the bin in which the job was enqueued."""
     time_bin = bin_of(world, job.enqueued_at)
-    _note_for_account(world, measure, job.job_class + 0, time_bin, seconds)
+    if time_bin == NONE:
+        return
+    _note_for_account(world, measure, job.job_class + 0, seconds)
     if world.has_tenants:
-        _note_for_account(world, measure, tenant_account(world, job.tenant), time_bin, seconds)
-    if time_bin != NONE:
-        add_to(
-            world.windows,
-            window_histogram(world, measure, world.classes[job.job_class].group, time_bin),
-            seconds,
-            1.0,
-        )
+        _note_for_account(world, measure, tenant_account(world, job.tenant), seconds)
+    group = world.classes[job.job_class].group
+    add_to(world.windows, window_histogram(world, measure, group, time_bin), seconds)
 
 
 @compiled

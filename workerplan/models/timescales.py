@@ -1,33 +1,26 @@
-"""How quickly some fleets forget how things were, and how much their work varies."""
-
-from collections.abc import Sequence
+"""How quickly a system forgets how things were, and how much its work varies."""
 
 import numpy as np
 
 from workerplan.models.backoff import mean_delays_s
-from workerplan.models.ceilings import Ceiling
 from workerplan.models.prepared import PreparedScenario
 from workerplan.scenario import FleetSpec
 from workerplan.scenario.distributions import Floats
 
-MAY_BIND = 0.5
-"""Retries would have to double the load before a limit that is used less than this mattered."""
 FORGOTTEN = 0.002
 """A warm-up lasts until jobs from before it would be no more than this share of the running ones."""
 MOST_GENERATIONS = 10
+SHORTEST_DELAY_S = 5.0
 
 
 class Timescales:
-    """Those of the named fleets' jobs alone."""
+    """They set the length of a warm-up and of a drill."""
 
-    def __init__(self, prepared: PreparedScenario, fleets: Sequence[str]) -> None:
+    def __init__(self, prepared: PreparedScenario) -> None:
         self.prepared = prepared
-        self.fleets = [prepared.fleets[name] for name in fleets]
-        self.jobs = {job: prepared.scenario.job[job] for fleet in self.fleets for job in fleet.jobs}
-        self.mask = prepared.mask(self.jobs)
-        own = prepared.work.mix * self.mask
-        self.mix: Floats = own / max(float(own.sum()), 1e-300)
-        self._enqueues = [(name, step) for name, step in prepared.scenario.enqueues() if name in self.jobs]
+        self.fleets = list(prepared.fleets.values())
+        self.mix = prepared.work.mix
+        self._enqueues = list(prepared.scenario.enqueues())
         self._generations = min(MOST_GENERATIONS, 1 + len({name for name, _ in self._enqueues}))
         self._scalers_s = self._generations * max(map(reaction_s, self.fleets))
         self.jobs_settle_s = self._jobs_settle_s(self.mix)
@@ -38,9 +31,8 @@ class Timescales:
         """The variance of the work that arrives in a stretch over that of a stream of equal, evenly spaced jobs."""
 
     def _jobs_settle_s(self, mix: Floats) -> float:
-        durations = self.prepared.class_durations[mix > 0]
-        lengths = np.geomspace(1e-3, max(2e-3, durations.max(initial=0.0)), 40)
-        outlasting = np.maximum(0.0, durations - lengths[:, None, None]).sum(axis=2) @ mix[mix > 0]
+        lengths, by_class = self.prepared.time_beyond
+        outlasting = by_class @ mix
         settle_s = float(lengths[np.argmax(outlasting <= FORGOTTEN * outlasting[0] + 1e-12)])
         return settle_s * self._generations
 
@@ -63,17 +55,26 @@ class Timescales:
         return max(0.0, of_jobs) + max(1.0, self.prepared.work.gaps.scv) * burst
 
     @property
+    def longest_background_delay_s(self) -> float:
+        """Under endless load, a retry after a background error comes no later than this. See `engine.broker.retry`.
+
+        A job that is put off for so long has missed any goal on the time to finish, as it would have anyway.
+        """
+        scenario = self.prepared.scenario
+        goals = [scenario.goal, *(job.goal for job in scenario.job.values() if job.goal)]
+        return max(self.settle_s, SHORTEST_DELAY_S, *(2 * (goal.finish_p95 or 0.0) for goal in goals))
+
+    @property
     def background_retries_s(self) -> float:
         """How long until the retries of background errors have built up to their steady rate."""
         scenario = self.prepared.scenario
-        called = {str(step.call) for job, step in scenario.calls() if job in self.jobs}
-        if any(job.always_fails for job in self.jobs.values()):
+        if any(job.always_fails for job in scenario.job.values()):
             depth = 30
-        elif any(scenario.downstream[name].error_rate for name in called):
+        elif any(scenario.downstream[str(step.call)].error_rate for _, step in scenario.calls()):
             depth = 3
         else:
             return 0.0
-        longest_s = longest_background_delay_s(self.settle_s)
+        longest_s = self.longest_background_delay_s
         delays_s = [
             mean_delays_s(fleet.retry.but(max_retries=min(depth, fleet.retry.max_retries)))
             for fleet in self.fleets
@@ -87,15 +88,3 @@ def reaction_s(fleet: FleetSpec) -> float:
         return 0.0
     rule = fleet.worker.autoscale.rule
     return rule.scale_down_after_s + rule.scale_up_after_s + rule.every_s + fleet.host.boot
-
-
-def longest_background_delay_s(settle_s: float) -> float:
-    """Under endless load, a retry after a background error comes no later than this. See `engine.broker.retry`."""
-    return max(settle_s, 5.0)
-
-
-def may_bind(prepared: PreparedScenario, ceiling: Ceiling) -> bool:
-    """Whether the work could use up a limit within one of its periods."""
-    work = prepared.work
-    used = float(ceiling.per_job @ (work.one_off_jobs + work.rates * ceiling.period_s))
-    return used > MAY_BIND * ceiling.at_once
