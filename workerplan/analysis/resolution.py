@@ -23,9 +23,8 @@ COARSE = Resolution(map_shape=(3, 5), cliff_points=7, latency_points=4, growth_p
 
 
 def is_slow_to_simulate(prediction: Prediction) -> bool:
-    """Whether one run, with one of each drill, simulates many jobs. Those of a skipped stretch cost nothing."""
-    jobs = (prediction.mean("jobs") or 0.0) * (1 - prediction.horizon.skipped_share)
-    return jobs * (1 + len(prediction.drills)) > MANY_JOBS
+    """Whether one run, with one of each drill, has many jobs."""
+    return (prediction.mean("jobs") or 0.0) * (1 + len(prediction.drills)) > MANY_JOBS
 
 
 def resolution_for(prediction: Prediction) -> Resolution:

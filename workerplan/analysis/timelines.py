@@ -14,7 +14,7 @@ from workerplan.scenario import Scenario
 
 SECONDS = "seconds"
 INSTANCES = "instances"
-AVERAGED = "Averages only: the load is steady here, so it was filled in from a sample and shows no bursts"
+AVERAGED = "Averages only: the load is steady here, so it comes from the fluid model and shows no bursts"
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Series:
     times_s: list[float]
     values: list[float]
     averaged: list[tuple[float, float]]
-    """The start and the end of each stretch that was filled in from a sample."""
+    """The start and the end of each stretch that comes from the fluid model."""
     limit: float | None = None
     is_quota: bool = False
     """The limit is on a period so long that the values may pass it for hours."""
@@ -51,7 +51,7 @@ class Series:
 
 
 def averaged_stretches(frame: pd.DataFrame) -> list[tuple[float, float]]:
-    """The start and the end of each stretch of a timeline that was filled in from a sample."""
+    """The start and the end of each stretch of a timeline that comes from the fluid model."""
     stretches: list[tuple[float, float]] = []
     for (start_s, end_s), is_averaged in zip(pairwise(frame.time_s), frame.averaged[1:], strict=True):
         if is_averaged and stretches and stretches[-1][1] == start_s:

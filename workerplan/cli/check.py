@@ -8,13 +8,16 @@ import typer
 from workerplan.cli.options import (
     AsJson,
     Dask,
+    Exhaustive,
     Only,
     Replications,
     ScenarioFile,
     Seed,
     Settings,
+    TimeLimit,
     load_scenario,
     print_json,
+    seconds_of,
     stop_at_once_on_ctrl_c,
 )
 from workerplan.cli.simulating import simulating
@@ -39,6 +42,8 @@ def check(
     settings: Settings = None,
     seed: Seed = 0,
     replications: Replications = None,
+    exhaustive: Exhaustive = False,
+    time_limit: TimeLimit = None,
     dask: Dask = None,
     as_json: AsJson = False,
 ) -> None:
@@ -47,8 +52,10 @@ def check(
     loaded = load_scenario(scenario, settings, only)
     from workerplan import planning
 
-    with simulating(dask) as executor:
-        result = planning.check(loaded, fleet, seed=seed, replications=replications, executor=executor)
+    with simulating(dask, seconds_of(time_limit), can_stop=True) as executor:
+        result = planning.check(
+            loaded, fleet, seed=seed, replications=replications, executor=executor, exhaustive=exhaustive
+        )
     if as_json:
         print_json(result.to_dict())
     else:

@@ -37,10 +37,15 @@ Fleets = Annotated[
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Replications = Annotated[
     int | None,
-    typer.Option(help="Simulate this many runs, skipping no job. Default: as many as the verdict needs."),
+    typer.Option(help="Make this many runs. Default: as many as the verdict needs."),
 ]
 Exhaustive = Annotated[
-    bool, typer.Option("--exhaustive", help="Leave no part of the plan undone, however long that takes.")
+    bool,
+    typer.Option("--exhaustive", help="Make every run and leave nothing undone, however long that takes."),
+]
+TimeLimit = Annotated[
+    str | None,
+    typer.Option(metavar="DURATION", help="Give the best answer so far after this long, as in 30s."),
 ]
 Dask = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Simulate on the Dask cluster whose scheduler is here.")
@@ -68,6 +73,18 @@ def load_scenario(path: Path, settings: list[str] | None, only: str | None = Non
     of_workers = {key: value for key, value in changes.items() if key.startswith(WORKER_TABLES)}
     others = {key: value for key, value in changes.items() if key not in of_workers}
     return load(path, others).only(only).set(of_workers)
+
+
+def seconds_of(time_limit: str | None) -> float | None:
+    """The value of `--time-limit`. A bare number is in seconds."""
+    from workerplan.scenario.units import read_duration
+
+    if time_limit is None:
+        return None
+    try:
+        return read_duration(time_limit + "s" * time_limit[-1:].isdigit())
+    except ValueError as error:
+        raise InputError(f"--time-limit {time_limit}: {error}.") from None
 
 
 def pairs(option: str, values: list[str] | None, example: str) -> dict[str, str]:

@@ -14,8 +14,10 @@ from workerplan.cli.options import (
     ScenarioFile,
     Seed,
     Settings,
+    TimeLimit,
     load_scenario,
     print_json,
+    seconds_of,
     stop_at_once_on_ctrl_c,
 )
 from workerplan.cli.simulating import simulating
@@ -31,19 +33,20 @@ def plan(
     seed: Seed = 0,
     replications: Replications = None,
     exhaustive: Exhaustive = False,
+    time_limit: TimeLimit = None,
     dask: Dask = None,
     as_json: AsJson = False,
     write: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save the settings to paste as files in this folder.")
     ] = None,
 ) -> None:
-    """Find the cheapest fleet that meets the goal, and say why. Exits 1 if none does."""
+    """Find the cheapest fleet that meets the goal, and say why. Exits 1 if none is confirmed."""
     stop_at_once_on_ctrl_c()
     loaded = load_scenario(scenario, settings, only)
     from workerplan import planning
     from workerplan.views.settings import plan_settings, plan_to_dict, write_settings
 
-    with simulating(dask) as executor:
+    with simulating(dask, seconds_of(time_limit), can_stop=True) as executor:
         result = planning.plan(
             loaded, seed=seed, replications=replications, executor=executor, exhaustive=exhaustive
         )
@@ -53,14 +56,14 @@ def plan(
         from workerplan.views import terminal
 
         terminal.show_plan(result)
-    if write and result.pick:
+    if write and result.to_paste:
         paths = write_settings(plan_settings(result), write, inputs=loaded.input_files)
         typer.echo(f"Saved {', '.join(map(str, paths))}.", err=True)
     elif write:
-        typer.echo(f"Nothing was saved in {write}, since no fleet meets the goal.", err=True)
-    if loaded.today and not as_json:
+        typer.echo(f"Nothing was saved in {write}, since no fleet was shown to meet the goal.", err=True)
+    if loaded.today and not as_json and "settings" not in result.unfinished:
         _show_today(result, dask)
-    raise typer.Exit(0 if result.recommended else 1)
+    raise typer.Exit(0 if result.recommended and result.recommended.confirmed else 1)
 
 
 def _show_today(result: "Plan", dask: str | None) -> None:

@@ -8,14 +8,17 @@ import typer
 from workerplan.cli.options import (
     AsJson,
     Dask,
+    Exhaustive,
     Fleets,
     Only,
     Replications,
     ScenarioFile,
     Seed,
     Settings,
+    TimeLimit,
     load_scenario,
     print_json,
+    seconds_of,
     stop_at_once_on_ctrl_c,
 )
 from workerplan.cli.simulating import simulating
@@ -33,6 +36,8 @@ def predict(
     settings: Settings = None,
     seed: Seed = 0,
     replications: Replications = None,
+    exhaustive: Exhaustive = False,
+    time_limit: TimeLimit = None,
     dask: Dask = None,
     as_json: AsJson = False,
 ) -> None:
@@ -43,9 +48,11 @@ def predict(
         check_output(timeline, loaded.input_files)
     from workerplan.prediction import predicting
 
-    with simulating(dask) as executor:
+    with simulating(dask, seconds_of(time_limit), can_stop=True) as executor:
         fleets = fleet or [str(loaded.deployment())]
-        result = predicting.compare(loaded, fleets, seed=seed, replications=replications, executor=executor)
+        result = predicting.compare(
+            loaded, fleets, seed=seed, replications=replications, executor=executor, exhaustive=exhaustive
+        )
     if timeline:
         import pandas as pd
 

@@ -233,9 +233,15 @@ def timetable(scenario: Scenario, fleet: FleetSpec, instances: int) -> list[Life
     return [life for life in roster.lives if life.in_use]
 
 
+def fetching_spans(lives: list[Life]) -> list[tuple[float, float]]:
+    """When each instance fetches jobs, if one that is stopped exits at once."""
+    ends = [min(life.stops_at, life.killed_at) for life in lives]
+    return [(life.starts_at, max(life.starts_at, end)) for life, end in zip(lives, ends, strict=True)]
+
+
 def most_fetching(lives: list[Life]) -> int:
     """The most instances that fetch jobs at once."""
-    return _peak([(life.starts_at, min(life.stops_at, life.killed_at)) for life in lives])
+    return _peak(fetching_spans(lives))
 
 
 def most_alive(lives: list[Life], drain_s: float) -> int:

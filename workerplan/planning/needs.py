@@ -147,7 +147,8 @@ def likely_share(prepared: PreparedScenario, targets: list[Target], ceiling: Cei
 def likely_slots(prepared: PreparedScenario, targets: list[Target], one_slot: Ceiling) -> int:
     """The slots that one fleet probably needs: for its bursts by the fluid model, and for its stream by G/G/c."""
     fleet = str(one_slot.fleet)
-    busiest = min([AIMED_LOAD, *(each.limit for each in targets if each.fleet == fleet and each.limit)])
+    on_slots = [each.limit for each in targets if (each.metric, each.fleet) == ("busy_share", fleet)]
+    busiest = min([AIMED_LOAD, *filter(None, on_slots)])
     fluid = likely_share(prepared, targets, one_slot) / busiest
     # No burst needs more than a slot for each of its jobs.
     rates = prepared.work.peak_rates(_window_s(prepared)) * prepared.fleet_mask(fleet)

@@ -107,9 +107,9 @@ class Search:
         candidates = self.candidates
         under = None if self.prepared.scaled_fleets else under
         candidates.effort = "model"
+        self._announce(self.system.first_guess() if aloud else None)
         latest: Setups | None = self.system.cheapest(min_instances, under)
-        if aloud and latest and candidates.evaluation(latest).is_slow:
-            progress.announce_estimate(f"Run {deployment_of(latest)}.")
+        self._announce(latest if aloud and latest != self.system.first_guess() else None)
         candidates.effort = self.options.at_most("firm")
         best = None
         to_beat = math.inf
@@ -136,6 +136,11 @@ class Search:
             if best is None and latest:
                 return Choice(candidates.evaluation(latest).so_far("firm"))
         return best
+
+    def _announce(self, setups: Setups | None) -> None:
+        if setups and progress.estimate_listeners and self.candidates.evaluation(setups).is_slow:
+            fixed = ", at fixed counts" * bool(self.prepared.scaled_fleets)
+            progress.announce_estimate(f"run {deployment_of(setups)}{fixed}.")
 
     def _corrects_the_model(self) -> bool:
         """The fluid model alone may not say that there is no fleet. Returns whether runs were needed to check it."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -29,39 +28,54 @@ class Estimate:
     def __init__(self, runs: Replications) -> None:
         self.runs = runs
         self.prepared = runs.prepared
+        self._rows: dict[Target, list[tuple[GoalRow, Miss]]] = {}
+        self._mean_instances: dict[str, float] = {}
 
     def _flows(self) -> dict[str | None, Flow]:
         """Drills of one kind come at different peaks, so one run of the model takes them all."""
-        runs, scenario = self.runs, self.prepared.scenario
+        runs = self.runs
         flows: dict[str | None, Flow] = {None: Flow(self.prepared, runs.deployment, runs.horizon)}
         for kind in (ROLLOUT, INSTANCE_LOSS):
             if events := [
                 event for name, each in runs.drills.items() if name.startswith(kind) for event in each
             ]:
-                disturbed = self.prepared.with_settings(scenario.but(event=(*scenario.event, *events)))
-                flows[kind] = Flow(disturbed, runs.deployment, replace(runs.horizon, is_stationary=False))
+                flows[kind] = flows[None].with_events(events)
+        self._mean_instances = {
+            name: float(_replicas(flows[None], name).mean()) for name in self.prepared.fleets
+        }
         return flows
 
-    @cached_property
-    def _judged(self) -> tuple[list[tuple[GoalRow, Miss]], dict[str, float]]:
-        flows = self._flows()
-        rows = [_row(flow, target, drill) for drill, flow in flows.items() for target in self.runs.targets]
-        return rows, {name: _replicas(flows[None], name).mean() for name in self.prepared.fleets}
+    def _judged(self, fleet: str | None = None) -> list[tuple[GoalRow, Miss]]:
+        """Flows take much memory and are not kept, so the rows that may bear on a fleet are worked out together."""
+        names = self.prepared.fleet_names
+        targets = [
+            target
+            for target in self.runs.targets
+            if not target.is_time
+            or fleet in (None, *map(names.get, classes_behind(self.prepared.scenario, target)))
+        ]
+        if wanted := [target for target in targets if target not in self._rows]:
+            flows = self._flows()
+            drills = [drill for drill, flow in flows.items() if drill is None or flow is not flows[None]]
+            self._rows |= {
+                target: [_row(flows[drill], target, drill) for drill in drills] for target in wanted
+            }
+        return [each for target in targets for each in self._rows[target]]
 
-    @property
-    def mean_instances(self) -> dict[str, float]:
-        """Of each fleet."""
-        return self._judged[1]
+    def mean_instances(self, fleet: str) -> float:
+        """Those of one fleet, over the horizon."""
+        self._judged(fleet)
+        return self._mean_instances[fleet]
 
     @property
     def rows(self) -> list[GoalRow]:
         """The model's own, without any correction."""
-        return [row for row, _ in self._judged[0]]
+        return [row for row, _ in self._judged()]
 
-    def verdict(self, correction: Correction) -> Verdict:
-        """The likelier answer for each target."""
+    def verdict(self, correction: Correction, fleet: str | None = None) -> Verdict:
+        """The likelier answer for each target, or for those that may bear on one fleet."""
         verdict = Verdict(is_exact=False)
-        for row, miss in self._judged[0]:
+        for row, miss in self._judged(fleet):
             if row.value:
                 value = correction.applied(row.target, row.value)
                 row = replace(row, value=value, met=value.high <= row.limit)

@@ -7,7 +7,7 @@ from typing import Any
 
 from workerplan import words
 from workerplan.models.prepared import PreparedScenario
-from workerplan.models.sim.running import CORES, replicate
+from workerplan.models.sim.running import CORES, engine, replicate
 from workerplan.prediction.describing import describe, simulated_figures
 from workerplan.prediction.estimating import Estimate
 from workerplan.prediction.goals import own_classes, targets
@@ -138,7 +138,7 @@ class Evaluation:
         """Those of one fleet that are paid for."""
         runs, estimate = next(part for part in self.parts if fleet in part[0].deployment)
         if not len(runs):
-            return estimate.mean_instances[fleet]
+            return estimate.mean_instances(fleet)
         return float(runs.outcomes[None].fleets[fleet]["instances_billed"].mean())
 
     def _add_runs(self, wanted: dict[Replications, int], effort: Effort) -> None:
@@ -146,6 +146,7 @@ class Evaluation:
         steps = sum(
             (max(count, least[runs]) - len(runs)) * runs.steps_per_run for runs, count in wanted.items()
         )
+        engine()  # it may have to be compiled, which is no part of the time left
         began_at = time.monotonic()
 
         def report(done: int) -> None:
@@ -167,7 +168,7 @@ class Evaluation:
                 verdict.add(
                     runs.verdict(effort or self._effort)
                     if len(runs)
-                    else estimate.verdict(self.options.correction)
+                    else estimate.verdict(self.options.correction, fleet)
                 )
         return verdict
 

@@ -9,8 +9,10 @@ from workerplan import progress
 from workerplan.errors import InputError
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import Effort, SimulationOptions
+from workerplan.prediction.parts import Part
 from workerplan.prediction.prediction import Prediction, Predictions
 from workerplan.prediction.preparing import prepare, require_max
+from workerplan.prediction.replicating import Replications
 from workerplan.scenario import FleetLike, Scenario
 from workerplan.seeds import checked_seed
 
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_POINTS = 100_000
+TIMELINE_STEPS = 200e6
+"""Some ten seconds."""
 
 
 def predict(
@@ -75,11 +79,20 @@ def timeline(
     seed: int = 0,
     points: int = 300,
     until_s: float | None = None,
+    most_steps: float = TIMELINE_STEPS,
 ) -> "pd.DataFrame":
-    """Backlog, the age of the oldest waiting job, instances, calls and connections over one simulated run."""
+    """Backlog, the age of the oldest waiting job, instances, calls and connections over one simulated run.
+
+    If that would take the engine more than `most_steps`, the rows are the fluid model's, and are marked `averaged`.
+    """
+    from workerplan.models.fluid.timeline import estimated_timeline
     from workerplan.models.sim import history
 
     if not (isinstance(points, Integral) and 1 <= points <= MAX_POINTS):
         raise InputError(f"points is {points}. Give a whole number from 1 to {MAX_POINTS:,}.")
-    require_max(prepare(scenario))
-    return history.timeline(scenario, scenario.deployment(fleet), checked_seed(seed), points, until_s)
+    prepared = prepare(scenario)
+    require_max(prepared)
+    deployment = scenario.deployment(fleet)
+    if Replications(Part(prepared, deployment, 0.0), [], SimulationOptions(seed)).steps_per_run > most_steps:
+        return estimated_timeline(prepared, deployment, points, until_s)
+    return history.timeline(scenario, deployment, checked_seed(seed), points, until_s)

@@ -88,8 +88,10 @@ def _column_title(prediction: Prediction) -> str:
 
 
 def _verdict(prediction: Prediction) -> str:
+    if prediction.confirmed and prediction.too_close:
+        return "no: too close to call"
     verdict = "yes" if prediction.meets_goal else "no"
-    return f"{verdict}, but too close to call" if prediction.too_close else verdict
+    return verdict if prediction.confirmed else f"{verdict}, by estimate"
 
 
 def _prediction_rows(some: Sequence[Prediction]) -> Iterator[list[str]]:
@@ -111,7 +113,7 @@ def _prediction_rows(some: Sequence[Prediction]) -> Iterator[list[str]]:
     for group, label in TENANT_GROUPS.items():
         yield from _metric_rows([each.tenants.get(group, {}) for each in some], TENANT_METRICS, label)
     for drill in first.drills:
-        columns = [each.drills[drill].metrics for each in some]
+        columns = [each.drills[drill].metrics if drill in each.drills else {} for each in some]
         yield from _metric_rows(columns, ("throttled_share", *DISRUPTION), drill.capitalize())
     over = ""
     if first.horizon.window_s < 0.99 * first.horizon.measured_s:
@@ -209,7 +211,8 @@ def show_plan(plan: "Plan") -> None:
         and (mended := changes_between(plan.pick.scenario, plan.to_paste.scenario))
     ):
         _show_options("The settings below take the findings' advice, and were simulated with it", mended)
-    show_settings(plan_settings(plan))
+    if plan.to_paste:
+        show_settings(plan_settings(plan))
     by_source: dict[str, list[str]] = {}
     for each in plan.inputs:
         by_source.setdefault(each.source, []).append(

@@ -42,10 +42,12 @@ class CellProgress:
         shell.events.register("pre_run_cell", self.start)
         shell.events.register("post_run_cell", self.finish)
         progress.listeners.append(self.hear)
+        progress.estimate_listeners.append(self.hear_estimate)
 
     def start(self, _cell: object = None) -> None:
         """A cell begins."""
         self.line = Line()
+        self.estimate = ""
         self.thread: threading.Thread | None = threading.current_thread()
         self.started_at = time.monotonic()
         self.due_at = self.started_at + progress.QUIET_S
@@ -55,8 +57,15 @@ class CellProgress:
         now = time.monotonic()
         if threading.current_thread() is self.thread and now >= self.due_at:
             self.due_at = now + REDRAW_S
-            text = f"{stage} ({now - self.started_at:.0f} s)"
+            text = f"{self.estimate}{stage} ({now - self.started_at:.0f} s)"
             self.line.show(Markup("<progress></progress> {}").format(text), text)
+
+    def hear_estimate(self, sentence: str) -> None:
+        """A first answer is shown at once, and stays beside the progress."""
+        if threading.current_thread() is self.thread:
+            self.estimate = f"Estimate, not yet confirmed: {sentence} "
+            self.due_at = 0.0
+            self.hear("Working")
 
     def finish(self, _result: object = None) -> None:
         """The cell has ended."""

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from workerplan.models.fluid import stepping
-from workerplan.models.fluid.network import network_of, step_of
+from workerplan.models.fluid.network import fetching_of, network_of, step_of
 from workerplan.models.fluid.slots import variability_of
 from workerplan.models.horizon import Horizon, horizon_for
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.records import Array
 from workerplan.models.workload import ANY
-from workerplan.scenario import Deployment
+from workerplan.scenario import Deployment, Event
 
 TINY = 1e-12
 BISECTIONS = 16
@@ -46,6 +46,19 @@ class Flow:
             end = max(end, len(np.trim_zeros(arrays.started.sum(axis=1) > TINY, "b")), first + 1)
         self.measured = slice(first, min(end, len(arrays.started) - 1))
         self.span_s = (self.measured.stop - first) * self.step_s
+
+    def with_events(self, events: Sequence[Event]) -> "Flow":
+        """The flow with these events too. It is this one if they leave as many instances fetching."""
+        scenario = self.prepared.scenario
+        disturbed = self.prepared.with_settings(scenario.but(event=(*scenario.event, *events)))
+        if np.allclose(fetching_of(disturbed, self.deployment, self.edges), self.arrays.fetching):
+            return self
+        return Flow(disturbed, self.deployment, self.horizon)
+
+    @property
+    def edges(self) -> Array:
+        """The times between all the steps, those of the warm-up included."""
+        return self.arrays.start_s + np.arange(len(self.arrays.fresh)) * self.step_s
 
     def columns(self, classes: Sequence[str]) -> Array:
         """One for each of the model's classes that stands for one of these."""
@@ -174,8 +187,7 @@ class Flow:
 
     @cached_property
     def _batch_steps(self) -> Array:
-        edges = self.arrays.start_s + np.arange(len(self.arrays.fresh)) * self.step_s
-        return step_of(self.network.batches["at"], edges)
+        return step_of(self.network.batches["at"], self.edges)
 
     def drain_s(self, classes: Sequence[str]) -> Peak | None:
         """The longest that a backlog or a batch takes to get through these classes, if any has jobs of theirs."""

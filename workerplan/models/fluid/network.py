@@ -11,7 +11,7 @@ from workerplan.models.ceilings import Ceiling, fleet_ceilings
 from workerplan.models.fluid import stepping
 from workerplan.models.fluid.slots import useful_slots, variability_of
 from workerplan.models.horizon import Horizon, longest_deadline_s
-from workerplan.models.lifecycle import NOBODY, events_of, timetable
+from workerplan.models.lifecycle import events_of, fetching_spans, timetable
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.scaling import scaler_for
 from workerplan.models.sim.engine import state
@@ -142,7 +142,7 @@ def network_of(prepared: PreparedScenario, deployment: Deployment, horizon: Hori
         levels_at_zero=np.array([each.at_once for each in ceilings]),
         queue_usage=np.zeros((len(queues), len(ceilings))),
         rates=np.zeros(len(ceilings)),
-        fetching=np.column_stack([_fetching(prepared, spec, deployment, edges) for spec in specs]),
+        fetching=fetching_of(prepared, deployment, edges),
         cohorts=np.ascontiguousarray(cohorts),
         fresh=cohorts.copy(order="C"),
         started=zeros(len(classes)),
@@ -309,23 +309,18 @@ def _link_histories(fleets: Array) -> Array:
     return history
 
 
-def _fetching(prepared: PreparedScenario, spec: FleetSpec, deployment: Deployment, edges: Array) -> Array:
-    if not events_of(prepared.scenario, spec):
-        return np.ones(len(edges) - 1)
-    count = max(1, deployment[spec.name].instances)
-    lives = timetable(prepared.scenario, spec, count)
-    ends = np.array([min(life.stops_at, life.killed_at) for life in lives])
-    starts = np.array(
-        [
-            life.starts_at if life.after == NOBODY else max(life.starts_at, ends[life.after] + life.gap_s)
-            for life in lives
-        ]
-    )
-    starts[:count] = edges[0]
-    times, changes = (
-        np.append(starts, np.maximum(starts, ends)).clip(None, edges[-1]),
-        np.repeat([1, -1], len(lives)),
-    )
-    order = np.argsort(times, kind="stable")
-    fetching_s = np.append(0.0, np.cumsum(np.cumsum(changes[order])[:-1] * np.diff(times[order])))
-    return np.diff(np.interp(edges, times[order], fetching_s)) / np.diff(edges) / count
+def fetching_of(prepared: PreparedScenario, deployment: Deployment, edges: Array) -> Array:
+    """For each step (rows), the share of each fleet's instances that its events leave fetching."""
+    shares = np.ones((len(edges) - 1, len(prepared.fleets)))
+    for column, (name, spec) in enumerate(prepared.fleets.items()):
+        if not events_of(prepared.scenario, spec):
+            continue
+        count = max(1, deployment[name].instances)
+        spans = np.array(fetching_spans(timetable(prepared.scenario, spec, count)))
+        spans[:count, 0] = edges[0]
+        times = spans.clip(None, edges[-1]).ravel()
+        order = np.argsort(times, kind="stable")
+        fetching = np.cumsum(np.tile([1, -1], len(spans))[order])[:-1]
+        fetching_s = np.append(0.0, np.cumsum(fetching * np.diff(times[order])))
+        shares[:, column] = np.diff(np.interp(edges, times[order], fetching_s)) / np.diff(edges) / count
+    return shares

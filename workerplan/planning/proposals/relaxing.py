@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from workerplan import words
@@ -104,11 +105,12 @@ def later_goals(situation: Situation) -> Iterator[Ladder]:
         if row.metric == "drain_s" and row.job is None and floors:
             reached_s[row.target] = max(row.limit, *floors)
         elif row.target.is_time and not row.met:
-            reached_s[row.target] = max(row.limit, _clear_of(row.value) if row.value else 0.0)
+            goal = replace(row.target, fleet=None)  # one key sets it for every fleet
+            reached_s[goal] = max(reached_s.get(goal, row.limit), _clear_of(row.value) if row.value else 0.0)
     for target, longest_s in situation.search.outlasted.items():
         reached_s[target] = max(reached_s.get(target, 0.0), 2 * longest_s)
     if not reached_s and situation.seen("slow") and situation.seen("throttled", "failed"):
-        reached_s = {target: target.limit for target in situation.targets if target.is_time}
+        reached_s = {replace(each, fleet=None): each.limit for each in situation.targets if each.is_time}
     yield [
         _later_goal({target: seconds * margin for target, seconds in reached_s.items()}, may_shrink=True)
         for margin in (MARGINS if reached_s else ())
@@ -129,7 +131,8 @@ def _later_goal(limits_s: dict[Target, float], may_shrink: bool) -> Proposal:
     ]
 
     def smaller(pick: Prediction) -> Proposal | None:
-        achieved = {row.target.key: MARGINS[0] * _clear_of(row.value) for row in pick.goals if row.value}
+        figures = sorted((_clear_of(row.value), row.target.key) for row in pick.goals if row.value)
+        achieved = {key: MARGINS[0] * figure for figure, key in figures}
         needed = {
             each: max(each.limit, achieved.get(each.key, limit_s)) for each, limit_s in limits_s.items()
         }

@@ -2,64 +2,33 @@
 
 from markupsafe import Markup
 
-from workerplan import words
 from workerplan.analysis.changes import Changes, besides_sizes, in_words
 from workerplan.analysis.subject import fleet_words
 from workerplan.analysis.timelines import every_series
-from workerplan.planning.needs import likely_share
 from workerplan.planning.wording import cost_words
-from workerplan.prediction.goals import targets
 from workerplan.prediction.predicting import timeline
 from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.preparing import prepare
-from workerplan.prediction.rules import broken_rules
+from workerplan.prediction.replicating import STEPS
 from workerplan.scenario import Scenario
 from workerplan.scenario.edits import as_options
 from workerplan.views import tables
-from workerplan.views.decision import stated_sizes
-from workerplan.views.html import NOTHING, badge, paragraph, table, tag, verdict
+from workerplan.views.html import NOTHING, badge, tag, verdict
 from workerplan.views.sparklines import sparklines
 
 POINTS = 96
 MOST_CHANGES = 6
-MOST_CEILINGS = 4
-PROVISIONAL = badge("provisional", "warn")
+ESTIMATE = badge("estimate", "warn")
 
 
-def verdict_panel(prediction: Prediction, changes: Changes, provisional: bool) -> Markup:
+def verdict_panel(prediction: Prediction, changes: Changes) -> Markup:
     """The fleet, its verdict, how it differs from the file, and each part of the goal."""
     title = [f"{fleet_words(prediction)}, for {cost_words(prediction)} ", verdict(prediction.meets_goal), " "]
-    if provisional:
-        title.append(PROVISIONAL)
+    if not prediction.confirmed:
+        title.append(ESTIMATE)
     elif prediction.too_close:
         title.append(badge("too close to call", "warn"))
-    horizon = tag("small", prediction.horizon.sentence)
+    horizon = tag("small", " ".join(prediction.notes))
     return tag("p.lead", *title) + _which_system(changes) + tables.against_goal(prediction) + horizon
-
-
-def arithmetic_panel(scenario: Scenario, changes: Changes) -> Markup:
-    """What can be said without simulating: any rule that is broken, and how full the fullest resources get."""
-    prepared = prepare(scenario)
-    deployment = scenario.deployment()
-    goals = targets(scenario)
-    misses = broken_rules(prepared, deployment)
-    shares = {each.label: likely_share(prepared, goals, each) for each in prepared.ceilings(deployment)}
-    fullest = sorted(shares.items(), key=lambda pair: -pair[1])[:MOST_CEILINGS]
-    title = badge("the load fits", "quiet")
-    if misses:
-        title = verdict(False)
-    elif any(share > 1 for _, share in fullest):
-        title = badge("the load does not fit", "bad")
-    rows = (
-        [label, tag("span.missed" if share > 1 else "b", words.percent(share))] for label, share in fullest
-    )
-    return (
-        tag("p.lead", f"{stated_sizes(scenario)}, by arithmetic ", title, " ", PROVISIONAL)
-        + _which_system(changes)
-        + NOTHING.join(tag("p.missed", words.sentence(miss.text)) for miss in misses)
-        + table(["At the worst time, the load needs", "Share"], rows, "tight")
-        + paragraph("The simulation is running.", soft=True)
-    )
 
 
 def _which_system(changes: Changes) -> Markup:
@@ -75,7 +44,9 @@ def _which_system(changes: Changes) -> Markup:
 
 def picture(scenario: Scenario, seed: int) -> Markup:
     """The queue, and each downstream against its limit, over one simulated run."""
-    return sparklines(every_series(scenario, timeline(scenario, seed=seed, points=POINTS)))
+    return sparklines(
+        every_series(scenario, timeline(scenario, seed=seed, points=POINTS, most_steps=STEPS["firm"]))
+    )
 
 
 def command_options(changes: Changes, seed: int) -> str:

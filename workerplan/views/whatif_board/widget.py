@@ -2,7 +2,6 @@
 
 import copy
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -166,7 +165,7 @@ class Board:
                 self._stop_planning(f"you chose “{name}”")
         except InputError:
             if known != set(self.state.systems):  # another notebook removed the pin
-                self._answer.update(time.monotonic())
+                self._answer.update()
             raise
 
     def pin(self, name: str = "") -> None:
@@ -233,7 +232,6 @@ class Board:
     @contextmanager
     def _changing(self) -> Iterator[None]:
         """Around a change of the state: if it is accepted, end the work on the old one, and answer for the new."""
-        changed_at = time.monotonic()
         with self._lock:
             self._refusal = None
             self._say("action", "")
@@ -243,7 +241,7 @@ class Board:
             finally:
                 self._follow()
             self._answer.background.cancel()
-        self._answer.update(changed_at)
+        self._answer.update()
 
     def _snapshot(self) -> BoardState:
         """The state with every notebook's pins, which later actions do not change."""
@@ -263,7 +261,7 @@ class Board:
                 if pick := new_plan.pick:
                     self.state.show(System.of(pick, question))
                     self._follow()
-                    self._answer.start_from(pick, provisional=True)
+                    self._answer.start_from(pick)
                 self._say("plan", " ".join(sentences).strip())
                 self._planning.cancel()
 
