@@ -20,7 +20,7 @@ REPORT_TARGET = 2
 
 
 def slider_times_s(example: Path) -> list[float]:
-    """From a slider's new value to the provisional answer, with each moved halfway to each of its ends."""
+    """From a slider's new value to the first estimate, with each moved halfway to each of its ends."""
     board = wp.board(wp.predict(wp.load(example), effort="quick"))
     times_s = []
     for row in board.rows.values():

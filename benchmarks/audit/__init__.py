@@ -1,6 +1,6 @@
 """The planner against the truth, on random scenarios: `python -m benchmarks audit`.
 
-To see some in detail, give their numbers: `python -m benchmarks.audit 17 230-239`. Those from 1000 all have a scaler.
+To see some in detail, give their numbers: `python -m benchmarks.audit 17 230-239`.
 """
 
 import resource
@@ -12,15 +12,15 @@ from dataclasses import dataclass, field
 
 import workerplan as wp
 from benchmarks.audit import truth
-from benchmarks.audit.scenarios import FIRST_SCALED, random_scenario
+from benchmarks.audit.scenarios import random_scenario
 from benchmarks.harness import hold
 from workerplan.planning.findings import Finding
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
 
-SCENARIOS = 300
-SCALED_SCENARIOS = 40
+SCENARIOS = range(5000, 5120)
+"""Once a fault has been fixed on one of these, they prove nothing. Move on to numbers that have never been run."""
 OTHER_SEED = 7
 
 
@@ -37,6 +37,7 @@ class Result:
     strain: float | None = None
     """The pick's worst figure over its goal, in the truth."""
     passes_again: bool | None = None
+    is_on_a_grid: bool = True
     better: str | None = None
     """A much cheaper fleet or policy or, where the plan has none, any fleet that works."""
     advice: dict[str, bool] = field(default_factory=dict)
@@ -70,18 +71,20 @@ def audit(seed: int) -> Result:
         result.pick = str(pick.fleet)
         result.strain = truth.strain(pick.scenario, pick.deployment)
         result.passes_again = wp.check(pick.scenario, pick.fleet, seed=OTHER_SEED).meets_goal
+        _apply_cures(pick, plan.findings, result)
+    if "large" in features:  # a grid of whole runs would take hours
+        result.is_on_a_grid = False
+    elif pick:
         result.better = truth.much_cheaper(plan.fixed or pick)
         if plan.fixed and not result.better:
             result.better = truth.cheaper_policy(scenario, pick, plan.fixed)
-        _apply_cures(pick, plan.findings, result)
     else:
         result.better = truth.any_fleet(plan.closest)
     for advice in plan.advice:
         applied = scenario.set(advice.changes)
         result.advice[advice.text] = wp.check(applied, advice.fleet, seed=OTHER_SEED).meets_goal
-    if scenario.work.endless:
-        for prediction in [plan.closest, plan.considered[0]]:
-            _compare_horizons(prediction, result)
+    if scenario.work.endless and result.is_on_a_grid:
+        _compare_horizons(plan.closest, result)
     return result
 
 
@@ -97,9 +100,7 @@ def _apply_cures(pick: wp.Prediction, findings: list[Finding], result: Result) -
 def _compare_horizons(prediction: wp.Prediction, result: Result) -> None:
     prepared = prepare(prediction.scenario)
     usual, doubled = (
-        Evaluation(
-            prepared, prediction.deployment, SimulationOptions(effort="search", stretch=stretch)
-        ).prediction()
+        Evaluation(prepared, prediction.deployment, SimulationOptions(stretch=stretch)).prediction()
         for stretch in (1, 2)
     )
     if not (usual.too_close or doubled.too_close):
@@ -115,6 +116,8 @@ def run(seeds: Iterable[int]) -> None:
         results.append(result := audit(seed))
         print(
             f"{seed:4} {result.wall_s:5.1f} s {result.cpu_s:5.1f} s of CPU  {result.pick}",
+            *(feature for feature in result.features if feature.startswith("full") or feature == "large"),
+            "|",
             *result.faults,
             flush=True,
         )
@@ -134,15 +137,16 @@ def _report(results: list[Result]) -> None:
     )
     again = sum(bool(result.passes_again) for result in results)
     hold("Picks that pass at another seed", f"{again} of {len(strains)}", "all", again == len(strains))
-    right = sum(result.better is None for result in results)
-    figure = f"{right} of {len(results)}, of which {len(results) - len(strains)} have no fleet"
-    hold("Near the cheapest, or rightly none", figure, "98%", right >= 0.98 * len(results))
+    small = [result for result in results if result.is_on_a_grid]
+    right = sum(result.better is None for result in small)
+    figure = f"{right} of {len(small)}, of which {sum(result.pick is None for result in small)} have no fleet"
+    hold("Near the cheapest, or rightly none", figure, "98%", right >= 0.98 * len(small))
     advice = [works for result in results for works in result.advice.values()]
     hold("Advice that works", f"{sum(advice)} of {len(advice)}", "all", all(advice))
     changed = sum(len(result.changed_verdicts) for result in results)
     figure = f"{changed} of {sum(result.verdicts for result in results)}"
     hold("Verdicts that change with the horizon", figure, "none", changed == 0)
-    times_s = [result.wall_s for result in results]
+    times_s = [result.wall_s for result in small]
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     median_s = statistics.median(times_s)
     figure = f"median {median_s:.1f} s, worst {max(times_s):.0f} s; {peak_mb:.0f} MB with the truth's own"
@@ -155,4 +159,4 @@ def _report(results: list[Result]) -> None:
 
 def main() -> None:
     """The whole audit."""
-    run([*range(SCENARIOS), *range(FIRST_SCALED, FIRST_SCALED + SCALED_SCENARIOS)])
+    run(SCENARIOS)

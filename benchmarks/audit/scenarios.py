@@ -1,21 +1,27 @@
-"""Random scenarios over every feature, each with its limits and goals near enough to its load to matter."""
+"""Random scenarios over every feature. In each, one ceiling is from 90% to 120% full at its worst moment."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import workerplan as wp
+from workerplan.models.prepared import PreparedScenario
+from workerplan.planning.needs import likely_share
+from workerplan.prediction.goals import targets
 
 DAY = [3, 2.5, 2, 2, 2, 3, 5, 9, 14, 19, 21, 20, 17, 18, 20, 19, 16, 13, 10, 8, 6, 5, 4, 3.5]
-MOST_JOBS = (100_000, 100_000, 100_000, 100_000, 500_000)
+MOST_JOBS = (10_000, 30_000, 30_000, 30_000, 100_000, 100_000, 100_000, 500_000)
 """In a backlog, a batch or a day's profile; each scenario draws one. The truth simulates every job of many runs."""
 MOST_LOAD = 1500
 RUNTIMES = ["lease", "celery", "celery-threads", "celery-gevent", "bullmq", "sidekiq", "rq", "dramatiq"]
 HOSTS = ["kubernetes", "ecs", "render", "railway", "docker", "vercel-daemons"]
 SCALERS = {"kubernetes": ["keda", "hpa"], "ecs": ["ecs"], "render": ["render"]}
-FIRST_SCALED = 1000
-"""From this number on, every scenario has a scaler."""
+SCALED_EVERY = 8
+LARGE_EVERY = 40
+"""A scenario whose number is a multiple of the first has a scaler. One past a multiple of the second is large."""
+LARGE_JOBS = (2_000_000, 20_000_000)
 MOST_SCALED_JOBS = 30_000
 """The truth simulates a hundred or so policies for each scenario, so these have fewer jobs."""
 ALGORITHMS = ["token-bucket", "fixed-window", "sliding-window", "anchored-window", "rolling-window"]
@@ -28,7 +34,17 @@ def _seconds(value: float) -> str:
 class Draft:
     """One scenario's tables, filled in a part at a time."""
 
-    KINDS = ("backlog", "backlog", "stream", "stream", "profile", "profile", "cron", "backlog and stream")
+    KINDS = (
+        "backlog",
+        "backlog",
+        "stream",
+        "stream",
+        "profile",
+        "profile",
+        "cron",
+        "two crons",
+        "backlog and stream",
+    )
 
     def __init__(self, seed: int) -> None:
         self.rng = np.random.default_rng([seed, 10])
@@ -81,10 +97,16 @@ class Draft:
             work["arrivals"] = {"rate": f"{self.per_s:.4f}/s", "profile": DAY}
         elif kind == "stream":
             work["arrivals"] = {"rate": f"{self.per_s:.4f}/s", "burstiness": self.one_of([1, 1, 4])}
-        elif kind == "cron":
+        elif kind in ("cron", "two crons"):
             deadline_s = min(deadline_s, 6 * 3600)
             every_s = next(each for each in (900, 3600, 6 * 3600, 86_400) if each > 1.5 * deadline_s)
             work["batches"] = [{"jobs": math.ceil(self.per_s * deadline_s), "every": f"{every_s}s"}]
+            if kind == "two crons":  # they meet in every eleventh cycle
+                first = work["batches"][0] | {"jobs": math.ceil(self.per_s * deadline_s / 2)}
+                work["batches"] = [
+                    first,
+                    first | {"every": f"{every_s * 11 // 12}s", "at": f"{every_s // 4}s"},
+                ]
         else:
             work["backlog"] = math.ceil(self.per_s * deadline_s)
         if kind == "backlog and stream":
@@ -110,6 +132,15 @@ class Draft:
         jobs["main"] = {"steps": steps}
         if self.maybe("rare class", 0.25):
             jobs["rare"] = {"share": 0.01, "steps": [{"wait": self.time(min(7200, 20 * self.job_s))}]}
+        if self.maybe("small class", 0.35):
+            own = {
+                key: self.tables["goal"][key]
+                for key in ("wait_p95", "drain_within")
+                if key in self.tables["goal"]
+            }
+            jobs["small"] = {"share": 0.02, "steps": [{"wait": self.time(2 * self.job_s)}]} | (
+                {"goal": own} if own else {}
+            )
         if self.per_s < 20 and self.job_s < 60 and self.maybe("fan-out", 0.2):
             self.children = float(self.one_of([2, 5]))
             steps.append({"enqueue": "child", "times": self.children})
@@ -132,12 +163,12 @@ class Draft:
                 jobs["report"]["max_running"] = math.ceil(self.per_s * self.job_s / 4) + 1
 
     def add_downstreams(self) -> None:
-        """An API with limits near the load, and a database."""
+        """An API and a database, with room to spare."""
         calls_per_s = self.per_s * self.peak * self.calls
         api: dict[str, Any] = {"limits": []}
-        if self.maybe("rate limit", 0.65):
+        if self.maybe("rate limit", 0.4):
             period_s = max(self.one_of([1, 10, 60]), math.ceil(20 / calls_per_s))
-            limit = {"rate": f"{math.ceil(calls_per_s * period_s * self.between(0.9, 5))}/{period_s}s"}
+            limit = {"rate": f"{math.ceil(calls_per_s * period_s * self.between(1.5, 5))}/{period_s}s"}
             limit["algorithm"] = self.one_of(ALGORITHMS)
             if limit["algorithm"] == "token-bucket":
                 limit["burst"] = math.ceil(calls_per_s * period_s) + 5
@@ -145,15 +176,15 @@ class Draft:
                 limit["excess"] = "hold"
             api["limits"].append(limit)
         if self.per_s < self.most_jobs / 86_400 and self.maybe("daily quota", 0.2):
-            quota = math.ceil(self.per_s * self.calls * 86_400 * self.between(0.7, 3))
+            quota = math.ceil(self.per_s * self.calls * 86_400 * self.between(1.5, 3))
             api["limits"].append({"rate": f"{quota}/day", "algorithm": "fixed-window"})
         if self.maybe("token limit", 0.1):
             self.tables["job"]["main"]["steps"][2]["cost"] = {"mean": 1000, "sigma": 0.5}
-            tokens = math.ceil(max(60 * calls_per_s * self.between(1.2, 4), 40) * 1000)
+            tokens = math.ceil(max(60 * calls_per_s * self.between(1.5, 4), 40) * 1000)
             api["limits"].append({"rate": f"{tokens}/min", "burst": tokens, "counts": "cost"})
         if self.maybe("tenants", 0.12):
             self.tables["tenants"] = {"count": int(self.between(10, 5000)), "largest": "25%"}
-            own = max(1, math.ceil(calls_per_s * 10 * self.between(0.3, 1.5)))
+            own = max(1, math.ceil(calls_per_s * 10 * self.between(0.6, 1.5)))
             api["limits"].append({"rate": f"{own}/10s", "burst": own + 5, "per": "tenant"})
         if self.maybe("client retries", 0.4):
             api["retry"] = {
@@ -164,7 +195,7 @@ class Draft:
         if self.maybe("errors", 0.15):
             api["error_rate"] = "1%"
         in_db = self.per_s * self.peak * min(0.05, self.job_s / 10)
-        db: dict[str, Any] = {"connections": math.ceil(in_db * self.between(1.3, 6)) + 1}
+        db: dict[str, Any] = {"connections": math.ceil(in_db * self.between(2, 6)) + 1}
         if self.maybe("pool", 0.3):
             db = {"pool": self.one_of([2, 5, 10]), "connections": self.one_of([100, 400])}
         self.tables["downstream"] = {"api": api, "db": db}
@@ -239,11 +270,74 @@ class ScaledDraft(Draft):
         return autoscale
 
 
+class LargeDraft(Draft):
+    """Millions of short jobs a day."""
+
+    KINDS = ("profile", "profile", "backlog", "cron")
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(seed)
+        self.features.add("large")
+        self.most_jobs = self.between(*LARGE_JOBS)
+        self.job_s = self.between(0.05, 2)
+        self.per_s = self.between(self.most_jobs / 86_400, 500)
+
+
+def _ceilings(draft: Draft, scenario: wp.Scenario) -> dict[str, Callable[[float], dict[str, Any]]]:
+    """For each kind of ceiling that suits the scenario, the changes that add one of a given capacity a second."""
+    limit = f"downstream.api.limits.{len(scenario.downstream['api'].limits)}"
+    algorithm = draft.one_of(ALGORITHMS)
+    period_s = max(draft.one_of([1, 10, 60]), math.ceil(20 / (draft.per_s * draft.calls)))
+    tenants = {} if scenario.tenants else {"tenants": {"count": draft.one_of([2, 20, 500]), "largest": "50%"}}
+    capped = next((name for name in ("small", "rare", "child", "report") if name in scenario.job), "main")
+
+    def rate(per_s: float, period_s: float, **more: str) -> dict[str, Any]:
+        count = max(1, round(per_s * period_s))
+        burst = {"burst": count + 5} if more["algorithm"] == "token-bucket" else {}
+        return {limit: {"rate": f"{count}/{period_s}s"} | burst | more}
+
+    def whole(count: float) -> int:
+        return max(1, round(count))
+
+    kinds = {
+        "rate limit": lambda per_s: rate(per_s, period_s, algorithm=algorithm),
+        "held limit": lambda per_s: rate(per_s, period_s, algorithm="token-bucket", excess="hold"),
+        "quota": lambda per_s: rate(per_s, 86_400, algorithm="fixed-window"),
+        "tenant's limit": lambda per_s: tenants | rate(per_s, period_s, algorithm=algorithm, per="tenant"),
+        "tenant's quota": lambda per_s: tenants | rate(per_s, 3600, algorithm="fixed-window", per="tenant"),
+        "tenant's cap": lambda count: tenants | {"tenants.max_running": whole(count)},
+        "class's cap": lambda count: {f"job.{capped}.max_running": whole(count)},
+        "calls in flight": lambda count: {limit: {"in_flight": whole(count)}},
+        "connections": lambda count: {"downstream.api.connections": whole(count)},
+    }
+    return kinds | {"small class's cap": kinds["class's cap"]} if capped != "main" else kinds
+
+
+def _with_a_full_ceiling(draft: Draft, scenario: wp.Scenario) -> wp.Scenario:
+    """A fleet's own slots and cores are the full ceiling where no other is, since a plan picks as few as it can."""
+    if draft.maybe("full: the fleet", 0.25):
+        return scenario
+    kinds = _ceilings(draft, scenario)
+    kind = draft.one_of(list(kinds))
+    draft.features.add(f"full: {kind}")
+    known = {ceiling.key for ceiling in PreparedScenario(scenario).shared_ceilings}
+    fullness = draft.rng.uniform(0.9, 1.2)
+    capacity = 1000.0
+    for _ in range(3):
+        prepared = PreparedScenario(scenario.set(kinds[kind](capacity)))
+        added = next((each for each in prepared.shared_ceilings if each.key not in known), None)
+        if added is None:  # that class had a cap already
+            return scenario
+        capacity = added.per_s * likely_share(prepared, targets(scenario), added) / fullness
+    return scenario.set(kinds[kind](capacity))
+
+
 def random_scenario(seed: int) -> tuple[wp.Scenario, set[str]]:
     """A scenario, and the names of the features that it has."""
-    draft = ScaledDraft(seed) if seed >= FIRST_SCALED else Draft(seed)
+    draft = (LargeDraft if seed % LARGE_EVERY == 1 else Draft if seed % SCALED_EVERY else ScaledDraft)(seed)
     draft.add_work()
     draft.add_jobs()
     draft.add_downstreams()
     draft.add_workers()
-    return wp.Scenario.from_dict(draft.tables, f"audit {seed}"), draft.features
+    scenario = _with_a_full_ceiling(draft, wp.Scenario.from_dict(draft.tables))
+    return wp.Scenario.from_dict(scenario.to_dict(), f"audit {seed}"), draft.features

@@ -1,7 +1,8 @@
 """What a deployment really does in the model: every job simulated, for twice the horizon, on other seeds.
 
-It uses the engine and its readings, and nothing of how the planner decides: no skipping, no rounds, no scores, no
-estimates of rare failures and no search. Only the rules that need no simulation, such as memory, are shared.
+It uses the engine, its windows and the moments of the drills, and nothing of how the planner decides: no fluid model,
+no parts, no branches, no sequential test, no estimates of rare failures and no search. Only the rules that need no
+simulation, such as memory, are shared.
 """
 
 import math
@@ -11,26 +12,27 @@ from typing import Any
 
 import numpy as np
 
-from workerplan.models.prepared import PreparedScenario
 from workerplan.models.horizon import horizon_for
+from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.layout import Layout
 from workerplan.models.sim.outcomes import Outcomes
-from workerplan.models.sim.reading import Reader
-from workerplan.models.sim.running import replicate
+from workerplan.models.sim.reading import Reader, quantile_of
+from workerplan.models.sim.running import Order, replicate
+from workerplan.models.workload import common_period_s
 from workerplan.planning.pacing import pace_changes
 from workerplan.prediction.drills import drills
 from workerplan.prediction.goals import targets
-from workerplan.prediction.intervals import interval_of
+from workerplan.prediction.intervals import Z95
 from workerplan.prediction.judging import model_error
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.rules import broken_rules
-from workerplan.prediction.worst import worst_for
+from workerplan.prediction.worst import Readings, timed
 from workerplan.scenario import Autoscale, Deployment, Fleet, Scenario
 
 SEED = 20_270
-STEPS = 20e6
-FEWEST = 6
-MOST = 200
+STEPS = 60e6
+FEWEST = 4
+MOST = 400
 STEPS_TO_BE_SURE = 150e6
 """Of the many fleets on a grid, some pass a few runs by luck. So one that beats the plan is run again at this cost."""
 HOPELESS = 1.5
@@ -48,24 +50,39 @@ CPU_TARGETS = (0.4, 0.6, 0.75, 0.9)
 
 
 def _ratios(reader: Reader, outcomes: Outcomes, allowance: bool) -> Iterator[float]:
-    """Each goal's figure in the worst of twenty runs, over its limit."""
+    """Each goal's figure in the worst of twenty runs, over its limit. A thin window's is that of all the runs."""
     if not outcomes.finished.all() or outcomes.cut_short.mean() > 0.05:
         yield math.inf
     for target in targets(reader.layout.prepared.scenario):
-        values = worst_for(target, reader, outcomes).values
-        values = values[np.isfinite(values)]
-        if not len(values):
-            continue
+        readings = Readings(target, reader, outcomes, model_error(reader, outcomes) if allowance else None)
+        sample = readings.sample()
         if target.limit == 0:
-            yield float((values > 0).mean()) / 0.05
-        elif allowance:
-            yield interval_of(target.metric, values, model_error(reader, outcomes)).high / target.limit
-        else:
-            yield float(np.quantile(values, 0.95)) / target.limit
+            yield float(sample.missed.mean(axis=0).max()) / 0.05
+            continue
+        ratios = np.quantile(sample.ratios, 0.95, axis=0)
+        by_chance = Z95 * sample.ratios.std(axis=0) / np.sqrt(sample.pooled) * allowance
+        ratios = np.where(sample.pooled > 1, sample.ratios.mean(axis=0) + by_chance, ratios)
+        if readings.is_counted.any() and not allowance:
+            pooled = quantile_of(outcomes.pooled_times[target].astype(float)) / target.limit
+            ratios = np.where(readings.is_counted, np.nan_to_num(pooled), ratios)
+        yield float(ratios.max())
 
 
 def _reader(prepared: PreparedScenario, deployment: Deployment) -> Reader:
-    return Reader(Layout(prepared, deployment, None, horizon_for(prepared, deployment, stretch=2)))
+    scenario = prepared.scenario
+    periods_s = prepared.work.periods_s
+    is_uneven = any(common_period_s(periods_s) % period_s for period_s in periods_s)
+    horizon = horizon_for(prepared, deployment, stretch=12 if is_uneven else 2)
+    times = {
+        each: timed(scenario, each, True)
+        for each in targets(scenario)
+        if each.is_time and each.metric != "drain_s"
+    }
+    return Reader(Layout(prepared, deployment, horizon), times)
+
+
+def _runs(reader: Reader, numbers: range) -> Outcomes:
+    return replicate([Order([reader], SEED, numbers)])[0][0]
 
 
 def strain(
@@ -76,19 +93,21 @@ def strain(
     if broken_rules(prepared, deployment):
         return math.inf
     cases = []
-    for case in [scenario, *drills(prepared, deployment).values()]:
-        reader = _reader(prepared.with_settings(case), deployment)
-        first = replicate(reader, SEED, [0])
-        # Most of the fleets that are cheaper than a pick are nowhere near, and one run shows it.
+    for events in [(), *drills(prepared, deployment).values()]:
+        reader = _reader(prepared.with_settings(scenario.but(event=(*scenario.event, *events))), deployment)
+        first = _runs(reader, range(2))
+        # Most of the fleets that are cheaper than a pick are nowhere near, and two runs show it.
         if allowance and max(_ratios(reader, first, allowance=False)) > HOPELESS:
             return math.inf
         cases.append((reader, first))
     worst = 0.0
     for reader, first in cases:
-        count = int(np.clip(steps / len(cases) / (first.steps[0] + 10_000), FEWEST, MOST))
+        count = int(
+            np.clip(steps / len(cases) / (first.steps[0] + 100 * reader.horizon.bins + 10_000), FEWEST, MOST)
+        )
         outcomes = first
         for stop in dict.fromkeys((FEWEST, count)):
-            outcomes = Outcomes.joined([outcomes, replicate(reader, SEED, range(len(outcomes), stop))])
+            outcomes = Outcomes.joined([outcomes, _runs(reader, range(len(outcomes), stop))])
             if allowance and max(_ratios(reader, outcomes, allowance=False)) > 1:
                 return math.inf
         worst = max(worst, *_ratios(reader, outcomes, allowance))
@@ -101,7 +120,7 @@ def _paced(scenario: Scenario, deployment: Deployment) -> Scenario:
 
 def _works(scenario: Scenario, deployment: Deployment) -> bool:
     paced = _paced(scenario, deployment)
-    return all(strain(paced, deployment, True, steps) <= 1 for steps in (STEPS, STEPS_TO_BE_SURE))
+    return all(strain(paced, deployment, True, steps) <= 1 for steps in (STEPS / 6, STEPS_TO_BE_SURE))
 
 
 def _sized(scenario: Scenario, name: str) -> list[Scenario]:
@@ -165,14 +184,14 @@ def cheaper_policy(stated: Scenario, pick: Prediction, fixed: Prediction) -> str
 
 
 def _billed(prepared: PreparedScenario, deployment: Deployment, name: str) -> float:
-    outcomes = replicate(_reader(prepared, deployment), SEED, range(FEWEST))
+    outcomes = _runs(_reader(prepared, deployment), range(FEWEST))
     return float(outcomes.fleets[name]["instances_billed"].mean())
 
 
 def _is_promising(prepared: PreparedScenario, deployment: Deployment, name: str, to_beat: float) -> bool:
     """Whether one run is both cheap enough and within the goal. Most of a grid is not."""
     reader = _reader(prepared, deployment)
-    first = replicate(reader, SEED, [0])
+    first = _runs(reader, range(1))
     is_cheaper = first.fleets[name]["instances_billed"][0] < to_beat
     return bool(is_cheaper) and max(_ratios(reader, first, allowance=False)) <= 1
 

@@ -17,7 +17,6 @@ from workerplan.models.sim import record, simulate
 from workerplan.models.sim.history import timeline
 from workerplan.planning.candidates import deployment_of
 from workerplan.planning.search import Search
-from workerplan.prediction.drills import drills
 from workerplan.prediction.options import SimulationOptions
 from workerplan.scenario.hosts import HOSTS
 from workerplan.scenario.runtimes import RUNTIMES
@@ -172,22 +171,21 @@ def test_a_timeline_keeps_to_its_tables(tables, instances, concurrency, children
         assert over_time["failed"].is_monotonic_increasing and over_time["succeeded"].is_monotonic_increasing
 
 
-def test_skipping_endless_load_keeps_to_its_tables():
-    """Beside the bounds check below, this runs the code that skips, on every feature of the audit."""
-    for seed in range(25):
+def test_endless_load_and_drills_keep_to_their_tables():
+    """Beside the bounds check below, this runs the branches and the fluid model, on every feature of the audit."""
+    for seed in range(2, 27):
         scenario, _ = random_scenario(seed)
         prepared = PreparedScenario(scenario)
         if not any(fleet.worker.autoscale for fleet in prepared.fleets.values()):
             fleet = deployment_of(Search(prepared, SimulationOptions()).system.first_guess())
-            for case in [scenario, *drills(prepared, fleet).values()][-1:]:
-                assert simulate(case, fleet, sample_jobs=300).metrics["jobs"][0] > 0
-                assert timeline(case, fleet, points=33_000)["failed"].diff().min() > -1e-6
-            assert wp.predict(scenario, fleet, effort="quick").mean("attempts_per_job") > 0
+            assert timeline(scenario, fleet, points=33_000)["failed"].diff().min() > -1e-6
+            for options in ({"replications": 1}, {"effort": "model"}):
+                assert wp.predict(scenario, fleet, **options).mean("jobs") > 0
 
 
 @pytest.mark.skipif(os.environ.get("NUMBA_BOUNDSCHECK") == "1", reason="this is that run")
 def test_no_index_is_ever_out_of_bounds():
-    tests = ["-k", "settled_exactly_once or keeps_to_its_tables", __file__]
+    tests = ["-k", "settled_exactly_once or _tables", __file__]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", *tests],
         env=os.environ | {"NUMBA_BOUNDSCHECK": "1"},

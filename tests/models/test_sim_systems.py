@@ -135,23 +135,3 @@ def test_cost_is_instance_time_from_launch_to_exit(make):
     scenario = make("""work = { arrivals = "1/s", duration = "1000s" }\nworker.cost_per_month = 10
     event = [{ kind = "scale", at = "250s", instances = 5 }]\njob.a.steps = [{ wait = "10ms" }]""")
     assert wp.predict(scenario, "1x2").cost_per_month == pytest.approx(10 * (0.25 + 0.75 * 5), rel=0.01)
-
-
-STEADY = {
-    "a backlog": ("answers/loss-drain", "5x27", {"work.backlog": 600_000}, "drain_s"),
-    "a backlog under arrivals of a higher priority": ("answers/backlog-priority", "1x60", {}, "drain_s"),
-    "a storm": ("answers/way-out", "4x17", {"work.backlog": 400_000}, "failed_share"),
-    "a spent quota": ("answers/cron-quota", "1x3", {}, "failed_share"),
-    "a batch in a stream": ("answers/one-batch", "1x25", {}, "wait_mean_s"),
-    "a profile that overloads its peak": ("answers/profile-no-goal", "1x25", {}, "wait_p95_s"),
-}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("name", "fleet", "changes", "metric"), STEADY.values(), ids=STEADY)
-def test_skipping_steady_stretches_changes_no_figure(case, name, fleet, changes, metric):
-    scenario = case(name, changes)
-    skipping = simulate(scenario, fleet, replications=range(12), sample_jobs=2000)
-    whole = simulate(scenario, fleet, replications=range(2))
-    assert skipping.steps.mean() < 0.8 * whole.steps.mean()
-    assert skipping.metrics[metric].mean() == pytest.approx(whole.metrics[metric].mean(), rel=0.025)

@@ -121,7 +121,7 @@ def test_every_way_out_passes_its_check(answer):
 
 def test_a_pick_is_not_on_the_edge_of_its_rollout(answer):
     on_the_edge = answer("ecs-edge", {"worker.size": "1 vCPU, 4 GiB"})
-    assert [miss.drill for miss in wp.predict(on_the_edge, "1x44", effort="search").misses] == ["rollout"]
+    assert [miss.drill for miss in wp.predict(on_the_edge, "1x44").misses] == ["rollout"]
     pick = cheapest(on_the_edge.set({"worker.pace": "30/s"}), SimulationOptions())
     assert wp.predict(pick.scenario, pick.fleet, seed=1, replications=20).meets_goal
 
@@ -148,9 +148,9 @@ def test_ordinary_retries_are_not_calls_that_a_rollout_repeats(answer):
 @pytest.mark.parametrize(
     ("name", "instances"), [("slow-backlog-arrivals", 7), ("slow-daily", 2), ("slow-profile", 2)]
 )
-def test_large_scenarios_are_planned_without_simulating_every_job(answer, name, instances):
+def test_large_scenarios_are_estimated_without_simulating_a_job(answer, name, instances):
     pick = cheapest(answer(name), FIRM)
-    assert pick.instances == instances and pick.horizon.skipped_share > 0.4
+    assert pick.instances == instances and pick.replications == 0
 
 
 def test_messages_expire_before_a_slow_drain_ends(answer):

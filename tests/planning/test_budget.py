@@ -1,64 +1,57 @@
 """A plan that would take long stops early, says what it left undone, and is still right in what it does say."""
 
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 import workerplan as wp
-from workerplan.planning import advice, planner
-from workerplan.prediction.budget import Budget
+from workerplan import progress
+from workerplan.planning import planner
 from workerplan.views.decision import NO_FLEET, headline
 
 STREAM = 'work.arrivals = "10/s"\njob.a.steps = [{ wait = { mean = "1s" } }]\ngoal.wait_p95 = "2s"'
 
-
-def test_a_part_is_taken_from_the_whole_and_only_a_limited_block_is_ended():
-    whole = Budget(100)
-    part = whole.part(0.5)
-    part.charge(runs=3, steps_each=20)
-    part.check()
-    assert (whole.left, part.left, part.ran_out) == (40, -10, False)
-    reached = []
-    with part.limited():
-        reached.append("before")
-        part.check()
-        reached.append("after")
-    assert reached == ["before"] and part.ran_out and not whole.ran_out
+pytestmark = pytest.mark.slow
 
 
-def test_a_costly_run_counts_in_full_only_toward_the_whole():
-    whole = Budget(100)
-    capped = Budget(100, most_per_run=1, whole=whole)
-    capped.charge(runs=2, steps_each=80)
-    assert (whole.left, capped.left) == (-60, 98)
-
-
-@pytest.mark.slow
-def test_a_large_system_keeps_its_pick_and_says_that_it_has_no_margins(make, monkeypatch):
+def test_a_plan_whose_budget_is_spent_still_confirms_its_pick(make, monkeypatch):
     scenario = make(STREAM)
     full = wp.plan(scenario)
-    monkeypatch.setattr(planner, "PLAN_STEPS", 1e5)
-    monkeypatch.setattr(planner, "LEAST_RUNS", 10_000)
+    monkeypatch.setattr(planner, "PLAN_STEPS", 1.0)
     hurried = wp.plan(scenario)
     assert full.unfinished == [] and "stopped early" not in full.reason
-    assert hurried.recommended.fleet == full.recommended.fleet
-    assert hurried.to_dict()["unfinished"] == ["margins"] and hurried.growth is None
-    assert (
-        "room for growth" in hurried.reason
-        and "not measured" in hurried.reason
-        and "two or more" not in hurried.reason
-    )
-    assert wp.plan(scenario, exhaustive=True).to_dict() == full.to_dict()
+    assert hurried.recommended.basis == "runs" and hurried.recommended.instances == full.recommended.instances
+    assert hurried.unfinished == ["redundant"]
+    assert wp.plan(scenario, exhaustive=True).recommended.fleet == full.recommended.fleet
 
 
-@pytest.mark.slow
-def test_a_search_that_was_stopped_never_says_that_no_fleet_can_work(make, monkeypatch):
-    monkeypatch.setattr(planner, "PLAN_STEPS", 1.0)
-    monkeypatch.setattr(planner, "LEAST_RUNS", 1)
-    monkeypatch.setattr(advice, "LEAST_FIRST_STEPS", 0.0)
-    plan = wp.plan(
-        make(STREAM, {"work.arrivals": {"rate": "10/s", "burstiness": 30}, "goal.wait_p95": "50ms"})
-    )
-    assert plan.recommended is None and "search" in plan.unfinished
-    assert (
-        "No fleet can" not in plan.reason and "may exist" in plan.reason and "exhaustive=True" in plan.reason
-    )
-    assert headline(plan)[0] != NO_FLEET
+@pytest.mark.parametrize("stages", [0, 3, 10, 20, 30])
+def test_a_plan_that_is_stopped_at_any_stage_gives_a_fleet_and_says_whether_it_is_confirmed(make, stages):
+    heard = []
+
+    def stop(stage):
+        heard.append(stage)
+        if len(heard) > stages:
+            raise progress.StoppedError
+
+    with progress.listening(stop):
+        plan = wp.plan(make(STREAM))
+    assert plan.pick.meets_goal and headline(plan)[0] != NO_FLEET
+    assert plan.pick.confirmed == ("confirmation" not in plan.unfinished) == plan.to_dict()["confirmed"]
+    assert plan.pick.replications >= 33 or not plan.pick.confirmed
+
+
+def test_ctrl_c_gives_the_best_so_far(tmp_path):
+    file = Path(__file__).parents[1] / "data/verdicts/estate.toml"
+    command = [sys.executable, "-m", "workerplan", "plan", file, "--write", tmp_path / "settings"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        for line in process.stderr:
+            if line.startswith(("Trying", "Simulating")):
+                process.send_signal(signal.SIGINT)
+                break
+        output, _ = process.communicate(timeout=120)
+    assert process.returncode == 1 and "Run critical at" in output and "This is an estimate" in output
+    assert not (tmp_path / "settings").exists()

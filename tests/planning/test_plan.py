@@ -71,7 +71,7 @@ def test_a_plan_leads_with_the_setting_at_fault(crm_file, changes, to_change):
         "No fleet meets the goal until a setting is changed"
     )
     assert to_change <= set(plan.changes) <= to_change | {"worker.size", "runtime.visibility_timeout"}
-    assert wp.predict(scenario.set(plan.changes), plan.pick.fleet, effort="search").meets_goal
+    assert wp.predict(scenario.set(plan.changes), plan.pick.fleet, effort="full").meets_goal
     assert plan.to_dict()["findings"]
 
 
@@ -173,7 +173,7 @@ def test_a_count_whose_slots_just_fit_under_a_cap_is_found(make):
     worker = { runtime = "sidekiq", host = "ecs", size = "1 vCPU, 2 GiB" }
     downstream.pg = { pool = 15, connections = 100 }
     job.a.steps = [{ cpu = "25ms" }, { call = "pg", times = 4, latency = { median = "60ms", p95 = "250ms" } }]""")
-    assert wp.plan(scenario, effort="search").recommended.fleet == wp.Fleet(10, 5)
+    assert wp.plan(scenario, effort="full").recommended.fleet == wp.Fleet(10, 5)
 
 
 def test_a_cap_that_the_library_lacks_says_so_and_comes_after_real_settings(case):

@@ -3,6 +3,7 @@
 import pytest
 
 import workerplan as wp
+from workerplan.prediction.budget import Budget
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
@@ -20,7 +21,11 @@ STORM = """work.backlog = 400_000\ngoal.drain_within = "3h"
 
 def evaluations(scenario, fleet):
     return [
-        Evaluation(prepare(scenario), scenario.deployment(fleet), SimulationOptions(gives_up=gives_up))
+        Evaluation(
+            prepare(scenario),
+            scenario.deployment(fleet),
+            SimulationOptions(gives_up=gives_up, budget=Budget(0)),
+        )
         for gives_up in (True, False)
     ]
 
@@ -28,16 +33,17 @@ def evaluations(scenario, fleet):
 @pytest.mark.parametrize(("text", "fleet"), [(FAN_OUT, "front=1x8,back=1x12"), (STORM, "1x200")])
 def test_a_run_that_is_given_up_costs_less_and_misses_as_the_whole_run_does(make, text, fleet):
     hasty, whole = evaluations(make(text), fleet)
-    causes = [{miss.cause for miss in each.objections("quick")} for each in (hasty, whole)]
-    assert hasty.case().is_partial and causes[0] and causes[0] <= causes[1]
-    assert hasty.case().outcomes.steps.sum() < 0.8 * whole.case().outcomes.steps.sum()
-    assert hasty.prediction("search").to_dict() == whole.prediction("search").to_dict()
+    causes = [{miss.cause for miss in each.objections("full")} for each in (hasty, whole)]
+    assert hasty.is_partial and causes[0] and causes[0] <= causes[1]
+    assert hasty.options.budget.left > 0.8 * whole.options.budget.left
+    assert hasty.prediction().to_dict() == whole.prediction().to_dict()
 
 
 def test_one_fleets_miss_does_not_cut_short_the_verdict_on_another(make):
     hasty, _ = evaluations(make(FAN_OUT), "front=1x8,back=1x12")
-    assert hasty.objections("quick", fleet="back") and hasty.case().is_partial
-    assert not hasty.objections("quick", fleet="front") and not hasty.case().is_partial
+    assert hasty.objections("full", fleet="back") and hasty.is_partial
+    assert not hasty.objections("firm", fleet="front")
+    assert hasty.prediction().fleets["front"].metrics["jobs"].mean == pytest.approx(10 * 8 * 3600, rel=0.02)
 
 
 def test_long_jobs_that_began_in_the_warm_up_count_when_a_rollout_loses_them(make):

@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 
 import workerplan as wp
 from workerplan import progress
-from workerplan.models.sim import simulate
 from workerplan.prediction.evaluation import Evaluation
-from workerplan.prediction.intervals import ModelError, clearance, interval_of
+from workerplan.prediction.intervals import ModelError, interval_of
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
 from workerplan.prediction.safe_max import highest_safe_max
@@ -57,7 +56,8 @@ def test_a_goal_is_judged_in_the_worst_window_and_metrics_stay_the_whole_runs(ca
 def test_a_fleet_on_the_very_edge_is_too_close_to_call(make):
     scenario = make(STREAM, {"work.duration": "3min"})
     edge = wp.predict(scenario, "1x12", seed=5, replications=4000).goals[0].value.high
-    assert wp.predict(scenario.set({"goal.wait_p95": f"{edge}s"}), "1x12").too_close
+    close = wp.predict(scenario.set({"goal.wait_p95": f"{edge}s"}), "1x12", replications=20)
+    assert close.too_close and not close.meets_goal
     assert not wp.predict(scenario.set({"goal.wait_p95": f"{2 * edge}s"}), "1x12").too_close
 
 
@@ -85,11 +85,11 @@ def test_a_prediction_knows_how_it_differs_from_the_file(case):
     assert wp.predict(scenario).to_dict()["changes"] == {"work.backlog": 100, "goal.drain_within": "2h"}
 
 
-def test_long_work_announces_each_stage(make):
+def test_long_work_announces_the_time_left(make):
     stages = []
     with progress.listening(stages.append):
         wp.predict(make(STREAM), "1x14", replications=40)
-    assert len(stages) > 1 and all("1x14" in stage for stage in stages)
+    assert stages and all("1x14" in stage and stage.endswith("left") for stage in stages)
 
 
 SCALED = """
@@ -159,16 +159,7 @@ def test_a_bad_run_that_comes_once_in_seven_fails_a_fleet_at_every_seed(make):
     job.a.steps = [{ wait = { quantiles = ["1s", "500s"], weights = [6, 1] } }]""")
     for seed in range(8):
         evaluation = Evaluation(prepare(scenario), scenario.deployment("1x1"), SimulationOptions(seed))
-        assert evaluation.as_pick("full", steady_intervals=False) is None
-
-
-def test_a_bucket_that_runs_dry_only_after_hours_is_not_skipped_past(make):
-    scenario = make("""work = { arrivals = "20/s", duration = "6h" }\nretry.max_retries = 0
-    downstream.llm.limits = [{ rate = "1,190/min", burst = 1_190 }]
-    job.a.steps = [{ call = "llm", latency = "1s" }]""")
-    sampled, whole = (wp.predict(scenario, "1x60", effort="quick", replications=runs) for runs in (None, 2))
-    assert sampled.mean("throttled_share") == pytest.approx(whole.mean("throttled_share"), rel=0.3)
-    assert whole.mean("throttled_share") > 0.003
+        assert evaluation.objections("full")
 
 
 def test_rare_long_jobs_that_fill_the_slots_one_hour_in_seven_fail_a_pick_at_every_seed(make):
@@ -177,7 +168,7 @@ def test_rare_long_jobs_that_fill_the_slots_one_hour_in_seven_fail_a_pick_at_eve
     job.export = { share = 0.002, steps = [{ wait = { median = "20min", p95 = "90min" } }] }""")
     for seed in range(5):
         evaluation = Evaluation(prepare(scenario), scenario.deployment("1x54"), SimulationOptions(seed))
-        assert evaluation.as_pick("full", steady_intervals=False) is None
+        assert evaluation.objections("full")
 
 
 def test_a_batch_shorter_than_a_window_has_its_own_use(make):
@@ -200,24 +191,9 @@ def test_a_safe_max_leaves_room_for_another_fleets_batch(make):
     assert safe == [10, 4]
 
 
-def test_a_sample_that_lives_on_a_buckets_savings_is_not_extrapolated(make):
-    scenario = make("""work.backlog = 100_000\ndownstream.api.limits = [{ rate = "11/s", burst = 400 }]
-    downstream.api.retry = { max_retries = 9, honour_retry_after = true }
-    job.a.steps = [{ call = "api", latency = { mean = "258ms", sigma = 0.5 } }]""")
-    drain_s = simulate(scenario, "1x3", 0, range(4), sample_jobs=12_000).metrics["drain_s"]
-    assert drain_s.min() > 0.995 * (100_000 - 400) / 11
-
-
 def test_copies_that_feed_themselves_make_a_queue_unstable(make):
     """A prefetched job waits about as long as the visibility timeout, and every copy makes the others wait longer."""
     scenario = make("""work.arrivals = { rate = "0.0294/s", burstiness = 4 }\nworker.runtime = "celery"
     job.a.steps = [{ wait = { mean = "4340s", sigma = 0.54 } }]\ngoal.wait_p95 = "28h" """)
     assert not wp.predict(scenario, "6x24").stable
     assert wp.predict(scenario.set({"runtime.visibility_timeout": "12h"}), "6x24").meets_goal
-
-
-def test_three_far_out_runs_of_48_are_a_close_call_and_twelve_are_a_clear_miss():
-    def score(over):
-        return clearance(np.array([0.0] * (48 - over) + [18.0] * over), 2.0, allowance=0.0, is_noisy=False)
-
-    assert -2 < score(3) < 0 and score(12) < -3

@@ -65,7 +65,7 @@ def test_every_control_settles_on_what_predict_says_with_the_options_that_it_off
         assert board.options, name
         assert row.box.value == row.control.stops[row.slider.value], name
         assert board.prediction.to_dict() == as_the_command_line_would(file, board).to_dict(), name
-        assert "provisional" not in board.readout.value
+        assert ">estimate<" not in board.readout.value
 
 
 def test_the_options_carry_the_seed(file):
@@ -96,27 +96,12 @@ def test_a_slower_api_leaves_the_database_alone(view_file):
     }
 
 
-def test_the_first_answer_is_marked_provisional(board):
+def test_the_first_answer_is_marked_as_an_estimate(board):
     seen = []
-    board.readout.observe(lambda change: seen.append("provisional" in change.new), "value")
+    board.readout.observe(lambda change: seen.append(">estimate<" in change.new), "value")
     board.move("Fleet: concurrency", 1)
     assert not board.prediction.meets_goal
     assert seen[0] and not seen[-1]
-
-
-def test_where_a_short_simulation_is_slow_arithmetic_answers_first(board, monkeypatch):
-    released = threading.Event()
-
-    def slow_predict(*arguments, **options):
-        released.wait(30)
-        return wp.predict(*arguments, **options)
-
-    monkeypatch.setattr("workerplan.views.whatif_board.answer.predict", slow_predict)
-    board.move("Load: jobs arriving", "50/s")
-    first = as_text(board.readout.value)
-    released.set()
-    assert "2x4, by arithmetic ✕ misses the goal provisional" in first
-    assert not board.prediction.meets_goal and "by arithmetic" not in board.readout.value
 
 
 def test_a_miss_that_no_goal_measures_is_still_a_marked_row(board):

@@ -276,7 +276,7 @@ def test_the_board_answers_in_jupyterlab_and_a_saved_notebook_reopens_with_its_l
     limit = page.locator(".wp-control", has_text="limit (calls)")
     limit.locator(".noUi-handle").drag_to(limit.get_by_text("limit (calls)"))
     page.locator(".wp-board pre", has_text="--set downstream.api.limits.0.rate=5/s").wait_for()
-    assert "misses the goal" in readout.inner_text() and "provisional" not in readout.inner_text()
+    assert "misses the goal" in readout.inner_text() and "estimate" not in readout.inner_text()
     assert readout.locator("tr:has(.missed)", has_text="Calls throttled").is_visible()
     assert readout.locator("polyline").first.get_attribute("points") != picture
     page.locator(".wp-still", has_text="misses the goal").wait_for(state="attached")

@@ -14,7 +14,7 @@ from workerplan.scenario import Scenario
 
 SECONDS = "seconds"
 INSTANCES = "instances"
-AVERAGED = "Averages only: the load is steady here, so it comes from the fluid model and shows no bursts"
+AVERAGED = "Estimated: a run is slow at this size, so these are the fluid model’s averages, without bursts"
 
 
 @dataclass(frozen=True)

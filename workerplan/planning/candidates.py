@@ -120,7 +120,7 @@ class Candidates:
         )
 
     def confirm(self, setups: Setups) -> Prediction | None:
-        """Their prediction, if whole runs show that it has the margin of a pick. Either way, estimates learn from it."""
+        """Their prediction, if whole runs show that it has the margin of a pick. Estimates learn from the runs."""
         evaluation = self.evaluation(setups)
         misses = evaluation.objections("full")
         evaluation.correct_the_model()

@@ -16,6 +16,8 @@ from workerplan.prediction.misses import TOO_FEW, Miss
 
 NEXT_COUNTS = 3
 """Each count allows different totals of slots, so a narrow range that one count steps over may suit the next."""
+MOST_TOTALS = 6
+"""Each total of slots that is tried about halves those that are left."""
 SAME_FIGURE = 1.1
 """Figures from a few runs that are within this ratio cannot be told apart."""
 WIDER = (1.12, 2.0, 8.0)
@@ -122,18 +124,25 @@ class Frontier:
     def _counts_from(self, size: Size, first: int, high: int) -> Iterator[int]:
         """Where enough instances leave no room, more may: they overlap less in a deploy, and allow other totals."""
         yield first
-        _, harmful, too_few = self._row(size, first)
+        harmful = self._row(size, first).harmful
         assert harmful
-        later = range(first + 1, high + 1)
-        between = [
-            count
-            for count in later
-            if any(too_few < count * each < harmful.slots for each in self._concurrencies(size, count))
-        ]
-        counts = {2 * first + NEXT_COUNTS, high, *between[:NEXT_COUNTS]}
+        strides = {2 * first + NEXT_COUNTS, high}
         if not any(miss.cause in TOO_FEW and not miss.drill for miss in self.objections(harmful)):
-            counts |= {*later[:NEXT_COUNTS], 4 * first + NEXT_COUNTS}
-        yield from sorted(counts.intersection(later))
+            strides |= {*range(first + 1, first + 1 + NEXT_COUNTS), 4 * first + NEXT_COUNTS}
+        tries_left = MOST_TOTALS
+        for count in range(first + 1, high + 1):
+            if count in strides:
+                yield count
+            elif tries_left and self._has_an_untried_total(size, count):
+                tries_left -= 1
+                yield count
+
+    def _has_an_untried_total(self, size: Size, instances: int) -> bool:
+        """Whether this count allows more slots than have been too slow, and fewer than have done harm."""
+        rows = [row for (each, _), row in self.rows.items() if each is size and row.harmful]
+        too_few = max(row.too_few_slots for row in rows)
+        too_many = min(row.harmful.slots for row in rows if row.harmful)
+        return any(too_few < instances * each < too_many for each in self._concurrencies(size, instances))
 
     def _concurrencies(self, size: Size, instances: int) -> list[int]:
         return [each for each in size.concurrencies(instances) if each <= self.most_concurrency]

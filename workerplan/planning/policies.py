@@ -1,7 +1,7 @@
 """Choosing an autoscaler's `min`, `max` and target, starting from the fixed fleet that meets the goal.
 
 Policies are tried from those with most room to grow, and from the laziest target. A later one takes the place of an
-earlier one only if it saves enough. What a policy costs is the easier to estimate, so that is asked before whether it works.
+earlier one only if it saves enough. What a policy costs is asked before whether it works.
 """
 
 import math

@@ -171,7 +171,8 @@ def _latency(margin: LatencyRange | None) -> str:
     low = f"{words.percent(1 - faster.factor)} faster" if faster.factor < 1 else "their present speed"
     high = f"{words.percent(slower.factor - 1)} slower" if slower.factor > 1 else "no slower than now"
     tried = " (the most tried)"
-    text = f"By estimate, it holds with calls from {low}{'' if faster.beyond else tried} to {high}{'' if slower.beyond else tried}."
+    text = f"By estimate, it holds with calls from {low}{tried * (not faster.beyond)} "
+    text += f"to {high}{tried * (not slower.beyond)}."
     if slower.beyond:
         text += f" Any slower, and {slower.beyond}."
     if faster.beyond:

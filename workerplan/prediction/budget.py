@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass
 class Budget:
-    """Once it is spent, the fluid model steers where runs did, and optional work is left out. No verdict is weakened."""
+    """Once it is spent, the fluid model steers where runs did, and optional work is left out."""
 
     left: float = math.inf
 

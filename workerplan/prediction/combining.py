@@ -1,4 +1,4 @@
-"""The figures of a whole system, from those of parts that were simulated apart, perhaps for different lengths of time."""
+"""The figures of a whole system, from those of parts that were simulated apart."""
 
 from dataclasses import replace
 from typing import NamedTuple

@@ -164,12 +164,14 @@ class Evaluation:
         """What the runs so far say, and the fluid model where there are none."""
         verdict = Verdict()
         for runs, estimate in self.parts:
-            if fleet in (None, *runs.deployment):
-                verdict.add(
-                    runs.verdict(effort or self._effort)
-                    if len(runs)
-                    else estimate.verdict(self.options.correction, fleet)
-                )
+            if fleet not in (None, *runs.deployment):
+                continue
+            own = runs.verdict(effort or self._effort)
+            # A run that another fleet's miss cut short says nothing of this one.
+            is_cut_short = runs.is_partial and not any(fleet in (None, *miss.fleets) for miss in own.misses)
+            verdict.add(
+                own if len(runs) and not is_cut_short else estimate.verdict(self.options.correction, fleet)
+            )
         return verdict
 
     def objections(

@@ -16,7 +16,7 @@ from workerplan.prediction.stability import instabilities
 from workerplan.prediction.worst import Readings
 
 Look = Literal["estimate", "interim", "last"]
-"""What the runs so far are asked for: the likelier answer, a verdict if they give one, or the best that they can give."""
+"""What runs are asked for: the likelier answer, a verdict if they give one, or the best that they can give."""
 BLAMED_FROM = 0.5
 """A fleet shares the blame for a figure over several fleets if its own is at least this part of the worst one's."""
 

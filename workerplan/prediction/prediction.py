@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Basis = Literal["runs", "few runs", "estimate"]
-"""What a result rests on: enough whole runs for the test's guarantee, the variance of fewer, or less than a verdict needs."""
+"""What a result rests on: enough whole runs for the test's guarantee, the variance of fewer, or an estimate."""
 
 
 def _plain(intervals: Intervals) -> dict[str, dict[str, float] | None]:
@@ -272,7 +272,7 @@ class Prediction(Figures):
                 f"This fleet is too close to call: {words.count(self.replications, 'run')} could not decide."
             )
         if self.basis == "few runs":
-            return f"Runs of this size are costly, so the verdict rests on the variance between {self.replications} of them."
+            return f"The verdict rests on the variance between only {self.replications} whole runs."
         return ""
 
     def __repr__(self) -> str:

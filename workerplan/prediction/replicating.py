@@ -50,7 +50,9 @@ class Replications:
         self._verdicts: dict[Look, Verdict] = {}
         work = self.prepared.work
         if (jobs := work.one_off_jobs.sum() + work.rates.sum() * self.horizon.end_s) > MOST_JOBS:
-            problem = f"a whole period has {jobs:,.0f} jobs, which is past the limit of {MOST_JOBS:,}. Set work.duration"
+            problem = (
+                f"a whole period has {jobs:,.0f} jobs, past the limit of {MOST_JOBS:,}. Set work.duration"
+            )
             raise self.prepared.scenario.error("work", problem)
 
     def __len__(self) -> int:

@@ -27,6 +27,8 @@ FAILS_GOOD = 0.001
 """The chances of each error. The second is for one window, and a day has a hundred."""
 FAILS_GOOD_AT_THE_END = 0.02
 """Where there will be no more runs, this lets two misses in two runs count as a miss."""
+MOST_LOOKS = 4
+"""A bound is looked at up to this many times as a few runs are added, and the looks share its error."""
 _PER_MISS = math.log(BAD / GOOD)
 _PER_PASS = math.log((1 - BAD) / (1 - GOOD))
 LEAST_RUNS = math.ceil(math.log(PASSES_BAD) / _PER_PASS)
@@ -109,7 +111,7 @@ def judge(sample: Sample, is_last: bool = False) -> Result:
     is_short = is_last and 1 < runs < LEAST_RUNS
     may_bound = (is_pooled & (is_last | (counted >= LEAST_RUNS))) | is_short
     is_within = may_bound & ~few_miss & (high <= 1) & (is_pooled | (misses <= ALLOWED * runs))
-    is_within &= bound(BAD, 1 - PASSES_BAD, is_within) <= 1
+    is_within &= bound(BAD, 1 - PASSES_BAD / MOST_LOOKS, is_within) <= 1
     met = (few_miss & ((mean <= 1) | ~is_pooled)) | is_within | (counted == 0)
     is_past = (high > 1) & ((is_pooled & many_miss) | is_short)
     is_past &= bound(GOOD, fails_good, is_past) > 1

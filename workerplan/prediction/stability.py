@@ -20,7 +20,7 @@ Loads = dict[tuple[str, str], Floats]
 
 
 def instabilities(reader: Reader, outcomes: Outcomes) -> Iterator[tuple[Miss, Sample, float]]:
-    """Each way in which recurring work could outrun the system, the runs' evidence, and the margin that a pick needs."""
+    """Each way in which recurring work could outrun the system, the evidence, and the margin that a pick needs."""
     prepared = reader.layout.prepared
     if not prepared.scenario.work.recurs or prepared.overloaded(reader.layout.deployment):
         return

@@ -63,7 +63,8 @@ def of_fleets(scenario: "Scenario", names: tuple[str, ...]) -> "Scenario":
     if work.arrivals:
         shares = scenario.shares
         share = sum(shares[name] for name in jobs)
-        # Taking jobs at random from a stream makes it more like a random one. An error in their share is one in its rate.
+        # Taking jobs at random from a stream makes it more like a random one.
+        # An error in their share becomes one in its rate.
         of_share = math.hypot(*(job.uncertainty * shares[name] / share for name, job in jobs.items())) * (
             1 - share
         )

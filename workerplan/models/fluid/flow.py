@@ -82,7 +82,7 @@ class Flow:
 
     @cached_property
     def _waits(self) -> Array:
-        """For each step and queue: the least and the most that its cohort waits, and the chance and mean of a wait besides."""
+        """For each step and queue: its least and its longest wait, and the chance and the mean of a further one."""
         arrays = self.arrays
         steps = np.arange(len(arrays.fresh))[self.measured, None]
         # What is never served is given a wait that is plainly too long.

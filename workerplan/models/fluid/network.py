@@ -182,7 +182,7 @@ def _edges(prepared: PreparedScenario, horizon: Horizon) -> Array:
 
 
 def _queue_keys(prepared: PreparedScenario) -> list[tuple[int, int, float, str]]:
-    """Sorted, these put each fleet's queues together, highest priority first. A capped or paced class blocks no other."""
+    """Sorted, these put each fleet's queues together, highest priority first. A blocked class has its own."""
     fleets = list(prepared.fleets)
     paced = {
         job: pacer.classes[0] for each in prepared.pacers.values() for pacer in each for job in pacer.classes

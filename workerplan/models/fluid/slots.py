@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from workerplan.models.ceilings import usable_cores
+from workerplan.models.ceilings import shares_cores, usable_cores
 from workerplan.models.prepared import PreparedScenario
-from workerplan.scenario import Fleet
+from workerplan.scenario import Fleet, Step
 
 
 def useful_slots(prepared: PreparedScenario, name: str, fleet: Fleet) -> float:
@@ -14,18 +14,32 @@ def useful_slots(prepared: PreparedScenario, name: str, fleet: Fleet) -> float:
     """
     spec = prepared.fleets[name]
     demand = prepared.per_job_of(name)
-    stations = [(usable_cores(prepared, spec, fleet.concurrency), demand.cpu_s * spec.has_instances)]
+    steps = [(prepared.shares[job], step) for job in spec.jobs for step in prepared.scenario.job[job].steps]
+    on_cores = [(share, step) for share, step in steps if step.cpu]
+    of_cpu = (
+        1.0 if shares_cores(prepared, spec) else _scv(on_cores)
+    )  # sharing loses as much whatever the times
+    stations = [(usable_cores(prepared, spec, fleet.concurrency), demand.cpu_s * spec.has_instances, of_cpu)]
     for resource, downstream in prepared.scenario.downstream.items():
         if downstream.pool:
-            stations.append((downstream.pool, demand.connection_s[resource]))
+            calls = [(share, step) for share, step in steps if step.call == resource]
+            stations.append((downstream.pool, demand.connection_s[resource], _scv(calls)))
     slots = float(fleet.concurrency)
-    for servers, service_s in stations:
+    for servers, service_s, scv in stations:
         if 0 < service_s < demand.slot_s and servers < fleet.concurrency:
             load = slots * service_s / demand.slot_s
             busy = _busy_servers(fleet.concurrency, servers, service_s / (demand.slot_s - service_s))
-            # Those are for exponential times. Steps vary less, and so lose about half as much.
-            slots *= min(1.0, (1 + busy / min(load, servers)) / 2)
+            # That is for exponential times. Waits scale with their variability, as in Allen and Cunneen's formula.
+            slots *= 1 - max(0.0, 1 - busy / min(load, servers)) * (1 + min(1.0, scv)) / 2
     return slots
+
+
+def _scv(steps: list[tuple[float, Step]]) -> float:
+    """The squared coefficient of variation of some steps' times, where each comes in a share of the jobs."""
+    times = [(share * step.times, step.time) for share, step in steps if step.time]
+    total = sum(weight * time.average for weight, time in times)
+    square = sum(weight * time.average**2 * (1 + time.scv) for weight, time in times)
+    return sum(weight for weight, _ in times) * square / total**2 - 1 if total else 0.0
 
 
 def _busy_servers(customers: int, servers: float, ratio: float) -> float:

@@ -24,7 +24,7 @@ class Outcomes:
     calls_by_fleet: dict[str, dict[str, Figures]]
     """By downstream and fleet: `calls_per_s` and `throttled_share`."""
     times: dict[Hashable, Figures]
-    """For each time that the `Reader` was asked for, in each window (columns): its `value`, the `jobs` and those `over`."""
+    """For each time that the `Reader` was asked for, by window (columns): its `value`, the `jobs` and those `over`."""
     pooled_times: dict[Hashable, Array]
     """The histograms behind `times`, added up over all replications. It has a row for each window."""
     histograms: Array

@@ -69,7 +69,7 @@ class World:
             pointers[(pointers.dtype.names or ())[1]] = link.lengths
 
     def reset(self, seed: int, replication: int) -> None:
-        """Make ready for a replication. Arrivals have their own random numbers, so every deployment meets the same jobs."""
+        """Make ready for a replication. Arrivals have their own random numbers, so all fleets meet the same jobs."""
         self._memory[:] = self._initial
         steps, arrivals, others = np.random.SeedSequence([seed, replication]).generate_state(3, np.uint64)
         self.record["rng"]["state"] = steps

@@ -1,0 +1,93 @@
+"""The fluid model against whole runs. It only steers, so it has to be near and not exact."""
+
+import pytest
+
+import workerplan as wp
+from workerplan.models.fluid.flow import Flow
+from workerplan.models.prepared import PreparedScenario
+from workerplan.models.queueing import mmc
+
+BACKLOG = 'work.backlog = 20_000\ngoal.drain_within = "3h"\n'
+PEAK = 'work.arrivals = { rate = "4/s", profile = [1, 1, 4, 2], period = "4h" }\ngoal.wait_p95 = "1min"\n'
+CALL = 'job.a.steps = [{ call = "api", latency = { mean = "1s", cv = 0.5 } }]\n'
+CASES = {
+    "slots": (BACKLOG + 'job.a.steps = [{ wait = { mean = "1s" } }]', "2x8", "drain_s", 0.02),
+    "cores": (
+        BACKLOG + 'job.a.steps = [{ cpu = { mean = "200ms" } }, { wait = { mean = "1s" } }]',
+        "2x6",
+        "drain_s",
+        0.1,
+    ),
+    "a pool": (BACKLOG + CALL + "downstream.api.pool = 3", "2x8", "drain_s", 0.02),
+    "contention": (BACKLOG + CALL + "downstream.api.contention = 0.1", "2x8", "drain_s", 0.05),
+    "a pace": (BACKLOG + CALL + 'downstream.api = {}\nworker.pace = "5/s"', "1x20", "drain_s", 0.02),
+    "children": (
+        BACKLOG
+        + 'job.a.steps = [{ wait = "1s" }, { enqueue = "b", times = 3 }]\n'
+        + 'job.b = { share = 0, steps = [{ wait = "1s" }] }',
+        "2x8",
+        "drain_s",
+        0.03,
+    ),
+    "a tenant's quota": (
+        BACKLOG
+        + CALL
+        + "retry.max_retries = 0\ntenants.count = 2\n"
+        + 'downstream.api.limits = [{ rate = "5000/day", algorithm = "fixed-window", per = "tenant" }]',
+        "2x8",
+        "failed_share",
+        0.03,
+    ),
+    "a peak": (PEAK + CALL + "downstream.api = {}", "1x7", "wait_p95_s", 0.1),
+    "a priority": (
+        PEAK + 'job.a = { priority = 1, steps = [{ wait = "1s" }] }\njob.b.steps = [{ wait = "1s" }]',
+        "1x7",
+        "wait_p95_s",
+        0.15,
+    ),
+    "a scaler": (
+        PEAK
+        + CALL
+        + "downstream.api = {}\n"
+        + 'worker = { host = "kubernetes", autoscale = { scaler = "keda", max = 10, target = 50 } }',
+        "1x2",
+        "instances_mean",
+        0.15,
+    ),
+}
+
+
+@pytest.mark.parametrize(("text", "fleet", "metric", "within"), CASES.values(), ids=CASES)
+def test_an_estimate_is_near_the_runs(make, text, fleet, metric, within):
+    scenario = make(text)
+    estimate = wp.predict(scenario, fleet, effort="model")
+    assert (estimate.replications, estimate.confirmed) == (0, False)
+    assert estimate.mean(metric) == pytest.approx(
+        wp.predict(scenario, fleet, replications=8).mean(metric), rel=within
+    )
+
+
+def test_waits_at_nearly_full_slots_are_those_of_the_queueing_formula(make):
+    scenario = make(
+        'work.arrivals = "18/s"\njob.a.steps = [{ wait = { distribution = "exponential", mean = "1s" } }]'
+    )
+    flow = Flow(PreparedScenario(scenario), scenario.deployment("1x20"))
+    assert flow.p95_wait_s(["a"]).value == pytest.approx(mmc(18, 1, 20).wait_quantile_s(0.95), rel=0.1)
+
+
+def test_every_job_is_served_or_fails_or_still_waits(make):
+    text = PEAK + CALL + 'retry.max_retries = 2\ndownstream.api.limits = ["5/s"]'
+    scenario = make(text)
+    arrays = Flow(PreparedScenario(scenario), scenario.deployment("1x7")).arrays
+    assert arrays.failed.sum() > 0
+    assert arrays.succeeded.sum() + arrays.failed.sum() + arrays.cohorts.sum() == pytest.approx(
+        arrays.fresh.sum()
+    )
+
+
+def test_a_timeline_that_would_be_slow_is_estimated_in_the_same_columns(make):
+    scenario = make(CASES["a peak"][0])
+    whole, estimated = (wp.timeline(scenario, "1x7", most_steps=steps) for steps in (1e9, 0))
+    assert list(estimated) == list(whole) and estimated.averaged.all() and not whole.averaged.any()
+    for column in ("backlog", "oldest_s", "succeeded"):
+        assert estimated[column].max() == pytest.approx(whole[column].max(), rel=0.15), column

@@ -1,0 +1,66 @@
+"""The search for one fleet, against rules in place of a simulator."""
+
+import math
+from dataclasses import dataclass
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from workerplan.planning.candidates import Rejection, Setup
+from workerplan.planning.frontier import Frontier
+from workerplan.prediction.misses import Miss
+
+
+@dataclass(frozen=True)
+class Size:
+    size: str | None = None
+    price: float = 1.0
+    widest: int = 16
+    likely_slots: int = 20
+    likely_instances: int = 2
+    least_instances: int = 1
+    max_instances: int = 50
+
+    def cost(self, instances):
+        return False, self.price * instances
+
+    def concurrencies(self, instances):
+        return list(range(1, self.widest + 1))
+
+
+def rules(least_slots, most_slots=math.inf, least_instances=1):
+    def objections(setup):
+        shortfall = max(least_slots / setup.slots, least_instances / setup.instances)
+        slow = [Miss("slow", "", metric="drain_s", value=shortfall, limit=1.0)] * (shortfall > 1)
+        return slow + [Miss("throttled", "")] * (setup.slots > most_slots)
+
+    return objections
+
+
+@given(st.integers(1, 300), st.integers(0, 60), st.integers(1, 12), st.integers(1, 400))
+def test_it_finds_the_fewest_instances_from_any_guess(least_slots, room, least_instances, guess):
+    objections = rules(least_slots, least_slots + room, least_instances)
+    size = Size(likely_slots=guess, likely_instances=math.ceil(guess / 16))
+    working = [n for n in range(1, 51) if any(not objections(Setup(None, n, each)) for each in range(1, 17))]
+    found = Frontier(objections, [size]).cheapest()
+    assert (found and found.instances) == min(working, default=None)
+    assert found is None or not objections(found)
+
+
+def test_a_larger_size_wins_where_it_is_cheaper_for_each_slot():
+    sizes = [Size("small", 10, widest=4), Size("large", 25, widest=16)]
+    assert Frontier(rules(60), sizes).cheapest().size == "large"
+    assert Frontier(rules(7), sizes).cheapest().size == "small"
+
+
+def test_from_a_good_start_it_asks_only_a_few_questions():
+    frontier = Frontier(rules(100), [Size()], near=Setup(None, 7, 15))
+    assert frontier.cheapest().instances == 7 and frontier.objections.cache_info().misses <= 3
+
+
+def test_a_rejection_rules_out_what_is_no_better():
+    rejection = Rejection({"a": Setup(None, 10, 10)}, Miss("slow", "", fleets=("a",)), 0.04)
+    ruled_out = [
+        rejection.rules_out({"a": Setup(None, *size)}) for size in ((9, 11), (10, 10), (10, 11), (11, 9))
+    ]
+    assert ruled_out == [True, True, False, False]

@@ -1,0 +1,92 @@
+"""Systems on which a shortcut gives the wrong verdict. The right figures are from arithmetic or queueing theory."""
+
+import tracemalloc
+
+import pytest
+
+import workerplan as wp
+from workerplan import progress
+
+pytestmark = pytest.mark.slow
+MIN, H = 60, 3600
+
+
+@pytest.mark.parametrize(
+    ("name", "metric", "value", "within"),
+    [
+        ("class-cap-peak", "wait_p95_s", 48 * MIN, 0.05),
+        ("class-cap-backlog", "drain_s", 2.78 * H, 0.01),
+        ("tenant-batch-daily-quota", "avoidable_failed_share", 0.5, 0.01),
+        ("tenant-cron-hourly", "avoidable_failed_share", 0.5, 0.01),
+        ("quota-retries", "avoidable_failed_share", 0.059, 0.15),
+        ("drill-other-fleet", "drain_s", 6.2 * MIN, 0.02),
+        ("short-window", "wait_p95_s", 53 * MIN, 0.1),
+        ("crons-coincide", "drain_s", 100 * MIN, 0.01),
+        ("small-fleet-hidden", "wait_p95_s", 5 * H, 0.1),
+        ("rare-class-window", "wait_p95_s", 104 * MIN, 0.03),
+    ],
+)
+def test_a_hidden_miss_is_found(case, name, metric, value, within):
+    check = wp.check(case(f"verdicts/{name}"))
+    [row] = [row for row in check.prediction.goals if row.metric == metric and not row.met]
+    assert not check.meets_goal and check.prediction.confirmed and not check.prediction.too_close
+    assert row.value.mean == pytest.approx(value, rel=within)
+
+
+def test_a_goal_can_be_for_all_fleets_together(case):
+    changes = {
+        "goal.each_fleet": False,
+        "work.arrivals.rate": "10/s",
+        "fleet.x.concurrency": 2,
+        "job.a.steps.0.wait": "15s",
+    }
+    assert wp.check(case("verdicts/small-fleet-hidden", changes)).meets_goal
+    assert not wp.check(case("verdicts/small-fleet-hidden", changes | {"goal.each_fleet": True})).meets_goal
+
+
+def test_a_burst_six_deviations_out_is_no_risk_and_one_of_five_is(case):
+    assert wp.check(case("verdicts/burst-chance")).meets_goal
+    assert not wp.check(case("verdicts/burst-chance", {"downstream.x.limits.0.rate": "1150/10s"})).meets_goal
+
+
+def test_a_quota_that_is_far_off_is_projected_and_not_simulated(case):
+    tracemalloc.start()
+    check = wp.check(case("verdicts/frequent-cron-monthly-quota"))
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert check.meets_goal and peak_bytes < 300e6
+    assert check.prediction.utilisation["x.limits.0"] == pytest.approx(0.648, rel=0.01)
+
+
+def test_the_search_goes_past_a_usual_concurrency_that_today_is_past_and_names_it_otherwise(case):
+    plan = wp.plan(case("verdicts/slots-200"), effort="firm")
+    assert (
+        plan.pick.instances == 1 and 294 <= plan.choice.safe_slots[0] <= 310 and not plan.choice.bound_fleets
+    )
+    bound = wp.plan(case("verdicts/slots-200", {"worker.concurrency": 20}), effort="firm")
+    assert bound.pick.instances == 5 and bound.choice.bound_fleets == ("worker",)
+
+
+def test_fleets_divide_a_servers_connections(case):
+    pick = wp.plan(case("verdicts/shared-cap")).recommended
+    assert pick.confirmed and pick.cost <= 4 * 30 + 12 * 50 + 10
+
+
+def test_a_large_system_gets_an_estimate_before_any_run_and_keeps_it_when_time_is_up(case):
+    estimates = []
+    with progress.listening(estimates.append, progress.estimate_listeners):
+        plan = wp.plan(case("verdicts/hundred-million"), time_limit=0)
+    assert estimates and not plan.pick.confirmed and plan.pick.replications == 0
+    assert "confirmation" in plan.unfinished and plan.to_paste is None
+    assert not wp.check(case("verdicts/hundred-million"), time_limit=0).meets_goal
+
+
+def test_past_the_largest_size_is_refused(case):
+    with pytest.raises(wp.InputError, match="past the limit of 1,000,000,000"):
+        wp.plan(case("verdicts/hundred-million", {"work.arrivals.rate": "2,000,000,000/day"}))
+
+
+def test_an_estate_is_decided_by_a_few_whole_runs(case):
+    prediction = wp.check(case("verdicts/estate")).prediction
+    assert prediction.confirmed and not prediction.too_close and prediction.replications <= 4
+    assert prediction.mean("jobs") > 10_000_000
