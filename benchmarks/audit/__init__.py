@@ -67,14 +67,14 @@ def audit(seed: int) -> Result:
     plan.to_dict()
     result = Result(seed, features, time.perf_counter() - started_at, time.process_time() - cpu_before_s)
     result.unfinished = [*plan.unfinished, *(plan.after_changes.unfinished if plan.after_changes else ())]
-    if pick := plan.recommended:
+    if pick := plan.pick:
         result.pick = str(pick.fleet)
         result.strain = truth.strain(pick.scenario, pick.deployment)
         result.passes_again = wp.check(pick.scenario, pick.fleet, seed=OTHER_SEED).meets_goal
-        _apply_cures(pick, plan.findings, result)
+        _apply_cures(pick, (plan if plan.choice else plan.after_changes).findings, result)
     if "large" in features:  # a grid of whole runs would take hours
         result.is_on_a_grid = False
-    elif pick:
+    elif plan.recommended:
         result.better = truth.much_cheaper(plan.fixed or pick)
         if plan.fixed and not result.better:
             result.better = truth.cheaper_policy(scenario, pick, plan.fixed)

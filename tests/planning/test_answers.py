@@ -123,7 +123,7 @@ def test_a_pick_is_not_on_the_edge_of_its_rollout(answer):
     on_the_edge = answer("ecs-edge", {"worker.size": "1 vCPU, 4 GiB"})
     assert [miss.drill for miss in wp.predict(on_the_edge, "1x44").misses] == ["rollout"]
     pick = cheapest(on_the_edge.set({"worker.pace": "30/s"}), SimulationOptions())
-    assert wp.predict(pick.scenario, pick.fleet, seed=1, replications=20).meets_goal
+    assert wp.predict(pick.scenario, pick.fleet, seed=1).meets_goal
 
 
 def test_a_pace_can_be_the_bottleneck(answer):

@@ -10,7 +10,7 @@ from workerplan.models.ceilings import Ceiling, fleet_ceilings, shared_ceilings
 from workerplan.models.demand import Demand, demand_of, durations_of, mixed, with_timeouts
 from workerplan.models.pacing import Pacer, pacers
 from workerplan.models.workload import Burst, Workload, workload
-from workerplan.scenario import Deployment, Fleet, Job, Scenario
+from workerplan.scenario import Deployment, Fleet, FleetSpec, Job, Scenario
 from workerplan.scenario.distributions import Floats
 
 DURATIONS_DRAWN = 2000
@@ -36,9 +36,13 @@ class PreparedScenario:
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
-        self.fleets = scenario.fleets
         self.parts: dict[tuple[str, ...], PreparedScenario] = {}
         """The arithmetic of some of its fleets alone, kept by `prediction.parts`."""
+
+    @cached_property
+    def fleets(self) -> dict[str, FleetSpec]:
+        """Each fleet, by name."""
+        return self.scenario.fleets
 
     def with_settings(self, scenario: Scenario) -> "PreparedScenario":
         """For a scenario with the same work, jobs and downstreams. Sizes, paces, scalers and events may differ."""

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from workerplan.errors import InputError
 from workerplan.planning.search import Choice, Search
-from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.preparing import prepare
 from workerplan.progress import StoppedError, announce
@@ -159,7 +159,9 @@ class Advisor:
             return None
         try:
             announce(f"Trying advice: {proposal.text}")
-            search = Search(prepare(self.scenario.set(proposal.changes)), self.options)
+            # A way out only has to work, so it is steered more roughly. Settings get a whole plan.
+            steering: Effort = "quick" if proposal.kind in WAYS_OUT else "firm"
+            search = Search(prepare(self.scenario.set(proposal.changes)), self.options, steering)
             choice = search.cheapest(with_ranges=proposal.kind not in WAYS_OUT, under=self._most_cost(search))
         except StoppedError:
             self.ran_out = True

@@ -15,6 +15,8 @@ from workerplan.prediction.sequential import LEAST_RUNS
 from workerplan.progress import announce
 from workerplan.scenario import Deployment, Fleet, FleetSpec
 
+RUNS_AFTER_A_REJECTION = 100
+"""Of several proposals near one edge, one would pass the least runs by luck."""
 FIRST_STEP = 0.04
 """A second rejection for one cause rules out this share more than its own slots, and each later one twice as much."""
 MORE_SLOTS_FAILED = 0.05
@@ -122,7 +124,7 @@ class Candidates:
     def confirm(self, setups: Setups) -> Prediction | None:
         """Their prediction, if whole runs show that it has the margin of a pick. Estimates learn from the runs."""
         evaluation = self.evaluation(setups)
-        misses = evaluation.objections("full")
+        misses = evaluation.objections("full", least=RUNS_AFTER_A_REJECTION * bool(self.rejections))
         evaluation.correct_the_model()
         if not misses:
             return evaluation.so_far()

@@ -126,7 +126,7 @@ class Frontier:
         yield first
         harmful = self._row(size, first).harmful
         assert harmful
-        strides = {2 * first + NEXT_COUNTS, high}
+        strides = {first + 1, 2 * first + NEXT_COUNTS, high}
         if not any(miss.cause in TOO_FEW and not miss.drill for miss in self.objections(harmful)):
             strides |= {*range(first + 1, first + 1 + NEXT_COUNTS), 4 * first + NEXT_COUNTS}
         tries_left = MOST_TOTALS
@@ -138,11 +138,11 @@ class Frontier:
                 yield count
 
     def _has_an_untried_total(self, size: Size, instances: int) -> bool:
-        """Whether this count allows more slots than have been too slow, and fewer than have done harm."""
+        """Whether this count allows as many slots as have been too slow on fewer, and fewer than have done harm."""
         rows = [row for (each, _), row in self.rows.items() if each is size and row.harmful]
-        too_few = max(row.too_few_slots for row in rows)
         too_many = min(row.harmful.slots for row in rows if row.harmful)
-        return any(too_few < instances * each < too_many for each in self._concurrencies(size, instances))
+        too_few = max((row.too_few_slots for row in rows if row.too_few_slots < too_many), default=0)
+        return any(too_few <= instances * each < too_many for each in self._concurrencies(size, instances))
 
     def _concurrencies(self, size: Size, instances: int) -> list[int]:
         return [each for each in size.concurrencies(instances) if each <= self.most_concurrency]

@@ -16,7 +16,7 @@ from workerplan.planning.system_search import SystemSearch
 from workerplan.prediction.correction import Correction
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.misses import TOO_FEW, Verdict
-from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.risks import loses_jobs_at_any_size
 
@@ -49,8 +49,11 @@ class Choice:
 class Search:
     """One scenario's search. Every deployment that it has tried is in `evaluations`."""
 
-    def __init__(self, prepared: PreparedScenario, options: SimulationOptions) -> None:
+    def __init__(
+        self, prepared: PreparedScenario, options: SimulationOptions, steering: Effort = "firm"
+    ) -> None:
         self.prepared = prepared
+        self.steering = options.at_most(steering)
         self.options = options = replace(options, correction=Correction())
         self.is_finished = True
         """False if it was stopped or gave up, so that a cheaper deployment, or any, may have been missed."""
@@ -110,7 +113,7 @@ class Search:
         self._announce(self.system.first_guess() if aloud else None)
         latest: Setups | None = self.system.cheapest(min_instances, under)
         self._announce(latest if aloud and latest != self.system.first_guess() else None)
-        candidates.effort = self.options.at_most("firm")
+        candidates.effort = self.steering
         best = None
         to_beat = math.inf
         try:

@@ -176,7 +176,9 @@ def _row(flow: Flow, target: Target, drill: str | None) -> tuple[GoalRow, Miss]:
     fleets = list(dict.fromkeys(prepared.fleet_names[name] for name in classes))
     cause = cause_of(target.metric)
     resource = None
-    if cause in ("throttled", "failed") and peak and peak.value:
+    if cause == "failed" and flow.expired(classes).sum() > ALLOWED:
+        cause = "slow"
+    elif cause in ("throttled", "failed") and peak and peak.value:
         resource = max(prepared.scenario.downstream, key=lambda name: flow.calls(classes, name)[0].sum())
         fleets = list(
             dict.fromkeys(prepared.fleet_names[job] for job, _ in prepared.scenario.calls(resource))

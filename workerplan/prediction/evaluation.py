@@ -17,7 +17,7 @@ from workerplan.prediction.parts import Part, parts_of
 from workerplan.prediction.prediction import Basis, Prediction
 from workerplan.prediction.preparing import require_max
 from workerplan.prediction.replicating import Replications
-from workerplan.prediction.rules import broken_rules, is_shared_pool
+from workerplan.prediction.rules import broken_rules, is_shared_pool, too_full_for_a_pick
 from workerplan.prediction.sequential import LEAST_RUNS
 from workerplan.progress import StoppedError, announce
 from workerplan.scenario import Deployment
@@ -187,6 +187,7 @@ class Evaluation:
 
         # Pools that several fleets share are divided once each has been sized.
         broken = [miss for miss in self.broken_rules if fleet is None or not is_shared_pool(miss)]
+        broken += too_full_for_a_pick(self.prepared, self.deployment) if with_margin else ()
         if broken := relevant(broken):
             return broken
         self.simulate(effort, with_margin, fleet, least)

@@ -34,6 +34,7 @@ def parts_of(prepared: PreparedScenario, deployment: Deployment) -> list[Part]:
         if len(names) < len(prepared.fleets):
             scenario = of_fleets(prepared.scenario, names)
             part = prepared.parts.setdefault(names, PreparedScenario(scenario)).with_settings(scenario)
+            part.fleets = {name: prepared.fleets[name] for name in names}
         starts_at_s = _coincidence_s(part)
         if starts_at_s:
             part = _later(part, starts_at_s)
@@ -81,7 +82,11 @@ def _coincidence_s(prepared: PreparedScenario) -> float:
     work = prepared.work
     periods_s = work.periods_s
     cycle_s = common_period_s(periods_s)
-    if not work.endless or all(math.isclose(cycle_s / each, round(cycle_s / each)) for each in periods_s):
+    if (
+        not work.endless
+        or len(periods_s) < 2
+        or all(math.isclose(cycle_s / each, round(cycle_s / each)) for each in periods_s)
+    ):
         return 0.0
     recurring = [burst for burst in work.bursts if burst.every_s < math.inf]
     span_s = min(MAX_SECONDS, MOST_ROUNDS / sum(1 / burst.every_s for burst in recurring))

@@ -132,7 +132,7 @@ class Replications:
     def wanted(
         self, effort: Effort, for_a_pick: bool = False, fleet: str | None = None, least: int = 0
     ) -> int:
-        """How many runs there should be next. An estimate may be about one `fleet`, and want `least` runs to pass."""
+        """How many runs there should be next. A pass has `least` runs if it can. An estimate may be about one `fleet`."""
         runs = len(self)
         most = self.affordable(effort)
         if self.options.replications or runs == 0:
@@ -147,11 +147,13 @@ class Replications:
                 miss for miss in verdict.misses if miss not in close and fleet in (None, *miss.fleets)
             ]
             return max(runs, min(following, most)) if (close or runs < least) and not is_missed else runs
-        if for_a_pick and (verdict.misses or not verdict.may_be_a_pick):
+        if for_a_pick and (verdict.misses or not verdict.may_be_a_pick or runs > MOST_PRECISE):
             return runs
         is_open = not verdict.misses and (
             verdict.undecided or (for_a_pick and verdict.narrow and runs < MOST_PRECISE)
         )
+        if not is_open and not verdict.misses and runs < min(least, most):
+            return min(following, most)
         if not is_open:
             return max(runs, min(MOST_PRECISE, int(STEADY_STEPS / self.steps_per_run) // 2 * 2))
         if runs >= most:

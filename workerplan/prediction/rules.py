@@ -5,6 +5,9 @@ from collections.abc import Iterator
 
 from workerplan import words
 from workerplan.models.prepared import PreparedScenario
+from workerplan.models.workload import HOUR_S
+from workerplan.prediction.goals import classes_behind, targets
+from workerplan.prediction.intervals import TIME_ALLOWANCE
 from workerplan.prediction.misses import Miss, overload_clause
 from workerplan.prediction.overlap import connections_opened
 from workerplan.prediction.safe_max import highest_safe_max
@@ -23,6 +26,29 @@ def broken_rules(prepared: PreparedScenario, deployment: Deployment) -> list[Mis
             misses += _scaler_max(prepared, deployment, fleet)
             misses += _stranded_retries(prepared, fleet)
     return misses
+
+
+def too_full_for_a_pick(prepared: PreparedScenario, deployment: Deployment) -> Iterator[Miss]:
+    """A peak may fill a fleet only if its jobs could wait out the model's allowance on times."""
+    if prepared.work.is_flat:
+        return
+    scenario = prepared.scenario
+    window_s = scenario.goal.window or HOUR_S
+    peak = prepared.work.peak_rates(window_s) * prepared.attempts
+    for ceiling in prepared.ceilings(deployment):
+        load = ceiling.load(peak)
+        if ceiling.kind not in ("slots", "cpu") or not 1 - TIME_ALLOWANCE < load <= 1:
+            continue
+        timed = {target: classes_behind(scenario, target) for target in targets(scenario) if target.is_time}
+        allowed_s = max(
+            min((target.limit for target, classes in timed.items() if job in classes), default=math.inf)
+            for job in prepared.fleets[str(ceiling.fleet)].jobs
+        )
+        if (load / (1 - TIME_ALLOWANCE) - 1) * window_s > allowed_s:
+            text = (
+                f"the peak keeps {ceiling.label} so full that jobs {TIME_ALLOWANCE:.0%} slower would pile up"
+            )
+            yield Miss("busy", text, fleets=(str(ceiling.fleet),), resource=ceiling.resource)
 
 
 def is_shared_pool(miss: Miss) -> bool:

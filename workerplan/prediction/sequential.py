@@ -50,7 +50,7 @@ class Sample:
     missed: np.ndarray
     """Whether that run alone was past the limit."""
     counted: np.ndarray
-    """Whether that run had any job in the window."""
+    """Whether that run had any job in the window. A pooled window is not passed by runs that had none."""
     pooled: Floats
     """For each window, how many runs make up one figure."""
 
@@ -82,13 +82,14 @@ class Result:
 def judge(sample: Sample, is_last: bool = False) -> Result:
     """A goal is met if every window is, and missed if any is. `is_last` says that no more runs can be afforded."""
     runs = len(sample.ratios)
-    misses, counted = sample.missed.sum(axis=0), sample.counted.sum(axis=0)
+    is_pooled = sample.pooled > 1
+    misses = sample.missed.sum(axis=0)
+    counted = np.where(is_pooled, sample.counted.sum(axis=0), runs)
     evidence = misses * _PER_MISS + (counted - misses) * _PER_PASS
     few_miss = (evidence <= math.log(PASSES_BAD)) & (misses + 1 <= ALLOWED * (counted + 1))
     fails_good = FAILS_GOOD_AT_THE_END if is_last else FAILS_GOOD
     many_miss = (evidence >= -math.log(fails_good)) & (misses > ALLOWED * counted)
 
-    is_pooled = sample.pooled > 1
     mean = sample.ratios.mean(axis=0)
     deviation, freedom = _deviations(sample.ratios)
     high = mean + _z(ALLOWED) * deviation / np.sqrt(sample.pooled)
@@ -109,11 +110,11 @@ def judge(sample: Sample, is_last: bool = False) -> Result:
         return bounds
 
     is_short = is_last and 1 < runs < LEAST_RUNS
-    may_bound = (is_pooled & (is_last | (counted >= LEAST_RUNS))) | is_short
+    may_bound = (is_pooled & ((is_last or runs >= MOST_PRECISE) | (counted >= LEAST_RUNS))) | is_short
     is_within = may_bound & ~few_miss & (high <= 1) & (is_pooled | (misses <= ALLOWED * runs))
     is_within &= bound(BAD, 1 - PASSES_BAD / MOST_LOOKS, is_within) <= 1
     met = (few_miss & ((mean <= 1) | ~is_pooled)) | is_within | (counted == 0)
-    is_past = (high > 1) & ((is_pooled & many_miss) | is_short)
+    is_past = ((high > 1) & is_pooled & many_miss) | ((mean > 1) & is_short)
     is_past &= bound(GOOD, fails_good, is_past) > 1
     missed = ~met & (is_past | (many_miss & (~is_pooled | (is_last & (mean > 1)))))
 

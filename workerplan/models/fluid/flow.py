@@ -144,13 +144,17 @@ class Flow:
             chance, mean_s = np.where(is_worse, own_chance, chance), np.where(is_worse, own_mean_s, mean_s)
         return chance, mean_s
 
+    @property
+    def _in_queues(self) -> Array:
+        return self.network.queue_of[:, None] == np.arange(len(self.arrays.queues))
+
     def _timed(self, classes: Sequence[str]) -> tuple[Array, Array]:
         """The jobs of these classes whose waits count, and their `_waits`, in the queues that have any."""
         work = self.prepared.work
         fresh = self.arrays.fresh[self.measured] * self.columns(classes)
         if self.prepared.scenario.work.keeps_coming:
             fresh[0] = (fresh[0] - work.backlog * work.shares[self.network.classes]).clip(0)
-        jobs = fresh @ (self.network.queue_of[:, None] == np.arange(len(self.arrays.queues)))
+        jobs = fresh @ self._in_queues
         return jobs[:, jobs.any(axis=0)], self._waits[:, :, jobs.any(axis=0)]
 
     def mean_wait_s(self, classes: Sequence[str], window_s: float | None = None) -> Peak:
@@ -209,6 +213,7 @@ class Flow:
                 for place, enqueued in generation.items():
                     ended = self._served_at(place, enqueued)
                     took_s = (ended - steps) * self.step_s + last_job_s[place]
+                    took_s = took_s.clip(prepared.longest_in_burst_s(prepared.work.class_names[place]))
                     if wanted[place] and (worst is None or took_s.max() > worst.value):
                         worst = Peak(float(took_s.max()), float(batches["at"][own][took_s.round(6).argmax()]))
                     next_steps = np.minimum(ended.astype(int) + 1, len(self.arrays.fresh) - 1)
@@ -281,9 +286,19 @@ class Flow:
         rejected = self.total("throttled", classes) * (by_limit @ is_own) / by_limit.sum(axis=1).clip(TINY)
         return throttled + rejected, calls + rejected
 
+    def expired(self, classes: Sequence[str]) -> Array:
+        """The jobs of these classes from each step that wait until their queue drops them."""
+        expired = np.zeros(self.measured.stop - self.measured.start)
+        for fleet in self.prepared.fleets.values():
+            if fleet.runtime.expires_after:
+                own = self.columns([name for name in classes if name in fleet.jobs])
+                jobs = (self.arrays.fresh[self.measured] * own) @ self._in_queues
+                expired += _over(jobs, self._waits, fleet.runtime.expires_after)
+        return expired
+
     def failed(self, classes: Sequence[str]) -> Array:
-        """The jobs of these classes that limits make fail in each step."""
-        failed = self.total("failed", classes)
+        """The jobs of these classes that expire, or that limits make fail, in each step."""
+        failed = self.total("failed", classes) + self.expired(classes)
         retries = self.arrays.fleets["retries"][self.arrays.queues["fleet"]][self.network.queue_of]
         for row in np.flatnonzero(self.arrays.ceilings["rejects"]):
             unretried = self.arrays.exposed[:, row] * self.columns(classes) * (retries == 0)
