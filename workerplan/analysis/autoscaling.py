@@ -128,6 +128,7 @@ def over_time(subject: Subject, fleet: str | None = None) -> OverTime:
 class FixedOrScaled(Result):
     """One fleet at several fixed counts, and under several settings of its scaler."""
 
+    is_estimate = True
     fleet: str
     gauge: Gauge
     pick: Prediction

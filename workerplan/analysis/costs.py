@@ -40,6 +40,7 @@ Points = dict[float, Prediction | None]
 class CostCurve(Result):
     """The cheapest deployment for each goal, in seconds. None where there is none."""
 
+    is_estimate = True
     label: str
     """The goal that is varied."""
     goal_s: float | None

@@ -17,8 +17,9 @@ from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS
 
 @dataclass(frozen=True, repr=False)
 class Grid(Result):
-    """Each cell is a simulated size of one fleet."""
+    """Each cell is one size of one fleet."""
 
+    is_estimate = True
     base: Prediction
     fleet: str
     gauge: Gauge

@@ -25,6 +25,7 @@ from workerplan.scenario.variants import with_cpu, with_latency, with_limits, wi
 class Sensitivity(Result):
     """What a change in each input does to the part of the goal that is most at risk."""
 
+    is_estimate = True
     base: Prediction
     gauge: Gauge
     change: float

@@ -58,6 +58,7 @@ class Remedy(NamedTuple):
 class Remedies(Result):
     """Each remedy's prediction, best first."""
 
+    is_estimate = True
     trouble: str
     """The deployment that is remedied, in words."""
     base: Prediction

@@ -1,7 +1,7 @@
 """What every analysis returns."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 
@@ -19,10 +19,18 @@ class Result:
     assumes: Changes = field(default_factory=dict, kw_only=True)
     """How the system that it describes differs from the scenario as stated."""
 
+    is_estimate: ClassVar[bool] = False
+    """Whether its points come from too few runs for a verdict, or from the fluid model."""
+
+    @property
+    def caveat(self) -> str:
+        """The mark of an estimate. Otherwise empty."""
+        return "These figures are estimates." * self.is_estimate
+
     @property
     def answer(self) -> str:
         """The finding, its detail and what it assumes, as one paragraph."""
-        return " ".join(filter(None, [self.finding, self.detail, assumption(self.assumes)]))
+        return " ".join(filter(None, [self.finding, self.detail, self.caveat, assumption(self.assumes)]))
 
     def __repr__(self) -> str:
         return self.answer

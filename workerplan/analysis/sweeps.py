@@ -42,6 +42,7 @@ WHY_FASTER_HURTS = "A faster API lets the same slots make more calls a second, w
 class Sweep(Result):
     """A prediction at each value of what is varied."""
 
+    is_estimate = True
     varied: Literal["slots", "max", "latency", "load"]
     """A count of slots, a scaler's maximum, or a factor on the latency or the load."""
     base: Prediction

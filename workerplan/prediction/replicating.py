@@ -132,7 +132,10 @@ class Replications:
     def wanted(
         self, effort: Effort, for_a_pick: bool = False, fleet: str | None = None, least: int = 0
     ) -> int:
-        """How many runs there should be next. A pass has `least` runs if it can. An estimate may be about one `fleet`."""
+        """How many runs there should be next.
+
+        A pass has `least` runs if it can. An estimate may be about one `fleet`.
+        """
         runs = len(self)
         most = self.affordable(effort)
         if self.options.replications or runs == 0:

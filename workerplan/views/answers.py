@@ -51,6 +51,10 @@ def _which_scenario(study: Study) -> str:
     return f"{text}."
 
 
+def _by(prediction: Prediction) -> str:
+    return "In simulation" if prediction.confirmed else "By estimate"
+
+
 def _in_words(result: object) -> str:
     match result:
         case Study():
@@ -58,9 +62,9 @@ def _in_words(result: object) -> str:
         case Plan() if result.pick:
             return f"{result.sentences['answer']} {_achieved(result.pick)}"
         case Prediction() if result.misses:
-            return f"In simulation, {this(result)} misses the goal: {result.why_not}."
+            return f"{_by(result)}, {this(result)} misses the goal: {result.why_not}."
         case Prediction():
-            return f"In simulation, {this(result)} meets the goal. {_achieved(result)}"
+            return f"{_by(result)}, {this(result)} meets the goal. {_achieved(result)}"
         case Fit():
             return shapes(result).finding
         case Result():

@@ -177,7 +177,7 @@ def _assumptions(plan: Plan) -> Iterator[Block]:
     pick = plan.to_paste or prediction_of(plan)
     yield paragraph(
         "Stated values are taken as given. A latency that the mock only replayed is still stated. "
-        "Nine real runs in ten should fall inside each interval. A goal is met when the whole interval is."
+        "Nine real runs in ten should fall inside each interval. A goal is met when 19 runs in 20 would meet it."
     )
     yield tables.inputs(all_inputs(plan.scenario, pick.scenario))
     if plan.scenario.fit:

@@ -13,6 +13,7 @@ from markupsafe import Markup, escape
 from workerplan.files import PathLike, relative_path
 from workerplan.metrics import METRICS
 from workerplan.prediction.intervals import Interval
+from workerplan.prediction.prediction import Prediction
 from workerplan.views.figures.chart import Chart
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -68,11 +69,14 @@ def badge(text: str, tone: Tone) -> Markup:
     return tag(f"span.badge.{tone}", text)
 
 
-def verdict(meets_goal: bool) -> Markup:
-    """The badge for a fleet that meets, or misses, the goal."""
-    if meets_goal:
-        return badge("✓ meets the goal", "good")
-    return badge("✕ misses the goal", "bad")
+def verdict(prediction: Prediction) -> Markup:
+    """The badge for a fleet that meets or misses the goal, and a second if that is only an estimate."""
+    if prediction.confirmed and prediction.too_close:
+        return badge("✕ too close to call", "bad")
+    outcome = (
+        badge("✓ meets the goal", "good") if prediction.meets_goal else badge("✕ misses the goal", "bad")
+    )
+    return outcome if prediction.confirmed else outcome + " " + badge("estimate", "warn")
 
 
 def stacked(main: object, small: object) -> Markup:

@@ -66,7 +66,7 @@ def _drawn(draw: Callable[[Any], Chart], content: str) -> Callable[[Any], list[B
     def page(result: Result) -> list[Block]:
         if not len(getattr(result, content)):
             return [paragraph(result.finding, " ", result.detail)]
-        return [draw(result), paragraph(result.detail)]
+        return [draw(result), paragraph(f"{result.detail} {result.caveat}".strip())]
 
     return page
 
@@ -124,7 +124,7 @@ def _prediction_body(prediction: Prediction) -> Markup:
     bottleneck = decision.bottleneck(prediction)
     gauged = [miss.text for miss in prediction.misses if miss not in other_misses(prediction)]
     return (
-        tag("p.lead", title, verdict(prediction.meets_goal))
+        tag("p.lead", title, verdict(prediction))
         + tables.against_goal(prediction)
         + paragraph(words.sentence("; ".join(gauged)) if gauged else "")
         + paragraph(excused_failures(prediction))

@@ -158,7 +158,7 @@ def side_by_side(predictions: Sequence[Prediction]) -> Markup:
             stacked(tag("b", fleet_words(each)), cost_words(each)),
             *(interval(name, each.metrics.get(name)) for name in metrics),
             bottleneck(each).value,
-            verdict(each.meets_goal),
+            verdict(each),
         ]
         for each in predictions
     )

@@ -72,7 +72,7 @@ class JobTimes:
         left_over_s = [
             overrun(job, row, grace_s)[1] for job, row in zip(self.jobs, self.samples, strict=True)
         ]
-        return float(self.weights @ left_over_s) / max(self.mean_s, 1e-12)
+        return min(1.0, float(self.weights @ left_over_s) / max(self.mean_s, 1e-12))
 
     def shares_longer_than(self, seconds: float) -> Floats:
         """The share of each class's jobs that take longer than this, those too rare for the samples included."""

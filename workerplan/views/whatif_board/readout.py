@@ -12,21 +12,16 @@ from workerplan.prediction.replicating import STEPS
 from workerplan.scenario import Scenario
 from workerplan.scenario.edits import as_options
 from workerplan.views import tables
-from workerplan.views.html import NOTHING, badge, tag, verdict
+from workerplan.views.html import NOTHING, tag, verdict
 from workerplan.views.sparklines import sparklines
 
 POINTS = 96
 MOST_CHANGES = 6
-ESTIMATE = badge("estimate", "warn")
 
 
 def verdict_panel(prediction: Prediction, changes: Changes) -> Markup:
     """The fleet, its verdict, how it differs from the file, and each part of the goal."""
-    title = [f"{fleet_words(prediction)}, for {cost_words(prediction)} ", verdict(prediction.meets_goal), " "]
-    if not prediction.confirmed:
-        title.append(ESTIMATE)
-    elif prediction.too_close:
-        title.append(badge("too close to call", "warn"))
+    title = [f"{fleet_words(prediction)}, for {cost_words(prediction)} ", verdict(prediction)]
     horizon = tag("small", " ".join(prediction.notes))
     return tag("p.lead", *title) + _which_system(changes) + tables.against_goal(prediction) + horizon
 
