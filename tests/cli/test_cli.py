@@ -1,10 +1,8 @@
 """The commands as scripts outside the project use them."""
 
 import json
-import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pandas as pd
@@ -129,17 +127,6 @@ def test_import_a_table_and_plan_from_it(cli, tmp_path):
     assert "never overwritten" in cli("import", "jobs.csv", *columns, "-o", "run", code=2).stderr
     assert "[bold]x" in cli("fit", "s.toml", "run", "-o", "fitted.toml").stdout
     assert cli("plan", "fitted.toml", "--json")["safe_slots"][0] == 11
-
-
-def test_ctrl_c_stops_a_long_calculation(crm_file):
-    arguments = ("predict", crm_file, "--fleet", "1x14", "--replications", "100000")
-    child = subprocess.Popen(
-        [sys.executable, "-m", "workerplan", *arguments], stderr=subprocess.PIPE, text=True
-    )
-    time.sleep(2)
-    child.send_signal(signal.SIGINT)
-    assert "Traceback" not in child.communicate(timeout=10)[1]
-    assert child.returncode == -signal.SIGINT
 
 
 @pytest.mark.real

@@ -86,7 +86,7 @@ def test_a_sample_takes_about_a_minute_and_behaves_as_the_whole(make, case):
     text, fleet = CASES[case]
     sample = sample_of(make(text), fleet, to_verify=True)
     small = predict(as_saved(sample), sample.deployment, replications=20)
-    whole = predict(make(text), fleet, effort="quick")
+    whole = predict(make(text), fleet, replications=2)
 
     assert 15 < sample.expected_s < 100  # a storm fails its jobs quickly
     assert sample.notes and sample.deployment.instances <= width.MAX_INSTANCES

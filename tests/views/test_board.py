@@ -5,6 +5,7 @@ import threading
 import pytest
 
 import workerplan as wp
+from workerplan.analysis.timelines import AVERAGED
 from workerplan.progress import announce
 from workerplan.scenario.edits import read_settings
 from workerplan.views.html import as_text
@@ -75,14 +76,13 @@ def test_the_options_carry_the_seed(file):
     assert board.prediction.goals == wp.predict(wp.load(file), "2x5", seed=7).goals
 
 
-def test_a_stretch_that_is_filled_in_is_marked_as_averages(board):
-    assert "Averages only" not in board.readout.value
+def test_a_timeline_from_the_fluid_model_is_marked_as_averages(board):
+    assert AVERAGED not in board.readout.value
     scenario = wp.sketch(arrivals="500/s", latency="100ms").set({"work.duration": "2h"})
-    frame = wp.timeline(scenario, "8x10", points=48)
-    calls = frame["api.calls_per_s"]
-    assert not frame.averaged[frame.time_s < 800].any() and frame.averaged[frame.time_s > 1800].all()
-    assert calls[frame.time_s > 1800][:-2].std() < 1e-3 < calls[~frame.averaged].std()
-    assert "Averages only" in wp.board(wp.predict(scenario, "8x10", effort="quick")).readout.value
+    simulated, estimated = (wp.timeline(scenario, "8x10", points=48, most_steps=most) for most in (1e9, 0))
+    assert estimated.averaged.all() and not simulated.averaged.any()
+    assert estimated["api.calls_per_s"].median() == pytest.approx(simulated["api.calls_per_s"].median(), 0.02)
+    assert AVERAGED in wp.board(wp.predict(scenario, "8x10", effort="quick")).readout.value
 
 
 def test_a_slower_api_leaves_the_database_alone(view_file):

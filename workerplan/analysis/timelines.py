@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import pandas as pd
 
@@ -26,8 +25,8 @@ class Series:
     """`SECONDS`, or what it counts, such as "jobs" or "tokens/min"."""
     times_s: list[float]
     values: list[float]
-    averaged: list[tuple[float, float]]
-    """The start and the end of each stretch that comes from the fluid model."""
+    averaged: bool
+    """Whether it comes from the fluid model."""
     limit: float | None = None
     is_quota: bool = False
     """The limit is on a period so long that the values may pass it for hours."""
@@ -50,20 +49,9 @@ class Series:
         return f"limit {self.format(self.limit)}{' on average' * allows_bursts}"
 
 
-def averaged_stretches(frame: pd.DataFrame) -> list[tuple[float, float]]:
-    """The start and the end of each stretch of a timeline that comes from the fluid model."""
-    stretches: list[tuple[float, float]] = []
-    for (start_s, end_s), is_averaged in zip(pairwise(frame.time_s), frame.averaged[1:], strict=True):
-        if is_averaged and stretches and stretches[-1][1] == start_s:
-            stretches[-1] = (stretches[-1][0], end_s)
-        elif is_averaged:
-            stretches.append((start_s, end_s))
-    return stretches
-
-
 def _series(frame: pd.DataFrame, column: str, title: str, unit: str, limit: float | None = None) -> Series:
     return Series(
-        title, unit, frame.time_s.tolist(), frame[column].tolist(), averaged_stretches(frame), limit
+        title, unit, frame.time_s.tolist(), frame[column].tolist(), bool(frame.averaged.any()), limit
     )
 
 

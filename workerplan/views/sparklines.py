@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from workerplan import words
 from workerplan.analysis.timelines import AVERAGED, Series
-from workerplan.views.figures.theme import BLUE, ORANGE, PLUM, TEXT, tint
+from workerplan.views.figures.theme import BLUE, ORANGE, TEXT, tint
 from workerplan.views.html import tag
 
 SIZE = 100
@@ -19,7 +19,7 @@ def sparklines(every: Sequence[Series]) -> Markup:
     """The series side by side."""
     drawn = tag("div.sparks", *map(_sparkline, every))
     if any(series.averaged for series in every):
-        drawn += tag("small", tag("span", "■ ", style=f"color: {tint(PLUM, 0.4)}"), f"{AVERAGED}.")
+        drawn += tag("small", f"{AVERAGED}.")
     return drawn
 
 
@@ -45,10 +45,7 @@ def _sparkline(series: Series) -> Markup:
         reached = sum(series.values) / len(series.values)
         reading = f"mean {series.format(reached)}"
     colour = BLUE
-    shapes = [
-        tag("path", d=f"M{across(from_s)},0V{SIZE}H{across(to_s)}V0Z", fill=tint(PLUM, 0.18))
-        for from_s, to_s in series.averaged
-    ]
+    shapes = []
     if series.limit:
         reading += f", {series.limit_words}"
         level = height(series.limit)

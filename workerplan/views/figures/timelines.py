@@ -36,8 +36,8 @@ def _panels(chart: Chart, clock: Unit, systems: list[System]) -> list[Panel]:
             times = [round(time_s / clock.size, 4) for time_s in series.times_s]
             values = [round(value / unit.size, 4) for value in series.values]
             panel.line(times, values, colour, name, width=1.8)
-            for start_s, end_s in series.averaged:
-                panel.shade(start_s / clock.size, end_s / clock.size, AVERAGED, PLUM)
+            if series.averaged:
+                panel.shade(times[0], times[-1], AVERAGED, PLUM)
         if first.limit:
             panel.level(first.limit / unit.size, first.limit_words)
         panel.yaxis["range"] = [0, (1.3 if first.limit else 1.1) * top / unit.size or 1]
