@@ -97,7 +97,7 @@ def test_a_sample_takes_about_a_minute_and_behaves_as_the_whole(make, case):
 
 def test_a_sample_whose_jobs_fail_fast_is_made_long_enough_to_tell(make):
     scenario = make(BACKLOG + 'retry.max_retries = 0\ndownstream.api.limits = ["5/s"]')
-    assert 20 < sample_of(scenario, "2x10").expected_s < 60
+    assert 45 < sample_of(scenario, "2x10").expected_s < 75
 
 
 def test_retries_of_days_are_cut_to_fit(make):

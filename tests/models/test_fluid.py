@@ -16,7 +16,15 @@ CASES = {
         BACKLOG + 'job.a.steps = [{ cpu = { mean = "200ms" } }, { wait = { mean = "1s" } }]',
         "2x6",
         "drain_s",
-        0.1,
+        0.02,
+    ),
+    "a lock on part of a core": (
+        BACKLOG
+        + 'worker = { runtime = "sidekiq", cpus = 0.25 }\ndownstream.db = {}\n'
+        + 'job.a.steps = [{ cpu = "40ms" }, { call = "db", latency = { mean = "40ms" }, times = 4 }]',
+        "2x3",
+        "drain_s",
+        0.02,
     ),
     "a pool": (BACKLOG + CALL + "downstream.api.pool = 3", "2x8", "drain_s", 0.02),
     "contention": (BACKLOG + CALL + "downstream.api.contention = 0.1", "2x8", "drain_s", 0.05),

@@ -90,3 +90,26 @@ def test_an_estate_is_decided_by_a_few_whole_runs(case):
     prediction = wp.check(case("verdicts/estate")).prediction
     assert prediction.confirmed and not prediction.too_close and prediction.replications <= 4
     assert prediction.mean("jobs") > 10_000_000
+
+
+def test_a_close_call_is_left_to_whole_runs_and_not_bought_off_with_instances(case):
+    """Seven or eight slots work, on any count. A few runs give only 7x1 a margin, by luck."""
+    assert wp.plan(case("systems/close-call-on-tokens").only("ai")).recommended.instances == 1
+
+
+def test_a_scaler_is_planned_where_a_lock_keeps_the_cores_from_filling(case):
+    """The mean load fills 5.3 cores, and the peak 9.4."""
+    pick = wp.plan(case("systems/scaled-on-cpu-under-a-lock")).recommended
+    (fleet,) = pick.fleets.values()
+    assert pick.confirmed and fleet.instances_billed * fleet.spec.size.cpus < 9.4
+
+
+def test_a_small_class_well_inside_its_goal_is_still_quoted_in_its_worst_hour(make):
+    scenario = make("""
+        work.arrivals = { rate = "20/h", profile = [1, 1, 6, 1], period = "4h" }
+        job.a.steps = [{ wait = { mean = "3min", cv = 1 } }]
+        goal.wait_p95 = "10h"
+    """)
+    prediction = wp.predict(scenario, "1x4")
+    (row,) = (row for row in prediction.goals if row.metric == "wait_p95_s")
+    assert row.value.mean > 60 and 1.5 * H <= row.window[0] <= 3 * H

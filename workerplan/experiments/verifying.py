@@ -104,7 +104,7 @@ def judge(scenario: Scenario, run: Run | PathLike, seed: int = 0) -> Verificatio
         return replace(verification, doubt=doubt)
     if not all(each.inside for each in comparisons):
         return replace(verification, cause=likeliest_cause(run, prediction))
-    whole = predict(scenario, deployment, seed=seed, effort="quick")
+    whole = predict(scenario, deployment, seed=seed)
     verification = replace(verification, whole=whole)
     if (run.metrics()["jobs"] or 0) < FEWEST_JOBS and sample.work != scenario.work:
         return replace(verification, doubt="few jobs")

@@ -28,6 +28,7 @@ _SAME_JOBS = (
     "largest_tenant_share",
     "shared_ceilings",
     "parts",
+    "efficiencies",
 )
 
 
@@ -38,6 +39,8 @@ class PreparedScenario:
         self.scenario = scenario
         self.parts: dict[tuple[str, ...], PreparedScenario] = {}
         """The arithmetic of some of its fleets alone, kept by `prediction.parts`."""
+        self.efficiencies: dict[tuple[str, float, int], float] = {}
+        """By fleet, cores and concurrency, kept by `prediction.saturation`."""
 
     @cached_property
     def fleets(self) -> dict[str, FleetSpec]:

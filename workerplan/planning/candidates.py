@@ -95,6 +95,8 @@ class Candidates:
         """That of the estimates by which a search steers."""
         self.least_runs = 0
         """Raised when a pick is not confirmed, since its neighbours would pass a few runs by the same luck."""
+        self.allows_close_calls = False
+        """Whether an estimate that passes without a pick's margin is left for whole runs to judge."""
         self.rejections: list[Rejection] = []
         self.evaluations: dict[tuple[Setup, ...], Evaluation] = {}
         self._parts: Cache = {}
@@ -117,9 +119,10 @@ class Candidates:
         for rejection in self.rejections:
             if fleet in (None, *rejection.miss.fleets) and rejection.rules_out(setups):
                 return [rejection.miss]
-        return self.evaluation(setups).objections(
+        misses = self.evaluation(setups).objections(
             self.effort, fleet=fleet, least=max(least_runs, self.least_runs)
         )
+        return [miss for miss in misses if not (self.allows_close_calls and miss.is_close_call)]
 
     def confirm(self, setups: Setups) -> Prediction | None:
         """Their prediction, if whole runs show that it has the margin of a pick. Estimates learn from the runs."""
@@ -134,7 +137,8 @@ class Candidates:
             steps = [
                 each.nearly
                 for each in earlier
-                if each.miss.fleets == miss.fleets and each.miss.cause == miss.cause
+                if (each.miss.fleets, each.miss.cause) == (miss.fleets, miss.cause)
+                and _scalers(each.setups) == _scalers(setups)
             ]
             self.rejections.append(
                 Rejection(dict(setups), miss, max(2 * max(steps), FIRST_STEP) if steps else 0.0)
@@ -162,6 +166,10 @@ class Candidates:
                 policy = setups[name].policy
                 changes |= scaler_changes(fleet, policy._asdict() if policy else None, is_shared)
         return changes
+
+
+def _scalers(setups: Setups) -> list[str]:
+    return [name for name, setup in setups.items() if setup.policy]
 
 
 def scaler_changes(fleet: FleetSpec, values: dict[str, Any] | None, is_shared: bool) -> dict[str, Any]:

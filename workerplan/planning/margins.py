@@ -118,7 +118,12 @@ def next_limits(prediction: Prediction) -> list[NextLimit]:
     prepared = prepare(prediction.scenario)
     goals = targets(prediction.scenario)
     # A fleet runs flat out through a burst, so there its use says nothing of how much room the deadline leaves.
-    measured = {} if prepared.work.bursts else {use.ceiling.key: use.share for use in prediction.uses}
+    # A quota's does, since its period holds the whole burst.
+    measured = {
+        use.ceiling.key: use.share
+        for use in prediction.uses
+        if not prepared.work.bursts or use.ceiling.period_s > prediction.horizon.window_s
+    }
     limits = []
     for ceiling in prepared.ceilings(prediction.deployment):
         share = likely_share(prepared, goals, ceiling)

@@ -281,6 +281,11 @@ def _why_none(search: Search, closest: Prediction) -> str:
             f"No fleet meets the goal with a safe margin. {closest.fleet} does meet it, but so narrowly that chance "
             f"could make it miss. {wording.bottleneck(closest)}"
         )
+    if closest.too_close:
+        return (
+            f"No fleet could be shown to meet the goal. The closest, {closest.fleet}, is too close to call: "
+            f"{closest.why_not}. {wording.bottleneck(closest)}"
+        )
     if not search.is_finished:
         return (
             f"No fleet that was tried meets the goal. The closest is {closest.fleet}, where {closest.why_not}. "

@@ -114,31 +114,56 @@ class Search:
         latest: Setups | None = self.system.cheapest(min_instances, under)
         self._announce(latest if aloud and latest != self.system.first_guess() else None)
         candidates.effort = self.steering
-        best = None
-        to_beat = math.inf
+        candidates.allows_close_calls = False
+        best: Choice | None = None
+        confirmed: Setups | None = None
         try:
             for attempt in range(MOST_PROPOSALS):
-                fixed = self.system.cheapest(min_instances, under)
-                if fixed is None and attempt == 0 and under is None and self._corrects_the_model():
-                    fixed = self.system.cheapest(min_instances, under)
-                if fixed is None or candidates.evaluation(fixed).fixed_cost >= to_beat:
+                fixed = self._proposal(min_instances, under, confirmed, is_first=attempt == 0)
+                if fixed is None:
                     return best
                 ranges = self._centre(fixed) if with_ranges else {}
                 latest = self._with_policies(fixed, ranges)
                 was_simulated = candidates.evaluation(latest).has_runs
                 if prediction := candidates.confirm(latest):
-                    best = self._choice(prediction, latest, fixed, ranges)
-                    to_beat = candidates.evaluation(fixed).fixed_cost * (1 - WORTH_SAVING)
-                    if (
-                        was_simulated or self.options.effort != "full"
-                    ):  # or the corrected model may now know better
+                    confirmed = fixed
+                    if best is None or prediction.cost < best.prediction.cost:
+                        best = self._choice(prediction, latest, fixed, ranges)
+                    if self.options.effort != "full":
                         return best
+                    # Where the fluid model steered, it is first asked again, now that it has been corrected.
+                    candidates.allows_close_calls |= was_simulated
+                elif attempt and not candidates.evaluation(fixed).has_runs:
+                    candidates.confirm(fixed)  # the fault may not be the scaler's
             self.is_finished = best is not None
         except progress.StoppedError:
             self.is_finished = False
             if best is None and latest:
                 return Choice(candidates.evaluation(latest).so_far("firm"))
         return best
+
+    def _proposal(
+        self, min_instances: int, under: float | None, confirmed: Setups | None, is_first: bool
+    ) -> dict[str, Setup] | None:
+        """What estimates say is worth whole runs. Close calls come last, and must save more than one instance."""
+        candidates = self.candidates
+        to_beat = for_a_close_call = math.inf
+        if confirmed:
+            evaluation = candidates.evaluation(confirmed)
+            of_one = min(fleet.size.cost_per_month or 1.0 for fleet in evaluation.prepared.fleets.values())
+            to_beat = evaluation.fixed_cost * (1 - WORTH_SAVING)
+            for_a_close_call = min(to_beat, evaluation.fixed_cost - of_one * 1.001)
+        if not candidates.allows_close_calls:
+            fixed = self.system.cheapest(min_instances, under)
+            if fixed is None and is_first and under is None and self._corrects_the_model():
+                fixed = self.system.cheapest(min_instances, under)
+            if fixed and candidates.evaluation(fixed).fixed_cost < to_beat:
+                return fixed
+        if for_a_close_call <= 0 or self.options.effort != "full":
+            return None
+        candidates.allows_close_calls = True
+        fixed = self.system.cheapest(min_instances, under)
+        return fixed if fixed and candidates.evaluation(fixed).fixed_cost < for_a_close_call else None
 
     def _announce(self, setups: Setups | None) -> None:
         if setups and progress.estimate_listeners and self.candidates.evaluation(setups).is_slow:

@@ -8,6 +8,7 @@ import numpy as np
 from workerplan.prediction.goals import Target
 from workerplan.prediction.intervals import Interval
 from workerplan.prediction.misses import GoalRow, goal_of, worst_rows
+from workerplan.scenario.distributions import Floats
 
 NOTICEABLE = 0.02
 """Of a limit. Smaller figures say nothing of how the model errs near that limit."""
@@ -15,11 +16,11 @@ MOST_FACTOR = 10.0
 
 
 class Correction:
-    """For each goal, how many times the model's mean and high end the latest runs gave."""
+    """For each goal, the mean and the high end that the latest runs gave, beside the model's own."""
 
     def __init__(self) -> None:
         self._latest: tuple[Sequence[GoalRow], Callable[[], list[GoalRow]]] | None = None
-        self._factors: dict[Target, Sequence[float]] = {}
+        self._figures: dict[Target, Floats] = {}
 
     def learn(self, simulated: Sequence[GoalRow], estimate: Callable[[], list[GoalRow]]) -> None:
         """Take in one deployment's rows. The model's own rows for it are worked out only if they are needed."""
@@ -32,20 +33,21 @@ class Correction:
         estimated = {row.target: row.value for row in worst_rows(estimate())}
         for row in worst_rows(list(simulated)):
             if row.value and row.limit and (fluid := estimated.get(row.target)):
-                figures = np.array([(each.mean, each.high) for each in (row.value, fluid)]).clip(
-                    NOTICEABLE * row.limit
-                )
-                self._factors[_key(row.target)] = (
-                    (figures[0] / figures[1]).clip(1 / MOST_FACTOR, MOST_FACTOR).tolist()
-                )
+                figures = np.array([(each.mean, each.high) for each in (row.value, fluid)])
+                self._figures[_key(row.target)] = figures.clip(NOTICEABLE * row.limit)
 
     def applied(self, target: Target, value: Interval) -> Interval:
         """An estimate, less the errors that the model was seen to make."""
         self._catch_up()
-        of_mean, of_high = self._factors.get(_key(target), (1.0, 1.0))
-        most = 1.0 if target.metric.endswith("share") else np.inf
-        mean = min(most, value.mean * of_mean)
-        high = min(most, max(mean, value.high * of_high))
+        if _key(target) not in self._figures:
+            return value
+        simulated, fluid = self._figures[_key(target)]
+        figures = np.array([value.mean, value.high])
+        # A far larger figure has another cause, such as a queue that is behind, so the error does not grow with it.
+        figures += ((simulated / fluid).clip(1 / MOST_FACTOR, MOST_FACTOR) - 1) * np.minimum(figures, fluid)
+        mean, high = (
+            np.maximum.accumulate(figures).clip(0, 1 if target.metric.endswith("share") else None).tolist()
+        )
         return Interval(mean, mean * mean / high if high else 0.0, high)
 
 

@@ -15,6 +15,7 @@ from workerplan.prediction.intervals import TIME_ALLOWANCE, Interval, Intervals,
 from workerplan.prediction.misses import GoalRow, Miss, Verdict, cause_of, goal_clause
 from workerplan.prediction.prediction import Figures, FleetFigures, HorizonFacts
 from workerplan.prediction.replicating import Replications
+from workerplan.prediction.saturation import efficiencies
 from workerplan.prediction.sequential import ALLOWED
 from workerplan.prediction.worst import Use
 
@@ -34,7 +35,10 @@ class Estimate:
     def _flows(self) -> dict[str | None, Flow]:
         """Drills of one kind come at different peaks, so one run of the model takes them all."""
         runs = self.runs
-        flows: dict[str | None, Flow] = {None: Flow(self.prepared, runs.deployment, runs.horizon)}
+        calm = Flow(
+            self.prepared, runs.deployment, runs.horizon, efficiencies(self.prepared, runs.deployment)
+        )
+        flows: dict[str | None, Flow] = {None: calm}
         for kind in (ROLLOUT, INSTANCE_LOSS):
             if events := [
                 event for name, each in runs.drills.items() if name.startswith(kind) for event in each
@@ -83,7 +87,8 @@ class Estimate:
                 miss = replace(miss, text=text, value=value.high)
                 by_chance = max(0.0, value.high - value.mean * (1 + TIME_ALLOWANCE))
                 verdict.misses += [miss] * (not row.met)
-                verdict.narrow += [miss] * (row.met and value.high + PICK_MARGIN * by_chance > row.limit)
+                if row.met and value.high + PICK_MARGIN * by_chance > row.limit:
+                    verdict.narrow.append(replace(miss, is_close_call=True))
             verdict.rows.append(row)
         return verdict
 

@@ -193,9 +193,14 @@ class Evaluation:
         self.simulate(effort, with_margin, fleet, least)
         is_verdict = self.options.at_most(effort) == "full"
         verdict = self.verdict(fleet, self.options.at_most(effort))
-        return relevant(verdict.misses) or relevant(
-            verdict.undecided * is_verdict + verdict.narrow * with_margin
-        )
+        # Runs stop at the first sure objection, and leave much undecided that is in no doubt.
+        surest_first = [
+            verdict.misses,
+            verdict.too_narrow * with_margin,
+            verdict.narrow * with_margin,
+            verdict.undecided * is_verdict,
+        ]
+        return next(filter(None, map(relevant, surest_first)), [])
 
     def prediction(self, effort: Effort = "full") -> Prediction:
         """The whole prediction, from runs that all went to their end."""

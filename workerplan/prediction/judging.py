@@ -68,8 +68,8 @@ class Judge:
             is_met, is_open = not is_missed, not result.is_settled
         verdict.misses += [miss] * is_missed
         verdict.undecided += [miss] * is_open
-        verdict.narrow += [miss] * (not result.has_margin and not is_missed)
-        verdict.may_be_a_pick &= result.has_margin or result.may_gain_margin
+        if not result.has_margin and not is_missed:
+            verdict.narrow.append(replace(miss, is_close_call=result.may_gain_margin))
         verdict.is_exact &= result.is_exact
         return is_met
 
@@ -115,7 +115,9 @@ class Judge:
         is_met = risk.chance <= risk.allowed
         self.verdict.undecided += [miss] * is_open
         self.verdict.misses += [miss] * (not is_met and not (is_open and self.look == "interim"))
-        self.verdict.narrow += [miss] * (is_met and risk.is_estimate and not is_open)
+        self.verdict.narrow += [replace(miss, is_close_call=True)] * (
+            is_met and risk.is_estimate and not is_open
+        )
         return is_met
 
     def _miss_of(self, row: GoalRow) -> Miss:

@@ -34,6 +34,8 @@ class Miss:
     """The downstream or other bottleneck at fault, where one is known."""
     value: float | None = None
     limit: float | None = None
+    is_close_call: bool = False
+    """For what only lacks the margin of a pick: whether more runs may yet give it that margin."""
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,12 @@ class Verdict:
     """What more runs would have to show. In an estimate, these are only the close calls."""
     narrow: list[Miss] = field(default_factory=list)
     """What lacks the margin that a pick needs."""
-    may_be_a_pick: bool = True
     is_exact: bool = True
+
+    @property
+    def too_narrow(self) -> list[Miss]:
+        """What more runs are unlikely to give the margin of a pick."""
+        return [miss for miss in self.narrow if not miss.is_close_call]
 
     def add(self, other: "Verdict") -> None:
         """Take in another case or another part."""
@@ -94,7 +100,6 @@ class Verdict:
         self.misses += other.misses
         self.undecided += other.undecided
         self.narrow += other.narrow
-        self.may_be_a_pick &= other.may_be_a_pick
         self.is_exact &= other.is_exact
 
 

@@ -13,6 +13,7 @@ from workerplan.prediction.parts import Part
 from workerplan.prediction.prediction import Prediction, Predictions
 from workerplan.prediction.preparing import prepare, require_max
 from workerplan.prediction.replicating import Replications
+from workerplan.prediction.saturation import efficiencies
 from workerplan.scenario import FleetLike, Scenario
 from workerplan.seeds import checked_seed
 
@@ -94,5 +95,5 @@ def timeline(
     require_max(prepared)
     deployment = scenario.deployment(fleet)
     if Replications(Part(prepared, deployment, 0.0), [], SimulationOptions(seed)).steps_per_run > most_steps:
-        return estimated_timeline(prepared, deployment, points, until_s)
+        return estimated_timeline(prepared, deployment, efficiencies(prepared, deployment), points, until_s)
     return history.timeline(scenario, deployment, checked_seed(seed), points, until_s)

@@ -150,7 +150,7 @@ class Replications:
                 miss for miss in verdict.misses if miss not in close and fleet in (None, *miss.fleets)
             ]
             return max(runs, min(following, most)) if (close or runs < least) and not is_missed else runs
-        if for_a_pick and (verdict.misses or not verdict.may_be_a_pick or runs > MOST_PRECISE):
+        if for_a_pick and (verdict.misses or verdict.too_narrow or runs > MOST_PRECISE):
             return runs
         is_open = not verdict.misses and (
             verdict.undecided or (for_a_pick and verdict.narrow and runs < MOST_PRECISE)
@@ -162,7 +162,7 @@ class Replications:
         if runs >= most:
             return max(runs, min(runs + 2, MOST_COSTLY_RUNS))
         # Nothing passes before `LEAST_RUNS`, so only a likely miss is worth a look on the way.
-        if verdict.may_be_a_pick and runs >= ROUNDS[2]:
+        if not verdict.too_narrow and runs >= ROUNDS[2]:
             following = max(following, LEAST_RUNS + 1)
         return min(following, most)
 

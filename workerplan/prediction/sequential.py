@@ -53,6 +53,8 @@ class Sample:
     """Whether that run had any job in the window. A pooled window is not passed by runs that had none."""
     pooled: Floats
     """For each window, how many runs make up one figure."""
+    shown: Floats | float = math.nan
+    """For each window, the figure over its limit as a reader gets it, where the ratios only stand in for that."""
 
     @classmethod
     def of(cls, ratios: Floats, pooled: float = 1.0) -> Self:
@@ -128,7 +130,7 @@ def judge(sample: Sample, is_last: bool = False) -> Result:
     has_margin = np.where(is_pooled, is_clear | (few_miss & is_rare), is_clear & is_rare)
     is_sure = np.abs(room) > CLEAR * (1 + CLEAR / freedom)
     at_fault = next(each for each in (missed, ~met & (high > 1), ~has_margin, ~met, met) if each.any())
-    window = int(np.argmax(np.where(at_fault, high, -np.inf)))
+    window = int(np.argmax(np.where(at_fault, np.where(np.isnan(sample.shown), high, sample.shown), -np.inf)))
     return Result(
         decision="missed" if missed.any() else "met" if met.all() else "undecided",
         window=window,

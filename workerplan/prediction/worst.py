@@ -118,12 +118,15 @@ class Readings:
             room > self.allowances, np.sqrt(np.abs(room**2 - self.allowances**2)), room - self.allowances
         )
         alone = 1 + (self.values - thresholds) / limit
+        shown = np.full(len(self.means), np.nan)
         if self.is_counted.any():
+            p95s = np.nan_to_num(quantile_of(self.outcomes.pooled_times[self.target].astype(float)))
+            shown[self.is_counted] = p95s[self.is_counted] / limit
             over = ratio(self.outcomes.times[self.target]["over"], self.jobs, 0.0)
             alone = np.where(self.is_counted, over / OVER_A_P95, alone)
         means = ratio((alone * self.weights).sum(axis=0), self.weights.sum(axis=0), 0.0)
         ratios = means + (alone - means) * ratio(self.weights, self.weights.mean(axis=0), 0.0)
-        return Sample(ratios, counted & (alone > 1 + 1e-9), counted, self.pooled)
+        return Sample(ratios, counted & (alone > 1 + 1e-9), counted, self.pooled, shown)
 
     def interval(self, result: Result) -> Interval:
         """The figure in the window that the test found worst."""

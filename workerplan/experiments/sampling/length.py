@@ -17,8 +17,6 @@ from workerplan.scenario.miniatures import least_capacity, resized, shortened
 
 CLOSE_ENOUGH = 1.25
 """Work that takes up to this many times the time that was asked for is run whole."""
-TOO_SHORT = 1 / 4
-"""Jobs that fail fast can end a sample within this part of its time. Its backlog then grows, to last twice that."""
 CYCLES_IN_A_RUN = 4
 """Cron and profiles are not squeezed into more cycles than this."""
 FEWEST_ROUNDS = 3
@@ -74,8 +72,8 @@ def cut(sample: Sample) -> Sample:
     if scenario.job:
         scenario, notes = _within_reach(sample, scenario, part)
         expected_s = sample.changed(scenario).expected_s or sample.seconds
-        if expected_s < TOO_SHORT * sample.seconds:
-            more = math.ceil(backlog * 2 * TOO_SHORT * sample.seconds / expected_s)
+        if expected_s * CLOSE_ENOUGH < sample.seconds:  # jobs that fail fast end it early
+            more = math.ceil(backlog * sample.seconds / expected_s)
             scenario = _with_backlog(scenario, min(whole.backlog, more))
     note = f"A sample ran: about {workload(scenario).jobs:,.0f} of {whole.jobs:,.0f} jobs."
     return sample.changed(scenario, note, *notes)

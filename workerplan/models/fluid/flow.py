@@ -1,7 +1,7 @@
 """One run of the fluid model, and its figures at the worst time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from workerplan.models.fluid import stepping
 from workerplan.models.fluid.network import fetching_of, network_of, step_of
-from workerplan.models.fluid.slots import variability_of
+from workerplan.models.fluid.variability import variability_of
 from workerplan.models.horizon import Horizon, horizon_for
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.records import Array
@@ -31,12 +31,17 @@ class Flow:
     """Arrays have a row for each measured step."""
 
     def __init__(
-        self, prepared: PreparedScenario, deployment: Deployment, horizon: Horizon | None = None
+        self,
+        prepared: PreparedScenario,
+        deployment: Deployment,
+        horizon: Horizon | None = None,
+        efficiencies: Mapping[str, float] | None = None,
     ) -> None:
         self.prepared = prepared
         self.deployment = deployment
         self.horizon = horizon or horizon_for(prepared, deployment)
-        self.network = network_of(prepared, deployment, self.horizon)
+        self.efficiencies = efficiencies or {}
+        self.network = network_of(prepared, deployment, self.horizon, self.efficiencies)
         self.arrays = arrays = self.network.arrays
         stepping.run(arrays)
         self.step_s = arrays.step_s
@@ -53,7 +58,7 @@ class Flow:
         disturbed = self.prepared.with_settings(scenario.but(event=(*scenario.event, *events)))
         if np.allclose(fetching_of(disturbed, self.deployment, self.edges), self.arrays.fetching):
             return self
-        return Flow(disturbed, self.deployment, self.horizon)
+        return Flow(disturbed, self.deployment, self.horizon, self.efficiencies)
 
     @property
     def edges(self) -> Array:

@@ -1,6 +1,7 @@
 """From a scenario and a deployment to the arrays of the fluid model."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from workerplan.models.backoff import mean_delays_s
 from workerplan.models.ceilings import Ceiling, fleet_ceilings
 from workerplan.models.fluid import stepping
-from workerplan.models.fluid.slots import useful_slots, variability_of
+from workerplan.models.fluid.variability import variability_of
 from workerplan.models.horizon import Horizon, longest_deadline_s
 from workerplan.models.lifecycle import events_of, fetching_spans, timetable
 from workerplan.models.prepared import PreparedScenario
@@ -20,6 +21,7 @@ from workerplan.models.workload import ANY
 from workerplan.scenario import Deployment, Fleet, FleetSpec
 
 LEAST_STEPS = 400
+OF_AN_INSTANCE = ("slots", "cpu", "connections")
 MOST_STEPS = 8000
 STEPS_PER_DEADLINE = 50
 """A child joins its queue in the next step, so this keeps that delay to the model's allowance on times."""
@@ -82,8 +84,10 @@ class Network:
     """The scalers' memory, to which their records point."""
 
 
-def network_of(prepared: PreparedScenario, deployment: Deployment, horizon: Horizon) -> Network:
-    """The network at the start of the warm-up."""
+def network_of(
+    prepared: PreparedScenario, deployment: Deployment, horizon: Horizon, efficiencies: Mapping[str, float]
+) -> Network:
+    """The network at the start of the warm-up. A fleet's efficiency scales the lowest ceiling of its instances."""
     work = prepared.work
     specs = list(prepared.fleets.values())
     edges = _edges(prepared, horizon)
@@ -102,7 +106,10 @@ def network_of(prepared: PreparedScenario, deployment: Deployment, horizon: Hori
     delays_s = [mean_delays_s(spec.retry)[:MOST_RETRIES] for spec in specs]
     fleets = stack(stepping.FLEET, [_fleet(prepared, spec, deployment, ceilings, step_s) for spec in specs])
     fleets["retries"] = list(map(len, delays_s))
-    rows = stack(stepping.CEILING, [_ceiling(prepared, each, deployment, step_s) for each in ceilings])
+    rows = stack(stepping.CEILING, [_ceiling(prepared, each, step_s) for each in ceilings])
+    for name, efficiency in efficiencies.items():
+        own = [row for row, each in enumerate(ceilings) if each.fleet == name and each.kind in OF_AN_INSTANCE]
+        rows["per_s"][min(own, key=lambda row: ceilings[row].jobs_per_s)] *= efficiency
     sizes = np.bincount(queue_of)
     slot_s = (prepared.slot_s * prepared.attempts)[classes].clip(stepping.TINY)
     reject_s = min((each.reject_latency for each in prepared.scenario.downstream.values()), default=0.0)
@@ -251,14 +258,10 @@ def step_of(times: Array, edges: Array) -> Array:
     return np.searchsorted(edges, times + 1e-6, side="right").clip(1, len(edges) - 1) - 1
 
 
-def _ceiling(
-    prepared: PreparedScenario, ceiling: Ceiling, deployment: Deployment, step_s: float
-) -> dict[str, object]:
+def _ceiling(prepared: PreparedScenario, ceiling: Ceiling, step_s: float) -> dict[str, object]:
     row: dict[str, object] = {"per_s": ceiling.per_s, "fleet": -1, "latency_factor": 1.0}
     if ceiling.fleet and ceiling.grows_with_instances:
         row["fleet"] = list(prepared.fleets).index(ceiling.fleet)
-    if ceiling.kind == "slots" and ceiling.fleet:
-        row["per_s"] = useful_slots(prepared, ceiling.fleet, deployment[ceiling.fleet])
     downstream = prepared.scenario.downstream.get(ceiling.resource)
     if downstream and ceiling.kind == "contention":
         row |= {"contention": downstream.contention, "coherency": downstream.coherency}

@@ -11,13 +11,17 @@ from workerplan.scenario import Deployment
 
 
 def estimated_timeline(
-    prepared: PreparedScenario, deployment: Deployment, points: int, until_s: float | None
+    prepared: PreparedScenario,
+    deployment: Deployment,
+    efficiencies: dict[str, float],
+    points: int,
+    until_s: float | None,
 ) -> pd.DataFrame:
     """See `sim.history.timeline`."""
     horizon = horizon_for(prepared, deployment)
     if until_s and horizon.endless:
         horizon = horizon_for(prepared, deployment, max(1.0, until_s / horizon.end_s))
-    flow = Flow(prepared, deployment, horizon)
+    flow = Flow(prepared, deployment, horizon, efficiencies)
     arrays = flow.arrays
     times = np.linspace(0, until_s or flow.span_s, points + 1)
     edges = np.arange(flow.measured.stop - flow.measured.start + 1) * flow.step_s
