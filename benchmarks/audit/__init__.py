@@ -34,25 +34,25 @@ class Result:
     cpu_s: float
     unfinished: list[str] = field(default_factory=list)
     pick: str | None = None
-    strain: float | None = None
-    """The pick's worst figure over its goal, in the truth."""
-    passes_again: bool | None = None
+    strains: dict[str, float] = field(default_factory=dict)
+    """For the pick, and for that of each piece of advice: the worst figure over its goal, in the truth."""
+    passes_again: dict[str, bool] = field(default_factory=dict)
     is_on_a_grid: bool = True
     better: str | None = None
     """A much cheaper fleet or policy or, where the plan has none, any fleet that works."""
-    advice: dict[str, bool] = field(default_factory=dict)
     verdicts: int = 0
     changed_verdicts: list[str] = field(default_factory=list)
 
     @property
     def faults(self) -> list[str]:
         """Everything in which it fell short."""
-        faults = [f"advice fails: {text}" for text, works in self.advice.items() if not works]
+        faults = [
+            f"{name} is at {strain:.2f} of its goal" for name, strain in self.strains.items() if strain > 1
+        ]
+        faults += [
+            f"{name} fails at another seed" for name, passes in self.passes_again.items() if not passes
+        ]
         faults += [f"the verdict on {fleet} depends on the horizon" for fleet in self.changed_verdicts]
-        if self.strain and self.strain > 1:
-            faults.append(f"the pick is at {self.strain:.2f} of its goal")
-        if self.passes_again is False:
-            faults.append("the pick fails at another seed")
         if self.better:
             faults.append(f"{self.better} works")
         return faults
@@ -67,22 +67,23 @@ def audit(seed: int) -> Result:
     plan.to_dict()
     result = Result(seed, features, time.perf_counter() - started_at, time.process_time() - cpu_before_s)
     result.unfinished = [*plan.unfinished, *(plan.after_changes.unfinished if plan.after_changes else ())]
+    picks = {advice.text: (scenario.set(advice.changes), advice.prediction) for advice in plan.advice}
+    if plan.recommended:
+        picks["the pick"] = plan.recommended.scenario, plan.recommended
+    for name, (changed, each) in picks.items():
+        result.strains[name] = truth.strain(changed, each.deployment)
+        result.passes_again[name] = wp.check(changed, each.fleet, seed=OTHER_SEED).meets_goal
     if pick := plan.pick:
         result.pick = str(pick.fleet)
-        result.strain = truth.strain(pick.scenario, pick.deployment)
-        result.passes_again = wp.check(pick.scenario, pick.fleet, seed=OTHER_SEED).meets_goal
         _apply_cures(pick, (plan if plan.choice else plan.after_changes).findings, result)
     if "large" in features:  # a grid of whole runs would take hours
         result.is_on_a_grid = False
     elif plan.recommended:
-        result.better = truth.much_cheaper(plan.fixed or pick)
+        result.better = truth.much_cheaper(plan.fixed or plan.recommended)
         if plan.fixed and not result.better:
-            result.better = truth.cheaper_policy(scenario, pick, plan.fixed)
+            result.better = truth.cheaper_policy(scenario, plan.recommended, plan.fixed)
     else:
         result.better = truth.any_fleet(plan.closest)
-    for advice in plan.advice:
-        applied = scenario.set(advice.changes)
-        result.advice[advice.text] = wp.check(applied, advice.fleet, seed=OTHER_SEED).meets_goal
     if scenario.work.endless and result.is_on_a_grid:
         _compare_horizons(plan.closest, result)
     return result
@@ -94,7 +95,7 @@ def _apply_cures(pick: wp.Prediction, findings: list[Finding], result: Result) -
         if finding.key == "flapping" and finding.changes:
             cured = wp.check(pick.scenario.set(finding.changes), pick.fleet, seed=OTHER_SEED)
             flaps = any((each.key, each.fleet) == (finding.key, finding.fleet) for each in cured.findings)
-            result.advice[f"{finding.fleet}: {finding.advice}"] = cured.meets_goal and not flaps
+            result.passes_again[f"{finding.fleet}: {finding.advice}"] = cured.meets_goal and not flaps
 
 
 def _compare_horizons(prediction: wp.Prediction, result: Result) -> None:
@@ -115,7 +116,7 @@ def run(seeds: Iterable[int]) -> None:
     for seed in seeds:
         results.append(result := audit(seed))
         print(
-            f"{seed:4} {result.wall_s:5.1f} s {result.cpu_s:5.1f} s of CPU  {result.pick}",
+            f"{seed:4} {result.wall_s:5.1f} s {result.cpu_s:5.1f} s of CPU  {result.pick}, {len(result.strains)} picks",
             *(feature for feature in result.features if feature.startswith("full") or feature == "large"),
             "|",
             *result.faults,
@@ -125,7 +126,7 @@ def run(seeds: Iterable[int]) -> None:
 
 
 def _report(results: list[Result]) -> None:
-    strains = [result.strain for result in results if result.strain is not None]
+    strains = [strain for result in results for strain in result.strains.values()]
     missed = sum(strain > 1 for strain in strains)
     worst = max(strains, default=0.0)
     figure = f"{missed} of {len(strains)}; the worst is at {worst:.2f} of its goal"
@@ -135,14 +136,12 @@ def _report(results: list[Result]) -> None:
         "under 1%, none past 1.25",
         missed <= 0.01 * len(strains) and worst <= 1.25,
     )
-    again = sum(bool(result.passes_again) for result in results)
-    hold("Picks that pass at another seed", f"{again} of {len(strains)}", "all", again == len(strains))
+    again = [passes for result in results for passes in result.passes_again.values()]
+    hold("Picks and advice that pass at another seed", f"{sum(again)} of {len(again)}", "all", all(again))
     small = [result for result in results if result.is_on_a_grid]
     right = sum(result.better is None for result in small)
     figure = f"{right} of {len(small)}, of which {sum(result.pick is None for result in small)} have no fleet"
     hold("Near the cheapest, or rightly none", figure, "98%", right >= 0.98 * len(small))
-    advice = [works for result in results for works in result.advice.values()]
-    hold("Advice that works", f"{sum(advice)} of {len(advice)}", "all", all(advice))
     changed = sum(len(result.changed_verdicts) for result in results)
     figure = f"{changed} of {sum(result.verdicts for result in results)}"
     hold("Verdicts that change with the horizon", figure, "none", changed == 0)

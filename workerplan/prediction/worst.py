@@ -121,7 +121,7 @@ class Readings:
         shown = np.full(len(self.means), np.nan)
         if self.is_counted.any():
             p95s = np.nan_to_num(quantile_of(self.outcomes.pooled_times[self.target].astype(float)))
-            shown[self.is_counted] = p95s[self.is_counted] / limit
+            shown = np.where(self.is_counted, p95s, self.means) / limit
             over = ratio(self.outcomes.times[self.target]["over"], self.jobs, 0.0)
             alone = np.where(self.is_counted, over / OVER_A_P95, alone)
         means = ratio((alone * self.weights).sum(axis=0), self.weights.sum(axis=0), 0.0)

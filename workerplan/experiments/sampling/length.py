@@ -52,10 +52,18 @@ def cut(sample: Sample) -> Sample:
     """A part of the work, at the same rates."""
     if sample.endless and sample.prepared.work.duration_s < sample.seconds:  # as on a faster clock
         sample = sample.changed(_lasting(sample.scenario, sample.seconds))
-    whole = sample.prepared.work
     part = sample.seconds / _whole_s(sample)
+    smaller = _part_of(sample, part)
+    expected_s = smaller.expected_s or sample.seconds
+    if expected_s * CLOSE_ENOUGH < sample.seconds:  # jobs that fail fast end it early
+        return _part_of(sample, part * sample.seconds / expected_s)
+    return smaller
+
+
+def _part_of(sample: Sample, part: float) -> Sample:
     if part * CLOSE_ENOUGH >= 1:
         return sample
+    whole = sample.prepared.work
     scenario = shortened(sample.scenario, part, sample.seconds / CYCLES_IN_A_RUN)
     fewest = FEWEST_UNMEASURED_JOBS
     if scenario.job:
@@ -67,20 +75,12 @@ def cut(sample: Sample) -> Sample:
         )
         fewest = math.ceil(FEWEST_ROUNDS * slots / family.sum())
     backlog = max(scenario.work.backlog, min(whole.backlog, fewest))
-    scenario = _with_backlog(scenario, backlog)
+    scenario = scenario.but(work=scenario.work.but(backlog=backlog))
     notes: list[str] = []
     if scenario.job:
         scenario, notes = _within_reach(sample, scenario, part)
-        expected_s = sample.changed(scenario).expected_s or sample.seconds
-        if expected_s * CLOSE_ENOUGH < sample.seconds:  # jobs that fail fast end it early
-            more = math.ceil(backlog * sample.seconds / expected_s)
-            scenario = _with_backlog(scenario, min(whole.backlog, more))
     note = f"A sample ran: about {workload(scenario).jobs:,.0f} of {whole.jobs:,.0f} jobs."
     return sample.changed(scenario, note, *notes)
-
-
-def _with_backlog(scenario: Scenario, jobs: int) -> Scenario:
-    return scenario.but(work=scenario.work.but(backlog=jobs))
 
 
 def _whole_s(sample: Sample) -> float:
