@@ -113,3 +113,14 @@ def test_a_small_class_well_inside_its_goal_is_still_quoted_in_its_worst_hour(ma
     prediction = wp.predict(scenario, "1x4")
     (row,) = (row for row in prediction.goals if row.metric == "wait_p95_s")
     assert row.value.mean > 60 and 1.5 * H <= row.window[0] <= 3 * H
+
+
+def test_a_miss_that_stops_the_runs_early_is_not_blamed_on_other_goals(make):
+    scenario = make("""
+        work.backlog = 1_000_000
+        job.a.steps = [{ wait = { mean = "1s" } }]
+        goal = { drain_within = "1h", max_failed = "1%", wait_p95 = "100h" }
+    """)
+    prediction = wp.predict(scenario, "1x10")
+    assert prediction.replications < 33
+    assert [row.metric for row in prediction.goals if not row.met] == ["drain_s"]

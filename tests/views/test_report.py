@@ -29,7 +29,7 @@ def test_it_opens_offline_with_every_figure_and_the_decision_on_the_first_screen
     assert page.locator("figure .caption .title").count() == text_of(report).count("<figure>") >= 8
     assert page.locator("p.missing").count() == 0
     assert page.inner_text("h1") == crm_plan.sentences["answer"].removesuffix(".")
-    for label in ("Cost", "Bottleneck", "Safe range", "Main risk"):
+    for label in ("Cost", "Bottleneck", "Estimated safe range", "Main risk"):
         card = page.locator(".card", has_text=label).first.bounding_box()
         assert card["y"] + card["height"] < page.viewport_size["height"]
     assert page.pdf().startswith(b"%PDF")

@@ -48,7 +48,7 @@ def test_the_summary_gives_the_load_today_and_the_room_for_growth(railway, tmp_p
     options = wp.alternatives(railway, "5x7")
     text = wp.report(railway, tmp_path / "summary.md", options=options).read_text(encoding="utf-8")
     assert text.startswith("### Capacity plan")
-    for fact in ("4,000 jobs", "**Today:** 3x8", "**Proposed:** 5x7", "**Room for growth:**"):
+    for fact in ("4,000 jobs", "**Today:** 3x8", "**Proposed:** 5x7", "**Estimated room to grow:**"):
         assert fact in text
     with pytest.raises(wp.InputError, match=r"ends in \.html"):
         wp.report(railway, tmp_path / "report.pdf")
@@ -67,7 +67,7 @@ def test_fleets_over_the_cap_are_marked_and_not_counted(view_file):
 
 def test_the_plan_and_the_cliff_quote_one_safe_range(view_file):
     plan = wp.plan(wp.load(view_file("shop"), {"work.duration": "5min"}))
-    safe = next(card.value for card in decision.cards(plan) if card.label == "Safe range")
+    safe = next(card.value for card in decision.cards(plan) if card.label == "Estimated safe range")
     assert safe.lower() in wp.cliff(plan).finding
 
 

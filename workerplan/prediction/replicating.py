@@ -1,5 +1,6 @@
 """The whole runs of one part of a system. They are added in rounds, until the test decides or the effort is spent."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -205,4 +206,9 @@ class Replications:
             for name, outcomes in self.outcomes.items():
                 judge = Judge(self.readers[name], outcomes, name, look, self.options.allowance)
                 verdict.add(judge.judge(self.targets))
+            if verdict.misses and look != "estimate":  # runs stop at a miss, before other goals can pass
+                verdict.rows = [
+                    replace(likely, too_close=False) if row.too_close and likely.met else row
+                    for row, likely in zip(verdict.rows, self.verdict("quick").rows, strict=True)
+                ]
         return self._verdicts[look]

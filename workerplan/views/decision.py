@@ -229,7 +229,7 @@ def margin(plan: Plan, fleet: str) -> Card:
         }
         beyond = f"More than {safe.slots[1]:,} {ends[safe.top]}."
         value = words.capitalised(slot_range(*safe.slots))
-        return Card("Safe range", value, f"The pick has {size.slots:,}. {beyond}")
+        return Card("Estimated safe range", value, f"The pick has {size.slots:,}. {beyond}")
     most = final_plan(plan).safe_max.get(fleet)
     if most is None:
         return Card("Highest safe maximum", "Any", "No count would break a limit or a pool.")
@@ -240,7 +240,7 @@ def margin(plan: Plan, fleet: str) -> Card:
 def _room(plan: Plan) -> Iterator[Card]:
     if plan.growth:
         calls = f"It holds with calls {latency_words(plan.latency_range)}." if plan.latency_range else ""
-        yield Card("Room for growth", words.capitalised(growth_words(plan.growth)), calls)
+        yield Card("Estimated room to grow", words.capitalised(growth_words(plan.growth)), calls)
 
 
 class Gravity(IntEnum):

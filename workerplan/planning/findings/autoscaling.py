@@ -13,9 +13,11 @@ from workerplan.planning.findings.finding import Finding, Severity, fault_if
 from workerplan.planning.findings.visibility import prefetched_per_slot
 from workerplan.prediction.evaluation import Evaluation, options_near
 from workerplan.prediction.misses import TOO_FEW
+from workerplan.prediction.options import Effort
 from workerplan.prediction.preparing import prepare
 from workerplan.prediction.safe_max import highest_safe_max
 from workerplan.prediction.stranding import is_woken, retries_outlast_fleet, strands_retries
+from workerplan.progress import StoppedError
 from workerplan.scenario import Autoscale
 from workerplan.scenario.scalers import DEFAULT_TARGETS
 from workerplan.scenario.units import write_duration
@@ -208,7 +210,7 @@ def _higher_minimums(fleet: FleetCase, scaler: Autoscale) -> list[int]:
 
 def _evaluation(fleet: FleetCase, changes: dict[str, Any]) -> Evaluation:
     before = fleet.whole.prediction
-    options = replace(options_near(before), effort="firm", gives_up=True)
+    options = replace(options_near(before), effort="full" if before.confirmed else "firm", gives_up=True)
     return Evaluation(prepare(fleet.scenario.set(changes)), before.deployment, options)
 
 
@@ -235,7 +237,11 @@ def flapping(fleet: FleetCase) -> Iterator[Finding]:
         numbers={"reversals_per_h": per_h},
     )
     for advice, changes in _cures(fleet, scaler):
-        if calmed := _calmed(fleet, changes):
+        try:
+            calmed = _calmed(fleet, changes)
+        except StoppedError:
+            break
+        if calmed:
             price, numbers = _price(fleet, calmed)
             advice += f" That stops it, {price}. The settings to paste leave it out."
             finding = replace(finding, advice=advice, changes=changes, numbers=finding.numbers | numbers)
@@ -265,11 +271,15 @@ def _calmed(fleet: FleetCase, changes: dict[str, Any]) -> FleetCase | None:
     """The fleet as it runs with these changes, unless it still flaps or they make it miss the goal."""
     evaluation = _evaluation(fleet, changes)
     prepared = evaluation.prepared
-    if fleet.whole.prediction.meets_goal and evaluation.objections("firm", with_margin=False):
-        return None
-    after = FleetCase(Case(prepared, evaluation.prediction()), prepared.fleets[fleet.spec.name])
-    # It has had only a few runs, so it gets half the allowance.
-    return None if not evaluation.has_runs or _flaps(after, spare_per_h=0.5) else after
+    efforts: tuple[Effort, ...] = ("firm", "full")
+    for effort in efforts:
+        if fleet.whole.prediction.meets_goal and evaluation.objections(effort, with_margin=False):
+            return None
+        after = FleetCase(Case(prepared, evaluation.prediction(effort)), prepared.fleets[fleet.spec.name])
+        # It gets half the allowance, so that it is calm at another seed too.
+        if evaluation.has_runs and _flaps(after, spare_per_h=0.5):
+            return None
+    return after if evaluation.has_runs else None
 
 
 def _price(before: FleetCase, after: FleetCase) -> tuple[str, dict[str, float]]:
