@@ -124,3 +124,9 @@ def test_a_miss_that_stops_the_runs_early_is_not_blamed_on_other_goals(make):
     prediction = wp.predict(scenario, "1x10")
     assert prediction.replications < 33
     assert [row.metric for row in prediction.goals if not row.met] == ["drain_s"]
+
+
+def test_whole_runs_find_a_fleet_where_the_fluid_model_sees_none(case):
+    """The peak needs 13.4 slots. The model expects throttling there, which the tenants' cap prevents."""
+    plan = wp.plan(case("systems/capped-tenants-with-fan-out"))
+    assert plan.recommended.confirmed and plan.recommended.deployment.slots > 13

@@ -68,7 +68,8 @@ class Rejection(NamedTuple):
         return all(self._is_no_better(setups[name], self.setups[name]) for name in self.miss.fleets or setups)
 
     def _is_no_better(self, new: Setup, old: Setup) -> bool:
-        if new.size != old.size or (new.policy is None) != (old.policy is None):
+        size_may_help = new.size != old.size and self.miss.cause != "throttled"
+        if size_may_help or (new.policy is None) != (old.policy is None):
             return False
         most = 1 + self.nearly
         if self.miss.cause not in TOO_FEW:

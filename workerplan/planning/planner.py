@@ -53,7 +53,7 @@ def plan(
 
 def _plan(scenario: Scenario, options: SimulationOptions) -> Plan:
     search = Search(plannable(scenario), options)
-    stated = _planned(search, search.cheapest(aloud=True))
+    stated = _planned(search, search.cheapest(aloud=True) or search.cheapest_by_runs())
     if stated.choice:
         stated = _with_margins(stated)
     advisor = Advisor(scenario, options, stated.recommended)

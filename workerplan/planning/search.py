@@ -83,16 +83,35 @@ class Search:
         for headroom in PACE_HEADROOMS[1:]:
             if choice or not (self.is_finished and self._slower_pace_may_help()):
                 break
-            self._earlier = self.evaluations
-            self.candidates = Candidates(self.prepared, self.options, headroom)
-            self.system = SystemSearch(self.candidates, self.sizes)
+            self._start_again(headroom)
             choice = self._confirmed(1, with_ranges, under)
+        return choice
+
+    def cheapest_by_runs(self) -> Choice | None:
+        """After `cheapest` has found none, search again with whole runs in place of the fluid model."""
+        if not self.evaluations or self.options.effort != "full":
+            return None
+        closest = self._closest()
+        if closest.broken_rules or (self.is_finished and closest.affords(self.steering)):
+            return None
+        self.steering = "thorough"
+        choice = None
+        if closest.affords(self.steering):
+            self.is_finished = True
+            self._start_again(PACE_HEADROOMS[0])
+            choice = self._confirmed(1, with_ranges=True, under=None)
+        self.is_finished &= bool(choice) or closest.affords(self.steering)
         return choice
 
     def redundant(self) -> Prediction | None:
         """After `cheapest`, the cheapest deployment with two or more instances in every fleet."""
         choice = self._confirmed(2, with_ranges=False, under=None)
         return choice.prediction if choice else None
+
+    def _start_again(self, pace_headroom: float) -> None:
+        self._earlier = self.evaluations
+        self.candidates = Candidates(self.prepared, self.options, pace_headroom)
+        self.system = SystemSearch(self.candidates, self.sizes)
 
     def _slower_pace_may_help(self) -> bool:
         if not any(paced_limits(self.prepared, group.classes) for group in pace_groups(self.prepared)):
@@ -171,7 +190,7 @@ class Search:
             progress.announce_estimate(f"run {deployment_of(setups)}{fixed}.")
 
     def _corrects_the_model(self) -> bool:
-        """The fluid model alone may not say that there is no fleet. Returns whether runs were needed to check it."""
+        """Simulate the nearest miss, unless that has been done. Returns whether it had not."""
         closest = self._closest()
         if closest.has_runs or closest.broken_rules or self.options.effort != "full":
             return False

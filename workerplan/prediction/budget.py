@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+OVERDRAFT = 2e9
+"""Some 35 s on two cores. It is spent only where the fluid model has found no fleet."""
+
 
 @dataclass
 class Budget:
@@ -14,3 +17,8 @@ class Budget:
     def is_spent(self) -> bool:
         """Whether no steps are left."""
         return self.left <= 0
+
+    @property
+    def is_overdrawn(self) -> bool:
+        """Whether even the overdraft is spent."""
+        return self.left <= -OVERDRAFT

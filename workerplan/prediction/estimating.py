@@ -166,7 +166,14 @@ def _finish_s(flow: Flow, classes: Sequence[str], window_s: float | None, depth:
         else 0.0
     )
     weights = prepared.work.mix * prepared.mask(classes)
-    job_s = np.quantile(prepared.class_durations, 0.95, axis=1) @ weights / max(weights.sum(), TINY)
+    # On part of a core, a job's CPU time takes that much longer.
+    cores = np.array(
+        [min(1.0, prepared.fleets[prepared.fleet_names[job]].cores) for job in prepared.scenario.job]
+    )
+    stretch = 1 + (1 / cores - 1) * prepared.cpu_s / prepared.slot_s.clip(TINY)
+    job_s = (
+        (np.quantile(prepared.class_durations, 0.95, axis=1) * stretch) @ weights / max(weights.sum(), TINY)
+    )
     return Peak(wait_s + float(job_s) + later_s, at)
 
 

@@ -98,6 +98,10 @@ class Evaluation:
             > SLOW_STEPS
         )
 
+    def affords(self, effort: Effort) -> bool:
+        """Whether this effort pays for runs of every part."""
+        return all(runs.affordable(effort) for runs, _ in self.parts)
+
     @property
     def is_partial(self) -> bool:
         """Whether some run was given up."""

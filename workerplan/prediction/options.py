@@ -9,9 +9,10 @@ from workerplan.prediction.budget import Budget
 from workerplan.prediction.correction import Correction
 from workerplan.seeds import checked_seed
 
-Effort = Literal["model", "quick", "firm", "full"]
+Effort = Literal["model", "quick", "firm", "thorough", "full"]
 """Only `full` gives a verdict. The others give estimates: from the fluid model alone, from as many runs as suit a
-slider, or from as many as suit a search. Where that is not even two runs, they too use the fluid model."""
+slider, or from as many as suit a search. Where that is not even two runs, they too use the fluid model, though
+`thorough` first pays much more for those two."""
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
 MAX_REPLICATIONS = 100_000

@@ -24,7 +24,7 @@ from workerplan.scenario import Event
 
 ROUNDS = (2, 4, 8, 16, LEAST_RUNS + 1, 64, 120, MOST_PRECISE, 400, 1000, 2000, 4000)
 """The runs in all after each round. Counts are even, since uncertain inputs come in pairs."""
-STEPS: dict[Effort, float] = {"model": 0, "quick": 2e6, "firm": 10e6, "full": 300e6}
+STEPS: dict[Effort, float] = {"model": 0, "quick": 2e6, "firm": 10e6, "thorough": 80e6, "full": 300e6}
 """The most that each effort simulates. A core takes some 30 million of the engine's steps a second."""
 STEADY_STEPS = 12e6
 """Runs that cost less than this are made even after the verdict, so that the intervals hardly depend on the seed."""
@@ -122,6 +122,11 @@ class Replications:
         """The most runs that an effort pays for."""
         if self.options.replications:
             return self.options.replications
+        if effort == "thorough":
+            is_cheap = (
+                ROUNDS[0] * self.steps_per_run <= STEPS[effort] and not self.options.budget.is_overdrawn
+            )
+            return max(self.affordable("firm"), ROUNDS[0] * (is_cheap or self.options.exhaustive))
         steps = STEPS["quick" if effort == "firm" and self.options.budget.is_spent else effort]
         runs = min(ROUNDS[-1], int(steps / self.steps_per_run) // 2 * 2)
         if effort != "full":
