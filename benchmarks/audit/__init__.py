@@ -14,6 +14,7 @@ import workerplan as wp
 from benchmarks.audit import truth
 from benchmarks.audit.scenarios import random_scenario
 from benchmarks.harness import hold
+from workerplan.models.sim.running import engine
 from workerplan.planning.findings import Finding
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
@@ -30,8 +31,6 @@ class Result:
 
     seed: int
     features: set[str]
-    wall_s: float
-    cpu_s: float
     unfinished: list[str] = field(default_factory=list)
     pick: str | None = None
     strains: dict[str, float] = field(default_factory=dict)
@@ -61,11 +60,8 @@ class Result:
 def audit(seed: int) -> Result:
     """Plan one scenario, and hold everything that the plan says against the truth."""
     scenario, features = random_scenario(seed)
-    started_at = time.perf_counter()
-    cpu_before_s = time.process_time()
     plan = wp.plan(scenario)
-    plan.to_dict()
-    result = Result(seed, features, time.perf_counter() - started_at, time.process_time() - cpu_before_s)
+    result = Result(seed, features)
     result.unfinished = [*plan.unfinished, *(plan.after_changes.unfinished if plan.after_changes else ())]
     picks = {advice.text: (scenario.set(advice.changes), advice.prediction) for advice in plan.advice}
     if plan.recommended:
@@ -116,7 +112,7 @@ def run(seeds: Iterable[int]) -> None:
     for seed in seeds:
         results.append(result := audit(seed))
         print(
-            f"{seed:4} {result.wall_s:5.1f} s {result.cpu_s:5.1f} s of CPU  {result.pick}, {len(result.strains)} picks",
+            f"{seed:4} {result.pick}, {len(result.strains)} picks",
             *(feature for feature in result.features if feature.startswith("full") or feature == "large"),
             "|",
             *result.faults,
@@ -145,17 +141,30 @@ def _report(results: list[Result]) -> None:
     changed = sum(len(result.changed_verdicts) for result in results)
     figure = f"{changed} of {sum(result.verdicts for result in results)}"
     hold("Verdicts that change with the horizon", figure, "none", changed == 0)
-    times_s = [result.wall_s for result in small]
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    median_s = statistics.median(times_s)
-    figure = f"median {median_s:.1f} s, worst {max(times_s):.0f} s; {peak_mb:.0f} MB with the truth's own"
-    hold("plan", figure, "2 s, 30 s, 500 MB", median_s <= 2 and max(times_s) <= 30 and peak_mb < 500)
     stopped = Counter(task for result in results for task in set(result.unfinished))
     print(f"Stopped early: {sum(bool(result.unfinished) for result in results)} plans,", dict(stopped))
     features = Counter(feature for result in results for feature in result.features)
     print("Features:", ", ".join(f"{feature} {count}" for feature, count in features.most_common()))
 
 
+def time_plans(seeds: Iterable[int]) -> None:
+    """Hold the time and memory of the small plans against their targets. It must come before any truth is run."""
+    engine()
+    times_s = []
+    for scenario, features in map(random_scenario, seeds):
+        if "large" not in features:
+            started_at = time.perf_counter()
+            wp.plan(scenario).to_dict()
+            times_s.append(time.perf_counter() - started_at)
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    median_s = statistics.median(times_s)
+    slow = sum(each > 30 for each in times_s)
+    hold(f"plan, median of {len(times_s)}", f"{median_s:.1f} s", "2 s", median_s <= 2)
+    hold("plan, worst", f"{max(times_s):.0f} s; {slow} past the target", "30 s", not slow)
+    hold("plan, most memory", f"{peak_mb:.0f} MB", "500 MB", peak_mb < 500)
+
+
 def main() -> None:
     """The whole audit."""
+    time_plans(SCENARIOS)
     run(SCENARIOS)
