@@ -61,12 +61,10 @@ class Frontier:
         objections: Callable[[Setup], list[Miss]],
         sizes: Sequence[Size],
         near: Setup | None = None,
-        most_concurrency: float = math.inf,
     ) -> None:
         self.objections = cache(objections)
         self.sizes = sizes
         self.near = near
-        self.most_concurrency = most_concurrency
         self.rows: dict[tuple[Size, int], Row] = {}
         self._slots = near.slots if near else None
 
@@ -142,14 +140,11 @@ class Frontier:
         rows = [row for (each, _), row in self.rows.items() if each is size and row.harmful]
         too_many = min(row.harmful.slots for row in rows if row.harmful)
         too_few = max((row.too_few_slots for row in rows if row.too_few_slots < too_many), default=0)
-        return any(too_few <= instances * each < too_many for each in self._concurrencies(size, instances))
-
-    def _concurrencies(self, size: Size, instances: int) -> list[int]:
-        return [each for each in size.concurrencies(instances) if each <= self.most_concurrency]
+        return any(too_few <= instances * each < too_many for each in size.concurrencies(instances))
 
     def _row(self, size: Size, instances: int) -> Row:
         if (size, instances) not in self.rows:
-            setups = [Setup(size.size, instances, each) for each in self._concurrencies(size, instances)]
+            setups = [Setup(size.size, instances, each) for each in size.concurrencies(instances)]
             row = self.rows[size, instances] = self._search(setups, size.likely_slots) if setups else Row()
             if found := row.good or row.harmful:
                 self._slots = found.slots

@@ -51,6 +51,8 @@ class PolicySearch:
         autoscale = self.prepared.fleets[search.name].worker.autoscale
         assert autoscale
         self.stated = autoscale
+        self.is_held_back = False
+        """Whether a limit or a cap on connections has lowered the `max`."""
         bounds = self.prepared.scenario.search
         self.floor = bounds.min_instances
         if autoscale.min == 0 and "min_instances" not in bounds.model_fields_set:
@@ -194,6 +196,7 @@ class PolicySearch:
         evaluation = self.search.evaluation(setup)
         deployment = deployment_of({**self.search.setups, self.search.name: setup})
         safe = highest_safe_max(evaluation.prepared, deployment, self.search.name)
+        self.is_held_back |= safe is not None and safe.instances < wanted
         return wanted if safe is None else min(wanted, safe.instances)
 
     def _setup(self, concurrency: int, policy: Policy) -> Setup:

@@ -213,11 +213,27 @@ class Search:
         return Choice(pick, of_fixed, unscaled, tuple(bound))
 
     def _with_policies(self, fixed: Setups, ranges: dict[str, SafeRange]) -> Setups:
-        setups = dict(fixed)
-        for name in self.prepared.scaled_fleets:
-            search = PolicySearch(self.system.ranges(name, setups), setups[name], ranges.get(name))
-            setups[name] = search.cheapest() or setups[name]
-        return setups
+        """The first scaler to be planned takes the room under what they share, so the other order may cost less."""
+        names = self.prepared.scaled_fleets
+        tried: list[Setups] = []
+        for order in (names, names[::-1]):
+            setups = dict(fixed)
+            is_contested = False
+            for name in order:
+                search = PolicySearch(self.system.ranges(name, setups), setups[name], ranges.get(name))
+                setups[name] = search.cheapest() or setups[name]
+                is_contested |= search.is_held_back and name != order[0]
+            tried.append(setups)
+            if not is_contested:
+                break
+        return min(tried, key=self._mean_cost) if tried[1:] else tried[0]
+
+    def _mean_cost(self, setups: Setups) -> float:
+        evaluation = self.candidates.evaluation(setups)
+        return sum(
+            evaluation.mean_instances(name) * (fleet.size.cost_per_month or 1.0)
+            for name, fleet in evaluation.prepared.fleets.items()
+        )
 
     def _centre(self, setups: dict[str, Setup]) -> dict[str, SafeRange]:
         """Move each fleet to the middle of its safe range."""

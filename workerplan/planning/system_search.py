@@ -1,13 +1,16 @@
 """The cheapest fixed counts for all of a system's fleets: each fleet in turn, until they agree."""
 
 import math
+from collections.abc import Iterator
+from functools import partial
 from itertools import permutations, product
 
 from workerplan.planning.candidates import Candidates, Setup, Setups, deployment_of
 from workerplan.planning.frontier import Cost, Frontier, most_cheaper_than
 from workerplan.planning.ranges import RangeSearch
-from workerplan.planning.sizes import SizeOption
+from workerplan.planning.sizes import RESOLUTION, SizeOption
 from workerplan.prediction.goals import classes_behind
+from workerplan.prediction.misses import Miss
 from workerplan.prediction.overlap import connections_opened
 from workerplan.prediction.rules import is_shared_pool
 
@@ -49,16 +52,13 @@ class SystemSearch:
         costs = [self.size_of(name, setup).cost(setup.instances) for name, setup in setups.items()]
         return any(is_unpriced for is_unpriced, _ in costs), sum(cost for _, cost in costs)
 
-    def frontier(
-        self, name: str, setups: Setups, alone: bool = False, most_concurrency: float = math.inf
-    ) -> Frontier:
+    def frontier(self, name: str, setups: Setups, alone: bool = False) -> Frontier:
         """A search of one fleet, while the others keep these setups. With `alone`, only its own misses count."""
         others = dict(setups)
         return Frontier(
             lambda setup: self.candidates.objections(others | {name: setup}, name if alone else None),
             self.sizes[name],
             self.near[name] if self.near else None,
-            most_concurrency,
         )
 
     def ranges(self, name: str, setups: Setups, alone: bool = False) -> RangeSearch:
@@ -123,35 +123,44 @@ class SystemSearch:
         return self._traded(shrunk, min_instances) if shrunk else None
 
     def _within_pools(self, setups: dict[str, Setup], min_instances: int) -> dict[str, Setup]:
-        """Where the fleets' pools open too many connections, the cheapest way to divide the server's among them.
-
-        An instance opens no more than its concurrency needs, so a fleet can trade instances for connections.
-        """
+        """Where the fleets' pools open too many connections, the cheapest way to divide the server's among them."""
         for miss in filter(is_shared_pool, self.candidates.evaluation(setups).broken_rules):
-            resource = str(miss.resource)
-            pool = self.prepared.scenario.downstream[resource].pool or 0
-            caps = {math.inf, *(math.ceil(pool / 1.5**step) - 1 for step in range(12))} - {0}
             cheapest: dict[int, dict[str, Setup]] = {0: setups}
             for name in miss.fleets:
-                options = {}
-                for cap in sorted(caps, reverse=True):
-                    setup = self.frontier(name, setups, True, cap).cheapest(self._fewest(name, min_instances))
-                    if setup is None:
-                        break
-                    trial = setups | {name: setup}
-                    trial[name] = self.ranges(name, trial, alone=True).least_concurrency(setup)
-                    opened = connections_opened(
-                        self.candidates.prepared_for(trial), deployment_of(trial), resource
-                    )
-                    options[trial[name]] = opened[name]
+                options = list(self._with_fewer_connections(name, setups, miss, min_instances))
                 totals = [
                     (total + count, earlier | {name: setup})
-                    for (total, earlier), (setup, count) in product(cheapest.items(), options.items())
+                    for (total, earlier), (setup, count) in product(cheapest.items(), options)
                     if total + count <= (miss.limit or 0)
                 ]
                 cheapest = dict(sorted(totals, key=lambda pair: self.cost_of(pair[1]), reverse=True))
             setups = min(cheapest.values(), key=self.cost_of, default=setups)
         return setups
+
+    def _with_fewer_connections(
+        self, name: str, setups: dict[str, Setup], miss: Miss, min_instances: int
+    ) -> Iterator[tuple[Setup, int]]:
+        """A fleet's cheapest setup and its connections, and then each time the cheapest that opens fewer."""
+
+        def opened(setup: Setup) -> int:
+            trial = setups | {name: setup}
+            prepared = self.candidates.prepared_for(trial)
+            return connections_opened(prepared, deployment_of(trial), str(miss.resource))[name]
+
+        def objections(most: float, setup: Setup) -> list[Miss]:
+            return (
+                [miss] if opened(setup) > most else self.candidates.objections(setups | {name: setup}, name)
+            )
+
+        most, near = miss.limit or 0, setups[name]
+        while found := Frontier(partial(objections, most), self.sizes[name], near).cheapest(
+            self._fewest(name, min_instances)
+        ):
+            near = self.ranges(name, setups | {name: found}, alone=True).least_concurrency(found)
+            yield near, opened(near)
+            if opened(near) <= opened(setups[name]) - ((miss.value or math.inf) - (miss.limit or 0)):
+                return  # this fleet alone has made enough room
+            most = opened(near) / (1 + RESOLUTION)
 
     def _shrunk_from_plenty(self, min_instances: int) -> dict[str, Setup] | None:
         """A fleet that only just meets its own goals can hold up another, as under a cap that they share.
