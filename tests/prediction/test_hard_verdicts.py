@@ -130,3 +130,8 @@ def test_whole_runs_find_a_fleet_where_the_fluid_model_sees_none(case):
     """The peak needs 13.4 slots. The model expects throttling there, which the tenants' cap prevents."""
     plan = wp.plan(case("systems/capped-tenants-with-fan-out"))
     assert plan.recommended.confirmed and plan.recommended.deployment.slots > 13
+
+
+def test_connections_are_saved_by_larger_instances_and_not_by_dozens_of_single_slots(case):
+    """Three instances of 0.5 vCPU and three of 1 vCPU work, for $162."""
+    assert wp.plan(case("systems/pools-over-sizes"), effort="firm").recommended.cost < 163

@@ -184,7 +184,7 @@ class Frontier:
 
     def _is_no_faster(self, wider: Setup, narrower: Setup) -> bool:
         """Whether it is something other than the slots that holds the jobs back."""
-        before, after = (_shortfall(self.objections(setup)) for setup in (narrower, wider))
+        before, after = (shortfall(self.objections(setup)) for setup in (narrower, wider))
         return before < math.inf and after * SAME_FIGURE > before > SAME_FIGURE
 
 
@@ -193,7 +193,7 @@ def most_cheaper_than(size: Size, cost: Cost | None) -> int:
     return bisect_left(range(1, size.max_instances + 1), cost, key=size.cost) if cost else size.max_instances
 
 
-def _shortfall(misses: list[Miss]) -> float:
+def shortfall(misses: list[Miss]) -> float:
     """The worst figure over its limit. Infinite if there is a miss with no figure."""
     return max(
         miss.value / miss.limit if miss.metric and miss.value and miss.limit else math.inf for miss in misses

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from workerplan.planning.bisection import first_true
 from workerplan.planning.candidates import Policy, Setup, deployment_of
+from workerplan.planning.frontier import shortfall
 from workerplan.planning.ranges import COMFORTABLE_MEMORY, RangeSearch, SafeRange
 from workerplan.planning.rounding import round_down
 from workerplan.prediction.goals import classes_behind
@@ -21,6 +22,8 @@ WORTH_SAVING = 0.05
 """Room to grow, or a higher `min`, is given up only to save more than this share of the fleet's cost."""
 LEAST_SAVING = 0.25
 """In instances, against the fixed fleet. One that is needed three quarters of the time may as well stay up."""
+MODEL_ERROR = 2.0
+"""The fluid model's waits under a scaler are rough. A policy that it puts within this ratio of a goal gets runs."""
 TARGET_RATIO = 4
 LONGEST_STANDING_S = 600.0
 """However late the deadline, a longer queue than this, or than one job's time, saves next to nothing more."""
@@ -210,7 +213,17 @@ class PolicySearch:
         return evaluation.mean_instances(self.search.name)
 
     def _works(self, setup: Setup) -> bool:
-        return not self.search.objections(setup)
+        misses = self.search.objections(setup)
+        candidates = self.search.candidates
+        if (
+            misses
+            and shortfall(misses) < MODEL_ERROR
+            and not (candidates.rejections or candidates.options.budget.is_spent)
+        ):
+            evaluation = self.search.evaluation(setup)
+            if not evaluation.has_runs and candidates.options.effort == "full":
+                return not evaluation.objections("thorough", fleet=self.search.name)
+        return not misses
 
     def _saves_and_works(self, setup: Setup, best: Setup) -> bool:
         return self._billed(setup) < _to_beat(self._billed(best)) and self._works(setup)
