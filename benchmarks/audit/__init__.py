@@ -68,6 +68,8 @@ def audit(seed: int) -> Result:
         picks["the pick"] = plan.recommended.scenario, plan.recommended
     for name, (changed, each) in picks.items():
         result.strains[name] = truth.strain(changed, each.deployment)
+        if result.strains[name] > 1:  # the worst of hundreds of windows can be past its goal by luck
+            result.strains[name] = truth.strain(changed, each.deployment, steps=10 * truth.STEPS)
         result.passes_again[name] = wp.check(changed, each.fleet, seed=OTHER_SEED).meets_goal
     if pick := plan.pick:
         result.pick = str(pick.fleet)

@@ -286,9 +286,10 @@ def _why_none(search: Search, closest: Prediction) -> str:
             f"No fleet could be shown to meet the goal. The closest, {closest.fleet}, is too close to call: "
             f"{closest.why_not}. {wording.bottleneck(closest)}"
         )
+    where = "where" if closest.replications else "where, by estimate,"
     if not search.is_finished:
         return (
-            f"No fleet that was tried meets the goal. The closest is {closest.fleet}, where {closest.why_not}. "
+            f"No fleet that was tried meets the goal. The closest is {closest.fleet}, {where} {closest.why_not}. "
             f"{wording.bottleneck(closest)}"
         )
     sizes = [option for options in search.sizes.values() for option in options]
@@ -301,7 +302,7 @@ def _why_none(search: Search, closest: Prediction) -> str:
     if slots < most * widest and "max_slots" in search.prepared.scenario.search.model_fields_set:
         bounds = words.count(slots, "slot")
     return (
-        f"No fleet can meet the goal within {bounds}. The closest is {closest.fleet}, where "
+        f"No fleet can meet the goal within {bounds}. The closest is {closest.fleet}, {where} "
         f"{closest.why_not}. {wording.bottleneck(closest)}"
     )
 
