@@ -153,14 +153,16 @@ class SystemSearch:
             )
 
         most, near = miss.limit or 0, setups[name]
+        room_left = opened(near) - ((miss.value or math.inf) - most)
         while found := Frontier(partial(objections, most), self.sizes[name], near).cheapest(
             self._fewest(name, min_instances)
         ):
             near = self.ranges(name, setups | {name: found}, alone=True).least_concurrency(found)
-            yield near, opened(near)
-            if opened(near) <= opened(setups[name]) - ((miss.value or math.inf) - (miss.limit or 0)):
+            connections = opened(near)
+            yield near, connections
+            if connections <= room_left:
                 return  # this fleet alone has made enough room
-            most = opened(near) / (1 + RESOLUTION)
+            most = connections / (1 + RESOLUTION)
 
     def _shrunk_from_plenty(self, min_instances: int) -> dict[str, Setup] | None:
         """A fleet that only just meets its own goals can hold up another, as under a cap that they share.
