@@ -37,12 +37,12 @@ def rules(least_slots, most_slots=math.inf, least_instances=1):
     return objections
 
 
-@given(st.integers(1, 300), st.integers(0, 60), st.integers(1, 12), st.integers(1, 400))
-def test_it_finds_the_fewest_instances_from_any_guess(least_slots, room, least_instances, guess):
+@given(st.integers(1, 300), st.integers(0, 60), st.integers(1, 12), st.integers(1, 400), st.booleans())
+def test_it_finds_the_fewest_instances_from_any_guess(least_slots, room, least_instances, guess, is_costly):
     objections = rules(least_slots, least_slots + room, least_instances)
     size = Size(likely_slots=guess, likely_instances=math.ceil(guess / 16))
     working = [n for n in range(1, 51) if any(not objections(Setup(None, n, each)) for each in range(1, 17))]
-    found = Frontier(objections, [size]).cheapest()
+    found = Frontier(objections, [size], is_costly=is_costly).cheapest()
     assert (found and found.instances) == min(working, default=None)
     assert found is None or not objections(found)
 
@@ -56,6 +56,13 @@ def test_a_larger_size_wins_where_it_is_cheaper_for_each_slot():
 def test_from_a_good_start_it_asks_only_a_few_questions():
     frontier = Frontier(rules(100), [Size()], near=Setup(None, 7, 15))
     assert frontier.cheapest().instances == 7 and frontier.objections.cache_info().misses <= 3
+
+
+def test_a_wait_that_only_far_more_slots_shorten_is_not_taken_for_a_ceiling():
+    def objections(setup):
+        return [Miss("slow", "", metric="wait_p95_s", value=2.0, limit=1.0)] * (setup.slots < 400)
+
+    assert Frontier(objections, [Size()]).cheapest().instances == 25
 
 
 def test_a_rejection_rules_out_what_is_no_better():

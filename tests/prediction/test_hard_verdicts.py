@@ -135,3 +135,15 @@ def test_whole_runs_find_a_fleet_where_the_fluid_model_sees_none(case):
 def test_connections_are_saved_by_larger_instances_and_not_by_dozens_of_single_slots(case):
     """Three instances of 0.5 vCPU and three of 1 vCPU work, for $162."""
     assert wp.plan(case("systems/pools-over-sizes"), effort="firm").recommended.cost < 163
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_instances_are_not_bought_for_a_wait_that_a_classs_cap_sets(case, seed):
+    plan = wp.plan(case("verdicts/cap-sets-the-wait"), seed=seed)
+    assert plan.confirmed and plan.pick.instances == 2
+    assert [miss.job for miss in plan.choice.narrow_goals] == ["export"]
+
+
+def test_a_scaler_that_follows_hourly_batches_beats_the_fixed_fleet(case):
+    plan = wp.plan(case("verdicts/hourly-batch-scaler"))
+    assert plan.confirmed and plan.pick.cost < 0.75 * plan.fixed.cost

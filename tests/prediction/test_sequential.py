@@ -77,3 +77,18 @@ def test_a_thin_window_is_judged_by_the_share_of_all_its_jobs_that_are_late(shar
     """One run in five or more has a late job among its ten, and so a p95 past the limit."""
     late = np.random.default_rng(0).binomial(10, share, 400) / 10
     assert judge(Sample.of(late / 0.05, pooled=100)).decision == decision
+
+
+def test_clean_runs_seldom_give_a_margin_to_a_fleet_with_a_long_tail():
+    def share_with_margin(share):
+        rng = np.random.default_rng(0)
+        results = [judge(Sample.of(missing_in(SHAPES["exponential"], share)(rng, 34))) for _ in range(TRIALS)]
+        return np.mean([each.has_margin and not each.may_lose_margin for each in results])
+
+    assert share_with_margin(0.05) < 0.03 and share_with_margin(1e-5) > 0.95
+
+
+def test_one_run_that_misses_by_far_does_not_end_a_picks_runs():
+    ratios = np.full(34, 0.1)
+    ratios[0] = 50
+    assert judge(Sample.of(ratios)).may_gain_margin and judge(Sample.of(ratios, pooled=8)).may_gain_margin

@@ -56,8 +56,13 @@ def test_a_goal_is_judged_in_the_worst_window_and_metrics_stay_the_whole_runs(ca
 def test_a_fleet_on_the_very_edge_is_too_close_to_call(make):
     scenario = make(STREAM, {"work.duration": "3min"})
     edge = wp.predict(scenario, "1x12", seed=5, replications=4000).goals[0].value.high
-    close = wp.predict(scenario.set({"goal.wait_p95": f"{edge}s"}), "1x12", replications=20)
-    assert close.too_close and not close.meets_goal
+    at_edge = scenario.set({"goal.wait_p95": f"{edge}s"})
+    close = [
+        each
+        for seed in range(10)
+        if (each := wp.predict(at_edge, "1x12", seed=seed, replications=20)).too_close
+    ]
+    assert len(close) >= 6 and not any(each.meets_goal for each in close)
     assert not wp.predict(scenario.set({"goal.wait_p95": f"{2 * edge}s"}), "1x12").too_close
 
 

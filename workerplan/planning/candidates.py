@@ -1,25 +1,28 @@
 """What a search tries, and a memory of how each did."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.pacing import pace_changes
 from workerplan.prediction.evaluation import Cache, Evaluation
 from workerplan.prediction.goals import targets
-from workerplan.prediction.misses import TOO_FEW, Miss
+from workerplan.prediction.misses import TOO_FEW, Miss, shortfall
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.sequential import LEAST_RUNS
 from workerplan.progress import announce
 from workerplan.scenario import Deployment, Fleet, FleetSpec
 
-RUNS_AFTER_A_REJECTION = 100
-"""Of several proposals near one edge, one would pass the least runs by luck."""
+RUNS_NEAR_AN_EDGE = 100
 FIRST_STEP = 0.04
 """A second rejection for one cause rules out this share more than its own slots, and each later one twice as much."""
 MORE_SLOTS_FAILED = 0.05
+SAME_FIGURE = 1.1
+"""Figures from a few runs that are within this ratio cannot be told apart."""
+MODEL_ERROR = 2.0
+"""An estimate that is within this ratio of a goal may be on the wrong side of it."""
 
 
 class Policy(NamedTuple):
@@ -94,10 +97,10 @@ class Candidates:
         self.targets = targets(prepared.scenario)
         self.effort: Effort = "model"
         """That of the estimates by which a search steers."""
-        self.least_runs = 0
-        """Raised when a pick is not confirmed, since its neighbours would pass a few runs by the same luck."""
-        self.allows_close_calls = False
-        """Whether an estimate that passes without a pick's margin is left for whole runs to judge."""
+        self.is_near_an_edge = False
+        """Once it is, estimates and verdicts get more runs, so that luck decides less."""
+        self.lacks_runs = False
+        """Whether `second_opinion` has had to leave an estimate in doubt, since runs would cost too much."""
         self.rejections: list[Rejection] = []
         self.evaluations: dict[tuple[Setup, ...], Evaluation] = {}
         self._parts: Cache = {}
@@ -117,34 +120,102 @@ class Candidates:
         """Why these setups will probably not do for a pick. With `fleet`, only what bears on that fleet counts."""
         if self.effort != "model":
             announce(f"Trying {deployment_of(setups)}")
-        for rejection in self.rejections:
-            if fleet in (None, *rejection.miss.fleets) and rejection.rules_out(setups):
-                return [rejection.miss]
-        misses = self.evaluation(setups).objections(
-            self.effort, fleet=fleet, least=max(least_runs, self.least_runs)
+        return self._rejected(setups, fleet) or self.evaluation(setups).objections(
+            self.effort, fleet=fleet, least=max(least_runs, LEAST_RUNS * self.is_near_an_edge)
         )
-        return [miss for miss in misses if not (self.allows_close_calls and miss.is_close_call)]
+
+    def _rejected(self, setups: Setups, fleet: str | None) -> list[Miss]:
+        bearing = (each for each in self.rejections if fleet in (None, *each.miss.fleets))
+        return [each.miss for each in bearing if each.rules_out(setups)][:1]
+
+    def second_opinion(
+        self, setups: Setups, fleet: str | None, effort: Effort, model_error: float = MODEL_ERROR
+    ) -> list[Miss]:
+        """The objections of the runs that an effort pays for, unless the estimate is a miss beyond its error."""
+        misses = self.objections(setups, fleet)
+        evaluation = self.evaluation(setups)
+        if self._rejected(setups, fleet) or (misses and not evaluation.was_judged):
+            return misses
+        if misses and shortfall(misses) > model_error and not evaluation.verdict(fleet).undecided:
+            return misses
+        if not evaluation.affords("thorough", fleet):
+            self.lacks_runs |= bool(misses)
+            return misses
+        return (
+            self._verdict(setups, fleet) if effort == "full" else evaluation.objections(effort, fleet=fleet)
+        )
+
+    def _verdict(self, setups: Setups, fleet: str | None = None) -> list[Miss]:
+        """A pick needs a margin, but only on the goals where more instances would buy one."""
+        evaluation = self.evaluation(setups)
+        misses = evaluation.objections("full", fleet=fleet, least=RUNS_NEAR_AN_EDGE * self.is_near_an_edge)
+        if not (misses and evaluation.least_runs(fleet)):
+            return misses
+        verdict = evaluation.verdict(fleet)
+        if verdict.misses or verdict.undecided or misses[0] not in verdict.narrow:
+            return misses
+        return [] if all(self._is_the_same_when_doubled(setups, miss) for miss in verdict.narrow) else misses
+
+    def _is_the_same_when_doubled(self, setups: Setups, miss: Miss) -> bool:
+        """Whether something other than the fleet sets a time, such as a class's own cap. Both meet the same work."""
+        if miss.cause != "slow" or not miss.value:
+            return False
+        fleet = miss.fleets[0]
+        own = self.evaluation(setups)
+        doubled = self.evaluation({name: self._doubled(name, setup) for name, setup in setups.items()})
+
+        def figure(evaluation: Evaluation) -> float:
+            rows = [
+                row
+                for row in evaluation.verdict(fleet).rows
+                if (row.metric, row.job) == (miss.metric, miss.job)
+            ]
+            return max((row.value.mean for row in rows if row.value), default=0.0)
+
+        # Fewer runs are enough to show a large difference.
+        for runs, ratio in (0, MODEL_ERROR), (own.least_runs(fleet), SAME_FIGURE):
+            doubled.simulate("full", for_a_pick=True, fleet=fleet, least=runs)
+            if figure(doubled) * ratio < figure(own):
+                return False
+        return True
+
+    def _doubled(self, name: str, setup: Setup) -> Setup:
+        if not self.prepared.fleets[name].has_instances:
+            return replace(setup, concurrency=2 * setup.concurrency)
+        return Setup(
+            setup.size, 2 * (setup.policy.max if setup.policy else setup.instances), setup.concurrency
+        )
 
     def confirm(self, setups: Setups) -> Prediction | None:
-        """Their prediction, if whole runs show that it has the margin of a pick. Estimates learn from the runs."""
+        """Their prediction, if whole runs show that it will do for a pick. Estimates learn from the runs."""
         evaluation = self.evaluation(setups)
-        misses = evaluation.objections("full", least=RUNS_AFTER_A_REJECTION * bool(self.rejections))
+        misses = self._verdict(setups)
         evaluation.correct_the_model()
         if not misses:
             return evaluation.so_far()
-        self.least_runs = LEAST_RUNS
-        earlier = list(self.rejections)
-        for miss in misses:
-            steps = [
-                each.nearly
-                for each in earlier
-                if (each.miss.fleets, each.miss.cause) == (miss.fleets, miss.cause)
-                and _scalers(each.setups) == _scalers(setups)
-            ]
-            self.rejections.append(
-                Rejection(dict(setups), miss, max(2 * max(steps), FIRST_STEP) if steps else 0.0)
-            )
+        self.is_near_an_edge = True
+        self.rejections += [Rejection(dict(setups), miss, self._reach(setups, miss)) for miss in misses]
         return None
+
+    def _reach(self, setups: Setups, miss: Miss) -> float:
+        """How much larger a deployment a rejection rules out."""
+        steps = [
+            each.nearly
+            for each in self.rejections
+            if (each.miss.fleets, each.miss.cause) == (miss.fleets, miss.cause)
+            and _scalers(each.setups) == _scalers(setups)
+        ]
+        return max(2 * max(steps), FIRST_STEP) if steps else 0.0
+
+    @property
+    def estimates_mislead(self) -> bool:
+        """Whether whole runs have rejected two proposals of fixed counts, and can be afforded for more."""
+        rejected = {self.evaluation(each.setups) for each in self.rejections if not _scalers(each.setups)}
+        return len(rejected) > 1 and all(each.affords("thorough") for each in rejected)
+
+    def forget_guesses(self) -> None:
+        """From now on, a rejection rules out only what it has shown to be no better."""
+        self.rejections = [each._replace(nearly=0.0) for each in self.rejections]
 
     def prepared_for(self, setups: Setups) -> PreparedScenario:
         """The scenario with these sizes and scalers."""

@@ -11,15 +11,13 @@ from functools import cache, partial
 from typing import NamedTuple, Protocol
 
 from workerplan.planning.bisection import GOOD, TOO_HIGH, TOO_LOW, first_true, locate
-from workerplan.planning.candidates import Setup
-from workerplan.prediction.misses import TOO_FEW, Miss
+from workerplan.planning.candidates import SAME_FIGURE, Setup
+from workerplan.prediction.misses import TOO_FEW, Miss, shortfall
 
 NEXT_COUNTS = 3
 """Each count allows different totals of slots, so a narrow range that one count steps over may suit the next."""
 MOST_TOTALS = 6
 """Each total of slots that is tried about halves those that are left."""
-SAME_FIGURE = 1.1
-"""Figures from a few runs that are within this ratio cannot be told apart."""
 WIDER = (1.12, 2.0, 8.0)
 """Where a concurrency is too slow, these multiples of it are tried, and then the highest."""
 
@@ -54,14 +52,19 @@ class Row(NamedTuple):
 
 
 class Frontier:
-    """It starts from the setup `near`, if there is one."""
+    """It starts from the setup `near`, if there is one.
+
+    Where `objections` is costly, it starts at twice the slots and takes longer strides, so most counts need one call.
+    """
 
     def __init__(
         self,
         objections: Callable[[Setup], list[Miss]],
         sizes: Sequence[Size],
         near: Setup | None = None,
+        is_costly: bool = False,
     ) -> None:
+        self.is_costly = is_costly
         self.objections = cache(objections)
         self.sizes = sizes
         self.near = near
@@ -96,7 +99,7 @@ class Frontier:
     def leanest_fast_enough(self) -> Setup | None:
         """After `cheapest`, the setup with the fewest slots among those that only did harm."""
         harmful = [row.harmful for row in self.rows.values() if row.harmful]
-        fast = [each for each in harmful if not any(miss.cause in TOO_FEW for miss in self.objections(each))]
+        fast = [each for each in harmful if not self._is_too_slow(each)]
         return min(fast, key=lambda setup: setup.slots, default=None)
 
     def _on_size(self, size: Size, low: int, high: int, guess: int) -> Setup | None:
@@ -146,7 +149,7 @@ class Frontier:
         if (size, instances) not in self.rows:
             setups = [Setup(size.size, instances, each) for each in size.concurrencies(instances)]
             row = self.rows[size, instances] = self._search(setups, size.likely_slots) if setups else Row()
-            if found := row.good or row.harmful:
+            if (found := row.good or row.harmful) and not self.is_costly:
                 self._slots = found.slots
         return self.rows[size, instances]
 
@@ -154,20 +157,24 @@ class Frontier:
         slots = [setup.slots for setup in setups]
         last = len(setups) - 1
         # A guess at the very edge would be a close call, and those are what take long.
-        guess = min(last, bisect_left(slots, self._slots or likely_slots * 17 / 16))
+        wanted = (self._slots or likely_slots * 17 / 16) * (2 if self.is_costly else 1)
+        guess = min(last, bisect_left(slots, wanted))
+        wider = () if self.is_costly else WIDER
         side = partial(self._side, setups)
         low = 0
         if side(guess) == TOO_LOW:
             first = guess
             for guess in sorted(
-                {min(last, bisect_left(slots, slots[first] * each)) for each in WIDER} | {last}
+                {min(last, bisect_left(slots, slots[first] * each)) for each in wider} | {last}
             ):
                 if side(guess) != TOO_LOW:
                     break
                 low = guess + 1
-                if guess == last or (
-                    slots[guess] >= 2 * slots[first] and self._is_no_faster(setups[guess], setups[first])
-                ):
+                is_no_faster = slots[guess] >= 2 * slots[first] and self._is_no_faster(
+                    setups[guess], setups[first]
+                )
+                # Jobs that wait inside their slots gain nothing from a few more, but do from enough for all of them.
+                if guess == last or (is_no_faster and self._is_too_slow(setups[last])):
                     return Row()
         good, below, above = locate(low, last, guess, side, max(1, guess // 10))
         if good is not None:
@@ -182,6 +189,9 @@ class Frontier:
             return GOOD
         return TOO_LOW if all(miss.cause in TOO_FEW for miss in misses) else TOO_HIGH
 
+    def _is_too_slow(self, setup: Setup) -> bool:
+        return any(miss.cause in TOO_FEW for miss in self.objections(setup))
+
     def _is_no_faster(self, wider: Setup, narrower: Setup) -> bool:
         """Whether it is something other than the slots that holds the jobs back."""
         before, after = (shortfall(self.objections(setup)) for setup in (narrower, wider))
@@ -191,10 +201,3 @@ class Frontier:
 def most_cheaper_than(size: Size, cost: Cost | None) -> int:
     """The most instances that cost less than this."""
     return bisect_left(range(1, size.max_instances + 1), cost, key=size.cost) if cost else size.max_instances
-
-
-def shortfall(misses: list[Miss]) -> float:
-    """The worst figure over its limit. Infinite if there is a miss with no figure."""
-    return max(
-        miss.value / miss.limit if miss.metric and miss.value and miss.limit else math.inf for miss in misses
-    )

@@ -52,8 +52,8 @@ def plan(
 
 
 def _plan(scenario: Scenario, options: SimulationOptions) -> Plan:
-    search = Search(plannable(scenario), options)
-    stated = _planned(search, search.cheapest(aloud=True) or search.cheapest_by_runs())
+    search = Search(plannable(scenario), options, is_the_answer=True)
+    stated = _planned(search, search.cheapest())
     if stated.choice:
         stated = _with_margins(stated)
     advisor = Advisor(scenario, options, stated.recommended)

@@ -64,6 +64,11 @@ class Plan:
         return self.recommended or (self.after_changes.recommended if self.after_changes else None)
 
     @property
+    def confirmed(self) -> bool:
+        """Whether there is a pick, and whole runs have confirmed it."""
+        return bool(self.pick and self.pick.confirmed)
+
+    @property
     def to_paste(self) -> Prediction | None:
         """The prediction whose scenario the pasted settings describe."""
         if self.choice is None and self.after_changes:
@@ -121,7 +126,7 @@ class Plan:
         choice = self.choice
         return {
             "recommended": _plain(self.recommended),
-            "confirmed": bool(self.pick and self.pick.confirmed),
+            "confirmed": self.confirmed,
             "reason": self.reason,
             "safe_slots": list(choice.safe_slots) if choice and choice.safe_slots else None,
             "safe_ranges": {name: asdict(safe) for name, safe in choice.ranges.items()} if choice else {},
@@ -129,6 +134,9 @@ class Plan:
             "growth": asdict(self.growth) if self.growth else None,
             "next_limits": [asdict(limit) for limit in self.next_limits],
             "bound_fleets": list(choice.bound_fleets) if choice else [],
+            "narrow_goals": [{"metric": miss.metric, "job": miss.job} for miss in choice.narrow_goals]
+            if choice
+            else [],
             "fixed": _plain(self.fixed),
             "safe_max": {name: asdict(safe) if safe else None for name, safe in self.safe_max.items()},
             "redundant": _plain(self.redundant),

@@ -6,24 +6,23 @@ earlier one only if it saves enough. What a policy costs is asked before whether
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from workerplan.planning.bisection import first_true
 from workerplan.planning.candidates import Policy, Setup, deployment_of
-from workerplan.planning.frontier import shortfall
 from workerplan.planning.ranges import COMFORTABLE_MEMORY, RangeSearch, SafeRange
 from workerplan.planning.rounding import round_down
+from workerplan.planning.system_search import WORTH_SAVING
 from workerplan.prediction.goals import classes_behind
 from workerplan.prediction.options import EFFORTS
 from workerplan.prediction.safe_max import highest_safe_max
 
 SPARE_MAX = 2
 """Unless the scenario states a `max`, a scaler may go to this many times the fixed fleet, where that is safe."""
-WORTH_SAVING = 0.05
-"""Room to grow, or a higher `min`, is given up only to save more than this share of the fleet's cost."""
 LEAST_SAVING = 0.25
 """In instances, against the fixed fleet. One that is needed three quarters of the time may as well stay up."""
-MODEL_ERROR = 2.0
-"""The fluid model's waits under a scaler are rough. A policy that it puts within this ratio of a goal gets runs."""
+SAME_BILL = 1.01
+"""Mean counts within this ratio cannot be told apart."""
 TARGET_RATIO = 4
 LONGEST_STANDING_S = 600.0
 """However late the deadline, a longer queue than this, or than one job's time, saves next to nothing more."""
@@ -64,22 +63,13 @@ class PolicySearch:
     def cheapest(self) -> Setup | None:
         """The cheapest policy that meets the goal. None if no `max` is both high enough and safe."""
         best = None
-        for place, (concurrency, most) in enumerate(self._bounds()):
-            if best and best.concurrency == concurrency:
-                best = self._with_lower_max(best, most)
-            if place == 0 or self._may_save_an_instance(best, concurrency):
-                best = self._with_lower_min(best, concurrency, most)
-        best = best and self._lazier(best)
-        best = best and self._steadier(best)
-        return best or self._held()
-
-    def _bounds(self) -> list[tuple[int, int]]:
-        """Each concurrency and `max` to search within. Only the first concurrency that is safe has its lower ones."""
-        bounds: list[tuple[int, int]] = []
         for concurrency in self._concurrencies():
-            maximums = [] if self._is_blind() else self._maximums(concurrency)
-            bounds += [(concurrency, most) for most in (maximums[:1] if bounds else maximums)]
-        return bounds
+            if best and self._billed(best) - self._least_billed(concurrency) <= 1:
+                continue  # for less than one instance, no search is begun again
+            for most in self._maximums(concurrency):
+                best = self._cheapest_within(best, concurrency, most)
+        best = best and self._lazier(best)
+        return best or self._held()
 
     def _least_billed(self, concurrency: int) -> float:
         """No policy runs fewer instances than its mean load fills, of slots or of cores."""
@@ -87,53 +77,46 @@ class PolicySearch:
         slots = float(rates @ self.prepared.slot_s) / concurrency
         return max(self.floor, slots, float(rates @ self.prepared.cpu_s) / self.option.spec.cores)
 
-    def _may_save_an_instance(self, best: Setup | None, concurrency: int) -> bool:
-        """For less than one, no search is begun again."""
-        billed = self._billed(best) if best else self.fixed.instances
-        return billed - self._least_billed(concurrency) > 1
-
-    def _with_lower_max(self, best: Setup, most: int) -> Setup:
-        """A scaler overshoots each time that it catches up, and its `max` bounds what that costs."""
-        policy = _policy_of(best)
-        if policy.min >= _to_beat(self._billed(best)):
-            return best
-        lower = replace(best, policy=policy._replace(max=most))
-        return lower if self._saves_and_works(lower, best) else best
-
-    def _with_lower_min(self, best: Setup | None, concurrency: int, most: int) -> Setup | None:
-        """The best policy so far, or one within these bounds that saves enough by a lower `min`."""
+    def _cheapest_within(self, best: Setup | None, concurrency: int, most: int) -> Setup | None:
+        """The best policy so far, or one with this concurrency and `max` that saves enough."""
         needed = self.fixed.instances
         targets = self._targets(concurrency)
         for target in targets:
-            to_beat = min(_to_beat(needed), needed - LEAST_SAVING)
-            highest = math.ceil(to_beat) - 1
-            if best:
-                to_beat = _to_beat(self._billed(best))
-                highest = min(math.ceil(to_beat), _policy_of(best).min) - 1
+            to_beat = _to_beat(self._billed(best)) if best else min(_to_beat(needed), needed - LEAST_SAVING)
             if to_beat <= self._least_billed(concurrency):
                 break
-            least = self._lowest_min(concurrency, Policy(highest, most, target), to_beat)
-            if least <= highest:
-                setup = self._setup(concurrency, Policy(least, most, target))
-                if self._billed(setup) < to_beat:
-                    best = setup
-            # A lower target could only cost more, unless it allows a lower `min`.
-            if least <= self.floor or not self._works(
-                self._setup(concurrency, Policy(least - 1, most, targets[-1]))
-            ):
+            highest = self._setup(concurrency, Policy(math.ceil(to_beat) - 1, most, target))
+            cheap = self._cheap_enough(highest, to_beat)
+            if not cheap:
+                break  # a lower target could only cost more
+            if found := self._first_that_works(cheap):
+                best = found
+            elif not self._works(self._with(cheap[-1], target=targets[-1])):
                 break
         return best
 
-    def _lowest_min(self, concurrency: int, highest: Policy, to_beat: float) -> int:
-        """The lowest `min` that works or already costs too much. One past that of `highest` if there is none."""
+    def _first_that_works(self, setups: list[Setup]) -> Setup | None:
+        last = len(setups) - 1
+        place = first_true(0, last, last, lambda place: self._works(setups[place]))
+        return setups[place] if place <= last else None
 
-        def is_high_enough(least: int) -> bool:
-            setup = self._setup(concurrency, highest._replace(min=least))
-            if self.search.evaluation(setup).broken_rules:
-                return False
-            return self._billed(setup) >= to_beat or self._works(setup)
+    def _cheap_enough(self, highest: Setup, to_beat: float) -> list[Setup]:
+        """This policy with each `min` from the cheapest to the last that saves enough.
 
-        return first_true(self.floor, highest.min, self.floor, is_high_enough, highest.min - self.floor)
+        The cheapest is often above the floor, since a scaler overshoots each time that it catches up.
+        """
+        setups = [self._with(highest, min=least) for least in range(self.floor, _policy_of(highest).min + 1)]
+        last = len(setups) - 1
+        if last < 0 or self.search.evaluation(setups[0]).broken_rules:
+            return []
+
+        def billed(place: int) -> float:
+            return self._billed(setups[place])
+
+        first = first_true(
+            0, last - 1, last // 2, lambda place: billed(place + 1) > SAME_BILL * billed(place)
+        )
+        return setups[first : first_true(first, last, last, lambda place: billed(place) >= to_beat)]
 
     def _lazier(self, best: Setup) -> Setup:
         """Targets are far apart, so the one halfway to the next lazier, as a ratio, may work and save enough."""
@@ -142,26 +125,16 @@ class PolicySearch:
         if not lazier or policy.min >= _to_beat(self._billed(best)):
             return best
         halfway = self._rounded(math.sqrt(policy.target * lazier[-1]))
-        between = replace(best, policy=policy._replace(target=halfway))
-        return between if self._saves_and_works(between, best) else best
-
-    def _steadier(self, best: Setup) -> Setup:
-        """The policy with a higher `min`, where that costs less by overshooting less, or buys a margin cheaply."""
-        policy = _policy_of(best)
-        billed = self._billed(best)
-        at_mean = self._setup(best.concurrency, policy._replace(min=max(policy.min, math.floor(billed))))
-        if self._billed(at_mean) < billed and self._works(at_mean):
-            return at_mean
-        # Above the floor, the next lower `min` has missed the goal, so this one is at an edge.
-        if policy.min == self.floor or billed < _to_beat(policy.min + 1):
-            return best
-        inside = self._setup(best.concurrency, policy._replace(min=policy.min + 1))
-        return inside if billed >= _to_beat(self._billed(inside)) and self._works(inside) else best
+        between = self._with(best, target=halfway)
+        saves = self._billed(between) < _to_beat(self._billed(best))
+        return between if saves and self._works(between) else best
 
     def _held(self) -> Setup | None:
         """Where scaling in saves too little, the fixed fleet is the `min`, with what room to grow costs little."""
         needed = self.fixed.instances
-        with_room = [(concurrency, most) for concurrency, most in self._bounds() if most > needed]
+        with_room = [
+            (each, most) for each in self._concurrencies() for most in self._maximums(each) if most > needed
+        ]
         # With no room to move, a higher concurrency saves nothing, and the fixed fleet's has the most margin.
         concurrencies = dict.fromkeys([self.fixed.concurrency, *self._concurrencies()])
         for concurrency, most in [*with_room, *((each, needed) for each in concurrencies)]:
@@ -171,20 +144,20 @@ class PolicySearch:
         return None
 
     def _concurrencies(self) -> list[int]:
-        """The highest first: the more that an instance can do, the fewer are needed off the peak."""
+        """The more that an instance can do, the fewer are needed off the peak. One that fills memory comes last."""
         if self.safe is None:
             return [self.fixed.concurrency]
         comfortable = self.option.spec.concurrency_that_fits(COMFORTABLE_MEMORY)
         highest = max(self.fixed.concurrency, min(self.safe.most, comfortable))
         if self.fixed.instances == 1:
-            highest = self.fixed.concurrency
-        return list(dict.fromkeys([highest, self.fixed.concurrency, self.safe.least]))
+            return list(dict.fromkeys([self.fixed.concurrency, self.safe.least]))
+        return list(dict.fromkeys([highest, self.fixed.concurrency, self.safe.least, self.safe.most]))
 
     def _maximums(self, concurrency: int) -> list[int]:
         """From the highest down to the fixed fleet. One between them suits a pace that is divided by `max`."""
         needed = self.fixed.instances
         highest = self._highest_max(concurrency)
-        if highest < needed:
+        if highest < needed or self._is_blind():
             return []
         halfway = (needed + min(highest, SPARE_MAX * needed)) // 2
         return sorted({highest, halfway, needed}, reverse=True)
@@ -205,6 +178,9 @@ class PolicySearch:
     def _setup(self, concurrency: int, policy: Policy) -> Setup:
         return replace(self.fixed, instances=max(1, policy.min), concurrency=concurrency, policy=policy)
 
+    def _with(self, setup: Setup, **changes: Any) -> Setup:
+        return self._setup(setup.concurrency, _policy_of(setup)._replace(**changes))
+
     def _billed(self, setup: Setup) -> float:
         evaluation = self.search.evaluation(setup)
         evaluation.simulate(
@@ -213,20 +189,13 @@ class PolicySearch:
         return evaluation.mean_instances(self.search.name)
 
     def _works(self, setup: Setup) -> bool:
-        misses = self.search.objections(setup)
+        if not self.search.objections(setup):
+            return True
         candidates = self.search.candidates
-        if (
-            misses
-            and shortfall(misses) < MODEL_ERROR
-            and not (candidates.rejections or candidates.options.budget.is_spent)
-        ):
-            evaluation = self.search.evaluation(setup)
-            if not evaluation.has_runs and candidates.options.effort == "full":
-                return not evaluation.objections("thorough", fleet=self.search.name)
-        return not misses
-
-    def _saves_and_works(self, setup: Setup, best: Setup) -> bool:
-        return self._billed(setup) < _to_beat(self._billed(best)) and self._works(setup)
+        if candidates.options.budget.is_spent or self.search.evaluation(setup).broken_rules:
+            return False
+        setups = {**self.search.setups, self.search.name: setup}
+        return not candidates.second_opinion(setups, self.search.name, "thorough")
 
     def _most_per_s(self, concurrency: int) -> float:
         """The jobs that one instance runs with every slot busy."""

@@ -9,6 +9,7 @@ from workerplan.planning.advice import WAYS_OUT, Advice
 from workerplan.planning.margins import MOST_GROWTH, Edge, LatencyRange, NextLimit
 from workerplan.planning.ranges import SafeRange
 from workerplan.planning.search import Search
+from workerplan.prediction.misses import Miss
 from workerplan.prediction.prediction import FleetFigures, Prediction
 from workerplan.spelling import option
 
@@ -68,6 +69,7 @@ def _of_choice(plan: "Plan") -> dict[str, str]:
     return {
         "answer": f"{wording.what_to_set(pick)} {wording.excused_failures(pick)}".strip(),
         "caveat": pick.caveat,
+        "narrow": " ".join(map(_narrow, plan.choice.narrow_goals)),
         "bound": _bound(plan),
         "evidence": wording.doubtful_fit(pick),
         "advised": _advised(plan, pick),
@@ -82,6 +84,11 @@ def _of_choice(plan: "Plan") -> dict[str, str]:
         "redundant": _redundant(plan, pick),
         "horizon": pick.horizon.sentence,
     }
+
+
+def _narrow(miss: Miss) -> str:
+    consequence = "A check at another seed may be too close to call, but twice the instances do no better."
+    return f"{words.sentence(miss.text)} {consequence}"
 
 
 def _bound(plan: "Plan") -> str:

@@ -3,19 +3,20 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from workerplan import progress
 from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.candidates import Candidates, Setup, Setups, deployment_of
+from workerplan.planning.candidates import MODEL_ERROR, Candidates, Setup, Setups, deployment_of
 from workerplan.planning.needs import forbidding, longest_job_s
 from workerplan.planning.pacing import pace_groups, paced_limits
-from workerplan.planning.policies import WORTH_SAVING, PolicySearch
+from workerplan.planning.policies import PolicySearch
 from workerplan.planning.ranges import SafeRange
 from workerplan.planning.sizes import size_options
-from workerplan.planning.system_search import SystemSearch
+from workerplan.planning.system_search import WORTH_SAVING, SystemSearch
 from workerplan.prediction.correction import Correction
 from workerplan.prediction.evaluation import Evaluation
-from workerplan.prediction.misses import TOO_FEW, Verdict
+from workerplan.prediction.misses import TOO_FEW, Miss, Verdict
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.risks import loses_jobs_at_any_size
@@ -37,6 +38,8 @@ class Choice:
     """Where the scenario has a scaler, the cheapest deployment without one."""
     bound_fleets: tuple[str, ...] = ()
     """Those that would probably need fewer instances if the search went to a higher concurrency."""
+    narrow_goals: tuple[Miss, ...] = ()
+    """Those that it meets without a margin, because twice the instances do no better."""
 
     @property
     def safe_slots(self) -> tuple[int, int] | None:
@@ -50,9 +53,15 @@ class Search:
     """One scenario's search. Every deployment that it has tried is in `evaluations`."""
 
     def __init__(
-        self, prepared: PreparedScenario, options: SimulationOptions, steering: Effort = "firm"
+        self,
+        prepared: PreparedScenario,
+        options: SimulationOptions,
+        steering: Effort = "firm",
+        is_the_answer: bool = False,
     ) -> None:
         self.prepared = prepared
+        self.is_the_answer = is_the_answer
+        """If so, it announces a first estimate, and takes no estimate's word that there is no fleet."""
         self.steering = options.at_most(steering)
         self.options = options = replace(options, correction=Correction())
         self.is_finished = True
@@ -73,34 +82,16 @@ class Search:
         """In the order in which they were first tried."""
         return [*self._earlier, *self.candidates.evaluations.values()]
 
-    def cheapest(
-        self, with_ranges: bool = True, under: float | None = None, aloud: bool = False
-    ) -> Choice | None:
-        """The pick, for at most `under`. Without ranges it is nearer to an edge. `aloud` announces a first estimate."""
+    def cheapest(self, with_ranges: bool = True, under: float | None = None) -> Choice | None:
+        """The pick, for at most `under`. Without ranges it is nearer to an edge."""
         if self.forbidding or self.outlasted or self.loses_jobs:
             return None
-        choice = self._confirmed(1, with_ranges, under, aloud)
+        choice = self._confirmed(1, with_ranges, under, aloud=self.is_the_answer)
         for headroom in PACE_HEADROOMS[1:]:
             if choice or not (self.is_finished and self._slower_pace_may_help()):
                 break
             self._start_again(headroom)
             choice = self._confirmed(1, with_ranges, under)
-        return choice
-
-    def cheapest_by_runs(self) -> Choice | None:
-        """After `cheapest` has found none, search again with whole runs in place of the fluid model."""
-        if not self.evaluations or self.options.effort != "full":
-            return None
-        closest = self._closest()
-        if closest.broken_rules or (self.is_finished and closest.affords(self.steering)):
-            return None
-        self.steering = "thorough"
-        choice = None
-        if closest.affords(self.steering):
-            self.is_finished = True
-            self._start_again(PACE_HEADROOMS[0])
-            choice = self._confirmed(1, with_ranges=True, under=None)
-        self.is_finished &= bool(choice) or closest.affords(self.steering)
         return choice
 
     def redundant(self) -> Prediction | None:
@@ -133,25 +124,23 @@ class Search:
         latest: Setups | None = self.system.cheapest(min_instances, under)
         self._announce(latest if aloud and latest != self.system.first_guess() else None)
         candidates.effort = self.steering
-        candidates.allows_close_calls = False
         best: Choice | None = None
         confirmed: Setups | None = None
         try:
             for attempt in range(MOST_PROPOSALS):
-                fixed = self._proposal(min_instances, under, confirmed, is_first=attempt == 0)
+                fixed = estimated = self._by_estimate(min_instances, under, confirmed)
+                if fixed is None and under is None:
+                    fixed = self._by_runs(min_instances, confirmed)
                 if fixed is None:
                     return best
-                ranges = self._centre(fixed) if with_ranges else {}
+                ranges = self._ranges(fixed, moves=estimated is not None) if with_ranges else {}
                 latest = self._with_policies(fixed, ranges)
-                was_simulated = candidates.evaluation(latest).has_runs
                 if prediction := candidates.confirm(latest):
                     confirmed = fixed
                     if best is None or prediction.cost < best.prediction.cost:
                         best = self._choice(prediction, latest, fixed, ranges)
                     if self.options.effort != "full":
                         return best
-                    # Where the fluid model steered, it is first asked again, now that it has been corrected.
-                    candidates.allows_close_calls |= was_simulated
                 elif attempt and not candidates.evaluation(fixed).has_runs:
                     candidates.confirm(fixed)  # the fault may not be the scaler's
             self.is_finished = best is not None
@@ -161,42 +150,40 @@ class Search:
                 return Choice(candidates.evaluation(latest).so_far("firm"))
         return best
 
-    def _proposal(
-        self, min_instances: int, under: float | None, confirmed: Setups | None, is_first: bool
+    def _by_estimate(
+        self, min_instances: int, under: float | None, confirmed: Setups | None
     ) -> dict[str, Setup] | None:
-        """What estimates say is worth whole runs. Close calls come last, and must save more than one instance."""
-        candidates = self.candidates
-        to_beat = for_a_close_call = math.inf
-        if confirmed:
-            evaluation = candidates.evaluation(confirmed)
-            of_one = min(fleet.size.cost_per_month or 1.0 for fleet in evaluation.prepared.fleets.values())
-            to_beat = evaluation.fixed_cost * (1 - WORTH_SAVING)
-            for_a_close_call = min(to_beat, evaluation.fixed_cost - of_one * 1.001)
-        if not candidates.allows_close_calls:
-            fixed = self.system.cheapest(min_instances, under)
-            if fixed is None and is_first and under is None and self._corrects_the_model():
-                fixed = self.system.cheapest(min_instances, under)
-            if fixed and candidates.evaluation(fixed).fixed_cost < to_beat:
-                return fixed
-        if for_a_close_call <= 0 or self.options.effort != "full":
+        """The cheapest setups that pass by estimate, if they save enough against those that are confirmed."""
+        if under is None and self.candidates.estimates_mislead:
             return None
-        candidates.allows_close_calls = True
         fixed = self.system.cheapest(min_instances, under)
-        return fixed if fixed and candidates.evaluation(fixed).fixed_cost < for_a_close_call else None
+        if fixed and confirmed:
+            cost, to_beat = (self.candidates.evaluation(each).fixed_cost for each in (fixed, confirmed))
+            return fixed if cost < to_beat * (1 - WORTH_SAVING) else None
+        return fixed
+
+    def _by_runs(self, min_instances: int, confirmed: Setups | None) -> dict[str, Setup] | None:
+        """The same search with a verdict on each candidate, for what estimates have rejected wrongly."""
+        if self.options.effort != "full" or (confirmed and self.steering == "quick"):
+            return None
+        candidates = self.candidates
+        candidates.forget_guesses()
+        candidates.lacks_runs = False
+        candidates.is_near_an_edge |= not confirmed
+        error = math.inf if self.is_the_answer and not confirmed else MODEL_ERROR
+        self.system.objections = partial(candidates.second_opinion, effort="full", model_error=error)
+        try:
+            if confirmed:
+                return self.system.much_cheaper(confirmed, min_instances)
+            return self.system.cheapest(min_instances, None)
+        finally:
+            self.is_finished &= not (self.is_the_answer and candidates.lacks_runs)
+            self.system.objections = candidates.objections
 
     def _announce(self, setups: Setups | None) -> None:
         if setups and progress.estimate_listeners and self.candidates.evaluation(setups).is_slow:
             fixed = ", at fixed counts" * bool(self.prepared.scaled_fleets)
             progress.announce_estimate(f"run {deployment_of(setups)}{fixed}.")
-
-    def _corrects_the_model(self) -> bool:
-        """Simulate the nearest miss, unless that has been done. Returns whether it had not."""
-        closest = self._closest()
-        if closest.has_runs or closest.broken_rules or self.options.effort != "full":
-            return False
-        closest.objections("full")
-        closest.correct_the_model()
-        return True
 
     def _choice(
         self, pick: Prediction, setups: Setups, fixed: Setups, ranges: dict[str, SafeRange]
@@ -210,7 +197,10 @@ class Search:
             if self.system.size_of(name, fixed[name]).is_bound_by_the_search(safe.instances, safe.slots[0])
         ]
         of_fixed = {name: safe for name, safe in ranges.items() if not setups[name].policy}
-        return Choice(pick, of_fixed, unscaled, tuple(bound))
+        narrow = {
+            (miss.metric, miss.job): miss for miss in self.candidates.evaluation(setups).verdict().narrow
+        }
+        return Choice(pick, of_fixed, unscaled, tuple(bound), tuple(narrow.values()))
 
     def _with_policies(self, fixed: Setups, ranges: dict[str, SafeRange]) -> Setups:
         """The first scaler to be planned takes the room under what they share, so the other order may cost less."""
@@ -226,30 +216,26 @@ class Search:
             tried.append(setups)
             if not is_contested:
                 break
-        return min(tried, key=self._mean_cost) if tried[1:] else tried[0]
+        if len(tried) == 1:
+            return tried[0]
+        return min(tried, key=lambda each: self.candidates.evaluation(each).mean_cost)
 
-    def _mean_cost(self, setups: Setups) -> float:
-        evaluation = self.candidates.evaluation(setups)
-        return sum(
-            evaluation.mean_instances(name) * (fleet.size.cost_per_month or 1.0)
-            for name, fleet in evaluation.prepared.fleets.items()
-        )
-
-    def _centre(self, setups: dict[str, Setup]) -> dict[str, SafeRange]:
-        """Move each fleet to the middle of its safe range."""
+    def _ranges(self, setups: dict[str, Setup], moves: bool) -> dict[str, SafeRange]:
+        """Each fleet's safe range. With `moves`, its setup is moved to the middle."""
         ranges = {}
         for name in setups:
             search = self.system.ranges(name, setups)
             ranges[name] = search.safe_range(setups[name])
-            setups[name] = search.middle_of(ranges[name], setups[name])
+            if moves:
+                setups[name] = search.middle_of(ranges[name], setups[name])
         return ranges
 
     def closest(self) -> Prediction:
-        """The deployment that came nearest to the goal. It gets a verdict only if it seems to meet it."""
+        """The deployment that came nearest to the goal. It gets a verdict unless it seems to miss."""
         evaluation = self._closest()
         prediction = evaluation.prediction("firm")
         with suppress(progress.StoppedError):
-            return evaluation.prediction() if prediction.meets_goal else prediction
+            return evaluation.prediction() if prediction.meets_goal or prediction.too_close else prediction
         return prediction
 
     def _closest(self) -> Evaluation:

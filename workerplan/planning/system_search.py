@@ -1,7 +1,7 @@
 """The cheapest fixed counts for all of a system's fleets: each fleet in turn, until they agree."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import permutations, product
 
@@ -17,6 +17,11 @@ from workerplan.prediction.rules import is_shared_pool
 MOST_SWEEPS = 3
 PLENTY = 4
 """With this many times its likely slots, a fleet is rarely in another's way for lack of them."""
+WORTH_SAVING = 0.05
+"""A smaller share of a fleet's cost is not worth another search, or less room to grow."""
+
+Objections = Callable[[Setups, str | None], list[Miss]]
+"""Why some setups will not do, as far as that bears on one fleet or on any."""
 
 
 class SystemSearch:
@@ -28,6 +33,7 @@ class SystemSearch:
         self.sizes = sizes
         self.near: Setups | None = None
         """The last setups that were found. Later searches start from them."""
+        self.objections: Objections = candidates.objections
 
     def first_guess(self, times: int = 1) -> dict[str, Setup]:
         """What arithmetic proposes for each fleet, on its cheapest size that is allowed enough instances.
@@ -56,9 +62,10 @@ class SystemSearch:
         """A search of one fleet, while the others keep these setups. With `alone`, only its own misses count."""
         others = dict(setups)
         return Frontier(
-            lambda setup: self.candidates.objections(others | {name: setup}, name if alone else None),
+            lambda setup: self.objections(others | {name: setup}, name if alone else None),
             self.sizes[name],
             self.near[name] if self.near else None,
+            is_costly=self.objections != self.candidates.objections,
         )
 
     def ranges(self, name: str, setups: Setups, alone: bool = False) -> RangeSearch:
@@ -67,7 +74,7 @@ class SystemSearch:
 
     def passes(self, setups: Setups) -> bool:
         """Whether the whole system probably meets the goal."""
-        return not self.candidates.objections(setups)
+        return not self.objections(setups, None)
 
     def cheapest(self, min_instances: int, under: float | None) -> dict[str, Setup] | None:
         """A setup for each fleet. Where there is only one, it costs at most `under`."""
@@ -86,6 +93,21 @@ class SystemSearch:
             found = today if is_cheaper and self.passes(today) else found
         self.near = dict(found) if found else self.near
         return found
+
+    def much_cheaper(self, setups: Setups, min_instances: int) -> dict[str, Setup] | None:
+        """These setups with less in each fleet where that saves enough, and more than one instance."""
+        found = dict(setups)
+        self.near = setups
+        for name, setup in setups.items():
+            size = self.size_of(name, setup)
+            is_unpriced, cost = size.cost(setup.instances)
+            under = is_unpriced, min(cost * (1 - WORTH_SAVING), size.cost(setup.instances - 1)[1])
+            frontier = self.frontier(name, found, alone=True)
+            cheaper = frontier.cheapest(self._fewest(name, min_instances), under)
+            if cheaper and self.passes(found | {name: cheaper}):
+                found[name] = cheaper
+        self.near = dict(found)
+        return None if found == setups else found
 
     def _today(self) -> dict[str, Setup] | None:
         """Today's deployment, if it is within the search's bounds."""
@@ -107,7 +129,7 @@ class SystemSearch:
         for sweep in range(MOST_SWEEPS):
             before = dict(setups)
             # A fleet that is far behind makes every run slow, so those at fault are sized first.
-            for name in sorted(setups, key=lambda name: not self.candidates.objections(before, name)):
+            for name in sorted(setups, key=lambda name: not self.objections(before, name)):
                 frontier = self.frontier(name, setups, alone=True)
                 setup = frontier.cheapest(self._fewest(name, min_instances))
                 # A fleet that finds nothing takes what it needs, and the others try to make room.
@@ -148,9 +170,7 @@ class SystemSearch:
             return connections_opened(prepared, deployment_of(trial), str(miss.resource))[name]
 
         def objections(most: float, setup: Setup) -> list[Miss]:
-            return (
-                [miss] if opened(setup) > most else self.candidates.objections(setups | {name: setup}, name)
-            )
+            return [miss] if opened(setup) > most else self.objections(setups | {name: setup}, name)
 
         most, near = miss.limit or 0, setups[name]
         room_left = opened(near) - ((miss.value or math.inf) - most)
@@ -171,7 +191,7 @@ class SystemSearch:
         """
         setups = self.first_guess(PLENTY)
         for name in setups:
-            if self.candidates.objections(setups, name):
+            if self.objections(setups, name):
                 setup = self.frontier(name, setups, alone=True).cheapest(self._fewest(name, min_instances))
                 if setup is None:
                     return None

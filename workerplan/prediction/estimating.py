@@ -32,21 +32,21 @@ class Estimate:
         self._rows: dict[Target, list[tuple[GoalRow, Miss]]] = {}
         self._mean_instances: dict[str, float] = {}
 
+    def _calm(self) -> Flow:
+        deployment = self.runs.deployment
+        flow = Flow(self.prepared, deployment, self.runs.horizon, efficiencies(self.prepared, deployment))
+        self._mean_instances = {name: float(_replicas(flow, name).mean()) for name in self.prepared.fleets}
+        return flow
+
     def _flows(self) -> dict[str | None, Flow]:
         """Drills of one kind come at different peaks, so one run of the model takes them all."""
         runs = self.runs
-        calm = Flow(
-            self.prepared, runs.deployment, runs.horizon, efficiencies(self.prepared, runs.deployment)
-        )
-        flows: dict[str | None, Flow] = {None: calm}
+        flows: dict[str | None, Flow] = {None: self._calm()}
         for kind in (ROLLOUT, INSTANCE_LOSS):
             if events := [
                 event for name, each in runs.drills.items() if name.startswith(kind) for event in each
             ]:
                 flows[kind] = flows[None].with_events(events)
-        self._mean_instances = {
-            name: float(_replicas(flows[None], name).mean()) for name in self.prepared.fleets
-        }
         return flows
 
     def _judged(self, fleet: str | None = None) -> list[tuple[GoalRow, Miss]]:
@@ -68,7 +68,8 @@ class Estimate:
 
     def mean_instances(self, fleet: str) -> float:
         """Those of one fleet, over the horizon."""
-        self._judged(fleet)
+        if not self._mean_instances:
+            self._calm()
         return self._mean_instances[fleet]
 
     @property

@@ -1,6 +1,7 @@
 """One deployment, judged by its rules, as it is, and through each drill."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import cached_property
 from typing import Any
@@ -77,18 +78,34 @@ class Evaluation:
         """Whether it was simulated or estimated, and not only held against the rules."""
         return "parts" in vars(self)
 
+    def _runs(self, fleet: str | None) -> list[Replications]:
+        """Those of the part that has this fleet, or of every part."""
+        return [runs for runs, _ in self.parts if fleet in (None, *runs.deployment)]
+
+    def least_runs(self, fleet: str | None = None) -> int:
+        """The fewest that have been made of any part, or those of one fleet's."""
+        return min(map(len, self._runs(fleet))) if self.was_judged else 0
+
     @property
     def has_runs(self) -> bool:
         """Whether every part has been simulated."""
-        return self.was_judged and all(len(runs) for runs, _ in self.parts)
+        return self.least_runs() > 0
+
+    def _price_of(self, instances: Callable[[str], float]) -> float:
+        """The price of so many instances in each fleet, or their number where there is no price."""
+        prices = {name: fleet.size.cost_per_month for name, fleet in self.prepared.fleets.items()}
+        is_priced = None not in prices.values()
+        return sum(instances(name) * ((price or 0.0) if is_priced else 1) for name, price in prices.items())
 
     @property
     def fixed_cost(self) -> float:
-        """The price of its instances at their first counts, or their number where there is no price."""
-        prices = {name: fleet.size.cost_per_month for name, fleet in self.prepared.fleets.items()}
-        if None in prices.values():
-            return self.deployment.instances
-        return sum((price or 0.0) * self.deployment[name].instances for name, price in prices.items())
+        """With each fleet at its first count."""
+        return self._price_of(lambda name: self.deployment[name].instances)
+
+    @property
+    def mean_cost(self) -> float:
+        """With each fleet at its mean count."""
+        return self._price_of(self.mean_instances)
 
     @property
     def is_slow(self) -> bool:
@@ -98,9 +115,9 @@ class Evaluation:
             > SLOW_STEPS
         )
 
-    def affords(self, effort: Effort) -> bool:
-        """Whether this effort pays for runs of every part."""
-        return all(runs.affordable(effort) for runs, _ in self.parts)
+    def affords(self, effort: Effort, fleet: str | None = None) -> bool:
+        """Whether this effort pays for runs of every part, or of one fleet's."""
+        return all(runs.affordable(effort) for runs in self._runs(fleet))
 
     @property
     def is_partial(self) -> bool:
@@ -112,7 +129,7 @@ class Evaluation:
     ) -> None:
         """Make the runs that an effort pays for. A pick's are stopped as soon as it is seen to fall short."""
         effort = self.options.at_most(effort)
-        parts = [runs for runs, _ in self.parts if fleet in (None, *runs.deployment)]
+        parts = self._runs(fleet)
         try:
             while True:
                 counts = {runs: runs.wanted(effort, for_a_pick, fleet, least) for runs in parts}

@@ -68,8 +68,9 @@ class Judge:
             is_met, is_open = not is_missed, not result.is_settled
         verdict.misses += [miss] * is_missed
         verdict.undecided += [miss] * is_open
-        if not result.has_margin and not is_missed:
-            verdict.narrow.append(replace(miss, is_close_call=result.may_gain_margin))
+        is_narrow = not result.has_margin or (result.may_lose_margin and self.look == "interim")
+        if is_narrow and not is_missed:
+            verdict.narrow.append(replace(miss, is_close_call=result.may_gain_margin or result.has_margin))
         verdict.is_exact &= result.is_exact
         return is_met
 

@@ -38,6 +38,13 @@ class Miss:
     """For what only lacks the margin of a pick: whether more runs may yet give it that margin."""
 
 
+def shortfall(misses: list[Miss]) -> float:
+    """The worst figure over its limit. Infinite if there is a miss with no figure."""
+    return max(
+        miss.value / miss.limit if miss.metric and miss.value and miss.limit else math.inf for miss in misses
+    )
+
+
 @dataclass(frozen=True)
 class GoalRow:
     """One target, and how the deployment does against it at the worst time."""

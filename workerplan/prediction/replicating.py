@@ -140,7 +140,7 @@ class Replications:
     ) -> int:
         """How many runs there should be next.
 
-        A pass has `least` runs if it can. An estimate may be about one `fleet`.
+        Unless a goal is missed, there are `least` runs if they can be afforded. An estimate may be about one `fleet`.
         """
         runs = len(self)
         most = self.affordable(effort)
@@ -156,7 +156,8 @@ class Replications:
                 miss for miss in verdict.misses if miss not in close and fleet in (None, *miss.fleets)
             ]
             return max(runs, min(following, most)) if (close or runs < least) and not is_missed else runs
-        if for_a_pick and (verdict.misses or verdict.too_narrow or runs > MOST_PRECISE):
+        is_too_narrow = verdict.too_narrow and runs >= min(least, most)
+        if for_a_pick and (verdict.misses or is_too_narrow or runs > MOST_PRECISE):
             return runs
         is_open = not verdict.misses and (
             verdict.undecided or (for_a_pick and verdict.narrow and runs < MOST_PRECISE)

@@ -37,6 +37,8 @@ CLEAR = 2.0
 """Standard errors. A figure this far inside its limit is inside it at nearly any seed."""
 MOST_PRECISE = 200
 """More runs than this narrow no margin, since a check at another seed may have no more."""
+TAIL_RUNS = 8
+"""The worst runs, to which an exponential tail is fitted. It is a quarter of the fewest that pass."""
 NEIGHBOURS = np.arange(-8, 9, 4)
 """The windows that lend their variance: the two before and the two after that do not overlap."""
 
@@ -53,6 +55,8 @@ class Sample:
     """Whether that run had any job in the window. A pooled window is not passed by runs that had none."""
     pooled: Floats
     """For each window, how many runs make up one figure."""
+    alone: Floats
+    """That run's own figure over the limit, also in a pooled window."""
     shown: Floats | float = math.nan
     """For each window, the figure over its limit as a reader gets it, where the ratios only stand in for that."""
 
@@ -60,7 +64,7 @@ class Sample:
     def of(cls, ratios: Floats, pooled: float = 1.0) -> Self:
         """From the ratio of each run, in one window or in several."""
         ratios = ratios.reshape(len(ratios), -1)
-        return cls(ratios, ratios > 1, np.ones(ratios.shape, bool), np.full(ratios.shape[1], pooled))
+        return cls(ratios, ratios > 1, np.ones(ratios.shape, bool), np.full(ratios.shape[1], pooled), ratios)
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,8 @@ class Result:
     has_margin: bool
     """Whether it would very likely be met at another seed too, as a pick must be."""
     may_gain_margin: bool
+    may_lose_margin: bool
+    """Whether the worst runs came so near the limit that more of them may well pass it."""
     is_settled: bool
     """Whether more runs are unlikely to move `high` across the limit. That is enough for an estimate."""
 
@@ -138,13 +144,25 @@ def judge(sample: Sample, is_last: bool = False) -> Result:
         high=float(high[window]),
         is_exact=runs >= LEAST_RUNS,
         has_margin=bool(has_margin.all()),
-        may_gain_margin=bool(((room > -1) & (is_pooled | (misses <= GOOD * counted + 1))).all()),
+        may_gain_margin=bool(((misses <= GOOD * counted + 1) | (is_pooled & (room > -1))).all()),
+        may_lose_margin=LEAST_RUNS <= runs < MOST_PRECISE
+        and bool((_has_a_long_tail(sample.alone) & (misses < TAIL_RUNS)).any()),
         is_settled=bool(missed.any() or (is_sure & (high > 1)).any() or (is_sure | met).all()),
     )
 
 
 def _z(share: float) -> float:
     return NormalDist().inv_cdf(1 - share)
+
+
+def _has_a_long_tail(ratios: Floats) -> np.ndarray:
+    """For each window, whether an exponential tail through the worst runs has more than `GOOD` of all past the limit.
+
+    Waits in a queue have such a tail (Kingman). Its scale is taken `CLEAR` standard errors high.
+    """
+    worst = np.sort(ratios, axis=0)[-TAIL_RUNS - 1 :]
+    scale = (worst[1:] - worst[0]).mean(axis=0) * (1 + CLEAR / math.sqrt(TAIL_RUNS))
+    return worst[0] + scale * math.log(TAIL_RUNS / len(ratios) / GOOD) > 1
 
 
 def _deviations(ratios: Floats) -> tuple[Floats, Floats]:

@@ -112,21 +112,22 @@ class Readings:
         limit = self.target.limit
         counted = self.weights > 0
         if limit == 0:
-            return Sample(np.where(self.values > 0, 2.0, 0.0), self.values > 0, counted, self.pooled)
+            ratios = np.where(self.values > 0, 2.0, 0.0)
+            return Sample(ratios, self.values > 0, counted, self.pooled, ratios)
         room = limit - self.means
         thresholds = self.means + np.where(
             room > self.allowances, np.sqrt(np.abs(room**2 - self.allowances**2)), room - self.allowances
         )
-        alone = 1 + (self.values - thresholds) / limit
+        alone = own = 1 + (self.values - thresholds) / limit
         shown = np.full(len(self.means), np.nan)
         if self.is_counted.any():
             p95s = np.nan_to_num(quantile_of(self.outcomes.pooled_times[self.target].astype(float)))
             shown = np.where(self.is_counted, p95s, self.means) / limit
             over = ratio(self.outcomes.times[self.target]["over"], self.jobs, 0.0)
-            alone = np.where(self.is_counted, over / OVER_A_P95, alone)
-        means = ratio((alone * self.weights).sum(axis=0), self.weights.sum(axis=0), 0.0)
-        ratios = means + (alone - means) * ratio(self.weights, self.weights.mean(axis=0), 0.0)
-        return Sample(ratios, counted & (alone > 1 + 1e-9), counted, self.pooled, shown)
+            own = np.where(self.is_counted, over / OVER_A_P95, alone)
+        means = ratio((own * self.weights).sum(axis=0), self.weights.sum(axis=0), 0.0)
+        ratios = means + (own - means) * ratio(self.weights, self.weights.mean(axis=0), 0.0)
+        return Sample(ratios, counted & (own > 1 + 1e-9), counted, self.pooled, alone * counted, shown)
 
     def interval(self, result: Result) -> Interval:
         """The figure in the window that the test found worst."""

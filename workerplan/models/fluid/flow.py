@@ -143,8 +143,11 @@ class Flow:
             gap_s = used / (started @ (arrays.usage[:, row] > 0)).clip(TINY) * self.step_s / offered
             spread_s = gap_s * (of_arrivals + of_jobs * (ceiling.kind != "pace")) / 2
             spare = 1 - np.minimum(load, arrays.load_ahead[self.measured, queue])
-            # While the load is steady, a queue that is all but full gets no further than a random walk would.
-            own_mean_s = np.minimum(spread_s / spare.clip(TINY), np.sqrt(spread_s * steady_s))
+            # A queue that is all but full gets no further than a random walk would, from when it filled.
+            steady = np.minimum(spread_s / spare.clip(TINY), np.sqrt(spread_s * steady_s)) ** 2
+            walked = np.cumsum(spread_s) * self.step_s
+            reached = walked + np.minimum.accumulate(steady - walked)
+            own_mean_s = np.sqrt(np.maximum(reached, np.minimum(steady, spread_s**2)))
             is_worse = own_chance * own_mean_s > chance * mean_s
             chance, mean_s = np.where(is_worse, own_chance, chance), np.where(is_worse, own_mean_s, mean_s)
         return chance, mean_s

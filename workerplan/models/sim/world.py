@@ -69,10 +69,12 @@ class World:
             pointers[(pointers.dtype.names or ())[1]] = link.lengths
 
     def reset(self, seed: int, replication: int) -> None:
-        """Make ready for a replication. Arrivals have their own random numbers, so all fleets meet the same jobs."""
+        """Make ready for a replication. Arrivals and steps have their own streams, so all fleets meet the same work."""
         self._memory[:] = self._initial
-        steps, arrivals, others = np.random.SeedSequence([seed, replication]).generate_state(3, np.uint64)
-        self.record["rng"]["state"] = steps
+        sequence = np.random.SeedSequence([seed, replication])
+        shared, arrivals, others, *steps = sequence.generate_state(3 + len(self.tables["steps"]), np.uint64)
+        self.record["rng"]["state"] = shared
+        self.tables["steps"]["rng"]["state"] = steps
         self._place_drill(seed, replication)
         self.record["arrival_seed"] = arrivals
         self.record["seed"] = others

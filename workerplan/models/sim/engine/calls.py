@@ -123,7 +123,7 @@ def _serve_call(world: Record, lane: Record, held_s: float, costs: Costs) -> flo
     step = world.steps[lane.step]
     downstream = world.downstreams[step.target]
     slot.calls_admitted += 1
-    takes_s = held_s + _work_s(downstream, draw(world, world.rng, step.time))
+    takes_s = held_s + _work_s(downstream, draw(world, step.rng, step.time))
     if step.reserves:
         lane.admitted_at = world.now + held_s
         costs = _costs(world, lane, NO)

@@ -63,11 +63,11 @@ def draw(world: Record, rng: Record, distribution: Record) -> float:
 
 
 @compiled
-def draw_count(world: Record, distribution: Record) -> int:
+def draw_count(world: Record, rng: Record, distribution: Record) -> int:
     """A whole number with the distribution's mean: 2.5 is two or three, equally often."""
-    value = draw(world, world.rng, distribution)
+    value = draw(world, rng, distribution)
     whole = int(value)
-    return whole + (value > whole and uniform(world.rng) < value - whole)
+    return whole + (value > whole and uniform(rng) < value - whole)
 
 
 @compiled

@@ -31,7 +31,7 @@ from workerplan.scenario.jobs import MAX_CALLS
 def _start_calls(world: Record, slot: Record, step: Record) -> int:
     """Open as many lanes as the step runs in parallel. Returns the last, for the loop to connect, or NONE."""
     if slot.calls_to_succeed == 0:
-        slot.calls_to_succeed = min(MAX_CALLS, draw_count(world, step.count))
+        slot.calls_to_succeed = min(MAX_CALLS, draw_count(world, step.rng, step.count))
     lanes = min(slot.calls_to_succeed, step.parallel)
     slot.calls_open = lanes
     slot.calls_to_start = slot.calls_to_succeed - lanes
@@ -48,7 +48,7 @@ def _start_calls(world: Record, slot: Record, step: Record) -> int:
 @compiled_apart
 def _enqueue_children(world: Record, slot: Record, step: Record) -> None:
     parent_id = world.jobs[slot.job].root + 0
-    for _ in range(draw_count(world, step.count)):
+    for _ in range(draw_count(world, step.rng, step.count)):
         if not world.halted:
             put_back(world, child_of(world, parent_id, step.target))
 
@@ -115,10 +115,10 @@ def carry_on(world: Record, slot_id: int) -> int:
             if lane_id != NONE:
                 return lane_id
         elif step.action == CPU:
-            compute(world, slot_id, draw(world, world.rng, step.time))
+            compute(world, slot_id, draw(world, step.rng, step.time))
             return NONE
         elif step.action == WAIT:
-            ends_at = world.now + draw(world, world.rng, step.time)
+            ends_at = world.now + draw(world, step.rng, step.time)
             if ends_at > slot.deadline:
                 slot.outcome = ERROR
             schedule(world, min(ends_at, slot.deadline), WAITED, slot_id)

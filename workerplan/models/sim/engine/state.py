@@ -114,6 +114,7 @@ STEP = record(
     action=INT,
     time=DRAW,
     count=DRAW,
+    rng=RNG,  # its own, so that its nth use draws the same on any fleet
     parallel=INT,
     target=INT,  # a downstream, or the class to enqueue
     tally=INT,  # its row of `call_tallies`
