@@ -26,8 +26,8 @@ def stream(make, per_s, step, extra=""):
 def test_mmc(make, per_s, fleet):
     scenario = stream(make, per_s, '{ wait = { mean = "1s" } }')
     exact = queueing.mmc(per_s, 1.0, wp.Fleet.of(fleet).slots)
-    assert mean(scenario, fleet, "wait_mean_s") == pytest.approx(exact.response_s - 1, rel=0.04)
-    assert mean(scenario, fleet, "wait_p95_s") == pytest.approx(exact.wait_quantile_s(0.95), rel=0.05)
+    assert mean(scenario, fleet, "wait_mean_s", 40) == pytest.approx(exact.response_s - 1, rel=0.04)
+    assert mean(scenario, fleet, "wait_p95_s", 40) == pytest.approx(exact.wait_quantile_s(0.95), rel=0.05)
 
 
 @pytest.mark.parametrize(

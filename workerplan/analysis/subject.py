@@ -70,7 +70,7 @@ def verdict_today(subject: Plan, executor: Executor | None = None) -> Prediction
         return None
     options = replace(options_near(subject.closest, executor), gives_up=True)
     evaluation = Evaluation(prepare(scenario), scenario.deployment(), options)
-    evaluation.simulate("quick")
+    evaluation.simulate("thorough")
     if evaluation.is_partial or evaluation.is_slow:
         return evaluation.so_far()
     return today(subject, executor)

@@ -154,6 +154,8 @@ class Advisor:
 
     def _tried(self, proposal: Proposal) -> Advice | None:
         """The proposal as advice, if it makes the goal possible or does better than `beat`."""
+        if self._has_answer:
+            self.options.budget.overdraft = 0
         if self._has_answer and self.options.budget.is_spent:
             self.ran_out = True
             return None
@@ -161,17 +163,20 @@ class Advisor:
             announce(f"Trying advice: {proposal.text}")
             # A way out only has to work, so it is steered more roughly. Settings get a whole plan.
             steering: Effort = "quick" if proposal.kind in WAYS_OUT else "firm"
-            search = Search(prepare(self.scenario.set(proposal.changes)), self.options, steering)
+            is_the_answer = not self._has_answer and proposal.kind not in WAYS_OUT
+            search = Search(
+                prepare(self.scenario.set(proposal.changes)), self.options, steering, is_the_answer
+            )
             choice = search.cheapest(with_ranges=proposal.kind not in WAYS_OUT, under=self._most_cost(search))
         except StoppedError:
             self.ran_out = True
             return None
         except InputError:  # the host does not sell it, or it is past a limit
             return None
-        if not search.is_finished:
-            self.ran_out = True
+        self.ran_out |= not search.is_finished
+        if choice is None or not (search.is_finished or choice.prediction.confirmed):
             return None
-        if choice is None or (self.beat and not _is_better(choice.prediction, self.beat)):
+        if self.beat and not _is_better(choice.prediction, self.beat):
             return None
         self._has_answer = True
         pick = choice.prediction

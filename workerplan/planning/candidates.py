@@ -89,11 +89,12 @@ class Candidates:
     """Turns setups into evaluations, each at the pace that suits it, and keeps them."""
 
     def __init__(
-        self, prepared: PreparedScenario, options: SimulationOptions, pace_headroom: float = 1.0
+        self, prepared: PreparedScenario, options: SimulationOptions, pace_headroom: float | None = 1.0
     ) -> None:
         self.prepared = prepared
         self.options = options
         self.pace_headroom = pace_headroom
+        """The share of a limit that each pace is set to. None keeps the paces that the scenario states."""
         self.targets = targets(prepared.scenario)
         self.effort: Effort = "model"
         """That of the estimates by which a search steers."""
@@ -112,7 +113,8 @@ class Candidates:
         if key not in self.evaluations:
             deployment = deployment_of(setups)
             changes = self._changes(setups)
-            changes |= pace_changes(self._with(changes), deployment, self.pace_headroom)
+            if self.pace_headroom:
+                changes |= pace_changes(self._with(changes), deployment, self.pace_headroom)
             self.evaluations[key] = Evaluation(self._with(changes), deployment, self.options, self._parts)
         return self.evaluations[key]
 
@@ -138,12 +140,15 @@ class Candidates:
             return misses
         if misses and shortfall(misses) > model_error and not evaluation.verdict(fleet).undecided:
             return misses
-        if not evaluation.affords("thorough", fleet):
+        if not self._affords_runs(evaluation, fleet):
             self.lacks_runs |= bool(misses)
             return misses
         return (
             self._verdict(setups, fleet) if effort == "full" else evaluation.objections(effort, fleet=fleet)
         )
+
+    def _affords_runs(self, evaluation: Evaluation, fleet: str | None = None) -> bool:
+        return not self.options.budget.is_overdrawn and evaluation.affords("thorough", fleet)
 
     def _verdict(self, setups: Setups, fleet: str | None = None) -> list[Miss]:
         """A pick needs a margin, but only on the goals where more instances would buy one."""
@@ -211,7 +216,7 @@ class Candidates:
     def estimates_mislead(self) -> bool:
         """Whether whole runs have rejected two proposals of fixed counts, and can be afforded for more."""
         rejected = {self.evaluation(each.setups) for each in self.rejections if not _scalers(each.setups)}
-        return len(rejected) > 1 and all(each.affords("thorough") for each in rejected)
+        return len(rejected) > 1 and all(map(self._affords_runs, rejected))
 
     def forget_guesses(self) -> None:
         """From now on, a rejection rules out only what it has shown to be no better."""

@@ -110,7 +110,7 @@ class Frontier:
             return self._row(size, count).good is not None
 
         near = min(high, max(low, 2 * guess))
-        first = first_true(low, near, guess, is_enough, max(1, guess // 30))
+        first = first_true(low, near, guess, is_enough, max(1, guess // (3 if self.is_costly else 30)))
         if first > near:  # it may be that no count is enough, and the highest shows that at once
             if not is_enough(high):
                 return None

@@ -53,7 +53,7 @@ def plan(
 
 def _plan(scenario: Scenario, options: SimulationOptions) -> Plan:
     search = Search(plannable(scenario), options, is_the_answer=True)
-    stated = _planned(search, search.cheapest())
+    stated = _planned(search, search.cheapest(aloud=True))
     if stated.choice:
         stated = _with_margins(stated)
     advisor = Advisor(scenario, options, stated.recommended)

@@ -61,7 +61,7 @@ class Search:
     ) -> None:
         self.prepared = prepared
         self.is_the_answer = is_the_answer
-        """If so, it announces a first estimate, and takes no estimate's word that there is no fleet."""
+        """If so, it takes no estimate's word that there is no fleet."""
         self.steering = options.at_most(steering)
         self.options = options = replace(options, correction=Correction())
         self.is_finished = True
@@ -82,16 +82,39 @@ class Search:
         """In the order in which they were first tried."""
         return [*self._earlier, *self.candidates.evaluations.values()]
 
-    def cheapest(self, with_ranges: bool = True, under: float | None = None) -> Choice | None:
-        """The pick, for at most `under`. Without ranges it is nearer to an edge."""
+    def cheapest(
+        self, with_ranges: bool = True, under: float | None = None, aloud: bool = False
+    ) -> Choice | None:
+        """The pick, for at most `under`. Without ranges it is nearer to an edge. `aloud` announces a first estimate."""
         if self.forbidding or self.outlasted or self.loses_jobs:
             return None
-        choice = self._confirmed(1, with_ranges, under, aloud=self.is_the_answer)
+        choice = self._confirmed(1, with_ranges, under, aloud)
         for headroom in PACE_HEADROOMS[1:]:
             if choice or not (self.is_finished and self._slower_pace_may_help()):
                 break
             self._start_again(headroom)
             choice = self._confirmed(1, with_ranges, under)
+        # Without today's fleet, a stated pace may be only a placeholder.
+        is_stated = self.is_the_answer and any(fleet.today for fleet in self.prepared.fleets.values())
+        if is_stated and self.is_finished and self.pace_may_cost(choice.prediction if choice else None):
+            return self._at_the_stated_pace(choice)
+        return choice
+
+    def pace_may_cost(self, pick: Prediction | None) -> bool:
+        """A pace that is divided among instances and classes leaves some of a limit unused."""
+        likely = sum(setup.instances for setup in self.system.first_guess().values())
+        return self._paces_a_limit() and (pick is None or pick.instances > likely + 1)
+
+    def _at_the_stated_pace(self, choice: Choice | None) -> Choice | None:
+        """The pick with the scenario's own paces, if there is one that saves enough. Otherwise `choice`."""
+        before = self.candidates, self.system
+        under = choice.prediction.cost * (1 - WORTH_SAVING) if choice else math.inf
+        self._start_again(None)
+        other = self._confirmed(1, True, under if choice else None)
+        if other and other.prediction.confirmed and other.prediction.cost < under:
+            return other
+        self._earlier = [each for each in self.evaluations if each not in before[0].evaluations.values()]
+        self.candidates, self.system = before
         return choice
 
     def redundant(self) -> Prediction | None:
@@ -99,13 +122,16 @@ class Search:
         choice = self._confirmed(2, with_ranges=False, under=None)
         return choice.prediction if choice else None
 
-    def _start_again(self, pace_headroom: float) -> None:
+    def _start_again(self, pace_headroom: float | None) -> None:
         self._earlier = self.evaluations
         self.candidates = Candidates(self.prepared, self.options, pace_headroom)
         self.system = SystemSearch(self.candidates, self.sizes)
 
+    def _paces_a_limit(self) -> bool:
+        return any(paced_limits(self.prepared, group.classes) for group in pace_groups(self.prepared))
+
     def _slower_pace_may_help(self) -> bool:
-        if not any(paced_limits(self.prepared, group.classes) for group in pace_groups(self.prepared)):
+        if not self._paces_a_limit():
             return False
         for evaluation in self.candidates.evaluations.values():
             verdict = evaluation.verdict() if evaluation.was_judged else Verdict()
@@ -133,7 +159,7 @@ class Search:
                     fixed = self._by_runs(min_instances, confirmed)
                 if fixed is None:
                     return best
-                ranges = self._ranges(fixed, moves=estimated is not None) if with_ranges else {}
+                ranges = self._ranges(fixed, is_by_runs=estimated is None) if with_ranges else {}
                 latest = self._with_policies(fixed, ranges)
                 if prediction := candidates.confirm(latest):
                     confirmed = fixed
@@ -164,7 +190,8 @@ class Search:
 
     def _by_runs(self, min_instances: int, confirmed: Setups | None) -> dict[str, Setup] | None:
         """The same search with a verdict on each candidate, for what estimates have rejected wrongly."""
-        if self.options.effort != "full" or (confirmed and self.steering == "quick"):
+        is_a_way_out = self.steering == "quick"
+        if self.options.effort != "full" or (is_a_way_out and not self.candidates.estimates_mislead):
             return None
         candidates = self.candidates
         candidates.forget_guesses()
@@ -174,7 +201,8 @@ class Search:
         self.system.objections = partial(candidates.second_opinion, effort="full", model_error=error)
         try:
             if confirmed:
-                return self.system.much_cheaper(confirmed, min_instances)
+                cheaper = self.system.shrunk(confirmed, min_instances, by_much=True)
+                return None if cheaper == confirmed else cheaper
             return self.system.cheapest(min_instances, None)
         finally:
             self.is_finished &= not (self.is_the_answer and candidates.lacks_runs)
@@ -220,14 +248,16 @@ class Search:
             return tried[0]
         return min(tried, key=lambda each: self.candidates.evaluation(each).mean_cost)
 
-    def _ranges(self, setups: dict[str, Setup], moves: bool) -> dict[str, SafeRange]:
-        """Each fleet's safe range. With `moves`, its setup is moved to the middle."""
+    def _ranges(self, setups: dict[str, Setup], is_by_runs: bool) -> dict[str, SafeRange]:
+        """Each fleet's safe range. Its setup is moved to the middle, unless whole runs have chosen it."""
         ranges = {}
+        self.candidates.effort = "thorough" if is_by_runs else self.steering
         for name in setups:
             search = self.system.ranges(name, setups)
             ranges[name] = search.safe_range(setups[name])
-            if moves:
+            if not is_by_runs:
                 setups[name] = search.middle_of(ranges[name], setups[name])
+        self.candidates.effort = self.steering
         return ranges
 
     def closest(self) -> Prediction:

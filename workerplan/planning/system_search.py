@@ -94,20 +94,26 @@ class SystemSearch:
         self.near = dict(found) if found else self.near
         return found
 
-    def much_cheaper(self, setups: Setups, min_instances: int) -> dict[str, Setup] | None:
-        """These setups with less in each fleet where that saves enough, and more than one instance."""
+    def shrunk(self, setups: Setups, min_instances: int, by_much: bool = False) -> dict[str, Setup]:
+        """Each fleet in turn takes less, for as long as the whole system meets the goal.
+
+        With `by_much`, it has to save more than one instance, and a share that is worth saving.
+        """
         found = dict(setups)
         self.near = setups
         for name, setup in setups.items():
             size = self.size_of(name, setup)
             is_unpriced, cost = size.cost(setup.instances)
-            under = is_unpriced, min(cost * (1 - WORTH_SAVING), size.cost(setup.instances - 1)[1])
-            frontier = self.frontier(name, found, alone=True)
-            cheaper = frontier.cheapest(self._fewest(name, min_instances), under)
-            if cheaper and self.passes(found | {name: cheaper}):
-                found[name] = cheaper
+            if by_much:
+                cost = min(cost * (1 - WORTH_SAVING), size.cost(setup.instances - 1)[1])
+            for alone in (True, False):  # its own goals need fewer runs to judge, and usually decide
+                frontier = self.frontier(name, found, alone)
+                cheaper = frontier.cheapest(self._fewest(name, min_instances), (is_unpriced, cost))
+                if cheaper is None or self.passes(found | {name: cheaper}):
+                    found[name] = cheaper or setup
+                    break
         self.near = dict(found)
-        return None if found == setups else found
+        return found
 
     def _today(self) -> dict[str, Setup] | None:
         """Today's deployment, if it is within the search's bounds."""
@@ -137,12 +143,11 @@ class SystemSearch:
                 if setup and sweep:  # each then takes as little as it can of what they share
                     setups[name] = self.ranges(name, setups, alone=True).least_concurrency(setup)
             setups = self._within_pools(setups, min_instances)
-            if self.passes(setups):
-                return self._traded(setups, min_instances)
-            if sweep and setups == before:
+            if self.passes(setups) or (sweep and setups == before):
                 break
-        shrunk = self._shrunk_from_plenty(min_instances)
-        return self._traded(shrunk, min_instances) if shrunk else None
+        enough = setups if self.passes(setups) else self._plenty(min_instances)
+        # Each fleet was sized beside what the others had then, which may have asked more of it.
+        return self._traded(self.shrunk(enough, min_instances), min_instances) if enough else None
 
     def _within_pools(self, setups: dict[str, Setup], min_instances: int) -> dict[str, Setup]:
         """Where the fleets' pools open too many connections, the cheapest way to divide the server's among them."""
@@ -184,11 +189,8 @@ class SystemSearch:
                 return  # this fleet alone has made enough room
             most = connections / (1 + RESOLUTION)
 
-    def _shrunk_from_plenty(self, min_instances: int) -> dict[str, Setup] | None:
-        """A fleet that only just meets its own goals can hold up another, as under a cap that they share.
-
-        So each is given plenty, and then takes less for as long as the whole system meets the goal.
-        """
+    def _plenty(self, min_instances: int) -> dict[str, Setup] | None:
+        """A fleet that only just meets its own goals can hold up another, as under a cap that they share."""
         setups = self.first_guess(PLENTY)
         for name in setups:
             if self.objections(setups, name):
@@ -196,14 +198,7 @@ class SystemSearch:
                 if setup is None:
                     return None
                 setups[name] = setup
-        if not self.passes(setups):
-            return None
-        for name, setup in setups.items():
-            cost = self.cost_of({name: setup})
-            setups[name] = (
-                self.frontier(name, setups).cheapest(self._fewest(name, min_instances), cost) or setup
-            )
-        return setups
+        return setups if self.passes(setups) else None
 
     def _fewest(self, name: str, min_instances: int) -> int:
         return min_instances if self.prepared.fleets[name].has_instances else 1

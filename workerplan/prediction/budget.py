@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-OVERDRAFT = 2e9
-"""Some 35 s on two cores. It is spent only where the fluid model has found no fleet."""
+OVERDRAFT = 1.2e9
+"""Some 20 s on two cores. It is spent only on checking the estimates behind a plan's answer."""
 
 
 @dataclass
@@ -12,6 +12,7 @@ class Budget:
     """Once it is spent, the fluid model steers where runs did, and optional work is left out."""
 
     left: float = math.inf
+    overdraft: float = OVERDRAFT
 
     @property
     def is_spent(self) -> bool:
@@ -21,4 +22,4 @@ class Budget:
     @property
     def is_overdrawn(self) -> bool:
         """Whether even the overdraft is spent."""
-        return self.left <= -OVERDRAFT
+        return self.left <= -self.overdraft

@@ -44,7 +44,7 @@ class Correction:
         simulated, fluid = self._figures[_key(target)]
         figures = np.array([value.mean, value.high])
         # A far larger figure has another cause, such as a queue that is behind, so the error does not grow with it.
-        figures += ((simulated / fluid).clip(1 / MOST_FACTOR, MOST_FACTOR) - 1) * np.minimum(figures, fluid)
+        figures += ((simulated / fluid).clip(max=MOST_FACTOR) - 1) * np.minimum(figures, fluid)
         mean, high = (
             np.maximum.accumulate(figures).clip(0, 1 if target.metric.endswith("share") else None).tolist()
         )

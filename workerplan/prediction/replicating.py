@@ -123,9 +123,7 @@ class Replications:
         if self.options.replications:
             return self.options.replications
         if effort == "thorough":
-            is_cheap = (
-                ROUNDS[0] * self.steps_per_run <= STEPS[effort] and not self.options.budget.is_overdrawn
-            )
+            is_cheap = ROUNDS[0] * self.steps_per_run <= STEPS[effort]
             return max(self.affordable("firm"), ROUNDS[0] * (is_cheap or self.options.exhaustive))
         steps = STEPS["quick" if effort == "firm" and self.options.budget.is_spent else effort]
         runs = min(ROUNDS[-1], int(steps / self.steps_per_run) // 2 * 2)
@@ -159,9 +157,8 @@ class Replications:
         is_too_narrow = verdict.too_narrow and runs >= min(least, most)
         if for_a_pick and (verdict.misses or is_too_narrow or runs > MOST_PRECISE):
             return runs
-        is_open = not verdict.misses and (
-            verdict.undecided or (for_a_pick and verdict.narrow and runs < MOST_PRECISE)
-        )
+        doubts = verdict.undecided + verdict.narrow * (for_a_pick and runs < MOST_PRECISE)
+        is_open = not verdict.misses and any(fleet is None or fleet in miss.fleets for miss in doubts)
         if not is_open and not verdict.misses and runs < min(least, most):
             return min(following, most)
         if not is_open:

@@ -139,7 +139,10 @@ def headline(plan: Plan) -> tuple[str, str]:
     action = words.uncapitalised(wording.what_to_set(pick))
     if len(pick.fleets) > 1:
         action = f"run these {len(pick.fleets)} fleets, for {wording.cost_words(pick)}."
-    more = [wording.excused_failures(pick), plan.sentences.get("cheaper", "")]
+    more = [
+        wording.excused_failures(pick),
+        *(plan.sentences.get(topic, "") for topic in ("narrow", "cheaper")),
+    ]
     if plan.choice is None:
         action = (
             f"change {'a setting' if len(plan.advice[0].proposed) == 1 else 'the settings'}, then {action}"
@@ -169,9 +172,10 @@ def today_words(current: Prediction | None) -> str:
     if current is None:
         return ""
     subject = f"Today’s {called(current)}, for {wording.cost_words(current)},"
-    if current.misses:
-        return f"{subject} misses the goal: {why_not(current)}."
-    return f"{subject} meets the goal."
+    verdict = f"misses the goal: {why_not(current)}" if current.misses else "meets the goal"
+    if current.basis == "estimate":
+        return f"{subject} probably {verdict}. That is an estimate, and `workerplan check` gives the verdict."
+    return f"{subject} {verdict}."
 
 
 def cards(plan: Plan) -> list[Card]:

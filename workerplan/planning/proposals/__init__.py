@@ -16,7 +16,7 @@ RELAXING = (relaxing.oversized_calls, relaxing.higher_limits, relaxing.later_goa
 def proposals(situation: Situation) -> list[Ladder]:
     """Every ladder that is worth simulating."""
     settings = list(tuning.settings(situation))
-    sources = [tuning.pace, *ISOLATION]
+    sources = [tuning.pace, tuning.no_pace, *ISOLATION]
     if situation.pick is None:
         sources += RELAXING
     ladders = [ladder for source in sources for ladder in source(situation) if ladder]

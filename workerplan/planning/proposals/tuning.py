@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.advice import Proposal
 from workerplan.planning.findings import Finding, mend, merged_changes
-from workerplan.planning.pacing import PaceGroup, safe_pace
+from workerplan.planning.pacing import PaceGroup, pace_groups, safe_pace
 from workerplan.planning.proposals.situation import Ladder, Situation
 from workerplan.scenario import FleetSpec
 from workerplan.scenario.runtimes import WITHOUT_PACE
@@ -67,6 +67,15 @@ def pace(situation: Situation) -> Iterator[Ladder]:
             ladder.append(Proposal("pace", f"pace job starts{how}", changes, why, needs_code=needs_code))
     if ladder:
         yield ladder
+
+
+def no_pace(situation: Situation) -> Iterator[Ladder]:
+    """Few enough slots also keep calls under a limit, and any class can use what another leaves."""
+    if situation.forbidding or not situation.search.pace_may_cost(situation.pick):
+        return
+    changes = dict.fromkeys(group.key.removesuffix(".rate") for group in pace_groups(situation.prepared))
+    why = "A pace that is divided among instances and classes leaves some of a rate limit unused."
+    yield [Proposal("pace", "remove the pace", changes, why)]
 
 
 def _paces(prepared: PreparedScenario, fleet: FleetSpec, shares_a_pace: bool) -> dict[str, str]:
