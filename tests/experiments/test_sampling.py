@@ -91,8 +91,10 @@ def test_a_sample_takes_about_a_minute_and_behaves_as_the_whole(make, case):
     assert 15 < sample.expected_s < 100  # a storm fails its jobs quickly
     assert sample.notes and sample.deployment.instances <= width.MAX_INSTANCES
     assert small.bottleneck == whole.bottleneck
+    # A sample starts with its rolling window empty, and that is one window in six.
+    tolerance = 0.05 if "rolling-window" in text else 0.04
     for metric in ("throttled_share", "failed_share"):
-        assert small.mean(metric) == pytest.approx(whole.mean(metric), abs=0.04), metric
+        assert small.mean(metric) == pytest.approx(whole.mean(metric), abs=tolerance), metric
 
 
 def test_a_sample_whose_jobs_fail_fast_is_made_long_enough_to_tell(make):

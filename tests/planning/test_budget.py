@@ -10,7 +10,7 @@ import pytest
 import workerplan as wp
 from workerplan import progress
 from workerplan.planning import planner
-from workerplan.views.decision import NO_FLEET, headline
+from workerplan.views.decision import NO_FLEET, headline, today_words
 
 STREAM = 'work.arrivals = "10/s"\njob.a.steps = [{ wait = { mean = "1s" } }]\ngoal.wait_p95 = "2s"'
 
@@ -42,6 +42,11 @@ def test_a_plan_that_is_stopped_at_any_stage_gives_a_fleet_and_says_whether_it_i
     assert plan.pick.meets_goal and headline(plan)[0] != NO_FLEET
     assert plan.pick.confirmed == ("confirmation" not in plan.unfinished) == plan.to_dict()["confirmed"]
     assert plan.pick.replications >= 33 or not plan.pick.confirmed
+
+
+def test_an_estimate_of_todays_fleet_is_not_worded_as_a_verdict(make):
+    assert today_words(wp.predict(make(STREAM), "1x20")).endswith(", meets the goal.")
+    assert "probably meets the goal" in today_words(wp.predict(make(STREAM), "1x20", effort="model"))
 
 
 def test_ctrl_c_gives_the_best_so_far(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 import workerplan as wp
 from benchmarks import audit
+from workerplan.planning.candidates import Setup
 from workerplan.planning.planner import cheapest
 from workerplan.planning.search import Search
 from workerplan.prediction.evaluation import Evaluation
@@ -110,6 +111,21 @@ def test_a_generous_max_does_not_starve_a_pace_that_it_divides(system):
     assert front.autoscale.min < 8 and front.mean("instances_billed") < 7
 
 
+def test_todays_pace_is_kept_where_the_calculated_one_needs_more_instances(system):
+    pick = wp.plan(system("pace-in-a-rollout")).recommended
+    assert pick.fleet == (3, 10) and pick.scenario.worker.pace.rate.per_s == 16
+
+
+def test_a_pace_that_costs_instances_is_advised_against(system):
+    scenario = system("pace-in-a-rollout", {"worker.instances": None, "worker.concurrency": None})
+    plan = wp.plan(scenario)
+    (advice,) = plan.advice
+    assert (
+        advice.changes == {"worker.pace": None} and advice.fleet.instances == 3 < plan.recommended.instances
+    )
+    assert wp.check(scenario.set(advice.changes), advice.fleet, seed=4).meets_goal
+
+
 def test_a_fleet_that_would_hardly_ever_be_at_zero_stays_up(make):
     scenario = make("""work.arrivals = "6/min"\njob.a.steps = [{ wait = "5s" }]\ngoal.wait_p95 = "5min"
     worker.autoscale = { scaler = "keda", min = 0, max = 1 }\nruntime.ack = "late"\n""")
@@ -174,6 +190,15 @@ def test_the_joint_search_agrees_with_an_exhaustive_one(seed):
     best = next(filter(works, sorted(product(fleets, fleets), key=cost)), None)
     pick = cheapest(scenario, FIRM)
     assert (pick and pick.cost) == (best and cost(best))
+
+
+def test_fleets_that_were_sized_too_large_shrink_to_what_they_need(make):
+    scenario = make("""work.arrivals = "10/s"\ngoal.wait_p95 = "10s"\nsearch.max_concurrency = 2
+    fleet = { quick = { jobs = ["a"] }, slow = { jobs = ["b"] } }
+    job.a.steps = [{ wait = "0.6s" }]\njob.b.steps = [{ wait = "1s" }]""")
+    plenty = dict.fromkeys(scenario.fleets, Setup(None, 8, 2))
+    shrunk = Search(prepare(scenario), FIRM).system.shrunk(plenty, min_instances=1)
+    assert {name: setup.instances for name, setup in shrunk.items()} == {"quick": 2, "slow": 3}
 
 
 def test_a_plan_says_how_a_limit_is_shared_and_one_fleet_alone_can_be_planned():

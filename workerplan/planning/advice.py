@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from workerplan.errors import InputError
 from workerplan.planning.search import Choice, Search
+from workerplan.prediction.budget import OVERDRAFT
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.preparing import prepare
@@ -154,8 +155,8 @@ class Advisor:
 
     def _tried(self, proposal: Proposal) -> Advice | None:
         """The proposal as advice, if it makes the goal possible or does better than `beat`."""
-        if self._has_answer:
-            self.options.budget.overdraft = 0
+        is_the_answer = not self._has_answer and proposal.kind not in WAYS_OUT
+        self.options.budget.overdraft = OVERDRAFT * is_the_answer
         if self._has_answer and self.options.budget.is_spent:
             self.ran_out = True
             return None
@@ -163,7 +164,6 @@ class Advisor:
             announce(f"Trying advice: {proposal.text}")
             # A way out only has to work, so it is steered more roughly. Settings get a whole plan.
             steering: Effort = "quick" if proposal.kind in WAYS_OUT else "firm"
-            is_the_answer = not self._has_answer and proposal.kind not in WAYS_OUT
             search = Search(
                 prepare(self.scenario.set(proposal.changes)), self.options, steering, is_the_answer
             )
