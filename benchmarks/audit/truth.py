@@ -41,7 +41,7 @@ DEFAULT_MOST_INSTANCES = 50
 WORTH_SAVING = 0.05
 MIN_SHARES = (0, 0.4, 0.7, 1)
 """Of the mean count that a policy has to beat."""
-MAX_MULTIPLES = (1, 1.4, 2)
+MAX_MULTIPLES = (1, 1.15, 1.4, 2)
 """Of the fixed fleet."""
 QUEUE_TARGETS = (0.25, 0.75, 2, 6, 20)
 """Jobs for each slot."""

@@ -111,13 +111,13 @@ def test_a_generous_max_does_not_starve_a_pace_that_it_divides(system):
     assert front.autoscale.min < 8 and front.mean("instances_billed") < 7
 
 
-def test_todays_pace_is_kept_where_the_calculated_one_needs_more_instances(system):
+def test_a_stated_pace_is_kept_where_the_calculated_one_needs_more_instances(system):
     pick = wp.plan(system("pace-in-a-rollout")).recommended
     assert pick.fleet == (3, 10) and pick.scenario.worker.pace.rate.per_s == 16
 
 
 def test_a_pace_that_costs_instances_is_advised_against(system):
-    scenario = system("pace-in-a-rollout", {"worker.instances": None, "worker.concurrency": None})
+    scenario = system("pace-in-a-rollout", {"worker.pace": "5/s"})
     plan = wp.plan(scenario)
     (advice,) = plan.advice
     assert (

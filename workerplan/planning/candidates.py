@@ -78,7 +78,8 @@ class Rejection(NamedTuple):
         if self.miss.cause not in TOO_FEW:
             return new.instances <= old.instances and new.most_slots * most >= old.most_slots
         if new.policy and old.policy:
-            is_lazier = new.policy.target * most**2 >= old.policy.target
+            # Where a lower target has not helped either, it is the counts that are too low.
+            is_lazier = new.policy.target >= old.policy.target or self.nearly > 0
             return is_lazier and new.slots <= old.slots * most and new.most_slots <= old.most_slots * most
         # Where more concurrency has not helped either, it is the instances that are too few.
         is_no_wider = new.slots <= old.slots * most or self.nearly > MORE_SLOTS_FAILED
@@ -204,13 +205,13 @@ class Candidates:
 
     def _reach(self, setups: Setups, miss: Miss) -> float:
         """How much larger a deployment a rejection rules out."""
-        steps = [
-            each.nearly
+        earlier = {
+            self.evaluation(each.setups)
             for each in self.rejections
             if (each.miss.fleets, each.miss.cause) == (miss.fleets, miss.cause)
             and _scalers(each.setups) == _scalers(setups)
-        ]
-        return max(2 * max(steps), FIRST_STEP) if steps else 0.0
+        }
+        return FIRST_STEP * 2 ** (len(earlier) - 1) if earlier else 0.0
 
     @property
     def estimates_mislead(self) -> bool:

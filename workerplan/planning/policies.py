@@ -24,6 +24,8 @@ LEAST_SAVING = 0.25
 SAME_BILL = 1.01
 """Mean counts within this ratio cannot be told apart."""
 TARGET_RATIO = 4
+TARGET_STEPS = {"queue": 2.0, "cpu": 1.2}
+"""About halfway, as a ratio, between the targets that are tried first."""
 LONGEST_STANDING_S = 600.0
 """However late the deadline, a longer queue than this, or than one job's time, saves next to nothing more."""
 LOWEST_CPU_TARGET = 0.01
@@ -113,21 +115,21 @@ class PolicySearch:
         def billed(place: int) -> float:
             return self._billed(setups[place])
 
-        first = first_true(
-            0, last - 1, last // 2, lambda place: billed(place + 1) > SAME_BILL * billed(place)
+        cheapest = first_true(0, last - 1, last // 2, lambda place: billed(place + 1) > billed(place))
+        dearer = first_true(
+            cheapest, last, cheapest, lambda place: billed(place) > SAME_BILL * billed(cheapest)
         )
-        return setups[first : first_true(first, last, last, lambda place: billed(place) >= to_beat)]
+        return setups[dearer - 1 : first_true(dearer - 1, last, last, lambda place: billed(place) >= to_beat)]
 
     def _lazier(self, best: Setup) -> Setup:
-        """Targets are far apart, so the one halfway to the next lazier, as a ratio, may work and save enough."""
-        policy = _policy_of(best)
-        lazier = [target for target in self._targets(best.concurrency) if target > policy.target]
-        if not lazier or policy.min >= _to_beat(self._billed(best)):
-            return best
-        halfway = self._rounded(math.sqrt(policy.target * lazier[-1]))
-        between = self._with(best, target=halfway)
-        saves = self._billed(between) < _to_beat(self._billed(best))
-        return between if saves and self._works(between) else best
+        """Targets are far apart, so higher ones are tried in smaller steps, for as long as they work and save enough."""
+        while _policy_of(best).min < _to_beat(self._billed(best)):
+            target = self._rounded(_policy_of(best).target * TARGET_STEPS[self.stated.watches])
+            lazier = self._with(best, target=target)
+            if self._billed(lazier) >= _to_beat(self._billed(best)) or not self._works(lazier):
+                break
+            best = lazier
+        return best
 
     def _held(self) -> Setup | None:
         """Where scaling in saves too little, the fixed fleet is the `min`, with what room to grow costs little."""
@@ -154,13 +156,15 @@ class PolicySearch:
         return list(dict.fromkeys([highest, self.fixed.concurrency, self.safe.least, self.safe.most]))
 
     def _maximums(self, concurrency: int) -> list[int]:
-        """From the highest down to the fixed fleet. One between them suits a pace that is divided by `max`."""
+        """From the highest down to the fixed fleet, halving the room each time.
+
+        More room is not always faster: a scaler overshoots, and then stops instances that have jobs.
+        """
         needed = self.fixed.instances
-        highest = self._highest_max(concurrency)
-        if highest < needed or self._is_blind():
+        room = self._highest_max(concurrency) - needed
+        if room < 0 or self._is_blind():
             return []
-        halfway = (needed + min(highest, SPARE_MAX * needed)) // 2
-        return sorted({highest, halfway, needed}, reverse=True)
+        return [needed + (room >> halvings) for halvings in range(room.bit_length() + 1)]
 
     def _highest_max(self, concurrency: int) -> int:
         needed = self.fixed.instances
@@ -183,19 +187,18 @@ class PolicySearch:
 
     def _billed(self, setup: Setup) -> float:
         evaluation = self.search.evaluation(setup)
-        evaluation.simulate(
-            min(self.search.candidates.effort, "quick", key=EFFORTS.index), fleet=self.search.name
-        )
+        if not evaluation.options.budget.is_spent:
+            effort = min(self.search.candidates.effort, "quick", key=EFFORTS.index)
+            evaluation.simulate(effort, fleet=self.search.name)
         return evaluation.mean_instances(self.search.name)
 
     def _works(self, setup: Setup) -> bool:
         if not self.search.objections(setup):
             return True
-        candidates = self.search.candidates
-        if candidates.options.budget.is_spent or self.search.evaluation(setup).broken_rules:
+        if self.search.evaluation(setup).broken_rules:
             return False
         setups = {**self.search.setups, self.search.name: setup}
-        return not candidates.second_opinion(setups, self.search.name, "thorough")
+        return not self.search.candidates.second_opinion(setups, self.search.name, "thorough")
 
     def _most_per_s(self, concurrency: int) -> float:
         """The jobs that one instance runs with every slot busy."""
@@ -234,5 +237,5 @@ class PolicySearch:
     def _rounded(self, target: float) -> float:
         """Every scaler takes whole percentages, and whole jobs."""
         if self.stated.watches == "cpu":
-            return max(LOWEST_CPU_TARGET, round(target, 2))
+            return min(1.0, max(LOWEST_CPU_TARGET, round(target, 2)))
         return max(1, int(target))

@@ -94,9 +94,11 @@ class Search:
                 break
             self._start_again(headroom)
             choice = self._confirmed(1, with_ranges, under)
-        # Without today's fleet, a stated pace may be only a placeholder.
-        is_stated = self.is_the_answer and any(fleet.today for fleet in self.prepared.fleets.values())
-        if is_stated and self.is_finished and self.pace_may_cost(choice.prediction if choice else None):
+        if (
+            self.is_the_answer
+            and self.is_finished
+            and self.pace_may_cost(choice.prediction if choice else None)
+        ):
             return self._at_the_stated_pace(choice)
         return choice
 
@@ -152,29 +154,31 @@ class Search:
         candidates.effort = self.steering
         best: Choice | None = None
         confirmed: Setups | None = None
+        unscaled: Choice | None = None  # fixed counts that have passed, while no policy for them has
         try:
             for attempt in range(MOST_PROPOSALS):
-                fixed = estimated = self._by_estimate(min_instances, under, confirmed)
-                if fixed is None and under is None:
-                    fixed = self._by_runs(min_instances, confirmed)
-                if fixed is None:
-                    return best
-                ranges = self._ranges(fixed, is_by_runs=estimated is None) if with_ranges else {}
+                if unscaled is None:
+                    estimated = self._by_estimate(min_instances, under, confirmed)
+                    fixed = estimated or (self._by_runs(min_instances, confirmed) if under is None else None)
+                    if fixed is None:
+                        return best
+                    ranges = self._ranges(fixed, is_by_runs=estimated is None) if with_ranges else {}
+                assert fixed
                 latest = self._with_policies(fixed, ranges)
                 if prediction := candidates.confirm(latest):
-                    confirmed = fixed
+                    confirmed, unscaled = fixed, None
                     if best is None or prediction.cost < best.prediction.cost:
                         best = self._choice(prediction, latest, fixed, ranges)
                     if self.options.effort != "full":
                         return best
-                elif attempt and not candidates.evaluation(fixed).has_runs:
-                    candidates.confirm(fixed)  # the fault may not be the scaler's
+                elif attempt and latest != fixed and (prediction := candidates.confirm(fixed)):
+                    unscaled = self._choice(prediction, fixed, fixed, ranges)
             self.is_finished = best is not None
         except progress.StoppedError:
             self.is_finished = False
-            if best is None and latest:
+            if latest and not (best or unscaled):
                 return Choice(candidates.evaluation(latest).so_far("firm"))
-        return best
+        return best or unscaled
 
     def _by_estimate(
         self, min_instances: int, under: float | None, confirmed: Setups | None

@@ -97,7 +97,7 @@ class SystemSearch:
     def shrunk(self, setups: Setups, min_instances: int, by_much: bool = False) -> dict[str, Setup]:
         """Each fleet in turn takes less, for as long as the whole system meets the goal.
 
-        With `by_much`, it has to save more than one instance, and a share that is worth saving.
+        With `by_much`, it has to save more than one instance of the cheapest size, and a share that is worth saving.
         """
         found = dict(setups)
         self.near = setups
@@ -105,7 +105,8 @@ class SystemSearch:
             size = self.size_of(name, setup)
             is_unpriced, cost = size.cost(setup.instances)
             if by_much:
-                cost = min(cost * (1 - WORTH_SAVING), size.cost(setup.instances - 1)[1])
+                one = min(each.cost(1) for each in self.sizes[name] if each.cost(1)[0] == is_unpriced)[1]
+                cost = min(cost * (1 - WORTH_SAVING), cost - one)
             for alone in (True, False):  # its own goals need fewer runs to judge, and usually decide
                 frontier = self.frontier(name, found, alone)
                 cheaper = frontier.cheapest(self._fewest(name, min_instances), (is_unpriced, cost))

@@ -29,7 +29,7 @@ STEPS: dict[Effort, float] = {"model": 0, "quick": 2e6, "firm": 10e6, "thorough"
 STEADY_STEPS = 12e6
 """Runs that cost less than this are made even after the verdict, so that the intervals hardly depend on the seed."""
 MOST_COSTLY_RUNS = 8
-"""A verdict that is still undecided gets this many runs, whatever they cost."""
+"""A verdict that is still undecided gets this many runs, whatever they cost. A thorough estimate may get as many."""
 SETUP_STEPS = 5000
 CELLS_PER_STEP = 6
 """What it costs to reset a run and to read its histograms, in steps."""
@@ -122,11 +122,11 @@ class Replications:
         """The most runs that an effort pays for."""
         if self.options.replications:
             return self.options.replications
-        if effort == "thorough":
-            is_cheap = ROUNDS[0] * self.steps_per_run <= STEPS[effort]
-            return max(self.affordable("firm"), ROUNDS[0] * (is_cheap or self.options.exhaustive))
         steps = STEPS["quick" if effort == "firm" and self.options.budget.is_spent else effort]
         runs = min(ROUNDS[-1], int(steps / self.steps_per_run) // 2 * 2)
+        if effort == "thorough":
+            runs = max(min(runs, MOST_COSTLY_RUNS), ROUNDS[0] * self.options.exhaustive)
+            return max(runs, self.affordable("firm"))
         if effort != "full":
             return min(runs, MOST_PRECISE)
         return max(runs, MOST_PRECISE if self.options.exhaustive else ROUNDS[0])

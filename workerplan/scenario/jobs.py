@@ -119,8 +119,8 @@ class Pace(Table):
     """
 
     rate: PerTime
-    """How often jobs may start, as in `"10/s"`. `plan` replaces it with the value to set, unless today's
-    fleet is stated and this rate allows a cheaper one."""
+    """How often jobs may start, as in `"10/s"`. `plan` replaces it with the value to set, unless this
+    rate allows a cheaper fleet."""
     per: Annotated[Literal["instance", "fleet"], Word] | None = None
     """Whether the rate is for each `instance`, as in Celery, or for the whole `fleet`, as in BullMQ. Default: as
     in the runtime."""
