@@ -104,6 +104,18 @@ def test_a_policy_is_cheaper_than_the_fixed_fleet_beside_it_and_its_max_is_safe(
     assert wp.check(scenario.set(pick.changes), pick.fleet, seed=9).meets_goal
 
 
+def test_a_max_just_above_the_fixed_fleet_keeps_a_scaler_from_overshooting(make):
+    scenario = make("""work.arrivals = { rate = "5.2/s", profile = [1, 1, 4, 12, 14, 13, 8, 3] }
+    worker = { host = "kubernetes", cpus = 4, autoscale = { scaler = "keda", max = 80 } }
+    runtime.ack = "late"\nhost = { grace = "15min", boot = "60s" }\nsearch.max_concurrency = 20
+    job.a.steps = [{ cpu = { median = "6s", p99 = "70s" } }, { wait = "12s" }]\ngoal.wait_p95 = "90s"\n""")
+    choice = Search(prepare(scenario), FIRM).cheapest()
+    pick = choice.prediction
+    assert choice.fixed.instances < pick.autoscale.max < 1.25 * choice.fixed.instances
+    roomy = wp.predict(pick.scenario.set({"worker.autoscale.max": 80}), pick.fleet, effort="firm")
+    assert pick.cost < 0.95 * roomy.cost
+
+
 def test_a_generous_max_does_not_starve_a_pace_that_it_divides(system):
     scenario = system("pace-under-generous-max")
     front = cheapest(scenario, FIRM)

@@ -214,9 +214,14 @@ class Candidates:
         return FIRST_STEP * 2 ** (len(earlier) - 1) if earlier else 0.0
 
     @property
+    def rejected_counts(self) -> set[Evaluation]:
+        """The proposals without a scaler that whole runs have rejected."""
+        return {self.evaluation(each.setups) for each in self.rejections if not _scalers(each.setups)}
+
+    @property
     def estimates_mislead(self) -> bool:
         """Whether whole runs have rejected two proposals of fixed counts, and can be afforded for more."""
-        rejected = {self.evaluation(each.setups) for each in self.rejections if not _scalers(each.setups)}
+        rejected = self.rejected_counts
         return len(rejected) > 1 and all(map(self._affords_runs, rejected))
 
     def forget_guesses(self) -> None:

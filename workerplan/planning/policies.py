@@ -122,7 +122,7 @@ class PolicySearch:
         return setups[dearer - 1 : first_true(dearer - 1, last, last, lambda place: billed(place) >= to_beat)]
 
     def _lazier(self, best: Setup) -> Setup:
-        """Targets are far apart, so higher ones are tried in smaller steps, for as long as they work and save enough."""
+        """Targets are far apart, so higher ones are tried in smaller steps, while they work and save enough."""
         while _policy_of(best).min < _to_beat(self._billed(best)):
             target = self._rounded(_policy_of(best).target * TARGET_STEPS[self.stated.watches])
             lazier = self._with(best, target=target)

@@ -164,6 +164,9 @@ class Search:
                         return best
                     ranges = self._ranges(fixed, is_by_runs=estimated is None) if with_ranges else {}
                 assert fixed
+                # Once fixed counts have been rejected, scalers are planned only around counts that pass.
+                if candidates.rejected_counts and not candidates.confirm(fixed):
+                    continue
                 latest = self._with_policies(fixed, ranges)
                 if prediction := candidates.confirm(latest):
                     confirmed, unscaled = fixed, None
@@ -198,7 +201,8 @@ class Search:
         if self.options.effort != "full" or (is_a_way_out and not self.candidates.estimates_mislead):
             return None
         candidates = self.candidates
-        candidates.forget_guesses()
+        if not self.options.budget.is_overdrawn:
+            candidates.forget_guesses()
         candidates.lacks_runs = False
         candidates.is_near_an_edge |= not confirmed
         error = math.inf if self.is_the_answer and not confirmed else MODEL_ERROR

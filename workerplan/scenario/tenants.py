@@ -22,7 +22,8 @@ class Tenants(Table):
     largest: Share | None = None
     """With `count`, the largest tenant's share of the jobs. The others share the rest equally."""
     max_running: Annotated[Count, Field(ge=1)] | None = None
-    """The most jobs of one tenant that run at once, over all fleets. A blocked job holds no slot."""
+    """The most jobs of one tenant that run at once, over all fleets. A blocked job holds no slot. Blocked jobs start
+    in order, whatever their priority."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
