@@ -99,3 +99,8 @@ def test_a_timeline_that_would_be_slow_is_estimated_in_the_same_columns(make):
     assert list(estimated) == list(whole) and estimated.averaged.all() and not whole.averaged.any()
     for column in ("backlog", "oldest_s", "succeeded"):
         assert estimated[column].max() == pytest.approx(whole[column].max(), rel=0.15), column
+
+
+def test_a_batchs_children_do_not_make_the_stream_seem_bursty(case):
+    scenario = case("systems/batches-on-small-instances", {"worker.autoscale": None})
+    assert wp.predict(scenario, "14x20", effort="model").meets_goal

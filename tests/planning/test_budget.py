@@ -10,6 +10,11 @@ import pytest
 import workerplan as wp
 from workerplan import progress
 from workerplan.planning import planner
+from workerplan.planning.candidates import Candidates, Setup
+from workerplan.planning.search import Search
+from workerplan.planning.system_search import SystemSearch
+from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.preparing import prepare
 from workerplan.views.decision import NO_FLEET, headline, today_words
 
 STREAM = 'work.arrivals = "10/s"\njob.a.steps = [{ wait = { mean = "1s" } }]\ngoal.wait_p95 = "2s"'
@@ -42,6 +47,17 @@ def test_a_plan_that_is_stopped_at_any_stage_gives_a_fleet_and_says_whether_it_i
     assert plan.pick.meets_goal and headline(plan)[0] != NO_FLEET
     assert plan.pick.confirmed == ("confirmation" not in plan.unfinished) == plan.to_dict()["confirmed"]
     assert plan.pick.replications >= 33 or not plan.pick.confirmed
+
+
+def test_a_plan_that_is_stopped_does_not_recommend_what_runs_have_just_rejected(make, monkeypatch):
+    def confirm(candidates, setups):
+        candidates.evaluation(setups).simulate("firm")
+        raise progress.StoppedError
+
+    monkeypatch.setattr(SystemSearch, "cheapest", lambda *_: {"worker": Setup(None, 1, 10)})
+    monkeypatch.setattr(Candidates, "confirm", confirm)
+    search = Search(prepare(make(STREAM)), SimulationOptions())
+    assert search.cheapest(with_ranges=False) is None and not search.is_finished
 
 
 def test_an_estimate_of_todays_fleet_is_not_worded_as_a_verdict(make):

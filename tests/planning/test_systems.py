@@ -116,6 +116,13 @@ def test_a_max_just_above_the_fixed_fleet_keeps_a_scaler_from_overshooting(make)
     assert pick.cost < 0.95 * roomy.cost
 
 
+def test_a_scaler_gets_larger_instances_if_it_then_needs_fewer_between_batches(system):
+    choice = Search(prepare(system("batches-on-small-instances")), SimulationOptions()).cheapest()
+    pick = choice.prediction
+    assert pick.fleets["worker"].spec.size.cpus > choice.fixed.fleets["worker"].spec.size.cpus
+    assert pick.confirmed and pick.autoscale.min == 1 and pick.cost < 30
+
+
 def test_a_generous_max_does_not_starve_a_pace_that_it_divides(system):
     scenario = system("pace-under-generous-max")
     front = cheapest(scenario, FIRM)

@@ -9,10 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from workerplan.planning.bisection import first_true
-from workerplan.planning.candidates import Policy, Setup, deployment_of
+from workerplan.planning.candidates import Policy, Setup, Setups, deployment_of
+from workerplan.planning.frontier import Frontier
 from workerplan.planning.ranges import COMFORTABLE_MEMORY, RangeSearch, SafeRange
 from workerplan.planning.rounding import round_down
-from workerplan.planning.system_search import WORTH_SAVING
+from workerplan.planning.system_search import WORTH_SAVING, SystemSearch
 from workerplan.prediction.goals import classes_behind
 from workerplan.prediction.options import EFFORTS
 from workerplan.prediction.safe_max import highest_safe_max
@@ -23,6 +24,8 @@ LEAST_SAVING = 0.25
 """In instances, against the fixed fleet. One that is needed three quarters of the time may as well stay up."""
 SAME_BILL = 1.01
 """Mean counts within this ratio cannot be told apart."""
+FEWER_INSTANCES = 2 / 3
+"""Another size is tried only if it needs no more than this share of the instances."""
 TARGET_RATIO = 4
 TARGET_STEPS = {"queue": 2.0, "cpu": 1.2}
 """About halfway, as a ratio, between the targets that are tried first."""
@@ -31,6 +34,50 @@ LONGEST_STANDING_S = 600.0
 LOWEST_CPU_TARGET = 0.01
 CPU_TARGETS = (0.85, 0.7, 0.5, 0.3)
 """As shares of the most CPU that an instance can use with all its slots busy."""
+
+
+def with_policies(system: SystemSearch, fixed: Setups, ranges: dict[str, SafeRange]) -> Setups:
+    """The first scaler to be planned takes the room under what they share, so the other order may cost less."""
+    names = system.prepared.scaled_fleets
+    tried: list[Setups] = []
+    for order in (names, names[::-1]):
+        setups = dict(fixed)
+        is_contested = False
+        for name in order:
+            search = PolicySearch(system.ranges(name, setups), setups[name], ranges.get(name))
+            setups[name] = _on_the_best_size(system, search) or setups[name]
+            is_contested |= search.is_held_back and name != order[0]
+        tried.append(setups)
+        if not is_contested:
+            break
+    if len(tried) == 1:
+        return tried[0]
+    return min(tried, key=lambda each: system.candidates.evaluation(each).mean_cost)
+
+
+def _on_the_best_size(system: SystemSearch, search: "PolicySearch") -> Setup | None:
+    """A scaler reaches its peak in fewer steps with larger instances, so those are tried while they save enough."""
+    best = search.cheapest()
+    name, setups = search.search.name, dict(search.search.setups)
+    for option in system.sizes[name]:
+        if best is None or option.likely_instances > FEWER_INSTANCES * search.option.likely_instances:
+            continue
+        to_beat = min(_to_beat(search.billed(best)), search.billed(best) - 1) * search.option.cost(1)[1]
+        is_comparable = option.cost(1)[0] == search.option.cost(1)[0]
+        if not is_comparable or to_beat <= option.cost(max(1, search.floor))[1]:
+            break
+        frontier = Frontier(lambda setup: system.objections(setups | {name: setup}, name), [option])
+        if (fixed := frontier.cheapest()) is None:
+            break
+        ranges = system.ranges(name, setups | {name: fixed})
+        larger = PolicySearch(ranges, fixed, search.safe and ranges.safe_range(fixed))
+        if larger.least_billed(option.max_concurrency) * option.cost(1)[1] >= to_beat:
+            break
+        found = larger.cheapest()
+        if found is None or larger.billed(found) * option.cost(1)[1] >= to_beat:
+            break
+        best, search = found, larger
+    return best
 
 
 def _to_beat(billed: float) -> float:
@@ -66,14 +113,14 @@ class PolicySearch:
         """The cheapest policy that meets the goal. None if no `max` is both high enough and safe."""
         best = None
         for concurrency in self._concurrencies():
-            if best and self._billed(best) - self._least_billed(concurrency) <= 1:
+            if best and self.billed(best) - self.least_billed(concurrency) <= 1:
                 continue  # for less than one instance, no search is begun again
             for most in self._maximums(concurrency):
                 best = self._cheapest_within(best, concurrency, most)
-        best = best and self._lazier(best)
-        return best or self._held()
+        best = self._lazier(best) if best else self._held()
+        return best and self._for_the_tightest_goal(best)
 
-    def _least_billed(self, concurrency: int) -> float:
+    def least_billed(self, concurrency: int) -> float:
         """No policy runs fewer instances than its mean load fills, of slots or of cores."""
         rates = self.prepared.work.rates * self.prepared.fleet_mask(self.search.name)
         slots = float(rates @ self.prepared.slot_s) / concurrency
@@ -84,8 +131,8 @@ class PolicySearch:
         needed = self.fixed.instances
         targets = self._targets(concurrency)
         for target in targets:
-            to_beat = _to_beat(self._billed(best)) if best else min(_to_beat(needed), needed - LEAST_SAVING)
-            if to_beat <= self._least_billed(concurrency):
+            to_beat = _to_beat(self.billed(best)) if best else min(_to_beat(needed), needed - LEAST_SAVING)
+            if to_beat <= self.least_billed(concurrency):
                 break
             highest = self._setup(concurrency, Policy(math.ceil(to_beat) - 1, most, target))
             cheap = self._cheap_enough(highest, to_beat)
@@ -113,7 +160,7 @@ class PolicySearch:
             return []
 
         def billed(place: int) -> float:
-            return self._billed(setups[place])
+            return self.billed(setups[place])
 
         cheapest = first_true(0, last - 1, last // 2, lambda place: billed(place + 1) > billed(place))
         dearer = first_true(
@@ -123,10 +170,10 @@ class PolicySearch:
 
     def _lazier(self, best: Setup) -> Setup:
         """Targets are far apart, so higher ones are tried in smaller steps, while they work and save enough."""
-        while _policy_of(best).min < _to_beat(self._billed(best)):
+        while _policy_of(best).min < _to_beat(self.billed(best)):
             target = self._rounded(_policy_of(best).target * TARGET_STEPS[self.stated.watches])
             lazier = self._with(best, target=target)
-            if self._billed(lazier) >= _to_beat(self._billed(best)) or not self._works(lazier):
+            if self.billed(lazier) >= _to_beat(self.billed(best)) or not self._works(lazier):
                 break
             best = lazier
         return best
@@ -141,7 +188,7 @@ class PolicySearch:
         concurrencies = dict.fromkeys([self.fixed.concurrency, *self._concurrencies()])
         for concurrency, most in [*with_room, *((each, needed) for each in concurrencies)]:
             setup = self._setup(concurrency, Policy(needed, most, self._targets(concurrency)[0]))
-            if (most == needed or _to_beat(self._billed(setup)) <= needed) and self._works(setup):
+            if (most == needed or _to_beat(self.billed(setup)) <= needed) and self._works(setup):
                 return setup
         return None
 
@@ -185,7 +232,8 @@ class PolicySearch:
     def _with(self, setup: Setup, **changes: Any) -> Setup:
         return self._setup(setup.concurrency, _policy_of(setup)._replace(**changes))
 
-    def _billed(self, setup: Setup) -> float:
+    def billed(self, setup: Setup) -> float:
+        """The mean count of instances that are paid for."""
         evaluation = self.search.evaluation(setup)
         if not evaluation.options.budget.is_spent:
             effort = min(self.search.candidates.effort, "quick", key=EFFORTS.index)
@@ -217,22 +265,40 @@ class PolicySearch:
 
     def _targets(self, concurrency: int) -> list[float]:
         """From the laziest that could meet the goal down to the most eager."""
-        spec = self.option.spec
-        demand = self.prepared.per_job_of(spec.name)
-        per_s = self._most_per_s(concurrency)
         if self.stated.watches == "cpu":
             return sorted(
                 {self._rounded(self._most_cpu(concurrency) * share) for share in CPU_TARGETS}, reverse=True
             )
-        # A queue that stands at the target keeps each job for as long as one instance takes to run that many.
-        scenario = self.prepared.scenario
-        timed = [each for each in self.option.targets if each.is_time]
-        limits_s = [each.limit for each in timed if set(classes_behind(scenario, each)) & set(spec.jobs)]
-        target = per_s * min([*limits_s, max(LONGEST_STANDING_S, demand.slot_s)]) / 2
+        # The class with the tightest goal may have priority over the queue.
+        shortest, longest = self._queue_lengths(concurrency)
+        steps = 4 + round(math.log(longest / shortest, TARGET_RATIO))
         running = concurrency * self.stated.counts_running
-        targets = [running + round_down(max(1.0, target / TARGET_RATIO**step), 2) for step in range(4)]
+        targets = [running + round_down(max(1.0, longest / TARGET_RATIO**step), 2) for step in range(steps)]
         targets += [running * share for share in CPU_TARGETS[:3] if running]
         return sorted({self._rounded(each) for each in targets}, reverse=True)
+
+    def _queue_lengths(self, concurrency: int) -> tuple[float, float]:
+        """The jobs that one instance runs in half of the tightest goal on time, and of the loosest."""
+        spec = self.option.spec
+        scenario = self.prepared.scenario
+        longest_s = max(LONGEST_STANDING_S, self.prepared.per_job_of(spec.name).slot_s)
+        limits_s = [
+            min(longest_s, each.limit)
+            for each in self.option.targets
+            if each.is_time and set(classes_behind(scenario, each)) & set(spec.jobs)
+        ] or [longest_s]
+        per_s = self._most_per_s(concurrency)
+        return per_s * min(limits_s) / 2, per_s * max(limits_s) / 2
+
+    def _for_the_tightest_goal(self, best: Setup) -> Setup:
+        """A target that suits the tightest goal also protects it as the load grows, so a higher one must save."""
+        shortest, longest = self._queue_lengths(best.concurrency)
+        if self.stated.watches == "cpu" or shortest == longest:
+            return best
+        running = best.concurrency * self.stated.counts_running
+        target = min(_policy_of(best).target, self._rounded(running + round_down(max(1.0, shortest), 2)))
+        eager = self._with(best, target=target)
+        return eager if _to_beat(self.billed(eager)) <= self.billed(best) and self._works(eager) else best
 
     def _rounded(self, target: float) -> float:
         """Every scaler takes whole percentages, and whole jobs."""

@@ -10,7 +10,7 @@ from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.candidates import MODEL_ERROR, Candidates, Setup, Setups, deployment_of
 from workerplan.planning.needs import forbidding, longest_job_s
 from workerplan.planning.pacing import pace_groups, paced_limits
-from workerplan.planning.policies import PolicySearch
+from workerplan.planning.policies import with_policies
 from workerplan.planning.ranges import SafeRange
 from workerplan.planning.sizes import size_options
 from workerplan.planning.system_search import WORTH_SAVING, SystemSearch
@@ -167,7 +167,7 @@ class Search:
                 # Once fixed counts have been rejected, scalers are planned only around counts that pass.
                 if candidates.rejected_counts and not candidates.confirm(fixed):
                     continue
-                latest = self._with_policies(fixed, ranges)
+                latest = with_policies(self.system, fixed, ranges)
                 if prediction := candidates.confirm(latest):
                     confirmed, unscaled = fixed, None
                     if best is None or prediction.cost < best.prediction.cost:
@@ -180,7 +180,8 @@ class Search:
         except progress.StoppedError:
             self.is_finished = False
             if latest and not (best or unscaled):
-                return Choice(candidates.evaluation(latest).so_far("firm"))
+                estimate = candidates.evaluation(latest).so_far("firm")
+                return None if estimate.misses else Choice(estimate)
         return best or unscaled
 
     def _by_estimate(
@@ -237,24 +238,6 @@ class Search:
             (miss.metric, miss.job): miss for miss in self.candidates.evaluation(setups).verdict().narrow
         }
         return Choice(pick, of_fixed, unscaled, tuple(bound), tuple(narrow.values()))
-
-    def _with_policies(self, fixed: Setups, ranges: dict[str, SafeRange]) -> Setups:
-        """The first scaler to be planned takes the room under what they share, so the other order may cost less."""
-        names = self.prepared.scaled_fleets
-        tried: list[Setups] = []
-        for order in (names, names[::-1]):
-            setups = dict(fixed)
-            is_contested = False
-            for name in order:
-                search = PolicySearch(self.system.ranges(name, setups), setups[name], ranges.get(name))
-                setups[name] = search.cheapest() or setups[name]
-                is_contested |= search.is_held_back and name != order[0]
-            tried.append(setups)
-            if not is_contested:
-                break
-        if len(tried) == 1:
-            return tried[0]
-        return min(tried, key=lambda each: self.candidates.evaluation(each).mean_cost)
 
     def _ranges(self, setups: dict[str, Setup], is_by_runs: bool) -> dict[str, SafeRange]:
         """Each fleet's safe range. Its setup is moved to the middle, unless whole runs have chosen it."""

@@ -260,7 +260,8 @@ class Flow:
             fleets = self.prepared.fleets_using(ceiling)
             of_arrivals, of_jobs = np.max([variability_of(self.prepared, name) for name in fleets], axis=0)
             queues = np.unique(self.network.queue_of[arrays.usage[:, row] > 0])
-            is_behind = (arrays.waiting[self.measured, :][:, queues] > 1).any(axis=1)
+            waiting = arrays.waiting[self.measured, :][:, queues].max(axis=1, initial=0)
+            is_behind = np.maximum(waiting, np.append(0, waiting[:-1])) > 1  # at either end of the step
             is_paced = any(self.prepared.pacers[name] for name in fleets)
             variance = np.where(is_behind, min(1.0, of_jobs) * (not is_paced), of_arrivals).clip(TINY)
             if ceiling.limit.rate and not ceiling.limit.is_window:
