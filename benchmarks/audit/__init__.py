@@ -20,7 +20,7 @@ from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
 
-SCENARIOS = range(5000, 5060)
+SCENARIOS = range(6000, 6048)
 """Once a fault has been fixed on one of these, they prove nothing. Move on to numbers that have never been run."""
 OTHER_SEED = 7
 

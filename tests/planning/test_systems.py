@@ -8,6 +8,7 @@ import pytest
 import workerplan as wp
 from benchmarks import audit
 from workerplan.planning.candidates import Setup
+from workerplan.planning.pacing import pace_changes
 from workerplan.planning.planner import cheapest
 from workerplan.planning.search import Search
 from workerplan.prediction.evaluation import Evaluation
@@ -133,6 +134,17 @@ def test_a_generous_max_does_not_starve_a_pace_that_it_divides(system):
 def test_a_stated_pace_is_kept_where_the_calculated_one_needs_more_instances(system):
     pick = wp.plan(system("pace-in-a-rollout")).recommended
     assert pick.fleet == (3, 10) and pick.scenario.worker.pace.rate.per_s == 16
+
+
+@pytest.mark.parametrize(
+    "work", [{"at": "1h", "every": "1day", "jobs": 50_000}, {"at": "0s", "jobs": 5_000_000}]
+)
+def test_a_batch_is_paced_at_what_arrivals_leave_at_their_peak(make, work):
+    text = """work.arrivals = { rate = "10/s", profile = [0, 1, 2, 1] }\ndownstream.api.limits = ["50/s"]
+    job.live.steps = [{ call = "api", latency = "1s" }]
+    job.bulk = { share = 0, pace = "1/s", steps = [{ call = "api", latency = "1s", times = 2 }] }"""
+    scenario = make(text, {"work.batches": [work | {"job": "bulk"}]})
+    assert pace_changes(prepare(scenario), scenario.deployment("1x50")) == {"job.bulk.pace.rate": "15/s"}
 
 
 def test_a_pace_that_costs_instances_is_advised_against(system):

@@ -71,7 +71,9 @@ def verdict_today(subject: Plan, executor: Executor | None = None) -> Prediction
     options = replace(options_near(subject.closest, executor), gives_up=True)
     evaluation = Evaluation(prepare(scenario), scenario.deployment(), options)
     evaluation.simulate("thorough")
-    if evaluation.is_partial or evaluation.is_slow:
+    if evaluation.is_partial:  # a run that cannot recover decides a miss
+        return replace(evaluation.so_far(), basis="few runs")
+    if evaluation.is_slow:
         return evaluation.so_far()
     return today(subject, executor)
 

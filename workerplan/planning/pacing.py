@@ -67,14 +67,16 @@ def safe_pace(
 ) -> Rate | None:
     """The rate to set for a group, if it calls anything that has a rate limit. `pacers` instances pace at once.
 
-    Where other classes call the same limit, each has its usual part of it.
+    Where other classes call the same limit, each has its usual part of it. A backlog or a batch has instead what
+    the classes that only arrive leave at their peak.
     """
     limits = paced_limits(prepared, group.classes)
     share = float(prepared.work.mix @ prepared.mask(group.classes))
     if not (limits and share):
         return None
     sharing = pacers if group.per == "instance" else 1
-    per_s = allowed_per_s(prepared, limits[0]) * share * headroom / sharing
+    allowed = _left_by_arrivals(prepared, group, limits) or allowed_per_s(prepared, limits[0])
+    per_s = allowed * share * headroom / sharing
     if group.fleet.runtime.pace_window:
         at_once = (
             min(each.head_start / prepared.tenant_factor(each) for each in limits)
@@ -86,6 +88,23 @@ def safe_pace(
         return Rate(count, math.ceil(count / per_s * 1000 - 1e-9) / 1000)
     period_s = next((period for period in (1.0, 60.0) if per_s * period >= 1), 3600.0)
     return Rate(round_down(per_s * period_s), period_s)
+
+
+def _left_by_arrivals(prepared: PreparedScenario, group: PaceGroup, limits: list[Ceiling]) -> float:
+    """As `allowed_per_s`, for a group with a backlog or a batch. It is 0 for any other, or if nothing is left."""
+    work = prepared.work
+    own = prepared.mask(group.classes) > 0
+    in_bursts = sum((burst.jobs for burst in work.bursts), 0 * work.mix) > 0
+    if not (in_bursts & own).any():
+        return 0.0
+    only_arrive = ~(in_bursts | own)
+    peak = work.peak_rates(HOUR_S) * only_arrive
+    allowed = [
+        (1 - each.load(peak)) / load / prepared.tenant_factor(each)
+        for each in limits
+        if (load := each.load(work.mix * ~only_arrive))
+    ]
+    return max(0.0, min(allowed, default=0.0))
 
 
 def pace_changes(prepared: PreparedScenario, deployment: Deployment, headroom: float = 1.0) -> dict[str, Any]:
