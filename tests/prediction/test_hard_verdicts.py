@@ -6,6 +6,7 @@ import pytest
 
 import workerplan as wp
 from workerplan import progress
+from workerplan.prediction import replicating
 
 pytestmark = pytest.mark.slow
 MIN, H = 60, 3600
@@ -147,3 +148,16 @@ def test_instances_are_not_bought_for_a_wait_that_a_classs_cap_sets(case, seed):
 def test_a_scaler_that_follows_hourly_batches_beats_the_fixed_fleet(case):
     plan = wp.plan(case("verdicts/hourly-batch-scaler"))
     assert plan.confirmed and plan.pick.cost < 0.75 * plan.fixed.cost
+
+
+def test_a_few_runs_do_not_pass_while_they_lack_a_rare_class(make, monkeypatch):
+    monkeypatch.setitem(replicating.STEPS, "full", 1)
+    monkeypatch.setattr(replicating, "STEADY_STEPS", 1)
+    scenario = make("""
+        work = { arrivals = "2/s" }
+        goal = { wait_p95 = "30s" }
+        job.event = { share = 20_000, steps = [{ wait = "1s" }] }
+        job.backfill = { share = 1, steps = [{ enqueue = "row", times = 3000 }] }
+        job.row = { share = 0, steps = [{ wait = "1s" }] }
+    """)
+    assert not any(wp.predict(scenario, "1x8", seed=seed).meets_goal for seed in range(6))

@@ -11,7 +11,7 @@ from workerplan.prediction import risks
 from workerplan.prediction.goals import Target, classes_behind, own_classes
 from workerplan.prediction.intervals import ModelError, interval_of
 from workerplan.prediction.misses import GoalRow, Miss, Verdict, cause_of, during, goal_clause
-from workerplan.prediction.sequential import ALLOWED, LEAST_RUNS, Result, judge
+from workerplan.prediction.sequential import ALLOWED, GOOD, LEAST_RUNS, Result, judge
 from workerplan.prediction.stability import instabilities
 from workerplan.prediction.worst import Readings
 
@@ -44,6 +44,9 @@ class Judge:
             )
         elif self.drill is None:
             self._judge_stability()
+            if self.look != "estimate" and (rare := undersampled(self.reader, self.outcomes)):
+                text = f"the runs had too few jobs of {', '.join(rare)} to show their effect"
+                self.verdict.undecided.append(Miss("slow", text, fleets=tuple(self.prepared.fleets)))
         for target in targets:
             self._judge_target(target)
         return self.verdict
@@ -185,6 +188,20 @@ class Judge:
         return [
             name for name, high in highs.items() if high >= min(limit_s, 0.99 * max(highs.values()))
         ] or fleets
+
+
+def undersampled(reader: Reader, outcomes: Outcomes) -> list[str]:
+    """The classes that come in over `GOOD` of all runs, and that these few runs have hardly had.
+
+    Runs without such a job agree closely, so their variance says nothing of the runs that have one.
+    """
+    work = reader.layout.prepared.work
+    return [
+        name
+        for name, per_s in zip(work.class_names, work.rates, strict=True)
+        if len(outcomes) < LEAST_RUNS and per_s * reader.horizon.end_s > GOOD
+        if np.nansum(outcomes.classes[name]["jobs"]) < risks.WOULD_HAVE_SHOWN
+    ]
 
 
 def most_throttled(outcomes: Outcomes, fleets: list[str]) -> str | None:

@@ -14,7 +14,7 @@ from workerplan.models.sim.running import Order
 from workerplan.prediction.drills import drills
 from workerplan.prediction.goals import Target
 from workerplan.prediction.hopeless import Hopeless
-from workerplan.prediction.judging import Judge, Look
+from workerplan.prediction.judging import Judge, Look, undersampled
 from workerplan.prediction.misses import Verdict
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.parts import Part
@@ -164,7 +164,8 @@ class Replications:
         if not is_open:
             return max(runs, min(MOST_PRECISE, int(STEADY_STEPS / self.steps_per_run) // 2 * 2))
         if runs >= most:
-            return max(runs, min(runs + 2, MOST_COSTLY_RUNS))
+            goes_on = undersampled(self.readers[None], self.outcomes[None])
+            return max(runs, min(runs + 2, LEAST_RUNS + 1 if goes_on else MOST_COSTLY_RUNS))
         # Nothing passes before `LEAST_RUNS`, so only a likely miss is worth a look on the way.
         if not verdict.too_narrow and runs >= ROUNDS[2]:
             following = max(following, LEAST_RUNS + 1)
