@@ -69,7 +69,6 @@ from .views import live_progress as live_progress
 from .views import report as report
 from .views import show as show
 from .views import show_written as show_written
-from .views import sliders as sliders
 from .views import summary as summary
 from .views.settings import plan_settings as plan_settings
 from .views.settings import settings as settings

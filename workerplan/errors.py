@@ -13,7 +13,7 @@ class UserError(Exception):
 
 
 class InputError(UserError, ValueError):
-    """Bad input. The message names the file or key at fault, and the mend."""
+    """Bad input. The message names the file or key at fault, and the fix."""
 
 
 class RunError(UserError, RuntimeError):

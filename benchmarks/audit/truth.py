@@ -90,7 +90,7 @@ def strain(
 ) -> float:
     """The largest ratio of a figure to its goal, through every drill. The goal is met up to 1."""
     prepared = PreparedScenario(scenario)
-    if broken_rules(prepared, deployment):
+    if broken_rules(prepared, deployment, {}):
         return math.inf
     cases = []
     for events in [(), *drills(prepared, deployment).values()]:
@@ -175,7 +175,9 @@ def cheaper_policy(stated: Scenario, pick: Prediction, fixed: Prediction) -> str
             deployment = pick.deployment.but(name, Fleet(max(1, values["min"]), concurrency))
             scenario = _paced(pick.scenario.set({chosen.spec.key("worker.autoscale"): values}), deployment)
             prepared = PreparedScenario(scenario)
-            if broken_rules(prepared, deployment) or not _is_promising(prepared, deployment, name, to_beat):
+            if broken_rules(prepared, deployment, {}) or not _is_promising(
+                prepared, deployment, name, to_beat
+            ):
                 continue
             other = _billed(prepared, deployment, name)
             if other < to_beat and _works(scenario, deployment):

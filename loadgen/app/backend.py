@@ -86,7 +86,7 @@ class AppBackend(RedisBackend):
 
     @property
     def how_to_use_the_broker(self) -> str:
-        """The mend for a worker that goes to another broker."""
+        """The fix for a worker that goes to another broker."""
         return (
             f"Make it take its broker from {self.app.broker_variable}, "
             "and check that no .env file, option or setting overrides that."

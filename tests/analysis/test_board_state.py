@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import workerplan as wp
-from workerplan.analysis.changes import differences
 from workerplan.analysis.pins import Pin
 from workerplan.analysis.systems import System
 from workerplan.analysis.whatifs import BoardState
+from workerplan.scenario.changes import differences
 
 SCENARIO = """
 name = "Orders"

@@ -9,12 +9,12 @@ from typer.testing import CliRunner
 
 import workerplan as wp
 from workerplan import spelling
-from workerplan.analysis.changes import changes_between, differences
 from workerplan.analysis.whatifs import BoardState
 from workerplan.cli import app
 from workerplan.fitting.notes import Notes
 from workerplan.fitting.selection import usable_runs
 from workerplan.runs import RunInfo
+from workerplan.scenario.changes import changes_between, differences
 from workerplan.scenario.edits import as_options, read_settings
 from workerplan.views.html import as_text
 from workerplan.views.pages import blocks

@@ -15,7 +15,7 @@ from workerplan.planning.search import Search
 from workerplan.planning.system_search import SystemSearch
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
-from workerplan.views.decision import NO_FLEET, headline, today_words
+from workerplan.views.summaries import headline, today_words
 
 STREAM = 'work.arrivals = "10/s"\njob.a.steps = [{ wait = { mean = "1s" } }]\ngoal.wait_p95 = "2s"'
 

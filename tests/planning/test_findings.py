@@ -3,7 +3,7 @@
 import pytest
 
 import workerplan as wp
-from workerplan.planning.findings import find, mend, merged_changes
+from workerplan.planning.findings import find, fixes, merged_changes
 from workerplan.planning.inputs import inputs
 
 PROMPT = """
@@ -67,10 +67,10 @@ def test_the_advised_timeout_allows_for_advice_that_came_before_it(make):
     scenario = scenario.set({"runtime": {"prefetch": 0, "visibility_timeout": "3min"}})
     prediction = predict(scenario, "2x10")
     assert found(prediction, "visibility") == []
-    taken = mend(prediction)
+    taken = fixes(prediction)
     assert [finding.key for finding in taken] == ["grace", "ack", "visibility"]
     after = predict(scenario.set(merged_changes(taken)), "2x10")
-    assert mend(after) == []
+    assert fixes(after) == []
     assert after.mean("attempts_per_job") == 1 and after.drills["rollout"].mean("jobs_interrupted") == 0
 
 
@@ -110,9 +110,9 @@ def test_a_rare_long_class_sets_the_grace(make):
 
 def test_sidekiq_is_not_given_a_setting_that_needs_pro_for_a_deploy(make):
     scenario = make(PROMPT, {"worker": {"runtime": "sidekiq", "host": "k8s"}})
-    assert mend(predict(scenario, "2x4")) == []
+    assert fixes(predict(scenario, "2x4")) == []
     killed = predict(scenario.set({"goal.survive_instance_loss": True}), "2x4")
-    assert merged_changes(mend(killed)) == {"runtime.ack": "late"}
+    assert merged_changes(fixes(killed)) == {"runtime.ack": "late"}
 
 
 def test_the_pools_of_all_fleets_add_up_at_the_max(make):
@@ -229,7 +229,7 @@ def test_a_rare_class_that_always_times_out_is_not_saved_by_retries(make):
 def test_a_finding_advises_the_value_that_is_pasted(make):
     prediction = predict(make(PROMPT, {"worker.host": "k8s", "job.send.steps.0.wait": "20s"}), "1x40")
     (finding,) = found(prediction, "visibility")
-    assert finding.changes.items() <= merged_changes(mend(prediction)).items()
+    assert finding.changes.items() <= merged_changes(fixes(prediction)).items()
 
 
 @pytest.mark.slow
@@ -238,7 +238,7 @@ def test_a_mend_that_needs_another_fleet_is_pasted_with_that_fleet(make):
     scenario = make(PROMPT, {"worker": {"runtime": "dramatiq", "host": "docker"}, "job.export": long})
     plan = wp.plan(scenario.set({"runtime.job_timeout": "1h", "goal.wait_p95": "2min"}), effort="quick")
     assert "grace" in [finding.key for finding in plan.findings]
-    assert "The settings to paste mend it" in plan.reason and plan.to_paste.fleet != plan.pick.fleet
+    assert "The settings to paste fix it" in plan.reason and plan.to_paste.fleet != plan.pick.fleet
     assert plan.to_paste.meets_goal and plan.to_paste.fleets["worker"].spec.host.grace > 15 * 60
 
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 import workerplan as wp
 from workerplan import progress
 from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.full_queue import highest_safe_max
 from workerplan.prediction.intervals import ModelError, interval_of
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
-from workerplan.prediction.safe_max import highest_safe_max
 
 STREAM = 'work.arrivals = "10/s"\njob.a.steps = [{ wait = { mean = "1s" } }]\ngoal.wait_p95 = "2s"'
 

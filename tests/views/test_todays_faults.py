@@ -1,10 +1,9 @@
-"""What the views say of a deployment that is at fault today, in a system that the plan mends."""
+"""What the views say of a deployment that is at fault today, in a system that the plan fixes."""
 
 import pytest
 
 import workerplan as wp
 from workerplan.analysis.gauges import gauges
-from workerplan.analysis.subject import today
 from workerplan.prediction.goals import FAILURES
 from workerplan.views import decision
 from workerplan.views.html import as_text
@@ -62,11 +61,11 @@ def test_the_advice_the_summary_and_the_main_risk_give_the_faults_that_check_fin
 
 
 def test_today_has_the_same_figures_as_predict(plan):
-    assert today(plan).to_dict() == wp.predict(plan.scenario).to_dict()
+    assert plan.today.to_dict() == wp.predict(plan.scenario).to_dict()
 
 
 def test_an_outage_comes_when_its_downstream_is_busiest(plan):
-    drilled = wp.drills(today(plan))
+    drilled = wp.drills(plan.today)
     assert "api" in drilled["outage"].name
     assert drilled["outage"].stretch.when == "at the peak of arrivals"
     assert drilled["outage"].stretch.scenario.work.arrivals.rate.per_s == pytest.approx(3)

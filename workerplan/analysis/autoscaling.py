@@ -3,46 +3,30 @@
 import math
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from workerplan import words
-from workerplan.analysis.gauges import Gauge, main_gauge, row_of, why_not
-from workerplan.analysis.neighbours import Neighbours, chosen_fleet, spread, with_policy
-from workerplan.analysis.peaks import calm
+from workerplan.analysis.gauges import Gauge, main_gauge, row_of
+from workerplan.analysis.neighbours import Neighbours, chosen_fleet, spread
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import (
-    Subject,
-    assumed_changes,
-    final_plan,
-    planned,
-    prediction_of,
-    size_words,
-    today,
-)
+from workerplan.analysis.subject import Subject, assumed_changes, planned, prediction_of, size_words
 from workerplan.analysis.sweeps import Sweep
 from workerplan.errors import InputError
 from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.candidates import Policy
+from workerplan.planning.candidates import Policy, with_policy
 from workerplan.planning.plans import Plan
-from workerplan.prediction.drills import with_rollout
-from workerplan.prediction.goals import survives_rollout
-from workerplan.prediction.predicting import predict, timeline
+from workerplan.prediction.full_queue import highest_safe_max, throttled_when_full
+from workerplan.prediction.predicting import timeline
 from workerplan.prediction.prediction import FleetFigures, Prediction
-from workerplan.prediction.rules import broken_rules
-from workerplan.prediction.safe_max import SafeMax, highest_safe_max
+from workerplan.prediction.safe_max import SafeMax
+from workerplan.prediction.variants import Evaluator
 from workerplan.scenario import Fleet, Scenario
 from workerplan.scenario.deployment import MAX_INSTANCES
 from workerplan.scenario.hosts import SCALERS_ON
-from workerplan.scenario.work import Batch, Work
 
 TIMELINE_POINTS = 288
-FULL_FOR_S = 120
-MOST_FULL_QUEUE = 100_000
-"""A full queue holds `FULL_FOR_S` of work, or this many jobs of a class if that is less."""
 OTHER_TARGETS = (0.25, 4.0)
 """As multiples of the chosen target on the queue."""
 NO_SCALER = "No fleet has an autoscaler. Add one with wp.autoscaled(scenario), or under [worker.autoscale]."
@@ -106,7 +90,7 @@ def over_time(subject: Subject, fleet: str | None = None) -> OverTime:
     name = _scaled_fleet(subject, fleet)
     base = prediction_of(subject)
     shown = [base]
-    if isinstance(subject, Plan) and (fixed := final_plan(subject).fixed) and base.fleets[name].autoscale:
+    if isinstance(subject, Plan) and (fixed := subject.final.fixed) and base.fleets[name].autoscale:
         shown.append(fixed)
     runs = {}
     for each in shown:
@@ -153,7 +137,7 @@ def fixed_or_scaled(
     assert isinstance(plan, Plan)
     name = _scaled_fleet(plan, fleet)
     neighbours = Neighbours(plan, name, executor)
-    final = final_plan(plan)
+    final = plan.final
     pick = neighbours.base
     best_fixed = neighbours.setup_of((final.fixed or pick).fleets[name])
     count = best_fixed.instances
@@ -168,8 +152,6 @@ def fixed_or_scaled(
 
     finding = final.sentences.get("fixed", "No fleet meets the goal, fixed or autoscaled.")
     details = [final.sentences.get("safe_max", "")]
-    if (current := today(plan, executor)) and current.misses:
-        details.append(f"With today’s settings, {why_not(current)}.")
     detail = " ".join(details).strip()
     gauge = main_gauge(pick, name)
     return FixedOrScaled(finding, detail, name, gauge, pick, fixed, scaled, assumes=assumed_changes(plan))
@@ -200,7 +182,8 @@ def max_sweep(
         return Sweep(
             f"The plan keeps the count{whose} fixed, so it has no maximum.", "", "max", base, 1, {}, None
         )
-    safe = highest_safe_max(PreparedScenario(base.scenario), base.deployment, name)
+    prepared = PreparedScenario(base.scenario)
+    safe = highest_safe_max(prepared, base.deployment, name)
     landmarks = {scaler.max}
     if safe:
         landmarks |= {max(1, safe.instances), safe.instances + 1}
@@ -208,8 +191,11 @@ def max_sweep(
         landmarks.add(stated.max)
     top = min(MAX_INSTANCES, max(*landmarks, 2 * scaler.max, 4))
     maximums = spread(max(scaler.min, scaler.max / 2), top, points, {min(top, each) for each in landmarks})
-    swept: dict[float, Prediction] = {most: _with_max(base, name, most, executor) for most in maximums}
-    when_full: dict[float, float] = {most: _throttled_when_full(base, name, most) for most in maximums}
+    evaluator = Evaluator(base, executor=executor)
+    swept: dict[float, Prediction] = {most: _with_max(evaluator, name, most) for most in maximums}
+    when_full: dict[float, float] = {
+        most: throttled_when_full(prepared, base.deployment, name, most) for most in maximums
+    }
 
     working = [most for most, prediction in swept.items() if prediction.meets_goal]
     finding, detail = _max_words(swept, when_full, safe, whose)
@@ -227,7 +213,8 @@ def max_sweep(
     )
 
 
-def _with_max(base: Prediction, name: str, most: int, executor: Executor | None) -> Prediction:
+def _with_max(evaluator: Evaluator, name: str, most: int) -> Prediction:
+    base = evaluator.baseline
     figures = base.fleets[name]
     scaler = figures.autoscale
     assert scaler and scaler.max
@@ -238,41 +225,9 @@ def _with_max(base: Prediction, name: str, most: int, executor: Executor | None)
     peak = figures.metrics["instances_peak"]
     if base.meets_goal and peak and peak.high + 1 < min(most, scaler.max):
         # The scaler comes near neither maximum, so the runs would be the same. Only a rule can be broken.
-        misses = broken_rules(PreparedScenario(scenario), deployment)
+        misses = evaluator.evaluation(scenario, deployment).broken_rules
         return replace(base, scenario=scenario, deployment=deployment, misses=tuple(misses))
-    return predict(scenario, deployment, seed=base.seed, effort="quick", executor=executor)
-
-
-def _throttled_when_full(base: Prediction, name: str, most: int) -> float:
-    """The share of a fleet's calls that are throttled while it has this many instances, and every slot is busy."""
-    prepared = PreparedScenario(base.scenario)
-    spec = prepared.fleets[name]
-    fleet = Fleet(most, base.deployment[name].concurrency)
-    deployment = base.deployment.but(name, fleet)
-    pinned = with_policy(base.scenario, name, Policy(most, most, 1))
-    mix = prepared.work.mix * prepared.fleet_mask(name)
-    own = [
-        each
-        for each in PreparedScenario(pinned).ceilings(deployment)
-        if each.fleet == name and each.load(mix)
-    ]
-    if not own:
-        return 0.0
-    jobs = np.minimum(MOST_FULL_QUEUE, FULL_FOR_S * mix / max(each.load(mix) for each in own))
-    # Children come from their parents, since one parent's sit together in the queue and share a tenant's limit.
-    is_own = prepared.fleet_mask(name) > 0
-    entering = np.linalg.solve(prepared.work.descendants[np.ix_(is_own, is_own)].T, jobs[is_own])
-    batches = [
-        Batch.model_construct(job=job, jobs=math.ceil(count))
-        for job, count in zip(compress(base.scenario.job, is_own), entering, strict=True)
-        if count > 1e-6
-    ]
-    if not batches:
-        return 0.0
-    full = calm(pinned).but(work=Work().but(batches=tuple(batches)))
-    if survives_rollout(base.scenario, spec):
-        full = with_rollout(full, 1.0, [name])
-    return predict(full, deployment, seed=base.seed, effort="quick").mean("throttled_share") or 0.0
+    return evaluator.estimate(scenario, deployment, "quick")
 
 
 def _max_words(

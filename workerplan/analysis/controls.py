@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from workerplan.analysis.changes import Changes
 from workerplan.errors import InputError
 from workerplan.scenario import FleetSpec, Rate, Scenario, Step
+from workerplan.scenario.changes import Changes
 from workerplan.scenario.edits import read_settings
 from workerplan.scenario.units import read_duration, read_rate, write_duration
 

@@ -7,20 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from workerplan import words
-from workerplan.analysis.changes import changes_between
 from workerplan.analysis.gauges import main_gauge
 from workerplan.analysis.resolution import resolution_for
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import final_plan
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.planner import cheapest, plan
 from workerplan.planning.plans import Plan
-from workerplan.planning.rounding import round_duration
 from workerplan.planning.wording import cost_words
 from workerplan.prediction.goals import Target
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Scenario
+from workerplan.scenario.changes import changes_between
+from workerplan.scenario.rounding import round_duration
 from workerplan.scenario.units import read_duration
 
 DEADLINES = (0.5, 2.0, 0.7, 0.35, 0.85, 1.4, 3.0)
@@ -59,7 +58,7 @@ def cost_curve(subject: Plan | Scenario, *, executor: Executor | None = None) ->
     """Vary the goal on time that is nearest to being missed. With none, a p95 time in the queue is varied."""
     if isinstance(subject, Scenario):
         subject = plan(subject, executor=executor)
-    final = final_plan(subject)
+    final = subject.final
     prepared = final.search.prepared
     target = main_gauge(final.closest).target
     is_stated = target.is_time

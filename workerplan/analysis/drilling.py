@@ -14,12 +14,11 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from workerplan import words
-from workerplan.analysis.changes import changes_between
 from workerplan.analysis.needs import main_downstreams
 from workerplan.analysis.peaks import Stretch, busiest_moments, stretch_at
 from workerplan.analysis.result import Result
-from workerplan.analysis.review import mends
-from workerplan.analysis.subject import Subject, called, estimate, planned, prediction_of, this, today
+from workerplan.analysis.review import fixing_changes
+from workerplan.analysis.subject import Subject, called, evaluator_for, planned, prediction_of, this
 from workerplan.errors import InputError
 from workerplan.metrics import DISRUPTION
 from workerplan.models.lifecycle import timetable
@@ -29,6 +28,7 @@ from workerplan.prediction.drills import with_instance_loss, with_rollout
 from workerplan.prediction.predicting import predict, timeline
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Scenario, Seconds
+from workerplan.scenario.changes import changes_between
 from workerplan.scenario.downstream import Outage
 from workerplan.scenario.units import read_duration
 from workerplan.spelling import option
@@ -112,7 +112,7 @@ class Drills(Result):
     title: str
     """Which system this is, such as "Today’s 3x8"."""
     after: "Drills | None" = None
-    """The same drills of the pick, or of this fleet once its settings are mended."""
+    """The same drills of the pick, or of this fleet once its settings are corrected."""
 
     def rows(self) -> list[dict[str, Any]]:
         return [row for drill in self.each.values() for row in drill.rows()]
@@ -151,19 +151,19 @@ def _systems(subject: Plan | Prediction, executor: Executor | None) -> list[tupl
     fleet = called(base)
     if isinstance(subject, Prediction):
         systems = [(words.capitalised(this(base)), base)]
-        if changes := mends(base):
-            mended = estimate(base.scenario.set(changes), base.deployment, base, executor)
-            systems.append((f"The mended {fleet}", mended))
+        if changes := fixing_changes(base):
+            corrected = evaluator_for(base, executor).estimate(base.scenario.set(changes))
+            systems.append((f"The corrected {fleet}", corrected))
         return systems
     base = subject.to_paste or base
     pick = (f"The {'planned' if subject.pick else 'closest'} {fleet}", base)
     is_changed = changes_between(subject.scenario, base.scenario)
-    if current := today(subject, executor):
+    if current := subject.today:
         if is_changed or current.deployment != base.deployment:
             return [(f"Today’s {called(current)}", current), pick]
         return [(f"Today’s {fleet}", base)]
     if is_changed and not any(each.autoscale for each in base.fleets.values()):
-        unchanged = estimate(subject.scenario, base.deployment, base, executor)
+        unchanged = evaluator_for(base, executor).estimate(subject.scenario)
         return [(f"With today’s settings, {this(base)}", unchanged), pick]
     return [pick]
 
@@ -234,13 +234,13 @@ def _run(scenario: Scenario, stretch: Stretch, seed: int, executor: Executor | N
 
 
 def _worst(tried: list[Drill], event: _Event) -> Drill:
-    worst = replace(max(tried, key=lambda drill: _gravity(drill, event)), at_each_peak=tuple(tried))
+    worst = replace(max(tried, key=lambda drill: _severity(drill, event)), at_each_peak=tuple(tried))
     if len(tried) == 1:
         return worst
     return replace(worst, detail=f"The figure shows it {worst.stretch.when}. {worst.detail}".strip())
 
 
-def _gravity(drill: Drill, event: _Event) -> tuple[float, float]:
+def _severity(drill: Drill, event: _Event) -> tuple[float, float]:
     """After the jobs that fail, an outage is judged by the calls that it meets, and the rest by the jobs cut off."""
     if event.downstream is None:
         return drill.jobs_failed, drill.prediction.mean("jobs_interrupted") or 0.0

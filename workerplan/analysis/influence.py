@@ -11,8 +11,8 @@ from workerplan import words
 from workerplan.analysis.gauges import Gauge, gauges, main_gauge, row_of
 from workerplan.analysis.needs import main_downstreams
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import Subject, assumed_changes, estimate, planned, prediction_of, this
-from workerplan.analysis.sweeps import fixed_limit_words
+from workerplan.analysis.subject import Subject, assumed_changes, evaluator_for, planned, prediction_of, this
+from workerplan.analysis.sweeps import limit_to_growth_words
 from workerplan.errors import InputError
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning import margins
@@ -71,13 +71,11 @@ def sensitivity(subject: Subject, change: float = 0.2, *, executor: Executor | N
     subject = planned(subject, executor)
     base = prediction_of(subject)
 
-    def simulated(scenario: Scenario) -> Prediction:
-        return estimate(scenario, base.deployment, base, executor)
-
+    evaluator = evaluator_for(subject, executor)
     # Rare long waits move a figure with the number of runs, so the baseline gets the same few as each change.
-    baseline = simulated(base.scenario)
+    baseline = evaluator.evaluation(base.scenario).prediction("firm")
     swings = {
-        name: (simulated(scaled(1 - change)), simulated(scaled(1 + change)))
+        name: (evaluator.estimate(scaled(1 - change)), evaluator.estimate(scaled(1 + change)))
         for name, scaled in _inputs(base.scenario).items()
     }
 
@@ -130,8 +128,5 @@ def next_limits(subject: Subject) -> Limits:
         return Limits("The jobs take no time, so nothing limits them.", "", [])
     first, *rest = (f"{limit.label}, at {words.times(limit.growth)} this load" for limit in limits[:2])
     finding = " ".join([f"The first limit is {first}.", *(f"The next is {each}." for each in rest)])
-    detail = (
-        fixed_limit_words(subject)
-        or "Nothing that the jobs call has a stated limit, so more workers lift them all."
-    )
+    detail = limit_to_growth_words(subject)
     return Limits(finding, detail, limits, assumes=assumed_changes(subject))

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from workerplan.analysis.changes import as_text, changes_between
 from workerplan.planning.inputs import Input, inputs
 from workerplan.scenario import Scenario, shareable
+from workerplan.scenario.changes import as_text, changes_between
 
 ADVISED = "changed by the plan"
 BOOKKEEPING = ("name", "source", "overhead_source", "uncertainty", "error_uncertainty")

@@ -3,29 +3,24 @@
 import math
 from concurrent.futures import Executor
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from workerplan.analysis.subject import final_plan, prediction_of
+from workerplan.analysis.subject import prediction_of
 from workerplan.errors import InputError, suggest
-from workerplan.planning.candidates import Candidates, Policy, Setup, deployment_of
+from workerplan.planning.candidates import Candidates, Policy, Setup, deployment_of, with_policy
 from workerplan.planning.plans import Plan
 from workerplan.planning.ranges import SafeRange
-from workerplan.planning.search import Search
-from workerplan.prediction.evaluation import Evaluation, options_near
-from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.prediction import FleetFigures, Prediction
-from workerplan.prediction.preparing import prepare
-from workerplan.scenario import Fleet, Scenario
+from workerplan.prediction.variants import Evaluator
+from workerplan.scenario import Fleet
 from workerplan.spelling import given_by
-
-_CANDIDATES: WeakKeyDictionary[Search, Candidates] = WeakKeyDictionary()
 
 
 def safe_range(plan: Plan, fleet: str) -> SafeRange | None:
     """The one safe range that every view quotes. None if there is no pick, or the fleet is autoscaled."""
-    choice = final_plan(plan).choice
+    choice = plan.final.choice
     return choice.ranges.get(fleet) if choice else None
 
 
@@ -43,20 +38,11 @@ def chosen_fleet(prediction: Prediction, name: str | None) -> str:
     return name
 
 
-def _candidates_around(search: Search, options: SimulationOptions) -> Candidates:
-    """All that a search has simulated, and all that the views of its plan have since. The search is left as it is."""
-    if search not in _CANDIDATES or _CANDIDATES[search].options != options:
-        candidates = Candidates(search.prepared, options, search.candidates.pace_headroom)
-        candidates.evaluations |= search.candidates.evaluations
-        _CANDIDATES[search] = candidates
-    return _CANDIDATES[search]
-
-
 class Neighbours:
     """Estimates other sizes of one fleet. Under an autoscaler, the count of instances is the scaler's maximum.
 
-    Around a plan, each size gets the pace that the plan would choose for it, and those that the plan or another of
-    its views has already simulated keep their verdicts.
+    Around a plan, each size gets the pace that the plan would choose for it, and those that the plan has already
+    simulated keep their verdicts.
     """
 
     def __init__(self, subject: Plan | Prediction, fleet: str | None, executor: Executor | None) -> None:
@@ -64,19 +50,21 @@ class Neighbours:
         self.name = chosen_fleet(self.base, fleet)
         self.spec = self.base.fleets[self.name].spec
         self.safe: SafeRange | None = None
-        self._options = options_near(self.base, executor)
+        self._evaluator = Evaluator(self.base, executor=executor)
         self._candidates: Candidates | None = None
         self._sized: set[str] = set()
         if isinstance(subject, Plan):
-            search = final_plan(subject).search
+            search = subject.final.search
             self.safe = safe_range(subject, self.name)
-            self._candidates = _candidates_around(search, self._options)
+            self._candidates = Candidates(
+                search.prepared, self._evaluator.options, search.candidates.pace_headroom
+            )
+            self._candidates.evaluations |= search.candidates.evaluations
             self._sized = {name for name, sizes in search.sizes.items() if sizes[0].size}
         self._setups = {name: self.setup_of(each) for name, each in self.base.fleets.items()}
         self.setup = self._setups[self.name]
         most = self.setup.policy.max if self.setup.policy else self.setup.instances
         self.size = Fleet(most, self.setup.concurrency)
-        self._evaluations: dict[Setup, Evaluation] = {}
 
     def setup_of(self, fleet: FleetFigures) -> Setup:
         """What was chosen for a fleet, in the search's terms."""
@@ -135,20 +123,10 @@ class Neighbours:
         setups = self._setups | {self.name: setup}
         if self._candidates:
             return self._candidates.evaluation(setups)
-        if setup not in self._evaluations:
-            scenario = self.base.scenario
-            if setup.policy:
-                scenario = with_policy(scenario, self.name, setup.policy)
-            self._evaluations[setup] = Evaluation(prepare(scenario), deployment_of(setups), self._options)
-        return self._evaluations[setup]
-
-
-def with_policy(scenario: Scenario, fleet: str, policy: Policy) -> Scenario:
-    """The scenario with other values for one fleet's scaler, and nothing else changed."""
-    spec = scenario.fleets[fleet]
-    assert spec.worker.autoscale
-    stated = spec.worker.autoscale.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-    return scenario.set({spec.key("worker.autoscale"): stated | policy._asdict()})
+        scenario = (
+            with_policy(self.base.scenario, self.name, setup.policy) if setup.policy else self.base.scenario
+        )
+        return self._evaluator.evaluation(scenario, deployment_of(setups))
 
 
 def spread(low: float, high: float, count: int, including: set[int]) -> list[int]:

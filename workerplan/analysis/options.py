@@ -7,19 +7,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from workerplan import words
-from workerplan.analysis.changes import Changes, changes_between, running, with_own_tables
 from workerplan.analysis.fleet_map import exceeded_cap
 from workerplan.analysis.gauges import row_of, why_not
 from workerplan.analysis.neighbours import Neighbours
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import called, final_plan, fleet_words, is_of, today
+from workerplan.analysis.subject import called, fleet_words
 from workerplan.analysis.typed import blaming
 from workerplan.planning.advice import WAYS_OUT
 from workerplan.planning.plans import Plan
 from workerplan.planning.wording import cost_words
 from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.variants import is_of
 from workerplan.scenario import Deployment, Fleet, FleetLike, Scenario
+from workerplan.scenario.changes import Changes, changes_between, running, with_own_tables
 from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS, read_fleets
 from workerplan.spelling import given_by
 
@@ -69,7 +70,7 @@ def alternatives(
     neighbours = Neighbours(plan, None, executor)
     pick = neighbours.base
     compared = [("The pick" if plan.pick else "The closest", pick)]
-    if current := today(plan, executor):
+    if current := plan.today:
         compared.append((TODAY, current))
     for fleet in _flattened(fleets):
         with given_by("OPTIONS"):
@@ -122,7 +123,7 @@ def _proposal(pick: Prediction, fleet: FleetLike) -> tuple[Scenario, Deployment]
 
 
 def _obvious_others(plan: Plan, neighbours: Neighbours) -> Iterator[tuple[str, Prediction]]:
-    final = final_plan(plan)
+    final = plan.final
     for advice in plan.advice:
         if plan.pick and advice.kind in WAYS_OUT:
             continue

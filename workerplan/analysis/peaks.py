@@ -10,7 +10,8 @@ from workerplan.models.prepared import PreparedScenario
 from workerplan.models.workload import Burst
 from workerplan.prediction.drills import JOBS_TO_FILL, peak_moments
 from workerplan.prediction.prediction import Prediction
-from workerplan.scenario import Deployment, Fleet, Goal, Rate, Scenario, Seconds
+from workerplan.scenario import Deployment, Fleet, Rate, Scenario, Seconds
+from workerplan.scenario.variants import undisturbed
 from workerplan.scenario.work import Arrivals, Batch, Work
 
 LEAST_AFTER_S = 30.0
@@ -80,7 +81,7 @@ def stretch_at(base: Prediction, moment_s: float, event_s: float) -> Stretch:
     work, left_out = _bursts_at(prepared, base.deployment, moment_s, length_s)
     if arrivals:
         work = work.but(arrivals=arrivals, duration=Seconds(length_s))
-    scenario = calm(base.scenario).but(work=work)
+    scenario = undisturbed(base.scenario).but(work=work)
     deployment = _when_busy(base)
     at_s = peak_moments(PreparedScenario(scenario), deployment)[""]
     return Stretch(scenario, deployment, at_s, after_s, left_out)
@@ -118,16 +119,6 @@ def _bursts_at(
                 batches=(*work.batches, source.but(jobs=jobs, at=Seconds(0), every=None, missed=0))
             )
     return work, left_out
-
-
-def calm(scenario: Scenario) -> Scenario:
-    """The scenario with no events, no background errors and no goal."""
-    return scenario.but(
-        event=(),
-        goal=Goal(survive_rollout=False),
-        downstream={name: each.but(outages=(), error_rate=0.0) for name, each in scenario.downstream.items()},
-        job={name: job.but(always_fails=0.0, goal=None) for name, job in scenario.job.items()},
-    )
 
 
 def _when_busy(base: Prediction) -> Deployment:

@@ -17,11 +17,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError, model_validator
 
-from workerplan.analysis.changes import Changes
 from workerplan.analysis.positions import Lists
 from workerplan.errors import InputError
 from workerplan.files import PathLike, read_text, relative_path, write_text
 from workerplan.scenario import Scenario
+from workerplan.scenario.changes import Changes
 
 MAX_BYTES = 4 * 2**20
 LOCK_TIMEOUT_S = 10

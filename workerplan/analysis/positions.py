@@ -7,9 +7,9 @@ followed(changes, lists, edited_scenario)       # {"job.send.steps.3.latency": .
 import re
 from typing import Any
 
-from workerplan.analysis.changes import Changes
 from workerplan.errors import InputError
 from workerplan.scenario import Scenario
+from workerplan.scenario.changes import Changes
 
 Item = dict[str, Any]
 Lists = dict[str, list[Item]]

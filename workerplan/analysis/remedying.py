@@ -7,40 +7,36 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from workerplan import words
-from workerplan.analysis.changes import Changes, changes_between, in_words, running
 from workerplan.analysis.gauges import gauges, main_gauge, row_of, why_not
-from workerplan.analysis.neighbours import chosen_fleet, with_policy
+from workerplan.analysis.neighbours import chosen_fleet
 from workerplan.analysis.result import Result
-from workerplan.analysis.review import mends
+from workerplan.analysis.review import fixing_changes
 from workerplan.analysis.subject import (
     Subject,
     assumed_changes,
     called,
-    estimate,
+    evaluator_for,
     planned,
     prediction_of,
     this,
-    today,
 )
 from workerplan.errors import InputError
-from workerplan.models.pacing import pace_words
 from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.candidates import Policy
+from workerplan.planning.candidates import Policy, with_policy
 from workerplan.planning.findings import find, merged_changes
 from workerplan.planning.margins import next_limits
-from workerplan.planning.pacing import pace_changes
 from workerplan.planning.plans import Plan
+from workerplan.prediction.full_queue import highest_safe_max
 from workerplan.prediction.goals import FAILURES
 from workerplan.prediction.prediction import FleetFigures, Prediction
-from workerplan.prediction.safe_max import highest_safe_max
+from workerplan.prediction.variants import Evaluator
 from workerplan.scenario import Deployment, Fleet, Scenario
+from workerplan.scenario.changes import Changes, changes_between, in_words, running
 from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS
-from workerplan.scenario.units import read_rate
 from workerplan.scenario.variants import with_limits, with_load
 
 STRESSES = (1.25, 1.5, 2.0, 4.0)
 RAISE_BY = 1.5
-PACE_HEADROOM = 0.95
 CALL_RETRIES = 3
 DO_NOTHING = "Do nothing"
 FOLLOW_THE_PLAN = "Follow the plan"
@@ -72,7 +68,7 @@ class Remedies(Result):
 def remedies(subject: Subject, *, executor: Executor | None = None) -> Remedies:
     """Given a plan: for today's fleet if it misses the goal, or else for the pick once it is outgrown."""
     subject = planned(subject, executor)
-    current = today(subject, executor) if isinstance(subject, Plan) else None
+    current = subject.today if isinstance(subject, Plan) else None
     assumes: Changes = {}
     if current and current.misses:
         base = current
@@ -80,11 +76,12 @@ def remedies(subject: Subject, *, executor: Executor | None = None) -> Remedies:
     else:
         trouble, base = _outgrown(prediction_of(subject), executor)
         assumes = assumed_changes(subject)
-    every = list(_distinct(base, _remedies(base)))
+    evaluator = evaluator_for(base, executor)
+    every = list(_distinct(base, _remedies(evaluator)))
     needs_consent = {
         remedy.name for remedy in every if _limits_of(remedy.scenario) != _limits_of(base.scenario)
     }
-    tried = {remedy.name: estimate(remedy.scenario, remedy.deployment, base, executor) for remedy in every}
+    tried = {remedy.name: evaluator.estimate(remedy.scenario, remedy.deployment) for remedy in every}
     order = sorted(tried, key=lambda name: _rank(tried[name], base))
     # Among the cures, one that needs a provider's consent comes last.
     order.sort(
@@ -124,8 +121,7 @@ def _outgrown(base: Prediction, executor: Executor | None) -> tuple[str, Predict
         return this(base), base
     likely = min((limit.growth for limit in next_limits(base)), default=1.0)
     for factor in [each for each in STRESSES[:-1] if each >= 0.9 * likely] + [STRESSES[-1]]:
-        heavier = with_load(base.scenario, factor)
-        stressed = estimate(heavier, base.deployment, base, executor)
+        stressed = evaluator_for(base, executor).estimate(with_load(base.scenario, factor))
         if stressed.misses:
             break
     return f"{this(base)} at {factor:g}× the load", stressed
@@ -164,23 +160,25 @@ def _distinct(base: Prediction, every: Iterable[Remedy]) -> Iterator[Remedy]:
             yield remedy
 
 
-def _from_findings(base: Prediction) -> Iterator[Remedy]:
+def _from_findings(evaluator: Evaluator) -> Iterator[Remedy]:
     """Each finding's advice alone, then what a plan would paste, and then the advice of all the faults."""
-    findings = [finding for finding in find(base) if finding.severity != "note"]
+    base = evaluator.baseline
+    findings = [finding for finding in find(evaluator) if finding.is_open]
     faults = [finding for finding in findings if finding.severity == "fault"]
     present = running(base.scenario, base.deployment)
-    for changes in [*(finding.changes for finding in findings), mends(base), merged_changes(faults)]:
+    paces = {repr(each.changes): each.advice.removesuffix(".") for each in findings if each.key == "unpaced"}
+    for changes in [*(finding.changes for finding in findings), fixing_changes(base), merged_changes(faults)]:
         try:
             scenario = present.set(changes)
             deployment = scenario.deployment()
         except InputError:  # the host does not allow it
             continue
-        yield Remedy(
-            f"Set {words.listed(in_words(changes_between(present, scenario)))}", scenario, deployment
-        )
+        name = f"Set {words.listed(in_words(changes_between(present, scenario)))}"
+        yield Remedy(paces.get(repr(changes), name), scenario, deployment)
 
 
-def _remedies(base: Prediction) -> Iterator[Remedy]:
+def _remedies(evaluator: Evaluator) -> Iterator[Remedy]:
+    base = evaluator.baseline
     fleet = base.fleets[chosen_fleet(base, None)]
     whose = f" in {fleet.spec.name}" if len(base.fleets) > 1 else ""
     for name, scenario in _other_settings(base, fleet, whose):
@@ -191,7 +189,7 @@ def _remedies(base: Prediction) -> Iterator[Remedy]:
             verb = "Raise" if width > fleet.concurrency else "Lower"
             deployment = base.deployment.but(fleet.spec.name, Fleet(fleet.instances, width))
             yield Remedy(f"{verb} concurrency to {width:,}{whose}", base.scenario, deployment)
-    yield from _from_findings(base)
+    yield from _from_findings(evaluator)
 
 
 def _other_settings(base: Prediction, fleet: FleetFigures, whose: str) -> Iterator[tuple[str, Scenario]]:
@@ -204,13 +202,6 @@ def _other_settings(base: Prediction, fleet: FleetFigures, whose: str) -> Iterat
         yield f"Raise {name}'s {what} by half", with_limits(scenario, RAISE_BY, name)
     if not any(each.mean("throttled_share") for each in (base, *base.drills.values())):
         return
-    paced = scenario.set({spec.key("worker.pace"): "1/s"})
-    key = spec.key("worker.pace.rate")
-    if rate := pace_changes(PreparedScenario(paced), base.deployment, PACE_HEADROOM).get(key):
-        yield (
-            f"Pace job starts at {pace_words(read_rate(rate), spec.runtime.pace_per)}{whose}",
-            paced.set({key: rate}),
-        )
     if changes := _honouring_retry_after(scenario):
         yield "Retry each call, honouring Retry-After", scenario.set(changes)
     if spec.retry.max_retries and not spec.retry.resume:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from workerplan.analysis.changes import Changes, assumption
+from workerplan.scenario.changes import Changes, assumption
 
 
 @dataclass(frozen=True, repr=False)

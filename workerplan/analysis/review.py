@@ -1,116 +1,61 @@
 """What a review asks for beyond the figures: what to set, and whether the pick has been run for real."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
-from weakref import WeakKeyDictionary
 
 from workerplan import words
-from workerplan.analysis.changes import Changes
 from workerplan.analysis.evidence import as_list
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import Subject, planned, prediction_of, this, today
+from workerplan.analysis.subject import Subject, planned, prediction_of, this
 from workerplan.experiments.verification import Verification
 from workerplan.experiments.verifying import fingerprint, recorded
 from workerplan.files import PathLike
-from workerplan.planning.findings import Finding, find, mend, merged_changes
-from workerplan.planning.findings.finding import SEVERITIES
+from workerplan.planning.findings import Finding, find, fixes, merged_changes
 from workerplan.planning.plans import Plan
-from workerplan.planning.search import Search
-from workerplan.planning.side_effects import with_side_effects
-from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.variants import Evaluator
 from workerplan.runs import Run
+from workerplan.scenario.changes import Changes
 
 RUN_FOLDERS = ("runs", "out/runs", "notebooks/out/runs")
 """Where the command line and the notebooks put their runs, unless they are told otherwise."""
-_ONLY_TODAY: WeakKeyDictionary[Search, list[Finding]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, repr=False)
 class Advice(Result):
-    """The settings at fault, and what to paste once they are mended."""
+    """The settings at fault, and what to paste once they are corrected."""
 
     findings: list[Finding]
     subject: Plan | Prediction
     """Whose settings are to be pasted."""
-    only_today: list[Finding] = field(default_factory=list)
-    """The faults and risks of today's deployment that `findings` lacks."""
 
     def rows(self) -> list[dict[str, Any]]:
-        return [
-            asdict(finding) | {"only_today": finding in self.only_today}
-            for finding in (*self.only_today, *self.findings)
-        ]
+        return list(map(asdict, self.findings))
 
 
-def mends(prediction: Prediction) -> Changes:
+def fixing_changes(prediction: Prediction) -> Changes:
     """The changes to the library's and the host's settings that the findings for this deployment ask for."""
-    return merged_changes(mend(prediction))
-
-
-def findings_only_today(plan: Plan, current: Prediction | None) -> list[Finding]:
-    """The faults and risks that `check` finds today, and that the plan's own findings lack or rate lower."""
-    if current is None:
-        return []
-
-    def is_covered(finding: Finding) -> bool:
-        as_grave = SEVERITIES[: SEVERITIES.index(finding.severity) + 1]
-        return any(
-            (each.key, each.fleet) == (finding.key, finding.fleet) and each.severity in as_grave
-            for each in plan.findings
-        )
-
-    if plan.search not in _ONLY_TODAY:
-        found = [
-            finding for finding in find(current) if finding.severity != "note" and not is_covered(finding)
-        ]
-        _ONLY_TODAY[plan.search] = with_side_effects(
-            found, current, SimulationOptions(current.seed, gives_up=True)
-        )
-    return _ONLY_TODAY[plan.search]
+    return merged_changes(fixes(prediction))
 
 
 def advice(subject: Subject) -> Advice:
     """The findings and the settings to paste, for a plan or for any fleet."""
     subject = planned(subject)
-    only_today = []
-    if isinstance(subject, Plan):
-        findings = subject.findings
-        only_today = findings_only_today(subject, today(subject))
-    else:
-        findings = find(subject)
-    to_do = _to_do(findings, subject)
+    findings = subject.all_findings if isinstance(subject, Plan) else find(Evaluator(subject))
+    to_do = list(dict.fromkeys(_to_do(each, subject) for each in findings if each.advice and each.is_open))
     verdict = (
         f"{words.count(len(to_do), 'change')} would make it safer." if to_do else "No setting is at fault."
     )
-    if not only_today:
-        return Advice(verdict, " ".join(to_do), findings, subject)
-    counts = Counter(finding.severity for finding in only_today)
-    found = words.listed(words.count(count, severity) for severity, count in counts.items())
-    details = _to_do(only_today, subject)
-    if isinstance(subject, Plan) and subject.pick:
-        details.append("Or move to the pick, which needs none of that.")
-    if to_do:
-        details += [f"The plan asks for {words.count(len(to_do), 'change')} too.", *to_do]
-    return Advice(f"Today’s deployment has {found}.", " ".join(details), findings, subject, only_today)
+    return Advice(verdict, " ".join(to_do), findings, subject)
 
 
-def _to_do(findings: list[Finding], subject: Plan | Prediction) -> list[str]:
-    return [
-        advice_words(finding, subject)
-        for finding in findings
-        if finding.advice and finding.severity != "note"
-    ]
-
-
-def advice_words(finding: Finding, subject: Plan | Prediction) -> str:
-    """A finding's advice, with its fleet if there are several."""
-    if finding.fleet and len(subject.scenario.fleets) > 1:
-        return f"{finding.fleet}: {finding.advice}"
-    return finding.advice
+def _to_do(finding: Finding, subject: Plan | Prediction) -> str:
+    text = finding.advice
+    if finding.only_today and isinstance(subject, Plan) and subject.pick:
+        text = f"Until you move to the pick: {words.uncapitalised(text)}"
+    return f"{finding.fleet}: {text}" if finding.fleet and len(subject.scenario.fleets) > 1 else text
 
 
 @dataclass(frozen=True, repr=False)

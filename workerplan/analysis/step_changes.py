@@ -2,9 +2,9 @@
 
 import re
 
-from workerplan.analysis.changes import Changes
 from workerplan.errors import InputError
 from workerplan.scenario import Job, Scenario
+from workerplan.scenario.changes import Changes
 from workerplan.scenario.table import tidy_key
 
 _STEPS = re.compile(r"job\.(?P<job>.+)\.steps(?:\.(?P<index>[0-9]+)(?P<rest>\..+)?)?", re.IGNORECASE)

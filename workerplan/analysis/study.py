@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 from workerplan.analysis.autoscaling import autoscaled
-from workerplan.analysis.changes import Changes
 from workerplan.analysis.evidence import as_list, as_runs, fitted_runs
 from workerplan.analysis.logs import import_once
 from workerplan.analysis.step_changes import renumbered
@@ -17,6 +16,7 @@ from workerplan.fitting import Fit, fit
 from workerplan.runs import Run
 from workerplan.runs.formats.series.server import is_url
 from workerplan.scenario import Deployment, FleetLike, Scenario, load
+from workerplan.scenario.changes import Changes
 from workerplan.spelling import IMPORT_OPTIONS, given_by
 
 
@@ -123,7 +123,7 @@ def _changed(scenario: Scenario, changes: Changes) -> Scenario:
 
 
 def _loaded(path: Scenario | PathLike, changes: Changes) -> Scenario:
-    """Changes may mend a file, so the two are read together. A fault is theirs if the file alone has none."""
+    """Changes may fix a file, so the two are read together. A fault is theirs if the file alone has none."""
     if isinstance(path, Scenario):
         return _changed(path, changes)
     if not isinstance(path, str | os.PathLike):

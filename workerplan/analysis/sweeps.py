@@ -9,33 +9,27 @@ from workerplan.analysis.gauges import row_of, why_not
 from workerplan.analysis.neighbours import Neighbours, spread
 from workerplan.analysis.resolution import resolution_for
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import (
-    Subject,
-    assumed_changes,
-    final_plan,
-    planned,
-    prediction_of,
-    this,
-    vary,
-)
-from workerplan.planning.bisection import first_true
+from workerplan.analysis.subject import Subject, assumed_changes, evaluator_for, planned, prediction_of, this
+from workerplan.models.bisection import first_true
+from workerplan.planning import reasons
 from workerplan.planning.margins import (
     Edge,
     LatencyRange,
     latency_range,
+    limit_to_growth,
+    nearest,
     next_limits,
     room_for_growth,
 )
 from workerplan.planning.plans import Plan
-from workerplan.prediction.evaluation import options_near
+from workerplan.planning.risks import WHY_FASTER_HURTS
 from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.preparing import prepare
+from workerplan.prediction.variants import Evaluator
 from workerplan.scenario import Fleet
 from workerplan.scenario.deployment import MAX_SLOTS
 from workerplan.scenario.variants import with_latency, with_load
 
 LIGHTER = tuple(percent / 100 for percent in range(95, 0, -5))
-WHY_FASTER_HURTS = "A faster API lets the same slots make more calls a second, which can pass its own limit."
 
 
 @dataclass(frozen=True, repr=False)
@@ -178,16 +172,16 @@ def latency_sweep(subject: Subject, *, points: int | None = None, executor: Exec
     if not any(base.scenario.calls()):
         finding = "The jobs make no calls, so no latency can move the plan."
         return Sweep(finding, "", "latency", base, 1, {}, None)
-    margin = final_plan(subject).latency_range if isinstance(subject, Plan) else None
+    evaluator = evaluator_for(subject, executor)
+    margin = subject.final.latency_range if isinstance(subject, Plan) else None
     if margin is None and base.meets_goal:
-        margin = latency_range(base, options_near(base, executor))
+        margin = latency_range(evaluator)
     holds = (margin.faster.factor, margin.slower.factor) if margin else None
     low, high = holds or (1.0, 1.0)
     ends = (max(0.25, 0.6 * low), 1.35 * high)
     factors = _around(*ends, points or resolution_for(base).latency_points, {1.0, low, high, *ends})
     swept = {
-        factor: base if factor == 1 else vary(base, with_latency(base.scenario, factor), executor, "quick")
-        for factor in factors
+        factor: evaluator.estimate(with_latency(base.scenario, factor), effort="quick") for factor in factors
     }
 
     fleet = words.capitalised(this(base))
@@ -226,47 +220,50 @@ def growth(subject: Subject, *, points: int | None = None, executor: Executor | 
     fleet = words.capitalised(this(base))
 
     details = []
+    evaluator = evaluator_for(subject, executor)
     most: float | None
     if base.meets_goal:
-        edge = final_plan(subject).growth if isinstance(subject, Plan) else None
-        edge = edge or room_for_growth(base, options_near(base, executor))
+        edge = subject.final.growth if isinstance(subject, Plan) else None
+        edge = edge or nearest(room_for_growth(evaluator))
+        assert edge
         most = edge.factor
         finding = f"{fleet} can take {growth_words(edge)}."
         if edge.beyond:
             details.append(f"Past that, {edge.beyond}.")
-    elif most := _heaviest_lighter_load(base, executor):
+    elif most := _heaviest_lighter_load(evaluator):
         finding = f"{fleet} has no room to grow. It meets the goal at {words.times(most)} this load."
     else:
         finding = f"{fleet} has no room to grow: it misses the goal at every load tried."
-    details.append(fixed_limit_words(subject))
+    details.append(limit_to_growth_words(subject))
 
     reach = most or 1.0
     ends = (0.6 * min(1, reach), 1.25 * max(1, reach))
     factors = _around(*ends, points or resolution_for(base).growth_points, {1.0, reach, *ends})
-    swept = {factor: vary(base, with_load(base.scenario, factor), executor, "quick") for factor in factors}
+    swept = {
+        factor: evaluator.estimate(with_load(base.scenario, factor), effort="quick") for factor in factors
+    }
     holds = (factors[0], most) if most else None
     detail = " ".join(details).strip()
     return Sweep(finding, detail, "load", base, 1, swept, holds, assumes=assumed_changes(subject))
 
 
-def _heaviest_lighter_load(base: Prediction, executor: Executor | None) -> float | None:
+def _heaviest_lighter_load(evaluator: Evaluator) -> float | None:
     """For a deployment that misses the goal, the largest part of the load at which it meets it."""
+    base = evaluator.baseline
 
     def meets_goal(place: int) -> bool:
-        return vary(base, with_load(base.scenario, LIGHTER[place]), executor).meets_goal
+        return evaluator.estimate(with_load(base.scenario, LIGHTER[place])).meets_goal
 
     likely = min((limit.growth for limit in next_limits(base)), default=1.0)
     place = first_true(0, len(LIGHTER) - 1, sum(factor > likely for factor in LIGHTER), meets_goal)
     return LIGHTER[place] if place < len(LIGHTER) else None
 
 
-def fixed_limit_words(subject: Plan | Prediction) -> str:
-    """The first limit that neither more instances nor another plan can raise, as a sentence. Empty if there is none."""
-    prediction = prediction_of(subject)
-    advised = assumed_changes(subject)
-    ceilings = prepare(prediction.scenario).ceilings(prediction.deployment)
-    movable = {each.key for each in ceilings if each.grows_with_instances or each.setting in advised}
-    for limit in next_limits(prediction):
-        if limit.fleet is None and limit.key not in movable:
-            return f"With {limit.label}, no fleet can take more than {words.times(limit.growth)} this load."
-    return ""
+def limit_to_growth_words(subject: Plan | Prediction) -> str:
+    """What stops a deployment as the load grows and instances are added. Empty unless it meets the goal now."""
+    if isinstance(subject, Plan):
+        return subject.final.sentences.get("limit", "")
+    if subject.misses:
+        return ""
+    evaluator = Evaluator(subject)
+    return reasons.limit_to_growth(limit_to_growth(evaluator, room_for_growth(evaluator)))

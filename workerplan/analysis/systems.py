@@ -4,14 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-from workerplan.analysis.changes import (
-    Changes,
-    as_written,
-    changes_between,
-    differences,
-    running,
-    with_own_tables,
-)
 from workerplan.analysis.pins import Pin
 from workerplan.analysis.positions import followed, lists_behind
 from workerplan.errors import InputError
@@ -19,6 +11,14 @@ from workerplan.fitting import fit
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.preparing import prepare, require_max
 from workerplan.scenario import Scenario
+from workerplan.scenario.changes import (
+    Changes,
+    as_written,
+    changes_between,
+    differences,
+    running,
+    with_own_tables,
+)
 from workerplan.scenario.downstream import Downstream
 
 

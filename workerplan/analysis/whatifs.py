@@ -11,12 +11,11 @@ from itertools import count
 from typing import Any
 
 from workerplan import words
-from workerplan.analysis.changes import Changes, as_written, changes_between
 from workerplan.analysis.controls import controls
 from workerplan.analysis.gauges import row_of
 from workerplan.analysis.pins import Pin, Pins, PinStore
 from workerplan.analysis.result import Result
-from workerplan.analysis.subject import Subject, is_of, planned, prediction_of, states_today, today
+from workerplan.analysis.subject import Subject, planned, prediction_of
 from workerplan.analysis.systems import System, baseline
 from workerplan.analysis.typed import blaming
 from workerplan.errors import InputError, suggest
@@ -24,7 +23,9 @@ from workerplan.files import PathLike
 from workerplan.planning.plans import Plan
 from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.variants import is_of
 from workerplan.scenario import Scenario
+from workerplan.scenario.changes import Changes, as_written, changes_between
 from workerplan.spelling import given_by
 
 TODAY = "Today"
@@ -70,7 +71,7 @@ class BoardState:
         self.controls = controls(self.start.scenario)
         self.name_of_start = _name_of(subject)
         self.fixed = {self.name_of_start: self.start}
-        if states_today(self.stated):
+        if self.stated.states_today:
             self.fixed = {TODAY: System(self.stated)} | self.fixed
         self.on_screen = self.start
         self.name_on_screen = self.name_of_start
@@ -237,7 +238,7 @@ class BoardState:
     def beside_the_plan(self) -> WhatIfs:
         """The same, for a page that shows the plan too: today and the pick have the plan's own figures."""
         planned = [prediction_of(self.subject)]
-        if isinstance(self.subject, Plan) and (current := today(self.subject)):
+        if isinstance(self.subject, Plan) and (current := self.subject.today):
             planned.append(current)
 
         def predicted(scenario: Scenario) -> Prediction:

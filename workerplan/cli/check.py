@@ -8,6 +8,7 @@ import typer
 from workerplan.cli.options import (
     AsJson,
     Dask,
+    Details,
     Exhaustive,
     Only,
     Replications,
@@ -45,6 +46,7 @@ def check(
     exhaustive: Exhaustive = False,
     time_limit: TimeLimit = None,
     dask: Dask = None,
+    details: Details = False,
     as_json: AsJson = False,
 ) -> None:
     """Check that today's fleet meets the goal, and exit 1 if it does not. Use it in CI."""
@@ -61,8 +63,12 @@ def check(
     else:
         from workerplan.views import terminal
 
-        terminal.show_check(result)
-    severe = [finding for finding in result.findings if fail_on and finding.severity in ("fault", fail_on)]
+        terminal.show_check(result, details)
+    severe = [
+        finding
+        for finding in result.findings
+        if fail_on and finding.is_open and finding.severity in ("fault", fail_on)
+    ]
     if severe:
         typer.echo(f"Failing because of these findings: {', '.join(each.key for each in severe)}.", err=True)
     raise typer.Exit(0 if result.meets_goal and not severe else 1)

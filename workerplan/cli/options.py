@@ -50,6 +50,7 @@ TimeLimit = Annotated[
 Dask = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Simulate on the Dask cluster whose scheduler is here.")
 ]
+Details = Annotated[bool, typer.Option("--details", help="Also print every reason, figure and finding.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 RunSeconds = Annotated[float, typer.Option("--seconds", help="About how long each real run should take.")]
 Full = Annotated[bool, typer.Option("--full", help="Run the whole scenario, not a sample.")]

@@ -1,13 +1,14 @@
 """`workerplan plan`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from workerplan.cli.options import (
     AsJson,
     Dask,
+    Details,
     Exhaustive,
     Only,
     Replications,
@@ -22,9 +23,6 @@ from workerplan.cli.options import (
 )
 from workerplan.cli.simulating import simulating
 
-if TYPE_CHECKING:
-    from workerplan.planning.plans import Plan
-
 
 def plan(
     scenario: ScenarioFile,
@@ -35,6 +33,7 @@ def plan(
     exhaustive: Exhaustive = False,
     time_limit: TimeLimit = None,
     dask: Dask = None,
+    details: Details = False,
     as_json: AsJson = False,
     write: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save the settings to paste as files in this folder.")
@@ -50,31 +49,16 @@ def plan(
         result = planning.plan(
             loaded, seed=seed, replications=replications, executor=executor, exhaustive=exhaustive
         )
+        _ = result.all_findings  # simulated here, under the time limit
     if as_json:
         print_json(plan_to_dict(result))
     else:
         from workerplan.views import terminal
 
-        terminal.show_plan(result)
+        terminal.show_plan(result, details)
     if write and result.to_paste:
         paths = write_settings(plan_settings(result), write, inputs=loaded.input_files)
         typer.echo(f"Saved {', '.join(map(str, paths))}.", err=True)
     elif write:
         typer.echo(f"Nothing was saved in {write}, since no fleet was shown to meet the goal.", err=True)
-    if loaded.today and not as_json and "settings" not in result.unfinished:
-        _show_today(result, dask)
     raise typer.Exit(0 if result.recommended and result.recommended.confirmed else 1)
-
-
-def _show_today(result: "Plan", dask: str | None) -> None:
-    """It comes last, so that the answer never waits for it."""
-    from workerplan.analysis.review import findings_only_today
-    from workerplan.analysis.subject import verdict_today
-    from workerplan.views import terminal
-    from workerplan.views.decision import today_words
-
-    with simulating(dask) as executor:
-        current = verdict_today(result, executor)
-        findings = findings_only_today(result, current)
-    if current:
-        terminal.show_today(today_words(current), findings)

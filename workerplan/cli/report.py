@@ -50,7 +50,7 @@ def report(
     loaded = load_scenario(scenario, settings, only)
     from workerplan import analysis, planning, views
     from workerplan.scenario.deployment import read_fleets
-    from workerplan.views.document import check_report_path
+    from workerplan.views.design_review import check_report_path
 
     check_report_path(output, loaded)
     for each in fleet or ():

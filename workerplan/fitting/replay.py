@@ -218,7 +218,7 @@ def _allowed_error(metric: Replayed, larger: float, measured: Figures, evidence:
 
 
 def _advice(figure: Figure, evidence: Evidence) -> str:
-    """The likeliest mend for a figure that differs."""
+    """The likeliest fix for a figure that differs."""
     name = evidence.run.name
     if figure.metric == "throttled_share":
         return (

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,10 +57,11 @@ def with_timeouts(job: Job, downstreams: Mapping[str, Downstream], job_timeout_s
     return job.but(steps=tuple(steps))
 
 
-def demand_of(job: Job, timed: Job, overhead_s: float, job_cost: float) -> Demand:
+def demand_of(job: Job, timed: Job, overhead_s: float, job_cost: float, kept: Container[str] = ()) -> Demand:
     """The demand of one class. `job_cost` multiplies the cost of its calls.
 
-    `timed` is the job `with_timeouts`. They free its slot and its connection, but the server works on.
+    `timed` is the job `with_timeouts`. They free its slot, but the server works on, and so keeps the connection
+    at the downstreams in `kept`.
     """
     calls: dict[str, float] = defaultdict(float)
     in_flight_s: dict[str, float] = defaultdict(float)
@@ -78,7 +79,9 @@ def demand_of(job: Job, timed: Job, overhead_s: float, job_cost: float) -> Deman
         calls[step.call] += step.times
         in_flight_s[step.call] += step.times * stated.latency.average
         if step.call not in held:
-            connection_s[step.call] += step.times * step.latency.average
+            connection_s[step.call] += (
+                step.times * (stated.latency if step.call in kept else step.latency).average
+            )
         for meter in {"cost", *step.costs}:
             cost[step.call, meter] += step.times * step.cost_of(meter).average * job_cost
     return Demand(

@@ -85,10 +85,11 @@ class PreparedScenario:
     def demands(self) -> list[Demand]:
         """What one job of each class asks for."""
         demands = []
+        kept = [name for name, each in self.scenario.downstream.items() if each.keeps_abandoned_calls]
         for name, job in self.scenario.job.items():
             fleet = self.fleets[self.fleet_names[name]]
             timed = with_timeouts(job, self.scenario.downstream, fleet.runtime.job_timeout)
-            demands.append(demand_of(job, timed, fleet.worker.overhead, self.work.job_cost))
+            demands.append(demand_of(job, timed, fleet.worker.overhead, self.work.job_cost, kept))
         return demands
 
     @cached_property
@@ -233,9 +234,9 @@ class PreparedScenario:
         return [ceiling for ceiling in self.ceilings(deployment) if ceiling.head_start < self.work.jobs]
 
     def overloaded(self, deployment: Deployment | None = None) -> Ceiling | None:
-        """The ceiling that recurring work outruns by most, if it outruns any."""
+        """The ceiling that recurring work outruns by most. One that no fleet can raise comes first."""
         loads = {ceiling: ceiling.load(self.work.rates) for ceiling in self.reachable(deployment)}
         worst = max(loads, key=loads.__getitem__, default=None)
         if worst is None or loads[worst] < 1 - 1e-9 or not self.scenario.work.recurs:
             return None
-        return worst
+        return (deployment and self.overloaded()) or worst

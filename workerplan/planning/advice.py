@@ -81,7 +81,7 @@ class Advice:
         }
 
 
-def changes_between(before: Scenario, after: Scenario) -> dict[str, Any]:
+def changes_since(before: Scenario, after: Scenario) -> dict[str, Any]:
     """What was set on one scenario to make the other."""
     earlier = before.changes
     return {key: value for key, value in after.changes.items() if key not in earlier or earlier[key] != value}
@@ -183,7 +183,7 @@ class Advisor:
         smaller = proposal.smaller and proposal.smaller(pick)
         if smaller and (advice := self._tried(smaller)):
             return advice
-        changes = changes_between(self.scenario, pick.scenario)
+        changes = changes_since(self.scenario, pick.scenario)
         return Advice(
             proposal.kind,
             proposal.text,

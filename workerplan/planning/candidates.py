@@ -13,7 +13,7 @@ from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.sequential import LEAST_RUNS
 from workerplan.progress import announce
-from workerplan.scenario import Deployment, Fleet, FleetSpec
+from workerplan.scenario import Deployment, Fleet, FleetSpec, Scenario
 
 RUNS_NEAR_AN_EDGE = 100
 FIRST_STEP = 0.04
@@ -265,6 +265,14 @@ def scaler_changes(fleet: FleetSpec, values: dict[str, Any] | None, is_shared: b
             fleet.worker.autoscale.model_dump(mode="json", exclude_unset=True, exclude_none=True) | values
         )
     return {f"{key}.{name}": value for name, value in values.items()}
+
+
+def with_policy(scenario: Scenario, fleet: str, policy: Policy) -> Scenario:
+    """The scenario with other values for one fleet's scaler, and nothing else changed."""
+    spec = scenario.fleets[fleet]
+    assert spec.worker.autoscale
+    stated = spec.worker.autoscale.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    return scenario.set({spec.key("worker.autoscale"): stated | policy._asdict()})
 
 
 def deployment_of(setups: Setups) -> Deployment:

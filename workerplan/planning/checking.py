@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from workerplan import progress
 from workerplan.planning import wording
-from workerplan.planning.findings import Finding, find
-from workerplan.planning.planner import plannable
-from workerplan.planning.side_effects import with_side_effects
+from workerplan.planning.findings import Finding, find, with_side_effects
+from workerplan.prediction.bottleneck import with_bottleneck
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.preparing import plannable
+from workerplan.prediction.variants import Evaluator
 from workerplan.scenario import FleetLike, Scenario
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Check:
         """The verdict in words, with the bottleneck."""
         prediction = self.prediction
         parts = [
-            wording.verdict(prediction),
+            wording.verdict(prediction, prediction.why_not),
             prediction.caveat * (not prediction.too_close),
             wording.excused_failures(prediction),
             wording.doubtful_fit(prediction),
@@ -73,5 +74,5 @@ def check(
         prediction = predict(
             scenario, fleet, seed=seed, replications=replications, executor=executor, exhaustive=exhaustive
         )
-        options = SimulationOptions(seed, executor=executor, gives_up=True)
-        return Check(prediction, with_side_effects(find(prediction), prediction, options))
+        evaluator = Evaluator(prediction, SimulationOptions(seed, executor=executor, gives_up=True))
+        return Check(with_bottleneck(evaluator), with_side_effects(find(evaluator), evaluator))

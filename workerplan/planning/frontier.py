@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple, Protocol
 
-from workerplan.planning.bisection import GOOD, TOO_HIGH, TOO_LOW, first_true, locate
+from workerplan.models.bisection import GOOD, TOO_HIGH, TOO_LOW, first_true, locate
 from workerplan.planning.candidates import SAME_FIGURE, Setup
 from workerplan.prediction.misses import TOO_FEW, Miss, shortfall
 

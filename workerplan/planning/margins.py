@@ -1,19 +1,26 @@
 """How far an input can move before a deployment stops meeting the goal, and which limit growth breaks first."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 
 from workerplan.errors import InputError
-from workerplan.planning.bisection import RUNS_AT_AN_EDGE, places_that_hold
+from workerplan.models.bisection import RUNS_AT_AN_EDGE, places_that_hold
+from workerplan.models.prepared import PreparedScenario
+from workerplan.planning.candidates import Policy, with_policy
 from workerplan.planning.needs import likely_share
+from workerplan.planning.pacing import pace_changes
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import targets
-from workerplan.prediction.options import Effort, SimulationOptions
+from workerplan.prediction.misses import Miss
+from workerplan.prediction.options import Effort
+from workerplan.prediction.overlap import connections_opened
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.preparing import prepare
-from workerplan.scenario import Deployment, Scenario
+from workerplan.prediction.variants import Evaluator
+from workerplan.scenario import Fleet
+from workerplan.scenario.deployment import MAX_INSTANCES
 from workerplan.scenario.variants import with_latency, with_load
 
 RESOLUTION = 1.03
@@ -55,57 +62,114 @@ class NextLimit:
     growth: float
 
 
-def edge(
-    vary: Callable[[float], Scenario],
-    deployment: Deployment,
-    options: SimulationOptions,
+def _edge(
+    variant: Callable[[float], Evaluation],
     furthest: float,
     guess: float | None = None,
-) -> Edge:
+    fleet: str | None = None,
+    efforts: tuple[Effort, Effort] = ("quick", "firm"),
+) -> tuple[Edge, Miss | None]:
     """Bisect the factors from 1 to `furthest`, which may be below 1, for the last at which the goal holds."""
     steps = math.ceil(abs(math.log(furthest)) / math.log(RESOLUTION))
     factors = [furthest ** (step / steps) for step in range(1, steps + 1)]
-    reasons: dict[int, str] = {}
-
-    @cache
-    def evaluation(place: int) -> Evaluation:
-        return Evaluation(prepare(vary(factors[place])), deployment, options)
+    evaluation = cache(variant)
+    misses: dict[int, list[Miss]] = {}
 
     def fails(place: int, thorough: bool) -> bool:
         try:
-            effort: Effort = "firm" if thorough else "quick"
-            misses = evaluation(place).objections(effort, with_margin=False, least=RUNS_AT_AN_EDGE * thorough)
-            reasons[place] = misses[0].text if misses else ""
+            misses[place] = evaluation(factors[place]).objections(
+                efforts[thorough], with_margin=False, fleet=fleet, least=RUNS_AT_AN_EDGE * thorough
+            )
         except InputError:
-            reasons[place] = "the scenario would be past what the host or the simulator allows"
-        return bool(reasons[place])
+            misses[place] = [Miss("host", "the scenario would be past what the host or the simulator allows")]
+        return bool(misses[place])
 
     start = round(steps * math.log(guess or furthest) / math.log(furthest)) - 1
     holding = places_that_hold(steps, start, fails, stride=3 if 0 <= start < steps - 1 else steps // 2)
-    return Edge(round(factors[holding - 1], 3) if holding else 1.0, reasons.get(holding))
+    miss = next(iter(misses.get(holding, ())), None)
+    return Edge(round(factors[holding - 1], 3) if holding else 1.0, miss.text if miss else None), miss
 
 
-def latency_range(pick: Prediction, options: SimulationOptions) -> LatencyRange | None:
+def latency_range(evaluator: Evaluator) -> LatencyRange | None:
     """Slower calls fill the slots. Faster ones let the same slots make more calls a second."""
-    scenario = pick.scenario
-    if not any(scenario.calls()):
+    pick = evaluator.baseline
+    if not any(pick.scenario.calls()):
         return None
 
-    def vary(factor: float) -> Scenario:
-        return with_latency(scenario, factor)
+    def variant(factor: float) -> Evaluation:
+        return evaluator.evaluation(with_latency(pick.scenario, factor))
 
     slots = [_likely_edge(pick, limit) for limit in next_limits(pick) if limit.resource == "slots"]
     return LatencyRange(
-        faster=edge(vary, pick.deployment, options, 1 / MOST_LATENCY),
-        slower=edge(vary, pick.deployment, options, MOST_LATENCY, min(slots, default=None)),
+        faster=_edge(variant, 1 / MOST_LATENCY)[0],
+        slower=_edge(variant, MOST_LATENCY, min(slots, default=None))[0],
     )
 
 
-def room_for_growth(pick: Prediction, options: SimulationOptions) -> Edge:
-    """How many times today's load the deployment can take."""
-    # A heavier load takes longer to simulate, so the search comes at a far edge from below.
-    guess = min([FIRST_GROWTH, *(_likely_edge(pick, limit) for limit in next_limits(pick))])
-    return edge(lambda factor: with_load(pick.scenario, factor), pick.deployment, options, MOST_GROWTH, guess)
+def room_for_growth(evaluator: Evaluator) -> dict[str, Edge]:
+    """How many times today's load each fleet can take, where all of the load grows."""
+    pick = evaluator.baseline
+    limits = next_limits(pick)
+
+    def variant(factor: float) -> Evaluation:
+        return evaluator.evaluation(with_load(pick.scenario, factor))
+
+    edges = {}
+    for name in pick.fleets:
+        # A heavier load takes longer to simulate, so the search comes at a far edge from below.
+        guess = min(
+            [FIRST_GROWTH, *(_likely_edge(pick, each) for each in limits if each.fleet in (None, name))]
+        )
+        edges[name], _ = _edge(variant, MOST_GROWTH, guess, name if len(pick.fleets) > 1 else None)
+    return edges
+
+
+def nearest(edges: dict[str, Edge]) -> Edge | None:
+    """The edge of the fleet with the least room."""
+    return min(edges.values(), key=lambda edge: edge.factor, default=None)
+
+
+def limit_to_growth(evaluator: Evaluator, room: dict[str, Edge]) -> NextLimit | None:
+    """What stops a deployment as the load grows, if each fleet that runs out of `room` grows in proportion.
+
+    None if nothing does within `MOST_GROWTH`. The fluid model and the rules answer for each load.
+    """
+    pick = evaluator.baseline
+    least = min(edge.factor for edge in room.values())
+
+    def variant(factor: float) -> Evaluation:
+        return _scaled_out(evaluator, factor, [name for name, edge in room.items() if factor > edge.factor])
+
+    shared = [limit for limit in next_limits(pick) if limit.fleet is None and limit.growth < 2 * MOST_GROWTH]
+    if not shared:
+        return None
+    edge, miss = _edge(variant, MOST_GROWTH, shared[0].growth, efforts=("model", "model"))
+    if miss is None:
+        return None
+    # A wait names no resource, so it is put down to one that is then nearly full.
+    named = [each for each in shared if each.resource == ("host" if miss.cause == "host" else miss.resource)]
+    full = [each for each in shared if SHORT_OF_FULL * each.growth <= RESOLUTION * edge.factor]
+    if miss.cause == "connections":
+        named = [each for each in named if each.key.endswith(".pools")]
+    return next((replace(each, growth=max(least, edge.factor)) for each in (*named, *full)), None)
+
+
+def _scaled_out(evaluator: Evaluator, factor: float, fleets: list[str]) -> Evaluation:
+    pick = evaluator.baseline
+    scenario = with_load(pick.scenario, factor)
+    deployment = pick.deployment
+    for name in fleets:
+        fleet = pick.fleets[name]
+        instances = math.ceil(factor * fleet.instances) if fleet.spec.has_instances else 1
+        concurrency = math.ceil(factor * fleet.fleet.slots / instances)
+        if (scaler := fleet.autoscale) and scaler.max:
+            concurrency = fleet.concurrency
+            policy = Policy(math.ceil(factor * scaler.min), math.ceil(factor * scaler.max), scaler.aim)
+            scenario = with_policy(scenario, name, policy)
+        deployment = deployment.but(name, Fleet(instances, concurrency))
+    return evaluator.evaluation(
+        scenario.set(pace_changes(PreparedScenario(scenario), deployment)), deployment
+    )
 
 
 def _likely_edge(pick: Prediction, limit: NextLimit) -> float:
@@ -134,4 +198,27 @@ def next_limits(prediction: Prediction) -> list[NextLimit]:
             share = max(share, measured.get(ceiling.key, 0.0))
         if share > 0:
             limits.append(NextLimit(ceiling.key, ceiling.label, ceiling.resource, ceiling.fleet, 1 / share))
+    limits += list(_caps_on_instances(prepared, prediction, limits))
     return sorted(limits, key=lambda limit: limit.growth)
+
+
+def _caps_on_instances(
+    prepared: PreparedScenario, prediction: Prediction, limits: list[NextLimit]
+) -> Iterator[NextLimit]:
+    """Instances fill a server's connections and a host's cap by being there, once a fleet needs more of them."""
+    at_most = prepared.at_most(prediction.deployment)
+    room = {
+        name: min((limit.growth for limit in limits if limit.fleet == name), default=math.inf)
+        for name in at_most
+    }
+    for name, downstream in prepared.scenario.downstream.items():
+        opened = connections_opened(prepared, prediction.deployment, name)
+        needed = sum(count / room[fleet] for fleet, count in opened.items())
+        if (usable := downstream.usable_connections) and needed:
+            label = f"{name}'s {usable:,} connections, of which the pools can open {sum(opened.values()):,}"
+            yield NextLimit(f"{name}.pools", label, name, None, usable / needed)
+    for name, fleet in prepared.fleets.items():
+        if fleet.has_instances and fleet.max_instances < MAX_INSTANCES and room[name] < math.inf:
+            label = f"the host's cap of {fleet.max_instances:,} instances{f' for {name}' * bool(fleet.table)}"
+            growth = room[name] * fleet.max_instances / at_most[name].instances
+            yield NextLimit(f"{name}.host", label, "host", None, growth)

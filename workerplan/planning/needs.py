@@ -8,12 +8,12 @@ import math
 
 import numpy as np
 
+from workerplan.models.bisection import first_true
 from workerplan.models.ceilings import Ceiling
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.queueing.stations import ggc
 from workerplan.models.workload import HOUR_S, Burst
-from workerplan.planning.bisection import first_true
-from workerplan.prediction.goals import FAMILY_METRICS, Target, classes_behind
+from workerplan.prediction.goals import FAMILY_METRICS, Target, classes_behind, own_classes
 from workerplan.scenario.deployment import MAX_SLOTS
 from workerplan.scenario.distributions import Floats
 
@@ -77,8 +77,18 @@ def forbidding(prepared: PreparedScenario, targets: list[Target]) -> list[Ceilin
 
 
 def longest_job_s(prepared: PreparedScenario, target: Target) -> float:
-    """The time that a burst's longest job passes in one run of twenty. No fleet can drain it sooner."""
-    return max(map(prepared.longest_in_burst_s, classes_behind(prepared.scenario, target)), default=0.0)
+    """What jobs take with nothing in their way, as a goal counts it. No fleet can meet a shorter goal.
+
+    For a deadline, that is the time that a burst's longest job passes in one run of twenty.
+    """
+    if target.metric == "drain_s":
+        return max(map(prepared.longest_in_burst_s, classes_behind(prepared.scenario, target)), default=0.0)
+    shares = prepared.work.mix * prepared.mask(own_classes(prepared.scenario, target))
+    if target.metric != "finish_p95_s" or not shares.any() or any(prepared.scenario.enqueues()):
+        return 0.0
+    durations = prepared.class_durations
+    weights = np.broadcast_to(shares[:, None], durations.shape)
+    return float(np.quantile(durations.ravel(), 0.95, weights=weights.ravel(), method="inverted_cdf"))
 
 
 def _window_s(prepared: PreparedScenario) -> float:

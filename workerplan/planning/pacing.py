@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from workerplan.models.ceilings import Ceiling
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.workload import HOUR_S
-from workerplan.planning.rounding import round_down
 from workerplan.prediction.overlap import peak_fetching
 from workerplan.scenario import Deployment, FleetSpec, Rate
+from workerplan.scenario.rounding import round_down
 
 WINDOW_PART_OF_BURST = 0.25
 """Two windows' starts can come together, and a job's calls bunch, so a window gets this part of the burst."""
@@ -22,6 +22,8 @@ class PaceGroup(NamedTuple):
     fleet: FleetSpec
     classes: tuple[str, ...]
     per: str
+    rate: Rate = Rate(1, 1.0)
+    """As the scenario states it, if it does."""
 
 
 def pace_groups(prepared: PreparedScenario) -> list[PaceGroup]:
@@ -31,7 +33,7 @@ def pace_groups(prepared: PreparedScenario) -> list[PaceGroup]:
         for pacer in pacers:
             earlier = groups[pacer.key].classes if pacer.key in groups else ()
             groups[pacer.key] = PaceGroup(
-                pacer.key, prepared.fleets[name], earlier + pacer.classes, pacer.per
+                pacer.key, prepared.fleets[name], earlier + pacer.classes, pacer.per, pacer.rate
             )
     return list(groups.values())
 

@@ -6,22 +6,20 @@ from dataclasses import replace
 
 from workerplan import progress
 from workerplan.errors import InputError
-from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.advice import WAYS_OUT, Advisor
-from workerplan.planning.findings import Finding, find, mend, merged_changes
-from workerplan.planning.margins import latency_range, next_limits, room_for_growth
+from workerplan.planning.findings import Finding, find, fixes, merged_changes, with_side_effects
+from workerplan.planning.margins import latency_range, limit_to_growth, next_limits, room_for_growth
 from workerplan.planning.plans import Plan, Task
 from workerplan.planning.proposals import Situation, proposals
 from workerplan.planning.search import Choice, Search
-from workerplan.planning.side_effects import with_side_effects
+from workerplan.prediction.bottleneck import with_bottleneck
 from workerplan.prediction.budget import Budget
-from workerplan.prediction.evaluation import Evaluation, options_near
-from workerplan.prediction.goals import has_time_goal
+from workerplan.prediction.full_queue import highest_safe_max
 from workerplan.prediction.misses import TOO_FEW
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.preparing import prepare
-from workerplan.prediction.safe_max import highest_safe_max
+from workerplan.prediction.preparing import plannable, prepare
+from workerplan.prediction.variants import Evaluator
 from workerplan.scenario import Scenario
 
 PLAN_STEPS = 400e6
@@ -67,9 +65,9 @@ def _plan(scenario: Scenario, options: SimulationOptions) -> Plan:
     if stated.choice:
         return replace(result, after_changes=changed)
     changed = _with_margins(changed)
-    mended = [finding for finding in stated.findings if set(finding.changes) & set(advice[0].proposed)]
-    others = [each for each in changed.findings if each.key not in {old.key for old in mended}]
-    return replace(result, after_changes=changed, findings=[*mended, *others])
+    corrected = [finding for finding in stated.findings if set(finding.changes) & set(advice[0].proposed)]
+    others = [each for each in changed.findings if each.key not in {old.key for old in corrected}]
+    return replace(result, after_changes=changed, findings=[*corrected, *others])
 
 
 def cheapest(scenario: Scenario, options: SimulationOptions) -> Prediction | None:
@@ -78,32 +76,9 @@ def cheapest(scenario: Scenario, options: SimulationOptions) -> Prediction | Non
     return choice.prediction if choice else None
 
 
-def plannable(scenario: Scenario) -> PreparedScenario:
-    """The prepared scenario, unless a plan for it would mean nothing."""
-    prepared = prepare(scenario)
-    if not scenario.work.recurs and not has_time_goal(scenario):
-        raise scenario.error("goal", 'a backlog needs a deadline. Set one, as in drain_within = "30min"')
-    for name, job in scenario.job.items():
-        if job.goal and not prepared.shares[name]:
-            problem = (
-                "it has a goal but no jobs. Give it a share or a batch, have a step enqueue it, or remove it"
-            )
-            raise scenario.error(f"job.{name}", problem)
-    for name, downstream in scenario.downstream.items():
-        if (downstream.limits or downstream.connections or downstream.pool) and not prepared.per_job.calls[
-            name
-        ]:
-            raise scenario.error(
-                f"downstream.{name}",
-                "it has limits but no job calls it, so a plan would ignore them. Logs without calls cannot show "
-                f'them: add a step such as {{ call = "{name}", latency = "100ms" }} before fitting, or remove it',
-            )
-    return prepared
-
-
 def _planned(search: Search, choice: Choice | None) -> Plan:
     prepared = search.prepared
-    closest = choice.prediction if choice else search.closest()
+    closest = choice.prediction if choice else with_bottleneck(Evaluator(search.closest(), search.options))
     safe_max = {}
     if choice:
         chosen = prepare(closest.scenario)
@@ -118,7 +93,7 @@ def _planned(search: Search, choice: Choice | None) -> Plan:
         choice=choice,
         closest=closest,
         search=search,
-        findings=find(closest),
+        findings=find(Evaluator(closest, search.options)),
         next_limits=next_limits(closest),
         safe_max=safe_max,
         unfinished=unfinished,
@@ -129,16 +104,22 @@ def _with_margins(result: Plan) -> Plan:
     """Also the settings to paste, and the fleet with a second instance."""
     pick = result.closest
     options = result.search.options
+    evaluator = Evaluator(pick, options)
     try:
         progress.announce("Trying the settings to paste")
-        advised = _advised(result.scenario, pick, options)
+        advised = _advised(result.scenario, evaluator)
     except progress.StoppedError:
         return replace(result, unfinished=[*result.unfinished, "settings", "margins"])
-    result = replace(result, advised=advised, is_mended=advised is not None or not _faults(mend(pick)))
-    if result.to_paste and result.to_paste.deployment == pick.deployment and result.is_mended:
-        result = replace(result, findings=with_side_effects(result.findings, pick, options, is_planned=True))
-    near = replace(options, correction=options_near(pick).correction)
-    result = replace(result, growth=room_for_growth(pick, near), latency_range=latency_range(pick, near))
+    result = replace(result, advised=advised, is_fixed=advised is not None or not _faults(fixes(pick)))
+    if result.to_paste and result.to_paste.deployment == pick.deployment and result.is_fixed:
+        result = replace(result, findings=with_side_effects(result.findings, evaluator, is_planned=True))
+    room = room_for_growth(evaluator)
+    result = replace(
+        result,
+        growth_by_fleet=room,
+        limit_to_growth=limit_to_growth(evaluator, room),
+        latency_range=latency_range(evaluator),
+    )
     (fleet, *others) = result.search.prepared.fleets.values()
     if others or fleet.worker.autoscale or not fleet.has_instances:
         return result
@@ -168,27 +149,20 @@ def _failing(stated: Plan) -> Prediction:
     return cheapest.prediction("quick") if cheapest and cheapest.fixed_cost < price else stated.closest
 
 
-def _advised(scenario: Scenario, pick: Prediction, options: SimulationOptions) -> Prediction | None:
-    """Settings that a finding calls a fault must not be pasted, and their mends must be simulated first."""
-    findings = mend(pick)
+def _advised(scenario: Scenario, evaluator: Evaluator) -> Prediction | None:
+    """Settings that a finding calls a fault must not be pasted, and their fixes must be simulated first."""
+    findings = fixes(evaluator.baseline)
     faults = _faults(findings)
-    for chosen in (findings, faults)[: 1 + (len(faults) < len(findings))]:
-        if not chosen:
-            continue
-        try:
-            evaluation = Evaluation(
-                prepare(pick.scenario.set(merged_changes(chosen))), pick.deployment, options
-            )
-        except InputError:
-            continue
-        if not evaluation.objections("full", with_margin=False):
+    for chosen in filter(None, (findings, faults)):
+        evaluation = evaluator.changed(merged_changes(chosen))
+        if evaluation and not evaluation.objections("full", with_margin=False):
             return evaluation.so_far()
     if not faults:
         return None
-    # A mend can need more of the fleet, as a longer grace does where old instances must exit first.
+    # A fix can need more of the fleet, as a longer grace does where old instances must exit first.
     try:
-        mended = cheapest(scenario.set(merged_changes(faults)), options)
+        corrected = cheapest(scenario.set(merged_changes(faults)), evaluator.options)
     except InputError:
         return None
     progress.announce("Trying the settings to paste")  # a search that was stopped gives only an estimate
-    return mended
+    return corrected

@@ -1,18 +1,26 @@
 """A plan: the deployment to run, and why."""
 
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from workerplan.planning import reasons
 from workerplan.planning.advice import WAYS_OUT, Advice
-from workerplan.planning.findings import Finding
+from workerplan.planning.findings import Finding, find, with_side_effects
+from workerplan.planning.findings.finding import SEVERITIES
 from workerplan.planning.inputs import Input, inputs
-from workerplan.planning.margins import Edge, LatencyRange, NextLimit
+from workerplan.planning.margins import Edge, LatencyRange, NextLimit, nearest
+from workerplan.planning.risks import Risk, risks
 from workerplan.planning.search import Choice, Search
+from workerplan.prediction.budget import Budget
 from workerplan.prediction.prediction import Prediction, Predictions
 from workerplan.prediction.safe_max import SafeMax
+from workerplan.prediction.variants import Evaluator, is_of
+from workerplan.progress import StoppedError
 from workerplan.scenario import Scenario
+from workerplan.scenario.changes import changes_between
+from workerplan.scenario.risks import RISKS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,8 +44,10 @@ class Plan:
     needs_one_instance: bool = False
     """Whether that was searched for, and there is none."""
     latency_range: LatencyRange | None = None
-    growth: Edge | None = None
-    """How many times today's load the choice can take."""
+    growth_by_fleet: dict[str, Edge] = field(default_factory=dict)
+    """How many times today's load each fleet of the choice can take."""
+    limit_to_growth: NextLimit | None = None
+    """What stops the choice as the load grows and instances are added, if anything does within ten times the load."""
     next_limits: list[NextLimit] = field(default_factory=list)
     """The resources in the order in which growth fills them."""
     safe_max: dict[str, SafeMax | None] = field(default_factory=dict)
@@ -50,7 +60,7 @@ class Plan:
     """The plan once the first advice on settings is taken."""
     advised: Prediction | None = None
     """The pick with the settings that its findings ask for. It is another deployment if the pick cannot take them."""
-    is_mended: bool = True
+    is_fixed: bool = True
     """False if a finding is a fault, and no deployment meets the goal with its advice."""
 
     @property
@@ -62,6 +72,70 @@ class Plan:
     def pick(self) -> Prediction | None:
         """The recommended deployment or, where a setting is at fault, the one that works once that is changed."""
         return self.recommended or (self.after_changes.recommended if self.after_changes else None)
+
+    @property
+    def final(self) -> "Plan":
+        """The plan that holds the pick: the one after the change of settings, if a change is needed."""
+        return self.after_changes if self.after_changes and not self.choice else self
+
+    @property
+    def growth(self) -> Edge | None:
+        """How many times today's load the choice can take."""
+        return nearest(self.growth_by_fleet)
+
+    @cached_property
+    def today(self) -> Prediction | None:
+        """Today's deployment, if the scenario states all of it. Where a verdict would be slow, it is an estimate."""
+        scenario = self.scenario
+        if not scenario.states_today:
+            return None
+        options = replace(self.search.options, gives_up=False, budget=Budget())
+        evaluation = Evaluator(self.closest, options).evaluation(scenario, scenario.deployment())
+        if self.recommended and is_of(self.recommended, scenario, scenario.deployment()):
+            return self.recommended
+        with suppress(StoppedError):
+            if not evaluation.is_slow or options.exhaustive:
+                return evaluation.prediction()
+        return evaluation.prediction("firm")
+
+    @cached_property
+    def all_findings(self) -> list[Finding]:
+        """The plan's findings and today's as one list, worst first. What both have is as grave as it is in either."""
+        if self.today is None or self.today is self.recommended:
+            return self.findings
+        evaluator = Evaluator(self.today)
+        todays = {(each.key, each.fleet): each for each in find(evaluator) if each.severity != "note"}
+        merged = []
+        for finding in self.findings:
+            today = todays.pop((finding.key, finding.fleet), finding)
+            is_graver = SEVERITIES.index(today.severity) < SEVERITIES.index(finding.severity)
+            merged.append(
+                replace(finding, severity=today.severity, text=today.text) if is_graver else finding
+            )
+        merged += [
+            replace(each, only_today=True) for each in with_side_effects(list(todays.values()), evaluator)
+        ]
+        return sorted(merged, key=lambda each: (SEVERITIES.index(each.severity), RISKS.index(each.key)))
+
+    @cached_property
+    def changes_to_make(self) -> dict[str, Any]:
+        """How the settings to paste differ from the scenario."""
+        return changes_between(self.scenario, self.to_paste.scenario) if self.to_paste else {}
+
+    def fixes(self, finding: Finding) -> bool:
+        """Whether the settings to paste take a finding's advice."""
+        pasted = self.to_paste.changes if self.to_paste else {}
+        return bool(finding.changes) and all(
+            key in pasted and pasted[key] == value for key, value in finding.changes.items()
+        )
+
+    @cached_property
+    def risks(self) -> list[Risk]:
+        """What could still go wrong once the plan is followed, least room first."""
+        if self.pick is None:
+            return []
+        left = [finding for finding in self.final.findings if not self.fixes(finding)]
+        return risks(self.pick, left, self.final.growth, self.final.latency_range)
 
     @property
     def confirmed(self) -> bool:
@@ -123,6 +197,13 @@ class Plan:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""
+        return self._own_values() | {
+            "today": _plain(self.today),
+            "findings_today": [asdict(each) for each in self.all_findings if each.only_today],
+            "risks": [asdict(risk) for risk in self.risks],
+        }
+
+    def _own_values(self) -> dict[str, Any]:
         choice = self.choice
         return {
             "recommended": _plain(self.recommended),
@@ -132,6 +213,8 @@ class Plan:
             "safe_ranges": {name: asdict(safe) for name, safe in choice.ranges.items()} if choice else {},
             "latency_range": asdict(self.latency_range) if self.latency_range else None,
             "growth": asdict(self.growth) if self.growth else None,
+            "growth_by_fleet": {name: asdict(edge) for name, edge in self.growth_by_fleet.items()},
+            "limit_to_growth": asdict(self.limit_to_growth) if self.limit_to_growth else None,
             "next_limits": [asdict(limit) for limit in self.next_limits],
             "bound_fleets": list(choice.bound_fleets) if choice else [],
             "narrow_goals": [{"metric": miss.metric, "job": miss.job} for miss in choice.narrow_goals]
@@ -142,7 +225,7 @@ class Plan:
             "redundant": _plain(self.redundant),
             "closest": None if choice else self.closest.to_dict(),
             "changes": self.changes,
-            "after_changes": _plain(self.after_changes),
+            "after_changes": self.after_changes._own_values() if self.after_changes else None,
             "advice": [advice.to_dict() for advice in self.advice],
             "unfinished": self.unfinished,
             "ways_out": [advice.to_dict() for advice in self.ways_out],
@@ -152,7 +235,7 @@ class Plan:
         }
 
 
-def _plain(result: "Prediction | Plan | None") -> dict[str, Any] | None:
+def _plain(result: Prediction | None) -> dict[str, Any] | None:
     return result.to_dict() if result else None
 
 

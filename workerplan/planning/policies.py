@@ -8,15 +8,15 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from workerplan.planning.bisection import first_true
+from workerplan.models.bisection import first_true
 from workerplan.planning.candidates import Policy, Setup, Setups, deployment_of
 from workerplan.planning.frontier import Frontier
 from workerplan.planning.ranges import COMFORTABLE_MEMORY, RangeSearch, SafeRange
-from workerplan.planning.rounding import round_down
 from workerplan.planning.system_search import WORTH_SAVING, SystemSearch
+from workerplan.prediction.full_queue import highest_safe_max
 from workerplan.prediction.goals import classes_behind
 from workerplan.prediction.options import EFFORTS
-from workerplan.prediction.safe_max import highest_safe_max
+from workerplan.scenario.rounding import round_down
 
 SPARE_MAX = 2
 """Unless the scenario states a `max`, a scaler may go to this many times the fixed fleet, where that is safe."""
@@ -102,6 +102,7 @@ class PolicySearch:
         autoscale = self.prepared.fleets[search.name].worker.autoscale
         assert autoscale
         self.stated = autoscale
+        self._highest: dict[int, int] = {}
         self.is_held_back = False
         """Whether a limit or a cap on connections has lowered the `max`."""
         bounds = self.prepared.scenario.search
@@ -208,7 +209,9 @@ class PolicySearch:
         More room is not always faster: a scaler overshoots, and then stops instances that have jobs.
         """
         needed = self.fixed.instances
-        room = self._highest_max(concurrency) - needed
+        if concurrency not in self._highest:
+            self._highest[concurrency] = self._highest_max(concurrency)
+        room = self._highest[concurrency] - needed
         if room < 0 or self._is_blind():
             return []
         return [needed + (room >> halvings) for halvings in range(room.bit_length() + 1)]
@@ -222,7 +225,9 @@ class PolicySearch:
         setup = self._setup(concurrency, Policy(min(self.floor, wanted), wanted, self.stated.aim))
         evaluation = self.search.evaluation(setup)
         deployment = deployment_of({**self.search.setups, self.search.name: setup})
-        safe = highest_safe_max(evaluation.prepared, deployment, self.search.name)
+        if not any(miss.cause in ("max", "connections") for miss in evaluation.broken_rules):
+            return wanted
+        safe = highest_safe_max(evaluation.prepared, deployment, self.search.name, wanted)
         self.is_held_back |= safe is not None and safe.instances < wanted
         return wanted if safe is None else min(wanted, safe.instances)
 

@@ -5,8 +5,8 @@ from bisect import bisect_right
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from workerplan.models.bisection import RUNS_AT_AN_EDGE, places_that_hold
 from workerplan.models.ceilings import Ceiling
-from workerplan.planning.bisection import RUNS_AT_AN_EDGE, places_that_hold
 from workerplan.planning.candidates import Candidates, Setup, Setups
 from workerplan.planning.sizes import SizeOption
 from workerplan.prediction.evaluation import Evaluation

@@ -6,7 +6,7 @@ from workerplan import words
 from workerplan.models.workload import HOUR_S
 from workerplan.planning import wording
 from workerplan.planning.advice import WAYS_OUT, Advice
-from workerplan.planning.margins import MOST_GROWTH, Edge, LatencyRange, NextLimit
+from workerplan.planning.margins import Edge, LatencyRange, NextLimit
 from workerplan.planning.ranges import SafeRange
 from workerplan.planning.search import Search
 from workerplan.prediction.misses import Miss
@@ -15,8 +15,6 @@ from workerplan.spelling import option
 
 if TYPE_CHECKING:
     from workerplan.planning.plans import Plan
-
-LIMITS_NAMED = 4
 
 
 def sentences(plan: "Plan") -> dict[str, str]:
@@ -29,7 +27,7 @@ def sentences(plan: "Plan") -> dict[str, str]:
     else:
         by_topic = {
             "answer": _why_none(plan.search, plan.closest),
-            "advice": _options("To make it possible", plan.advice),
+            "advice": " ".join(options("To make it possible", plan.advice)),
             "horizon": plan.closest.horizon.sentence,
         }
     by_topic["unfinished"] = _unfinished(plan)
@@ -80,7 +78,8 @@ def _of_choice(plan: "Plan") -> dict[str, str]:
         "sharing": wording.sharing(pick),
         "range": "\n".join(ranges),
         "latency": _latency(plan.latency_range),
-        "growth": _growth(plan.growth, plan.next_limits),
+        "growth": _growth(plan.growth),
+        "limit": limit_to_growth(plan.limit_to_growth),
         "redundant": _redundant(plan, pick),
         "horizon": pick.horizon.sentence,
     }
@@ -106,11 +105,13 @@ def _advised(plan: "Plan", pick: Prediction) -> str:
     faults = [finding for finding in plan.findings if finding.severity == "fault" and finding.changes]
     if plan.advised and wording.fleet_words(plan.advised) != wording.fleet_words(pick) and faults:
         return (
-            "That leaves a fault in the settings, which the findings name. The settings to paste mend it, and so "
+            "That leaves a fault in the settings, which the findings name. The settings to paste fix it, and so "
             f"run {wording.with_cost(plan.advised)}."
         )
-    if not plan.is_mended:
-        return "The findings name a fault whose mend no fleet could take, so the settings to paste still have it."
+    if not plan.is_fixed:
+        return (
+            "The findings name a fault whose fix no fleet could take, so the settings to paste still have it."
+        )
     return ""
 
 
@@ -121,7 +122,7 @@ def _after_changes(plan: "Plan", changed: "Plan") -> dict[str, str]:
     return {
         "answer": f"{lead} Then: {changed.sentences['answer']}",
         "why": first.why,
-        "advice": _options("Instead", plan.advice[1:]),
+        "advice": " ".join(options("Instead", plan.advice[1:])),
     }
 
 
@@ -129,18 +130,15 @@ def _option(advice: Advice) -> str:
     return f"{advice.text} (then run {wording.with_cost(advice.prediction)})"
 
 
-def _options(opening: str, advice: list[Advice]) -> str:
-    if not advice:
-        return ""
+def options(opening: str, advice: list[Advice]) -> list[str]:
+    """A sentence for each piece of advice, after any reasons for the ways out."""
     reasons = dict.fromkeys(each.why for each in advice if each.why and each.kind in WAYS_OUT)
-    options = [f"{opening}, {_option(advice[0])}.", *(f"Or {_option(each)}." for each in advice[1:])]
-    return " ".join([*reasons, *options])
+    listed = [f"{'Or' if place else f'{opening},'} {_option(each)}." for place, each in enumerate(advice)]
+    return [*reasons, *listed]
 
 
 def _cheaper(advice: list[Advice]) -> str:
-    if not advice:
-        return ""
-    return f"{advice[0].why} {_options('To need less', advice)}"
+    return " ".join([advice[0].why, *options("To need less", advice)]) if advice else ""
 
 
 def _safe_range(safe: SafeRange, fleet: FleetFigures) -> str:
@@ -187,26 +185,21 @@ def _latency(margin: LatencyRange | None) -> str:
     return text
 
 
-def _growth(growth: Edge | None, limits: list[NextLimit]) -> str:
-    parts = []
-    if growth and growth.beyond is None:
-        parts.append(
-            f"By estimate, it can take {words.times(growth.factor)} today's load, which is the most tried."
-        )
-    elif growth and growth.factor > 1:
-        parts.append(
-            f"By estimate, it can take {words.times(growth.factor)} today's load. Past that, {growth.beyond}."
-        )
-    elif growth:
-        parts.append(f"By estimate, it has no room for growth: with 3% more load, {growth.beyond}.")
-    near = [limit for limit in limits if limit.growth < 10 * MOST_GROWTH]
-    # What more instances cannot raise matters most, so it is never crowded out by the fleets' own limits.
-    named = [limit for limit in near if limit.fleet][: LIMITS_NAMED // 2]
-    named += [limit for limit in near if not limit.fleet][:LIMITS_NAMED]
-    if len(named) > 1:
-        order = [f"{limit.label} at {words.number(limit.growth, 2)}×" for limit in near if limit in named]
-        parts.append(f"As the load grows, it fills {', then '.join(order)}.")
-    return " ".join(parts)
+def _growth(growth: Edge | None) -> str:
+    if growth is None:
+        return ""
+    if growth.factor == 1:
+        return f"By estimate, it has no room for growth: with 3% more load, {growth.beyond}."
+    text = f"By estimate, it can take {words.times(growth.factor)} today's load"
+    return f"{text}. Past that, {growth.beyond}." if growth.beyond else f"{text}, which is the most tried."
+
+
+def limit_to_growth(limit: NextLimit | None) -> str:
+    """What stops a deployment as instances are added, as a sentence. Empty if nothing was found."""
+    if limit is None:
+        return ""
+    load = f"about {words.number(limit.growth, 2)}× this load" if round(limit.growth, 1) > 1 else "this load"
+    return f"Growing the fleet in step with the load works up to {load}. The limit is then {limit.label}."
 
 
 def _beside_fixed(pick: Prediction, fixed: Prediction | None) -> str:
@@ -276,7 +269,13 @@ def _why_none(search: Search, closest: Prediction) -> str:
     if search.forbidding:
         return f"No fleet can meet the goal: {_forbidden(search)}"
     if search.outlasted:
-        longest = words.duration(max(search.outlasted.values()))
+        target, seconds = max(search.outlasted.items(), key=lambda pair: pair[1])
+        longest = words.duration(seconds)
+        if target.metric != "drain_s":
+            return (
+                f"No fleet can meet the goal: the {target.job + ' ' if target.job else ''}jobs themselves take "
+                f"longer. With no wait at all, their p95 is {longest} (goal: {words.duration(target.limit)})."
+            )
         return (
             f"No fleet can meet the goal: among so many jobs, the longest alone takes over {longest} in one run "
             "of twenty. Split long jobs, or give them a timeout and a retry."
@@ -319,7 +318,7 @@ def _forbidden(search: Search) -> str:
     work = search.prepared.work
     users = ceiling.per_job > 0
     allowed_per_s = ceiling.jobs_per_s * float(ceiling.mix @ users)
-    text = f"{ceiling.label} allows only {words.rate(allowed_per_s, 'jobs')}"
+    text = f"{ceiling.label} allows only {wording.capacity(ceiling)}"
     if search.prepared.scenario.work.recurs and ceiling.load(work.rates) > 1:
         arriving = words.rate(float(work.rates @ users), like=allowed_per_s)
         return f"{text}, and they arrive at {arriving}, so the queue is unstable."

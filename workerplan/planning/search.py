@@ -20,6 +20,7 @@ from workerplan.prediction.misses import TOO_FEW, Miss, Verdict
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.risks import loses_jobs_at_any_size
+from workerplan.prediction.variants import Evaluator
 
 MOST_PROPOSALS = 10
 """By then, rejections have ruled out several times the first proposal's slots."""
@@ -68,10 +69,9 @@ class Search:
         """False if it was stopped or gave up, so that a cheaper deployment, or any, may have been missed."""
         self.candidates = Candidates(prepared, options, PACE_HEADROOMS[0])
         self.forbidding = forbidding(prepared, self.candidates.targets)
-        drains = [target for target in self.candidates.targets if target.metric == "drain_s"]
-        longest_s = {target: longest_job_s(prepared, target) for target in drains}
+        longest_s = {target: longest_job_s(prepared, target) for target in self.candidates.targets}
         self.outlasted = {target: seconds for target, seconds in longest_s.items() if seconds > target.limit}
-        """Each deadline that a single job can outlast, and how long that job takes."""
+        """Each goal that the jobs outlast with nothing in their way, and how long they take."""
         self.loses_jobs = loses_jobs_at_any_size(prepared, self.candidates.targets)
         self.sizes = {name: size_options(self.candidates, name) for name in prepared.fleets}
         self.system = SystemSearch(self.candidates, self.sizes)
@@ -100,6 +100,21 @@ class Search:
             and self.pace_may_cost(choice.prediction if choice else None)
         ):
             return self._at_the_stated_pace(choice)
+        return choice and self._with_slower_stated_paces(choice)
+
+    def _with_slower_stated_paces(self, choice: Choice) -> Choice:
+        """A stated pace that leaves more of a limit free is kept, if the pick meets the goal with it."""
+        pick = choice.prediction
+        chosen = {each.key: each.rate for each in pace_groups(PreparedScenario(pick.scenario))}
+        slower = {
+            each.key: str(each.rate)
+            for each in pace_groups(self.prepared)
+            if each.key in chosen and each.rate.per_s < chosen[each.key].per_s
+        }
+        evaluation = Evaluator(pick, self.options).changed(slower) if slower and pick.confirmed else None
+        with suppress(progress.StoppedError):
+            if evaluation and not evaluation.objections("firm") and not evaluation.objections("full"):
+                return replace(choice, prediction=evaluation.so_far())
         return choice
 
     def pace_may_cost(self, pick: Prediction | None) -> bool:

@@ -2,6 +2,7 @@
 
 from workerplan import words
 from workerplan.metrics import METRICS
+from workerplan.models.ceilings import Ceiling
 from workerplan.models.pacing import pace_words
 from workerplan.planning.pacing import pace_groups
 from workerplan.prediction.drills import INSTANCE_LOSS, ROLLOUT
@@ -45,19 +46,24 @@ def cost_words(prediction: Prediction) -> str:
     return words.count(prediction.cost, "instance") + on_average
 
 
-def with_cost(prediction: Prediction) -> str:
-    """The deployment and its pace, with its cost where that says more than the count does."""
-    text = fleet_words(prediction)
+def paces(prediction: Prediction) -> list[str]:
+    """Each pace, as in "job starts at 5/s per instance"."""
     prepared = prepare(prediction.scenario)
-    paces = []
+    listed = []
     for group in pace_groups(prepared):
         own = prediction.scenario.job[group.classes[0]].pace
         pace = own or group.fleet.worker.pace
         assert pace
         what = group.classes[0] if own else f"{group.fleet.name + ' ' if group.fleet.table else ''}job starts"
-        paces.append(f"{what} at {pace_words(pace.rate, group.per)}")
-    if paces:
-        text += f", and pace {words.listed(paces)}"
+        listed.append(f"{what} at {pace_words(pace.rate, group.per)}")
+    return listed
+
+
+def with_cost(prediction: Prediction) -> str:
+    """The deployment and its pace, with its cost where that says more than the count does."""
+    text = fleet_words(prediction)
+    if paced := paces(prediction):
+        text += f", and pace {words.listed(paced)}"
     if prediction.cost_per_month is not None or prediction.cost != prediction.instances:
         text += f", for {cost_words(prediction)}"
     return text
@@ -69,14 +75,14 @@ def what_to_set(prediction: Prediction) -> str:
     return f"{'Run' if has_instances else 'Set'} {with_cost(prediction)}."
 
 
-def verdict(prediction: Prediction) -> str:
+def verdict(prediction: Prediction, why_not: str) -> str:
     """Whether it meets the goal, and if not, why."""
     if prediction.confirmed and prediction.too_close:
-        return f"{prediction.fleet} is too close to call, so it does not pass: {prediction.why_not}."
+        return f"{prediction.fleet} is too close to call, so it does not pass: {why_not}."
     probably = "" if prediction.confirmed else " probably"
     if prediction.meets_goal:
         return f"{prediction.fleet}{probably} meets the goal."
-    return f"{prediction.fleet}{probably} misses the goal: {prediction.why_not}."
+    return f"{prediction.fleet}{probably} misses the goal: {why_not}."
 
 
 def excused_failures(prediction: Prediction) -> str:
@@ -110,7 +116,9 @@ def _achieved(row: GoalRow, names_fleet: bool) -> str:
     ends = [metric.format(row.value.low), metric.format(row.value.high)]
     if ends[0] != ends[1]:
         value += f" ({ends[0]} to {ends[1]})"
-    return f"{metric.label}{whose}{when}: {value}, against a goal of {metric.format(row.limit)}."
+    return (
+        f"{metric.label}{whose}{when}: {value}, against a {row.target.called} of {metric.format(row.limit)}."
+    )
 
 
 def what_it_achieves(prediction: Prediction) -> str:
@@ -125,24 +133,43 @@ def what_it_achieves(prediction: Prediction) -> str:
 
 
 def bottleneck(prediction: Prediction) -> str:
-    """What holds the jobs back at the worst time, and what comes next."""
-    ceiling = prediction.bottleneck_ceiling
-    others = [use for use in prediction.uses if ceiling is None or use.ceiling.key != ceiling.key]
-    others.sort(key=lambda use: -use.highest)
-    if ceiling is None:
-        if not others:
-            return "There is no bottleneck."
-        fullest = _use(prediction, others[0])
-        return f"There is no bottleneck. The fullest resource is {fullest}."
-    text = (
-        f"The bottleneck is {ceiling.label}, which can serve {words.rate(_jobs_per_s(prediction), 'jobs')}."
-    )
-    if ceiling.limit and ceiling.limit.spent:
-        text += f" At the start, {words.percent(ceiling.limit.spent)} of it is already spent."
-    others = [use for use in others if use.ceiling.kind != "slots" and use.share > 0]
-    if others:
-        text += f" Next is {_use(prediction, others[0])}."
+    """The resource that was shown to hold the jobs back, or else only the busiest."""
+    use = busiest(prediction)
+    if use is None:
+        return ""
+    text = f"The busiest resource is {_use(prediction, use)}."
+    if prediction.is_bottleneck_tested:
+        text = f"The bottleneck is {use.ceiling.label}."
+    if prediction.bottleneck_ceiling:
+        text += f" It can serve {capacity(use.ceiling)}."
+    if use.ceiling.limit and use.ceiling.limit.spent:
+        text += f" At the start, {words.percent(use.ceiling.limit.spent)} of it is already spent."
     return text
+
+
+def busiest(prediction: Prediction, fleet: str | None = None) -> Use | None:
+    """The use of the bottleneck, or else of the fullest resource. With `fleet`, of those that its jobs use."""
+    jobs = prediction.fleets[fleet].spec.jobs if fleet else prediction.scenario.job
+    own = [name in jobs for name in prediction.scenario.job]
+    uses = [use for use in prediction.uses if use.ceiling.per_job @ own]
+    key = prediction.bottleneck_ceiling and prediction.bottleneck_ceiling.key
+    return max(uses, key=lambda use: (use.ceiling.key == key, use.highest), default=None)
+
+
+def capacity(ceiling: Ceiling) -> str:
+    """The jobs that use a resource and that it can serve, as in "80 calls/s ÷ 0.4 calls a job = 200 jobs/s"."""
+    per_job = float(ceiling.per_job @ ceiling.mix) / max(float(ceiling.mix @ (ceiling.per_job > 0)), 1e-300)
+    jobs_per_s = ceiling.per_s / max(per_job, 1e-300)
+    served = words.rate(jobs_per_s, "jobs")
+    if ceiling.kind == "pace":
+        return served
+    if ceiling.limit and ceiling.limit.rate:
+        unit = ceiling.limit.unit
+        each = words.count(per_job, "call") if unit == "calls" else f"{words.number(per_job)} {unit}"
+        return f"{words.rate(ceiling.per_s, unit, like=jobs_per_s)} ÷ {each} a job = {served}"
+    units = {"slots": "slot", "cap": "slot", "cpu": "core", "connections": "connection"}
+    amount = words.count(ceiling.per_s, units.get(ceiling.kind, "open call"))
+    return f"{amount} ÷ {words.duration(per_job)} a job = {served}"
 
 
 def _use(prediction: Prediction, use: Use) -> str:
@@ -153,13 +180,6 @@ def _use(prediction: Prediction, use: Use) -> str:
     whose = " of the running instances" if is_scaled else ""
     span = words.duration(use.window[1] - use.window[0])
     return f"{ceiling.label}, at {words.percent(use.share)}{whose} on average over its busiest {span}"
-
-
-def _jobs_per_s(prediction: Prediction) -> float:
-    """Of the jobs that use the bottleneck."""
-    ceiling = prediction.bottleneck_ceiling
-    assert ceiling
-    return ceiling.jobs_per_s * float(ceiling.mix @ (ceiling.per_job > 0))
 
 
 def sharing(prediction: Prediction) -> str:

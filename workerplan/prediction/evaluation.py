@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Executor
 from functools import cached_property
 from typing import Any
 
@@ -27,7 +26,7 @@ STEPS_PER_S = 20e6
 """On one core. It gives the time left until some steps have been timed."""
 SLOW_STEPS = 60e6
 
-Cache = dict[Any, tuple[Replications, Estimate]]
+Cache = dict[Any, Any]
 """The runs of each part, for deployments that differ only in their other parts."""
 
 
@@ -51,8 +50,8 @@ class Evaluation:
 
     @cached_property
     def broken_rules(self) -> list[Miss]:
-        """The misses that arithmetic shows."""
-        return broken_rules(self.prepared, self.deployment)
+        """The misses that need no run of the scenario."""
+        return broken_rules(self.prepared, self.deployment, self._cache)
 
     @cached_property
     def parts(self) -> list[tuple[Replications, Estimate]]:
@@ -71,7 +70,8 @@ class Evaluation:
             ]
             runs = Replications(part, own, self.options)
             self._cache[key] = runs, Estimate(runs)
-        return self._cache[key]
+        runs, estimate = self._cache[key]
+        return runs, estimate
 
     @property
     def was_judged(self) -> bool:
@@ -257,14 +257,3 @@ class Evaluation:
         return describe(
             self.prepared, self.deployment, figures, verdict, self.broken_rules, basis, self.options.seed
         )
-
-
-def options_near(base: Prediction, executor: Executor | None = None) -> SimulationOptions:
-    """For estimates of systems like this one: its seed, and a fluid model that its figures correct."""
-    options = SimulationOptions(base.seed, executor=executor)
-    if base.replications:
-        evaluation = Evaluation(PreparedScenario(base.scenario), base.deployment, options)
-        options.correction.learn(
-            base.goals, lambda: [row for _, estimate in evaluation.parts for row in estimate.rows]
-        )
-    return options

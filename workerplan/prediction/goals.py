@@ -1,7 +1,7 @@
 """A scenario's goal as a list of targets: one limit on one metric each."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from workerplan.metrics import METRICS
 from workerplan.scenario import FleetSpec, JobGoal, Scenario
@@ -21,12 +21,19 @@ class Target:
     limit: float
     job: str | None = None
     fleet: str | None = None
+    is_default: bool = field(default=False, compare=False)
+    """Whether the scenario leaves the limit unstated."""
 
     @property
     def key(self) -> str:
         """The scenario's key that sets the limit."""
         table = "goal" if self.job is None else f"job.{self.job}.goal"
         return f"{table}.{METRICS[self.metric].goal_key}"
+
+    @property
+    def called(self) -> str:
+        """What a sentence calls its limit."""
+        return "default goal" if self.is_default else "goal"
 
     @property
     def is_time(self) -> bool:
@@ -42,8 +49,9 @@ class Target:
 def targets(scenario: Scenario) -> list[Target]:
     """Every target, with the defaults filled in."""
     goal = scenario.goal
-    listed = list(_stated(goal.but(max_failed=goal.max_failed or 0.0), None))
-    listed.append(Target("throttled_share", goal.max_throttled))
+    listed = [*_stated(goal, None), *_default_on_failures(scenario)]
+    is_default = "max_throttled" not in goal.model_fields_set
+    listed.append(Target("throttled_share", goal.max_throttled, is_default=is_default))
     if goal.each_fleet and len(scenario.fleet_tables) > 1:
         listed = [each for target in listed for each in _in_each_fleet(scenario, target)]
     for name, job in scenario.job.items():
@@ -55,8 +63,18 @@ def targets(scenario: Scenario) -> list[Target]:
         if most is None and scenario.work.recurs and not is_timed:
             most = DEFAULT_MAX_BUSY
         if most is not None:
-            listed.append(Target("busy_share", most, fleet=fleet.name))
+            listed.append(Target("busy_share", most, fleet=fleet.name, is_default=goal.max_busy is None))
     return listed
+
+
+def _default_on_failures(scenario: Scenario) -> list[Target]:
+    """No job may fail, unless the scenario or the job's own class says otherwise."""
+    if scenario.goal.max_failed is not None:
+        return []
+    unstated = [name for name, job in scenario.job.items() if (job.goal or JobGoal()).max_failed is None]
+    if len(unstated) == len(scenario.job):
+        return [Target(FAILURES, 0.0, is_default=True)]
+    return [Target(FAILURES, 0.0, name, is_default=True) for name in unstated]
 
 
 def _in_each_fleet(scenario: Scenario, target: Target) -> list[Target]:

@@ -145,7 +145,7 @@ class Judge:
         )
 
     def _jobs_expire(self) -> bool:
-        """Whether jobs wait until the queue drops them, which more slots would mend."""
+        """Whether jobs wait until the queue drops them, which more slots would fix."""
         return any(
             np.nan_to_num(self.outcomes.fleets[name]["wait_max_s"]).max() > 0.9 * fleet.runtime.expires_after
             for name, fleet in self.prepared.fleets.items()

@@ -14,7 +14,7 @@ Cause = Literal[
     "slow", "unstable", "busy", "throttled", "failed", "lost", "stuck", "memory", "connections", "host", "max"
 ]
 TOO_FEW: tuple[Cause, ...] = ("slow", "unstable", "busy")
-"""More slots may mend these. The others are harm, which more slots make no better."""
+"""More slots may fix these. The others are harm, which more slots make no better."""
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ def goal_clause(row: GoalRow, names_fleet: bool) -> str:
     elif row.target.fleet and names_fleet:
         whose = f"in the {row.target.fleet} fleet, "
     when = " at the worst time" if row.window else ""
-    clause = f"{during(row.drill)}{whose}{metric.clause.format(shown)}{when} (goal: {goal})"
+    clause = f"{during(row.drill)}{whose}{metric.clause.format(shown)}{when} ({row.target.called}: {goal})"
     return clause if row.value.high > row.limit else f"{clause}, which is too near to be sure of"
 
 

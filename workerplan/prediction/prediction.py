@@ -172,6 +172,8 @@ class Prediction(Figures):
     seed: int
     drills: dict[str, Figures] = field(default_factory=dict)
     """The same run with a `rollout`, or an `instance loss`, at peak load."""
+    is_bottleneck_tested: bool = False
+    """Whether more of `bottleneck_ceiling` was shown to help. If not, it is only the busiest resource."""
 
     @property
     def fleet(self) -> Fleet | Deployment:
@@ -296,6 +298,7 @@ class Prediction(Figures):
             "basis": self.basis,
             "stable": self.stable,
             "bottleneck": self.bottleneck,
+            "is_bottleneck_tested": self.is_bottleneck_tested,
             **super().to_dict(),
             "fleets": {name: fleet.to_dict() for name, fleet in self.fleets.items()},
             "tenants": _plain_by_name(self.tenants),

@@ -1,7 +1,7 @@
 """Refusing a scenario from which any prediction would mislead."""
 
 from workerplan.models.prepared import PreparedScenario
-from workerplan.prediction.goals import targets
+from workerplan.prediction.goals import has_time_goal, targets
 from workerplan.scenario import Scenario, offers
 from workerplan.scenario.work import MAX_JOBS
 
@@ -22,6 +22,29 @@ def prepare(scenario: Scenario) -> PreparedScenario:
     for target in targets(scenario):
         if target.metric == "drain_s" and not (work.backlog or work.batches):
             raise scenario.error(target.key, "there is no backlog to drain. For arrivals, set wait_p95")
+    return prepared
+
+
+def plannable(scenario: Scenario) -> PreparedScenario:
+    """The prepared scenario, unless a plan for it would mean nothing."""
+    prepared = prepare(scenario)
+    if not scenario.work.recurs and not has_time_goal(scenario):
+        raise scenario.error("goal", 'a backlog needs a deadline. Set one, as in drain_within = "30min"')
+    for name, job in scenario.job.items():
+        if job.goal and not prepared.shares[name]:
+            problem = (
+                "it has a goal but no jobs. Give it a share or a batch, have a step enqueue it, or remove it"
+            )
+            raise scenario.error(f"job.{name}", problem)
+    for name, downstream in scenario.downstream.items():
+        if (downstream.limits or downstream.connections or downstream.pool) and not prepared.per_job.calls[
+            name
+        ]:
+            raise scenario.error(
+                f"downstream.{name}",
+                "it has limits but no job calls it, so a plan would ignore them. Logs without calls cannot show "
+                f'them: add a step such as {{ call = "{name}", latency = "100ms" }} before fitting, or remove it',
+            )
     return prepared
 
 

@@ -81,7 +81,8 @@ def risks(reader: Reader, outcomes: Outcomes, target: Target) -> Iterator[Risk]:
         odds = (
             "it is almost certain" if chance > 1 - ALLOWED else f"there is a {words.percent(chance)} chance"
         )
-        clause = f"{odds} in {span} that {each.what}{' (goal: no failures)' * target.allows_no_failure}"
+        goal = f" ({target.called}: no failures)" * target.allows_no_failure
+        clause = f"{odds} in {span} that {each.what}{goal}"
         if chance > NEGLIGIBLE:
             yield Risk(target, each.cause, clause, chance, each.fleets, each.resource, each.is_estimate)
 

@@ -1,29 +1,34 @@
-"""What a deployment can break without being simulated: memory, the host's caps, pools, and a scaler's bounds."""
+"""What a deployment can break whatever its load: memory, the host's caps, pools, and a scaler's bounds."""
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from workerplan import words
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.workload import HOUR_S
+from workerplan.prediction.full_queue import highest_safe_max
 from workerplan.prediction.goals import classes_behind, targets
 from workerplan.prediction.intervals import TIME_ALLOWANCE
 from workerplan.prediction.misses import Miss, overload_clause
 from workerplan.prediction.overlap import connections_opened
-from workerplan.prediction.safe_max import highest_safe_max
+from workerplan.prediction.safe_max import SafeMax
 from workerplan.prediction.stranding import strands_retries
 from workerplan.scenario import Deployment, FleetSpec
 
 
-def broken_rules(prepared: PreparedScenario, deployment: Deployment) -> list[Miss]:
-    """The misses that arithmetic shows."""
+def broken_rules(prepared: PreparedScenario, deployment: Deployment, cache: dict[Any, Any]) -> list[Miss]:
+    """The misses that need no run of the scenario. `cache` is for deployments that differ only in their fleets."""
     misses = [*_overload(prepared, deployment), *_pools(prepared, deployment)]
     at_most = prepared.at_most(deployment)
     for name, fleet in prepared.fleets.items():
         misses += _memory(prepared, fleet, deployment[name].concurrency)
         misses += _host_cap(fleet, *at_most[name])
         if fleet.worker.autoscale:
-            misses += _scaler_max(prepared, deployment, fleet)
+            key = name, at_most, *(each.size for each in prepared.fleets.values()), repr(prepared.pacers)
+            if key not in cache:
+                cache[key] = highest_safe_max(prepared, deployment, name, at_most[name].instances)
+            misses += _scaler_max(fleet, at_most[name].instances, cache[key])
             misses += _stranded_retries(prepared, fleet)
     return misses
 
@@ -113,9 +118,7 @@ def _pools(prepared: PreparedScenario, deployment: Deployment) -> Iterator[Miss]
         yield Miss("connections", text, fleets=tuple(at_peak), resource=name, value=opened, limit=usable)
 
 
-def _scaler_max(prepared: PreparedScenario, deployment: Deployment, fleet: FleetSpec) -> Iterator[Miss]:
-    stated = prepared.at_most(deployment)[fleet.name].instances
-    safe = highest_safe_max(prepared, deployment, fleet.name)
+def _scaler_max(fleet: FleetSpec, stated: int, safe: SafeMax | None) -> Iterator[Miss]:
     if safe is None or stated <= safe.instances or safe.kind == "pool":  # pools have a rule of their own
         return
     allowed = f"the highest safe max is {safe.instances:,}"

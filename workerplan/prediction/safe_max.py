@@ -36,10 +36,24 @@ class SafeMax:
     label: str
 
 
-def highest_safe_max(prepared: PreparedScenario, deployment: Deployment, name: str) -> SafeMax | None:
+def calculated_safe_max(
+    prepared: PreparedScenario, deployment: Deployment, name: str, kind: str | None = None
+) -> SafeMax | None:
     """For one fleet, at its concurrency, beside the others at their busiest. None if no count breaks anything."""
     bounds = [*_pools(prepared, deployment, name), *_limits(prepared, deployment, name)]
+    bounds = [bound for bound in bounds if kind in (None, bound.kind)]
     return min(bounds, key=lambda bound: bound.instances, default=None)
+
+
+def used_by_other_fleets(prepared: PreparedScenario, deployment: Deployment, name: str) -> dict[str, float]:
+    """The share that they take at their busiest of each limit that a full queue can overrun, by its key."""
+    ceilings = prepared.ceilings(deployment)
+    others = [_busiest_rates(prepared, ceilings, other) for other in prepared.fleets if other != name]
+    return {
+        ceiling.key: sum(max(map(ceiling.load, rates)) for rates in others)
+        for ceiling in ceilings
+        if ceiling.limit and ceiling.period_s <= HOUR_S
+    }
 
 
 def _most_at_rest(allowed_at_once: float, at_once: Callable[[int], int]) -> int:
@@ -70,7 +84,7 @@ def _limits(prepared: PreparedScenario, deployment: Deployment, name: str) -> It
     ceilings = alone.ceilings(deployment.but(name, Fleet(1, deployment[name].concurrency)))
     per_instance = [each for each in ceilings if each.fleet == name and each.grows_with_instances]
     fixed = [each for each in ceilings if _holds_back(each) and each not in per_instance]
-    others = [_busiest_rates(prepared, ceilings, other) for other in prepared.fleets if other != name]
+    taken = used_by_other_fleets(prepared, deployment, name)
     for mix in _full_queues(prepared, name):
         slowest = max(per_instance, key=lambda ceiling: ceiling.load(mix), default=None)
         if slowest is None or not slowest.load(mix):
@@ -78,8 +92,7 @@ def _limits(prepared: PreparedScenario, deployment: Deployment, name: str) -> It
         most_per_s = min((1 / load for each in fixed if (load := each.load(mix))), default=math.inf)
         for ceiling in filter(_rejects, ceilings):
             load = ceiling.load(mix) * prepared.tenant_factor(ceiling)
-            taken = sum(max(map(ceiling.load, rates)) for rates in others)
-            allowed_per_s = max(0.0, 1 - taken) / max(load, 1e-300)
+            allowed_per_s = max(0.0, 1 - taken[ceiling.key]) / max(load, 1e-300)
             if load and allowed_per_s < most_per_s * (1 - 1e-6):
                 at_once = allowed_per_s * slowest.load(mix)
                 overlapping = partial(peak_fetching, prepared.scenario, fleet)

@@ -169,6 +169,8 @@ def uses(reader: Reader, outcomes: Outcomes) -> list[Use]:
     horizon = reader.horizon
     edges = _edges(reader, outcomes)
     lasting = np.where(np.diff(edges) > 0, 1.0, 0.0)
+    loaded_s = _loaded_s(reader, outcomes)
+    attempts = max(1.0, float(np.nan_to_num(outcomes.metrics["attempts_per_job"]).mean()))
     listed = []
     for ceiling in reader.ceilings:
         bins = max(horizon.window_bins, math.ceil(ceiling.period_s / horizon.bin_s - 1e-9))
@@ -184,6 +186,10 @@ def uses(reader: Reader, outcomes: Outcomes) -> list[Use]:
         worst = int(np.argmax(shares))
         # Only a downstream that slows can be pushed past its ceiling. A limit's burst is not use above 100%.
         share = float(shares[worst]) if ceiling.kind == "contention" else min(1.0, float(shares[worst]))
+        if ceiling.period_s < loaded_s:
+            whole_run = float(outcomes.running_totals["used", ceiling.key].mean(axis=0)[-1])
+            capacity = offered[worst] / lasts_s[worst] if lasts_s[worst] else 0.0
+            share = max(share, min(1.0, whole_run / attempts / loaded_s / capacity) if capacity else 0.0)
         overflows = float(np.mean(outcomes.limit_peaks.get(ceiling.key, 0.0) > 1 + 1e-6))
         draining = _while_draining(ceiling, reader, outcomes)
         is_higher = draining > share + NOTABLE_SHARE
@@ -191,6 +197,18 @@ def uses(reader: Reader, outcomes: Outcomes) -> list[Use]:
             Use(ceiling, share, _span(windows, worst, edges), overflows, draining if is_higher else None)
         )
     return sorted(listed, key=lambda use: -use.share)
+
+
+def _loaded_s(reader: Reader, outcomes: Outcomes) -> float:
+    """For work that ends, when its first attempts do. A few late retries after that are no part of the load."""
+    prepared = reader.layout.prepared
+    work = prepared.work
+    if work.endless or (work.backlog and prepared.scenario.work.keeps_coming):
+        return 0.0
+    last_arrival_s = max([work.duration_s, *(burst.at for burst in work.bursts)])
+    return last_arrival_s + float(
+        np.nan_to_num(outcomes.metrics["wait_max_s"]).mean() + prepared.slot_s.max()
+    )
 
 
 def _while_draining(ceiling: Ceiling, reader: Reader, outcomes: Outcomes) -> float:

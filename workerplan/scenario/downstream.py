@@ -194,6 +194,11 @@ class Downstream(Table):
         return list(dict.fromkeys(meter for limit in self.limits for meter in limit.meters))
 
     @property
+    def keeps_abandoned_calls(self) -> bool:
+        """Whether callers queue at the server itself, so that a call that has timed out keeps its connection."""
+        return bool(self.connections and not self.pool and self.timeout_includes_queue and self.timeout)
+
+    @property
     def usable_connections(self) -> int | None:
         """The connections left for these workers, or None if there is no cap."""
         return None if self.connections is None else self.connections - self.reserved

@@ -145,7 +145,7 @@ def _take_key(table: dict[str, Any], rest: list[str], entries: type[Table] | Non
 
 
 def explain(error: ValidationError, root: type[Table]) -> str:
-    """The first fault as 'key: what is wrong, and the mend'."""
+    """The first fault as 'key: what is wrong, and the fix'."""
     fault = error.errors()[0]
     path = [str(part) for part in fault["loc"] if part not in UNION_TAGS]
     context = fault.get("ctx", {})

@@ -15,7 +15,7 @@ MAX_METERS = 4
 
 
 def problems(scenario: "Scenario") -> Iterator[str]:
-    """Each fault as "key: what is wrong, and the mend". A later check may rely on the earlier ones."""
+    """Each fault as "key: what is wrong, and the fix". A later check may rely on the earlier ones."""
     for check in (_steps, _meters, _fan_out, _work, _tenants, _classes_of_fleets, _hosts, _events):
         yield from check(scenario)
 
@@ -27,7 +27,7 @@ def _steps(scenario: "Scenario") -> Iterator[str]:
             for target in (step.call, step.release):
                 if target is not None and target not in scenario.downstream:
                     near = suggest(target, scenario.downstream)
-                    yield f"{key}: there is no [downstream.{target}]. Add it, or mend the name. {near}"
+                    yield f"{key}: there is no [downstream.{target}]. Add it, or fix the name. {near}"
             if step.enqueue is not None and step.enqueue not in scenario.job:
                 yield f"{key}: there is no [job.{step.enqueue}] to enqueue. {suggest(step.enqueue, scenario.job)}"
 

@@ -21,6 +21,7 @@ from workerplan.scenario.fleets import FleetSpec
 from workerplan.scenario.hosts import Host, host_preset
 from workerplan.scenario.jobs import Goal, Job, Step
 from workerplan.scenario.retries import QueueRetry
+from workerplan.scenario.risks import RiskName
 from workerplan.scenario.runtimes import Runtime, retry_policy, runtime_preset
 from workerplan.scenario.table import Table
 from workerplan.scenario.tenants import Tenants
@@ -76,6 +77,8 @@ class Scenario(Table):
     """Deploys and crashes."""
     goal: Goal = Field(default_factory=Goal)
     """What a fleet must achieve."""
+    accept: dict[RiskName, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
+    """The [risks](report.md#risks) that you choose to live with, each with your reason."""
     search: Search = Field(default_factory=Search)
     """The fleets to consider."""
     app: App | None = Field(None, repr=False)
@@ -237,6 +240,12 @@ class Scenario(Table):
         stated = {name: fleet.today for name, fleet in self.fleets.items()}
         known = {name: fleet for name, fleet in stated.items() if fleet}
         return Deployment(known) if len(known) == len(stated) else None
+
+    @property
+    def states_today(self) -> bool:
+        """Whether it gives all that runs today: each fleet's size, and each scaler's maximum."""
+        scalers = [spec.worker.autoscale for spec in self.fleets.values()]
+        return self.today is not None and all(scaler is None or scaler.max for scaler in scalers)
 
     def deployment(self, value: FleetLike | None = None) -> Deployment:
         """A deployment from "2x8", (2, 8) or "fast=1x3,bulk=2x6". A fleet that is left out runs as today."""

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 FIRST_PRIORITY = 1000
 
 
-def only(scenario: "Scenario", name: str) -> "Scenario":
-    """See `Scenario.only`."""
-    if name in scenario.job:
+def only(scenario: "Scenario", name: str, is_fleet: bool = False) -> "Scenario":
+    """See `Scenario.only`. A name that a class and a fleet share is the class's, unless `is_fleet`."""
+    if name in scenario.job and not is_fleet:
         classes: tuple[str, ...] = (name,)
     elif name in scenario.fleet_tables:
         classes = scenario.fleets[name].jobs

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from workerplan.scenario.downstream import Limit
-from workerplan.scenario.jobs import Step
+from workerplan.scenario.jobs import Goal, Step
 from workerplan.scenario.scenario import Scenario
 from workerplan.scenario.work import MAX_JOBS
 
@@ -38,6 +38,8 @@ def with_load(scenario: Scenario, factor: float) -> Scenario:
 
 def with_latency(scenario: Scenario, factor: float, downstream: str | None = None) -> Scenario:
     """Slower or faster calls, to one downstream or to all."""
+    if factor == 1:
+        return scenario
 
     def change(step: Step) -> Step:
         if step.latency and downstream in (None, step.call):
@@ -68,3 +70,13 @@ def with_limits(scenario: Scenario, factor: float, downstream: str | None = None
             connections = usable and _whole(usable, factor) + each.reserved
             changed[name] = each.but(limits=tuple(map(scaled, each.limits)), connections=connections)
     return scenario.but(downstream=changed)
+
+
+def undisturbed(scenario: Scenario) -> Scenario:
+    """The scenario with no events, no background errors and no goal."""
+    return scenario.but(
+        event=(),
+        goal=Goal(survive_rollout=False),
+        downstream={name: each.but(outages=(), error_rate=0.0) for name, each in scenario.downstream.items()},
+        job={name: job.but(always_fails=0.0, goal=None) for name, job in scenario.job.items()},
+    )

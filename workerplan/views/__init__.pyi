@@ -1,5 +1,5 @@
 from .answers import answer as answer
-from .document import report as report
+from .design_review import report as report
 from .exporting import export_notebook as export_notebook
 from .jupyter import show as show
 from .jupyter import show_written as show_written
@@ -7,4 +7,3 @@ from .pages import figure as figure
 from .pull_request import summary as summary
 from .waiting import live_progress as live_progress
 from .whatif_board.widget import board as board
-from .whatif_board.widget import sliders as sliders

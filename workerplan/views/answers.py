@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workerplan import words
-from workerplan.analysis.changes import in_words
 from workerplan.analysis.gauges import main_gauge, through
 from workerplan.analysis.result import Result
 from workerplan.analysis.shapes import shapes
@@ -14,6 +13,7 @@ from workerplan.files import relative_path
 from workerplan.fitting import Fit
 from workerplan.planning.plans import Plan
 from workerplan.prediction.prediction import Prediction
+from workerplan.scenario.changes import in_words
 from workerplan.views.html import is_in_project
 from workerplan.views.tables import read_gauge
 

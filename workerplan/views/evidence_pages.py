@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from markupsafe import Markup
 
 from workerplan import words
-from workerplan.analysis.changes import in_words
 from workerplan.analysis.estimating import Estimate
 from workerplan.analysis.evidence import Replay, name_of
 from workerplan.analysis.formulas import PURPOSES, THROUGHPUT, WAIT, Models, worst_errors
@@ -21,7 +20,8 @@ from workerplan.metrics import METRICS
 from workerplan.planning.inputs import SOURCES
 from workerplan.runs import Run
 from workerplan.scenario import fitted
-from workerplan.views import decision, tables
+from workerplan.scenario.changes import in_words
+from workerplan.views import scenario_words, tables
 from workerplan.views.figures import measured
 from workerplan.views.html import (
     Block,
@@ -61,8 +61,8 @@ def study_page(study: Study) -> list[Block]:
         lines.append("No run is recorded.")
     if study.changes:
         lines.append(f" Changed: {'; '.join(in_words(study.changes))}.")
-    about = [tag("b", study.stated.name, ". "), decision.brief(study.stated), tag("small", *lines)]
-    return [tag("div.card", *about, tag("small", decision.notation(study.stated)))]
+    about = [tag("b", study.stated.name, ". "), scenario_words.brief(study.stated), tag("small", *lines)]
+    return [tag("div.card", *about, tag("small", scenario_words.notation(study.stated)))]
 
 
 def estimate_page(estimate: Estimate) -> list[Block]:

@@ -14,6 +14,7 @@ from workerplan.files import PathLike, relative_path
 from workerplan.metrics import METRICS
 from workerplan.prediction.intervals import Interval
 from workerplan.prediction.prediction import Prediction
+from workerplan.views import document
 from workerplan.views.figures.chart import Chart
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -62,6 +63,29 @@ def _row(header: Sequence[object], cells: Sequence[object]) -> Markup:
     """Each cell carries its column's name, which a phone shows where it stacks the cells."""
     named = zip(cells, header, strict=True)
     return tag("tr", *(tag("td", cell, **{"data-label": escape(name).striptags()}) for cell, name in named))
+
+
+def render(blocks: Iterable[document.Block]) -> Markup:
+    """A document as HTML."""
+    return NOTHING.join(_rendered(block) for block in blocks if not document.is_empty(block))
+
+
+def _rendered(block: document.Block) -> Markup:
+    match block:
+        case document.Paragraph():
+            return tag(f"p.{block.style}", block.text)
+        case document.Steps():
+            return paragraph(block.title) + tag("ol.steps", *(tag("li", item) for item in block.items))
+        case document.Table():
+            return table(block.header, block.rows, "tight.stacks")
+        case document.Code():
+            return tag("div.setting", tag("small", block.title), tag("pre", block.text))
+    return folded(block.title, render(block.blocks))
+
+
+def folded(title: str, *content: Markup) -> Markup:
+    """Detail that opens on a click, and in print."""
+    return tag("details", tag("summary", title), *content) if any(content) else NOTHING
 
 
 def badge(text: str, tone: Tone) -> Markup:

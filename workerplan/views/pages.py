@@ -21,9 +21,9 @@ from workerplan.analysis.inputs import all_inputs
 from workerplan.analysis.options import Alternatives
 from workerplan.analysis.remedying import Remedies
 from workerplan.analysis.result import Result
-from workerplan.analysis.review import Advice, Verifications, mends
+from workerplan.analysis.review import Advice, Verifications, fixing_changes
 from workerplan.analysis.study import Study
-from workerplan.analysis.subject import assumed_changes, fleet_words, prediction_of, today
+from workerplan.analysis.subject import fleet_words, prediction_of
 from workerplan.analysis.sweeps import Sweep
 from workerplan.analysis.timing import TimeSpent
 from workerplan.analysis.whatifs import WhatIfs
@@ -33,15 +33,15 @@ from workerplan.fitting import Fit
 from workerplan.metrics import METRICS, SUMMARY
 from workerplan.planning.checking import Check
 from workerplan.planning.plans import Plan
-from workerplan.planning.wording import cost_words, excused_failures
+from workerplan.planning.wording import bottleneck, cost_words, excused_failures
 from workerplan.prediction.prediction import Prediction, Predictions
 from workerplan.runs import Run
 from workerplan.scenario import Scenario
-from workerplan.views import decision, evidence_pages, tables
+from workerplan.views import evidence_pages, scenario_words, summaries, tables
 from workerplan.views.answers import Answer
 from workerplan.views.figures import fleets, sweeps, timelines, whatifs
 from workerplan.views.figures.chart import Chart
-from workerplan.views.html import NOTHING, Block, notes, paragraph, tag, verdict
+from workerplan.views.html import NOTHING, Block, folded, notes, paragraph, render, tag, verdict
 from workerplan.views.pull_request import Summary
 from workerplan.views.settings import plan_settings, settings
 
@@ -95,40 +95,27 @@ blocks.register(Verification, evidence_pages.verification_page)
 blocks.register(Verifications, evidence_pages.verifications_page)
 
 
-def plan_body(plan: Plan, about: Markup = NOTHING) -> Markup:
-    """All of the decision but its headline. The main risk comes before `about`, so that a phone shows it."""
-    body = NOTHING
-    if steps := decision.steps(plan):
-        body += tag("ol.steps", *(tag("li", step) for step in steps))
-    body += paragraph(decision.headline(plan)[1])
-    if risk := decision.main_risk(plan):
-        body += tables.cards([risk], "div.card.risk")
-    body += about + paragraph(decision.today_words(today(plan)))
+def plan_body(plan: Plan) -> Markup:
+    """All of the decision but its headline, with the figures behind it folded."""
     pick = prediction_of(plan)
-    body += tables.fleets(plan) + tables.cards(decision.cards(plan)) + tables.assumes(assumed_changes(plan))
-    return (
-        body
-        + tables.against_goal(pick)
-        + paragraph(plan.sentences.get("sharing", ""), soft=True)
-        + notes(pick.notes)
-    )
+    goals = tables.against_goal(pick) + notes(pick.notes) if plan.pick else NOTHING
+    return render(summaries.of_plan(plan)) + folded("Each goal", goals) + render([summaries.reasons_of(plan)])
 
 
 @blocks.register
 def _plan(plan: Plan) -> list[Block]:
-    return [tag("p.lead", decision.headline(plan)[0]) + plan_body(plan)]
+    return [tag("p.lead", summaries.headline(plan)) + plan_body(plan)]
 
 
 def _prediction_body(prediction: Prediction) -> Markup:
     title = f"{fleet_words(prediction)}, for {cost_words(prediction)} "
-    bottleneck = decision.bottleneck(prediction)
     gauged = [miss.text for miss in prediction.misses if miss not in other_misses(prediction)]
     return (
         tag("p.lead", title, verdict(prediction))
         + tables.against_goal(prediction)
         + paragraph(words.sentence("; ".join(gauged)) if gauged else "")
         + paragraph(excused_failures(prediction))
-        + paragraph(tag("b", "Bottleneck: "), f"{bottleneck.value}. {bottleneck.detail}")
+        + paragraph(bottleneck(prediction))
     )
 
 
@@ -155,8 +142,10 @@ def _predictions(predictions: Predictions) -> list[Block]:
 
 @blocks.register
 def _check(check: Check) -> list[Block]:
+    goals = tables.against_goal(check.prediction) + notes(check.prediction.notes)
+    findings = render([summaries.findings_table(check.findings)])
     return [
-        _prediction_body(check.prediction) + notes(check.prediction.notes) + tables.findings(check.findings)
+        render(summaries.of_check(check)) + folded("Each goal", goals) + folded("Every finding", findings)
     ]
 
 
@@ -185,8 +174,11 @@ def _advice(advice: Advice) -> list[Block]:
     if isinstance(subject, Plan):
         to_paste = plan_settings(subject)
     else:
-        to_paste = settings(subject.scenario.set(mends(subject)), subject.fleet, today=subject.scenario)
-    return [(tables.grouped_findings(advice) or paragraph(advice.finding)) + tables.settings(to_paste)]
+        to_paste = settings(
+            subject.scenario.set(fixing_changes(subject)), subject.fleet, today=subject.scenario
+        )
+    findings = render([summaries.findings_table(advice.findings)]) or paragraph(advice.finding)
+    return [findings + render(summaries.to_paste(to_paste))]
 
 
 @blocks.register
@@ -202,5 +194,5 @@ def _summary(summary: Summary) -> list[Block]:
 
 @blocks.register
 def _scenario(scenario: Scenario) -> list[Block]:
-    about = tag("p.lead", scenario.name) + paragraph(decision.brief(scenario))
+    about = tag("p.lead", scenario.name) + paragraph(scenario_words.brief(scenario))
     return [about + tables.inputs(all_inputs(scenario))]

@@ -5,47 +5,39 @@ from collections.abc import Iterable, Sequence
 from markupsafe import Markup
 
 from workerplan import words
-from workerplan.analysis.changes import Changes, assumption, besides_sizes, in_words
 from workerplan.analysis.drilling import Drills
 from workerplan.analysis.gauges import CAUSES, Gauge, gauges, main_cause, main_gauge, other_misses, through
 from workerplan.analysis.needs import main_downstreams
 from workerplan.analysis.options import Alternatives, Option
-from workerplan.analysis.review import Advice
-from workerplan.analysis.subject import fleet_words, size_words
+from workerplan.analysis.subject import fleet_words
 from workerplan.analysis.whatifs import WhatIfs
 from workerplan.metrics import DISRUPTION, METRICS, Metric
 from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.findings import Finding
 from workerplan.planning.inputs import Input
-from workerplan.planning.plans import Plan
-from workerplan.planning.wording import cost_words
+from workerplan.planning.wording import busiest, cost_words
 from workerplan.prediction.goals import FAILURES
-from workerplan.prediction.prediction import FleetFigures, Prediction
-from workerplan.views.decision import Card, bottleneck, finding_groups, margin
+from workerplan.prediction.prediction import Prediction
+from workerplan.scenario.changes import Changes, assumption, besides_sizes, in_words
 from workerplan.views.html import (
     NOTHING,
     Tone,
     badge,
     interval,
-    paragraph,
     span,
     stacked,
     table,
     tag,
     verdict,
 )
-from workerplan.views.settings import Setting, changes_from_today
 
 SOURCE_TONES: dict[str, Tone] = {
     "observed in production": "good",
     "measured against the mock": "good",
     "assumed": "warn",
 }
-SEVERITY_TONES: dict[str, Tone] = {"fault": "bad", "risk": "warn", "note": "quiet"}
 GOAL_AT = 0.7
 """Where along a meter the goal is marked."""
 MOST_CHANGES = 4
-MOST_UNFOLDED_LINES = 100
 
 
 def assumes(changes: Changes) -> Markup:
@@ -55,49 +47,9 @@ def assumes(changes: Changes) -> Markup:
     return tag("p.assumes", assumption(changes))
 
 
-def cards(shown: Iterable[Card], kind: str = "div.card") -> Markup:
-    """Cards side by side."""
-    drawn = (
-        tag(kind, tag("div.label", card.label), tag("div.value", card.value), card.detail) for card in shown
-    )
-    return tag("div.cards", *drawn)
-
-
-def fleets(plan: Plan) -> Markup:
-    """A row for each of several fleets. Nothing for one, which the headline gives."""
-    pick = plan.pick
-    if pick is None or len(pick.fleets) == 1:
-        return NOTHING
-    rows = []
-    for name, fleet in pick.fleets.items():
-        safe = margin(plan, name)
-        cost = words.count(fleet.instances_billed, "instance")
-        if fleet.cost_per_month is not None:
-            cost = f"{words.money(fleet.cost_per_month)} a month"
-        rows.append(
-            [
-                tag("b", name),
-                stacked(tag("b", size_words(fleet)), scaler_words(fleet)),
-                stacked(cost, fleet.spec.size.name),
-                stacked(f"{safe.label}: {safe.value.lower()}", safe.detail),
-            ]
-        )
-    return table(["Fleet", "Run", "Cost", "Margin"], rows, "tight.stacks")
-
-
-def scaler_words(fleet: FleetFigures) -> str:
-    """What a fleet's scaler aims at. Empty if it has none."""
-    scaler = fleet.autoscale
-    if scaler is None:
-        return ""
-    if scaler.watches == "cpu":
-        return f"target {words.percent(scaler.aim)} CPU"
-    return f"target {words.count(scaler.aim, 'queued job')} per instance"
-
-
 def read_gauge(gauge: Gauge) -> tuple[str, str, str]:
     """Its mean, its interval, and its goal with a tick or a cross."""
-    goal = f"{'✓' if gauge.met else '✕'} {gauge.format(gauge.limit)}"
+    goal = f"{'✓' if gauge.met else '✕'} {gauge.format(gauge.limit)}{' (default)' * gauge.target.is_default}"
     if gauge.value is None:
         return gauge.reading(), "", goal
     if gauge.met and gauge.limit == 0 < gauge.value.mean:
@@ -157,12 +109,12 @@ def side_by_side(predictions: Sequence[Prediction]) -> Markup:
         [
             stacked(tag("b", fleet_words(each)), cost_words(each)),
             *(interval(name, each.metrics.get(name)) for name in metrics),
-            bottleneck(each).value,
+            use.ceiling.label if (use := busiest(each)) else "",
             verdict(each),
         ]
         for each in predictions
     )
-    return table(["Fleet", *(METRICS[name].label for name in metrics), "Bottleneck", ""], rows)
+    return table(["Fleet", *(METRICS[name].label for name in metrics), "Busiest resource", ""], rows)
 
 
 def _system(name: str, prediction: Prediction, phrases: list[str]) -> Markup:
@@ -179,10 +131,15 @@ def _mark(prediction: Prediction, over_cap: str | None = None) -> Markup:
     return badge("✓ met", "good")
 
 
+def _goal_at_risk(prediction: Prediction) -> Markup:
+    """The goal that a deployment misses by most, or else comes nearest to missing."""
+    gauge = max([main_gauge(prediction), *gauges(prediction)], key=lambda each: (not each.met, each.ratio))
+    return stacked(f"{gauge.reading()} of {gauge.format(gauge.limit)}", gauge.label)
+
+
 def alternatives(compared: Alternatives) -> Markup:
     """A row for each option, with why it lost."""
     pick = compared.options[0]
-    gauge = main_gauge(pick.prediction)
 
     def settings_of(option: Option) -> list[str]:
         if option is pick or option.changes != pick.changes:
@@ -193,12 +150,12 @@ def alternatives(compared: Alternatives) -> Markup:
         [
             _system(option.role, option.prediction, settings_of(option)),
             tag("span.main", cost_words(option.prediction)),
-            tag("span.main", gauge.of(option.prediction).reading()),
+            _goal_at_risk(option.prediction),
             _mark(option.prediction, option.over_cap) + tag("small", option.verdict),
         ]
         for option in compared.options
     )
-    return table(["Option", "Cost", gauge.label, "Goal"], rows, "stacks")
+    return table(["Option", "Cost", "Goal at risk", "Verdict"], rows, "stacks")
 
 
 def _what_is_missed(prediction: Prediction) -> Markup:
@@ -211,50 +168,16 @@ def _what_is_missed(prediction: Prediction) -> Markup:
 
 def what_ifs(compared: WhatIfs) -> Markup:
     """A row for today, the pick, and each what-if from the board."""
-    gauge = main_gauge(compared.each[0].prediction)
     rows = (
         [
             _system(each.name, each.prediction, in_words(besides_sizes(each.changes))),
             tag("span.main", cost_words(each.prediction)),
-            tag("span.main", gauge.of(each.prediction).reading()),
+            _goal_at_risk(each.prediction),
             _mark(each.prediction) + _what_is_missed(each.prediction),
         ]
         for each in compared.each
     )
-    return table(["Side by side", "Cost", gauge.label, "Goal"], rows, "stacks")
-
-
-def findings(every: Iterable[Finding]) -> Markup:
-    """Each finding, with its advice in bold."""
-    return NOTHING.join(
-        tag(
-            "div.finding",
-            tag("div", badge(finding.severity, SEVERITY_TONES[finding.severity])),
-            tag("div", finding.text, " ", tag("b", finding.advice)),
-        )
-        for finding in every
-    )
-
-
-def grouped_findings(advice: Advice) -> Markup:
-    """Today's findings, and then the plan's."""
-    return NOTHING.join(
-        paragraph(heading and tag("b", heading)) + findings(every)
-        for heading, every in finding_groups(advice).items()
-    )
-
-
-def settings(every: Sequence[Setting]) -> Markup:
-    """Each block to paste, under where it goes, and then what differs from today. Long settings are folded."""
-    texts = [(each.where, each.text) for each in every]
-    if changes := changes_from_today(every):
-        texts.append(("Changes from today", changes))
-    if sum(len(text.splitlines()) for _, text in texts) <= MOST_UNFOLDED_LINES:
-        return NOTHING.join(
-            tag("div.setting", tag("small", where), tag("pre", text)) for where, text in texts
-        )
-    folded = (tag("details.setting", tag("summary", where), tag("pre", text)) for where, text in texts)
-    return tag("p", "The settings to paste:") + NOTHING.join(folded)
+    return table(["Side by side", "Cost", "Goal at risk", "Verdict"], rows, "stacks")
 
 
 def source(name: str) -> Markup:

@@ -2,8 +2,10 @@
 
 import re
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,19 +17,20 @@ from rich.text import Text
 
 from workerplan import words
 from workerplan.metrics import DISRUPTION, METRICS, SUMMARY
-from workerplan.planning.advice import changes_between
-from workerplan.planning.wording import excused_failures
+from workerplan.planning.advice import changes_since
+from workerplan.planning.wording import busiest, excused_failures
 from workerplan.prediction.intervals import Interval, Intervals
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario.edits import as_options
-from workerplan.views.settings import Setting, changes_from_today, plan_settings
+from workerplan.views import document
+from workerplan.views.document import Code, Details, Paragraph
+from workerplan.views.settings import plan_settings
 
 if TYPE_CHECKING:
     from workerplan.experiments.measuring import Watcher
     from workerplan.experiments.verification import Verification
     from workerplan.fitting import Fit
     from workerplan.planning.checking import Check
-    from workerplan.planning.findings import Finding
     from workerplan.planning.plans import Plan
     from workerplan.project import Project
     from workerplan.runs import Run
@@ -44,8 +47,12 @@ def _text(text: object, style: str = "") -> Text:
     return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(text)), style)
 
 
+def _width() -> int:
+    return min(Console().width, 110) if sys.stdout.isatty() else 110
+
+
 def _say(text: object, style: str = "", indent: int = 0, wrap: bool = True) -> None:
-    console = Console(width=min(Console().width, 110) if sys.stdout.isatty() else 110)
+    console = Console(width=_width())
     if isinstance(text, Table):
         console.print(text)
     elif wrap and indent:
@@ -55,10 +62,44 @@ def _say(text: object, style: str = "", indent: int = 0, wrap: bool = True) -> N
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(*(Column(_text(name)) for name in header), box=box.SIMPLE_HEAD, pad_edge=False)
+    columns = (Column(_text(name), overflow="fold") for name in header)
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for row in rows:
         table.add_row(*map(_text, row))
     _say(table)
+
+
+def show(blocks: Iterable[document.Block]) -> None:
+    """Print a document."""
+    for block in blocks:
+        match block:
+            case _ if document.is_empty(block):
+                continue
+            case document.Paragraph(style="warning"):
+                _hanging("! ", block.text, "yellow")
+            case document.Paragraph():
+                _say(block.text, {"lead": "bold", "soft": "dim"}.get(block.style, ""))
+            case document.Steps():
+                _say(block.title)
+                for number, item in enumerate(block.items, 1):
+                    _hanging(f"  {number}. ", item)
+            case document.Table():
+                shown = [name not in block.optional for name in block.header]
+                _table(
+                    list(compress(block.header, shown)), (list(compress(row, shown)) for row in block.rows)
+                )
+            case document.Code():
+                heading(block.title)
+                for line in block.text.splitlines():
+                    _say(line, indent=2, wrap=False)
+            case document.Details():
+                heading(block.title)
+                show(block.blocks)
+
+
+def _hanging(marker: str, text: str, style: str = "") -> None:
+    lines = textwrap.wrap(text, _width(), initial_indent=marker, subsequent_indent=" " * len(marker))
+    _say("\n".join(lines), style, wrap=False)
 
 
 def heading(text: str) -> None:
@@ -97,7 +138,7 @@ def _verdict(prediction: Prediction) -> str:
 def _prediction_rows(some: Sequence[Prediction]) -> Iterator[list[str]]:
     first = some[0]
     yield ["Meets the goal", *map(_verdict, some)]
-    yield ["Bottleneck", *(each.bottleneck if each.bottleneck_ceiling else "none" for each in some)]
+    yield ["Busiest resource", *(use.ceiling.resource if (use := busiest(each)) else "none" for each in some)]
     names = list(SUMMARY)
     if all(each.mean("avoidable_failed_share") == each.mean("failed_share") for each in some):
         names.remove("avoidable_failed_share")
@@ -162,74 +203,47 @@ def show_predictions(predictions: Sequence[Prediction], with_notes: bool = True)
         _say(note, "dim")
 
 
-def _show_findings(findings: "list[Finding]", title: str = "Findings") -> None:
-    if findings:
-        heading(title)
-    for finding in findings:
-        _say(f"[{finding.severity}] {finding.text} {finding.advice}".strip(), indent=2)
+def show_plan(plan: "Plan", details: bool = False) -> None:
+    """One screen. The details are the reasons, the pick's figures, the findings, the settings and the inputs."""
+    from workerplan.views import summaries
 
-
-def show_settings(found: Sequence[Setting]) -> None:
-    """Each text to paste, and then what differs from today."""
-    texts = [(setting.where, setting.text) for setting in found]
-    if changes := changes_from_today(found):
-        texts.append(("Changes from today", changes))
-    for where, text in texts:
-        heading(where)
-        for line in text.splitlines():
-            _say(line, indent=2, wrap=False)
-
-
-def _show_options(title: str, changes: dict[str, Any]) -> None:
-    heading(title)
-    _say(as_options(changes), indent=2, wrap=False)
-
-
-def show_today(verdict: str, findings: "list[Finding]") -> None:
-    """What follows a plan, where the scenario says what runs today."""
-    heading("Today")
-    _say(verdict, indent=2)
-    _show_findings(findings, "Findings in today’s deployment alone")
-
-
-def show_plan(plan: "Plan") -> None:
-    """The reason, the pick's figures, the findings, the advice and the settings."""
-    for topic, sentence in plan.sentences.items():
-        _say(sentence, "bold" if topic == "answer" else "", indent=0 if topic == "answer" else 2)
+    show([Paragraph(summaries.headline(plan), "lead"), *summaries.of_plan(plan)])
+    if not details:
+        settings = "Settings: --write DIR    " * bool(plan.to_paste)
+        _say(f"\n{settings}Every figure: --details    For a review: workerplan report", "dim")
+        return
+    show([summaries.reasons_of(plan)])
     if plan.pick:
         show_predictions([plan.pick], with_notes=False)
-    _show_findings(
-        plan.findings, "Findings" if plan.pick else f"Findings in {plan.closest.fleet}, the closest fleet"
-    )
-    for place, advice in enumerate(plan.advice):
-        _show_options(f"Advice {place + 1}, as options for --fleet {advice.fleet}", advice.changes)
-    if plan.recommended and (chosen := changes_between(plan.scenario, plan.recommended.scenario)):
-        _show_options(f"The pick, as options for --fleet {plan.recommended.fleet}", chosen)
-    if (
-        plan.pick
-        and plan.to_paste
-        and (mended := changes_between(plan.pick.scenario, plan.to_paste.scenario))
-    ):
-        _show_options("The settings below take the findings' advice, and were simulated with it", mended)
+    options = {
+        f"Advice {place}, as options for --fleet {each.fleet}": each.changes
+        for place, each in enumerate(plan.advice, 1)
+    }
     if plan.to_paste:
-        show_settings(plan_settings(plan))
-    by_source: dict[str, list[str]] = {}
-    for each in plan.inputs:
-        by_source.setdefault(each.source, []).append(
-            f"{each.key} = {each.value}" if each.source == "assumed" else each.key
+        options[f"The settings to paste, as options for --fleet {plan.to_paste.fleet}"] = changes_since(
+            plan.scenario, plan.to_paste.scenario
         )
-    heading("Inputs")
-    for source, keys in by_source.items():
-        more = f", and {len(keys) - 12} more" if len(keys) > 12 else ""
-        _say(f"{source.capitalize()}: {', '.join(keys[:12])}{more}.", "dim", indent=2)
+    inputs = [[each.key, each.value, each.source] for each in plan.inputs]
+    show(
+        [
+            Details("Findings", [summaries.findings_table(plan.all_findings)]),
+            *(Code(title, as_options(changes)) for title, changes in options.items()),
+            *summaries.to_paste(plan_settings(plan)),
+            Details("Inputs", [document.Table(["Input", "Value", "Source"], inputs)]),
+        ]
+    )
 
 
-def show_check(check: "Check") -> None:
-    """The verdict, its figures and the findings."""
-    _say(check.reason, "bold")
-    show_predictions([check.prediction], with_notes=False)
-    _say(check.prediction.horizon.sentence, "dim")
-    _show_findings(check.findings)
+def show_check(check: "Check", details: bool = False) -> None:
+    """One screen. The details are every miss, figure and finding."""
+    from workerplan.views import summaries
+
+    show(summaries.of_check(check))
+    if not details:
+        _say("Every figure: --details", "dim")
+        return
+    show_predictions([check.prediction])
+    show([Details("Findings", [summaries.findings_table(check.findings)])])
 
 
 def _show_notes(notes: Iterable[str]) -> None:

@@ -90,16 +90,13 @@ def _pools(downstream: Downstream, index: int, instances: int) -> np.ndarray:
 
 
 def _rules(downstream: Downstream) -> dict[str, Any]:
-    is_server_queue = bool(downstream.connections and not downstream.pool)
     return {
         "retry": columns_of(backoff_for(downstream.retry)),
         "caps_in_flight": any(limit.in_flight for limit in downstream.limits),
         "reject_latency_s": downstream.reject_latency,
         "sends_retry_after": downstream.sends_retry_after,
         "timeout_s": or_forever(downstream.timeout),
-        "queue_counts": is_server_queue
-        and downstream.timeout_includes_queue
-        and downstream.timeout is not None,
+        "queue_counts": downstream.keeps_abandoned_calls,
         "pool_timeout_s": or_forever(downstream.pool_timeout),
         "error_rate": downstream.error_rate,
         "contention": downstream.contention,

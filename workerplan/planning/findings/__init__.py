@@ -1,13 +1,13 @@
 """Settings that will hurt whatever the fleet's size, each with its numbers and the value to set.
 
-    for finding in find(prediction):
+    for finding in find(Evaluator(prediction)):
         print(finding.severity, finding.text, finding.advice)
-    mended = prediction.scenario.set(merged_changes(mend(prediction)))
+    corrected = prediction.scenario.set(merged_changes(fixes(prediction)))
 
 A check is a function that yields findings. Most look at one `FleetCase`, and the others at the whole `Case`.
 """
 
-from workerplan.planning.findings.checks import find, mend
+from workerplan.planning.findings.checks import find, fixes, with_side_effects
 from workerplan.planning.findings.finding import Finding, merged_changes
 
-__all__ = ["Finding", "find", "mend", "merged_changes"]
+__all__ = ["Finding", "find", "fixes", "merged_changes", "with_side_effects"]

@@ -11,12 +11,11 @@ from workerplan.models.workload import HOUR_S
 from workerplan.planning.findings.case import Case, FleetCase
 from workerplan.planning.findings.finding import Finding, Severity, fault_if
 from workerplan.planning.findings.visibility import prefetched_per_slot
-from workerplan.prediction.evaluation import Evaluation, options_near
+from workerplan.prediction.full_queue import highest_safe_max
 from workerplan.prediction.misses import TOO_FEW
 from workerplan.prediction.options import Effort
-from workerplan.prediction.preparing import prepare
-from workerplan.prediction.safe_max import highest_safe_max
 from workerplan.prediction.stranding import is_woken, retries_outlast_fleet, strands_retries
+from workerplan.prediction.variants import Evaluator
 from workerplan.progress import StoppedError
 from workerplan.scenario import Autoscale
 from workerplan.scenario.scalers import DEFAULT_TARGETS
@@ -36,7 +35,9 @@ def unsafe_max(fleet: FleetCase) -> Iterator[Finding]:
     scaler = fleet.spec.worker.autoscale
     if scaler is None:
         return
-    safe = highest_safe_max(fleet.whole.prepared, fleet.whole.prediction.deployment, fleet.spec.name)
+    safe = highest_safe_max(
+        fleet.whole.prepared, fleet.whole.prediction.deployment, fleet.spec.name, fleet.instances
+    )
     if safe is None or safe.kind != "limit" or fleet.instances <= safe.instances:
         return
     advice = "Even one instance is too many at this concurrency. Lower the concurrency, or pace job starts."
@@ -92,6 +93,24 @@ def prefetch(fleet: FleetCase) -> Iterator[Finding]:
         changes,
         {"hidden_jobs": hidden, "hidden_s": hidden_s},
     )
+
+
+def running_jobs(fleet: FleetCase) -> Iterator[Finding]:
+    """Jobs wait behind running ones that the scaler does not count. It is shown by counting them."""
+    scaler = fleet.scaler
+    if scaler is None or scaler.watches != "queue" or scaler.counts_running or not fleet.misses("slow"):
+        return
+    changes = fleet.scaler_changes(counts_running=True)
+    evaluation = fleet.whole.evaluator.changed(changes)
+    if evaluation and not evaluation.objections("firm", with_margin=False, fleet=fleet.spec.name):
+        yield Finding(
+            "running-jobs",
+            "fault",
+            f"{words.capitalised(scaler.rule.label)} counts only the jobs that wait, so it takes an instance whose "
+            "slots are all busy to have room for them.",
+            "Have the scaler count running jobs too (counts_running).",
+            changes,
+        )
 
 
 def cpu_metric(fleet: FleetCase) -> Iterator[Finding]:
@@ -208,15 +227,11 @@ def _higher_minimums(fleet: FleetCase, scaler: Autoscale) -> list[int]:
     return sorted({math.ceil(count) for count in counts if scaler.min < math.ceil(count) <= fleet.instances})
 
 
-def _evaluation(fleet: FleetCase, changes: dict[str, Any]) -> Evaluation:
-    before = fleet.whole.prediction
-    options = replace(options_near(before), effort="full" if before.confirmed else "firm", gives_up=True)
-    return Evaluation(prepare(fleet.scenario.set(changes)), before.deployment, options)
-
-
 def _keeps_up(fleet: FleetCase, least: int) -> bool:
-    misses = _evaluation(fleet, fleet.scaler_changes(min=least)).objections("firm", fleet=fleet.spec.name)
-    return not any(miss.cause in TOO_FEW for miss in misses)
+    evaluation = fleet.whole.evaluator.changed(fleet.scaler_changes(min=least))
+    if evaluation is None:
+        return False
+    return not any(miss.cause in TOO_FEW for miss in evaluation.objections("firm", fleet=fleet.spec.name))
 
 
 def flapping(fleet: FleetCase) -> Iterator[Finding]:
@@ -269,13 +284,17 @@ def _cures(fleet: FleetCase, scaler: Autoscale) -> Iterator[tuple[str, dict[str,
 
 def _calmed(fleet: FleetCase, changes: dict[str, Any]) -> FleetCase | None:
     """The fleet as it runs with these changes, unless it still flaps or they make it miss the goal."""
-    evaluation = _evaluation(fleet, changes)
+    evaluation = fleet.whole.evaluator.changed(changes)
+    if evaluation is None:
+        return None
     prepared = evaluation.prepared
-    efforts: tuple[Effort, ...] = ("firm", "full")
+    efforts: tuple[Effort, ...] = ("firm", "full") if fleet.whole.prediction.confirmed else ("firm",)
     for effort in efforts:
         if fleet.whole.prediction.meets_goal and evaluation.objections(effort, with_margin=False):
             return None
-        after = FleetCase(Case(prepared, evaluation.prediction(effort)), prepared.fleets[fleet.spec.name])
+        after = FleetCase(
+            Case(prepared, Evaluator(evaluation.prediction(effort))), prepared.fleets[fleet.spec.name]
+        )
         # It gets half the allowance, so that it is calm at another seed too.
         if evaluation.has_runs and _flaps(after, spare_per_h=0.5):
             return None

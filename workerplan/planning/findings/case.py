@@ -11,9 +11,10 @@ import numpy as np
 from workerplan.models.demand import overrun
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.candidates import scaler_changes
-from workerplan.prediction.goals import survives_rollout
+from workerplan.prediction.goals import FAILURES, survives_rollout, targets
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.risks import DAY_S, NEGLIGIBLE
+from workerplan.prediction.variants import Evaluator
 from workerplan.scenario import Autoscale, Event, FleetSpec, Host, Job, JobGoal, Runtime, Scenario, Step
 from workerplan.scenario.distributions import Floats
 
@@ -27,7 +28,12 @@ class Case:
 
     prepared: PreparedScenario
     """The scenario that is checked. It may hold advice that came after the prediction."""
-    prediction: Prediction
+    evaluator: Evaluator
+
+    @property
+    def prediction(self) -> Prediction:
+        """What the simulation showed."""
+        return self.evaluator.baseline
 
     @property
     def scenario(self) -> Scenario:
@@ -194,12 +200,16 @@ class FleetCase:
     @property
     def tolerable_failed_share(self) -> float:
         """The share of its jobs that may fail. Where none may, it is one so small that none is expected."""
-        own = [goal.max_failed for goal in self._goals if goal.max_failed is not None]
+        limits = [
+            target.limit
+            for target in targets(self.scenario)
+            if target.metric == FAILURES and target.job in (None, *self.classes)
+        ]
         work = self.whole.prepared.work
         jobs = work.jobs
         if work.endless:
             jobs = float(work.rates.sum() * DAY_S + work.one_off_jobs.sum())
-        return max(min([self.scenario.goal.max_failed or 0.0, *own]), NEGLIGIBLE / max(jobs, 1.0))
+        return max(min(limits, default=0.0), NEGLIGIBLE / max(jobs, 1.0))
 
     @property
     def _events(self) -> list[Event]:

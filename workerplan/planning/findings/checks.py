@@ -20,6 +20,7 @@ from workerplan.planning.findings import (
 from workerplan.planning.findings.case import Case, FleetCase
 from workerplan.planning.findings.finding import SEVERITIES, Finding, Severity, merged_changes
 from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.variants import Evaluator
 
 FAULTS: tuple[Severity, ...] = ("fault",)
 FAULTS_AND_RISKS: tuple[Severity, ...] = ("fault", "risk")
@@ -30,8 +31,8 @@ class Check:
     """A way to find things."""
 
     run: Callable[[Case], Iterator[Finding]]
-    mends: tuple[Severity, ...] = ()
-    """The severities at which `mend` takes its advice. None, where a plan's search chooses the value."""
+    fixes: tuple[Severity, ...] = ()
+    """The severities at which `fixes` takes its advice. None, where a plan's search chooses the value."""
 
 
 def each_fleet(check: Callable[[FleetCase], Iterator[Finding]]) -> Callable[[Case], Iterator[Finding]]:
@@ -51,6 +52,7 @@ CHECKS = (
     Check(each_fleet(calls.oversized_calls)),
     Check(each_fleet(calls.parallel_calls), FAULTS),
     Check(each_fleet(timeouts.call_timeouts), FAULTS),
+    Check(each_fleet(timeouts.pool_timeouts)),
     Check(each_fleet(timeouts.job_timeout), FAULTS_AND_RISKS),
     Check(each_fleet(timeouts.expiry), FAULTS_AND_RISKS),
     Check(each_fleet(shutdown.sigterm), FAULTS),
@@ -58,6 +60,7 @@ CHECKS = (
     Check(each_fleet(shutdown.acknowledgement), FAULTS_AND_RISKS),
     Check(each_fleet(autoscaling.cpu_metric), FAULTS),
     Check(each_fleet(autoscaling.prefetch), FAULTS_AND_RISKS),
+    Check(each_fleet(autoscaling.running_jobs)),
     Check(each_fleet(autoscaling.unsafe_max)),
     Check(each_fleet(autoscaling.cold_start)),
     Check(each_fleet(autoscaling.stranded_retries)),
@@ -78,12 +81,37 @@ CHECKS = (
 )
 
 
-def find(prediction: Prediction) -> list[Finding]:
-    """The findings for a predicted deployment, worst first. Their values allow for the advice that a plan takes."""
-    case = Case(PreparedScenario(prediction.scenario), prediction)
-    taken = _mend(case)
+def find(evaluator: Evaluator) -> list[Finding]:
+    """The findings for a baseline, worst first. Their values allow for the advice that a plan takes."""
+    case = Case(PreparedScenario(evaluator.baseline.scenario), evaluator)
+    taken = _fixes(case)
     found = [_as_taken(finding, taken) for check in CHECKS for finding in check.run(case)]
+    found = [replace(finding, accepted=case.scenario.accept.get(finding.key)) for finding in found]
     return sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def with_side_effects(
+    findings: list[Finding], evaluator: Evaluator, is_planned: bool = False
+) -> list[Finding]:
+    """Each finding, with the miss that its advice would bring about, if there is one.
+
+    The fixes depend on one another, so they are tried together. Any other advice is tried on top of them.
+    Where the baseline `is_planned`, the plan has already found a deployment that takes its fixes.
+    """
+    together = fixes(evaluator.baseline)
+    of_fixes = [] if is_planned else evaluator.new_misses(merged_changes(together))
+    checked = []
+    for finding in findings:
+        misses = []
+        if any(map(finding.is_like, together)):
+            misses = of_fixes
+        elif finding.changes and finding.is_open and not of_fixes:
+            misses = evaluator.new_misses(merged_changes([*together, finding]))
+        if misses:
+            warning = f"With that, this fleet probably misses the goal: {misses[0].text}. Plan again with the change."
+            finding = replace(finding, advice=f"{finding.advice} {warning}", side_effect=misses[0].text)
+        checked.append(finding)
+    return checked
 
 
 def _as_taken(finding: Finding, taken: list[Finding]) -> Finding:
@@ -94,21 +122,23 @@ def _as_taken(finding: Finding, taken: list[Finding]) -> Finding:
     return finding
 
 
-def mend(prediction: Prediction) -> list[Finding]:
+def fixes(prediction: Prediction) -> list[Finding]:
     """The findings whose advice belongs in the settings to paste. It simulates nothing.
 
     Each check sees the changes of those before it, so their changes can be made together.
     """
-    return _mend(Case(PreparedScenario(prediction.scenario), prediction))
+    return _fixes(Case(PreparedScenario(prediction.scenario), Evaluator(prediction)))
 
 
-def _mend(case: Case) -> list[Finding]:
+def _fixes(case: Case) -> list[Finding]:
     taken = []
     for check in CHECKS:
-        if not check.mends:
+        if not check.fixes:
             continue
         found = [
-            finding for finding in check.run(case) if finding.changes and finding.severity in check.mends
+            finding
+            for finding in check.run(case)
+            if finding.changes and finding.severity in check.fixes and finding.key not in case.scenario.accept
         ]
         if found:
             taken += found

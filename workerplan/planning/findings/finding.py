@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from workerplan.scenario.risks import RiskName
+
 Severity = Literal["fault", "risk", "note"]
 SEVERITIES: tuple[Severity, ...] = ("fault", "risk", "note")
 
@@ -12,7 +14,7 @@ SEVERITIES: tuple[Severity, ...] = ("fault", "risk", "note")
 class Finding:
     """One thing that is wrong, or worth knowing, about a deployment."""
 
-    key: str
+    key: RiskName
     """Its kind, such as `grace`."""
     severity: Severity
     """A `fault` does harm as things stand, a `risk` does when something slips, and a `note` explains."""
@@ -28,6 +30,15 @@ class Finding:
     """The fleet that it is about. None if it is about something that all fleets share."""
     side_effect: str | None = None
     """How the deployment would miss its goal with the advice taken, where it does not miss it so today."""
+    accepted: str | None = None
+    """The reason that the scenario gives for living with it."""
+    only_today: bool = False
+    """Whether today's deployment has it, and a plan's pick does not."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is a fault or a risk that has not been accepted."""
+        return self.severity != "note" and self.accepted is None
 
     def is_like(self, other: "Finding") -> bool:
         """Whether two findings are about the same settings of the same fleet, whatever values they advise."""

@@ -83,7 +83,15 @@ def unpaced(fleet: FleetCase) -> Iterator[Finding]:
         able_per_s = min(able_per_s, peak * fleet.spec.cores / per_job.cpu_s)
     does_harm = fleet.misses("throttled", "failed") and fleet.is_rejected_by(ceiling.resource)
     overlaps = peak > fleet.instances and able_per_s > limit_per_s
-    if rate is None or not (overlaps or does_harm or fleet.misses(*TOO_FEW)):
+    work = prepared.work
+    own = prepared.mask(fleet.classes)
+    # A faster API lets a batch's slots take the part of a limit that other fleets' arrivals need.
+    crowds_out = (
+        any(burst.jobs @ own for burst in work.bursts) and ceiling.per_job @ (work.rates * (1 - own)) > 0
+    )
+    if rate is None or not (overlaps or does_harm or crowds_out or fleet.misses(*TOO_FEW)):
+        return
+    if rate.per_s * (fleet.instances if group.per == "instance" else 1) < float(work.rates @ own):
         return
     whose = "The fleet's"
     if overlaps:
@@ -94,6 +102,8 @@ def unpaced(fleet: FleetCase) -> Iterator[Finding]:
     )
     if able_per_s < limit_per_s:
         text = f"Without pacing, the slots must stay few enough never to reach {ceiling.label}."
+    if crowds_out:
+        text += " If calls get faster, its batch takes what other fleets need of that limit."
     yield Finding(
         "unpaced",
         fault_if(does_harm),

@@ -6,8 +6,8 @@ from typing import Any
 from workerplan import words
 from workerplan.planning.findings.case import Case, FleetCase
 from workerplan.planning.findings.finding import Finding, fault_if
+from workerplan.prediction.full_queue import highest_safe_max
 from workerplan.prediction.overlap import connections_opened, peak_alive
-from workerplan.prediction.safe_max import highest_safe_max
 
 TIGHT_MEMORY_SHARE = 0.8
 

@@ -9,9 +9,9 @@ from workerplan import words
 from workerplan.models.demand import share_above
 from workerplan.planning.findings.case import LONGEST_QUANTILE, FleetCase
 from workerplan.planning.findings.finding import Finding, fault_if
-from workerplan.planning.rounding import round_timeout_s
 from workerplan.prediction.misses import TOO_FEW
 from workerplan.scenario import Distribution
+from workerplan.scenario.rounding import round_timeout_s
 from workerplan.scenario.units import MAX_SECONDS, write_duration
 
 MARGIN = 1.5
@@ -57,6 +57,34 @@ def call_timeouts(fleet: FleetCase) -> Iterator[Finding]:
             {f"downstream.{name}.timeout": write_duration(wanted_s)},
             {"timed_out_share": share, "timeout_s": downstream.timeout, "advised_s": wanted_s},
         )
+
+
+def pool_timeouts(fleet: FleetCase) -> Iterator[Finding]:
+    """Calls give up while they wait for a connection. It is shown by the attempts that go away without that timeout."""
+    attempts = fleet.mean("attempts_per_job") or 1.0
+    failed = fleet.mean("failed_share") or 0.0
+    for name in dict.fromkeys(str(step.call) for _, _, step in fleet.calls()):
+        timeout_s = fleet.scenario.downstream[name].pool_timeout
+        if timeout_s is None or attempts - 1 + failed <= WASTEFUL_SHARE:
+            continue
+        changes = {f"downstream.{name}.pool_timeout": None}
+        evaluation = fleet.whole.evaluator.changed(changes)
+        if evaluation is None or not (after := evaluation.prediction("quick")).stable:
+            continue
+        figures = after.fleets[fleet.spec.name].metrics
+        attempts_after, failed_after = (figures[key] for key in ("attempts_per_job", "failed_share"))
+        if not (attempts_after and failed_after):
+            continue
+        share = (attempts + failed - attempts_after.mean - failed_after.mean) / attempts
+        if share > WASTEFUL_SHARE:
+            yield Finding(
+                "pool-timeout",
+                fault_if(fleet.misses("failed", *TOO_FEW)),
+                f"About {words.percent(share)} of attempts fail because checking out a connection to {name} times "
+                f"out after {words.duration(timeout_s)}.",
+                "Give each slot a connection, or lower the concurrency.",
+                numbers={"timed_out_share": share, "timeout_s": timeout_s},
+            )
 
 
 def _failed_share(fleet: FleetCase, timeout_s: float) -> float:

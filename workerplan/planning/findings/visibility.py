@@ -8,8 +8,8 @@ from workerplan.planning.findings.case import FleetCase
 from workerplan.planning.findings.finding import Finding, fault_if
 from workerplan.planning.findings.retries import rejecting_limits
 from workerplan.planning.findings.shutdown import time_to_finish_s
-from workerplan.planning.rounding import round_timeout_s
 from workerplan.scenario import Retry
+from workerplan.scenario.rounding import round_timeout_s
 from workerplan.scenario.units import write_duration
 
 MARGIN = 3

@@ -20,7 +20,7 @@ def proposals(situation: Situation) -> list[Ladder]:
     if situation.pick is None:
         sources += RELAXING
     ladders = [ladder for source in sources for ladder in source(situation) if ladder]
-    if settings and any(miss.cause == "lost" for miss in situation.failing.misses):
+    if settings and situation.loses_jobs:
         # Nothing else can work while deploys lose jobs.
         ladders = [[tuning.together(settings[0][-1], rung) for rung in ladder] for ladder in ladders]
-    return [*settings, *ladders]
+    return ladders if situation.forbidding else [*settings, *ladders]

@@ -1,6 +1,5 @@
 """Where no deployment works: what a limit, the goal or the search's bounds would have to be."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -12,11 +11,13 @@ from workerplan.models.limiters import largest_cost
 from workerplan.planning.advice import Proposal
 from workerplan.planning.needs import least_share, likely_share
 from workerplan.planning.proposals.situation import Ladder, Situation
-from workerplan.planning.rounding import round_duration, round_up
+from workerplan.prediction.bottleneck import raised
 from workerplan.prediction.goals import Target
 from workerplan.prediction.intervals import Interval
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Rate
+from workerplan.scenario.rounding import round_duration, round_up
+from workerplan.scenario.units import read_rate
 
 MARGINS = (1.1, 1.3, 2.0, 4.0, 10.0)
 
@@ -62,9 +63,9 @@ def higher_limits(situation: Situation) -> Iterator[Ladder]:
         at_fault = at_fault or sorted(near, key=shares.__getitem__)[-1:]
     ladder = []
     for margin in MARGINS if at_fault else ():
-        raised = [_raised(situation, ceiling, margin) for ceiling in at_fault]
-        changes = {key: value for _, each in raised for key, value in each.items()}
-        ladder.append(Proposal("limit", words.listed(dict.fromkeys(text for text, _ in raised)), changes))
+        steps = [_raised(situation, ceiling, margin) for ceiling in at_fault]
+        changes = {key: value for _, each in steps for key, value in each.items()}
+        ladder.append(Proposal("limit", words.listed(dict.fromkeys(text for text, _ in steps)), changes))
     yield ladder
 
 
@@ -73,25 +74,19 @@ def _raised(situation: Situation, ceiling: Ceiling, margin: float) -> tuple[str,
     factor = margin * max(1.0, least_share(prepared, situation.targets, ceiling))
     if ceiling.period_s > situation.failing.horizon.window_s:
         factor = max(factor, margin * likely_share(prepared, situation.targets, ceiling))
+    changes = raised(situation.scenario, ceiling, factor)
+    value, *burst = changes.values()
     name = ceiling.resource
-    key = str(ceiling.setting)
     limit = ceiling.limit
-    if ceiling.kind == "cap":
-        count = math.ceil(ceiling.per_s * factor)
-        return f"raise {ceiling.label} to {count:,}", {key: count}
     if limit is None:
-        count = math.ceil(ceiling.per_s * factor) + situation.scenario.downstream[name].reserved
-        return f"raise {name}'s connections to {count:,}", {key: count}
+        what = ceiling.label if ceiling.kind == "cap" else f"{name}'s connections"
+        return f"raise {what} to {value:,}", changes
     if limit.rate is None:
-        count = math.ceil((limit.in_flight or 0) * factor)
-        return f"raise {name}'s limit to {count:,} in flight", {f"{key}.in_flight": count}
-    rate = Rate(round_up(limit.rate.count * factor, 3), limit.rate.period_s)
-    changes: dict[str, Any] = {f"{key}.rate": str(rate)}
-    text = f"raise {name}'s limit to {limit.but(rate=rate)}"
-    if limit.burst and not situation.forbidding:
-        changes[f"{key}.burst"] = round_up(limit.burst * factor, 3)
-        text += f" with a burst of {changes[f'{key}.burst']:,.0f}"
-    return text, changes
+        return f"raise {name}'s limit to {value:,} in flight", changes
+    text = f"raise {name}'s limit to {limit.but(rate=read_rate(value))}"
+    if burst and not situation.forbidding:
+        return f"{text} with a burst of {burst[0]:,.0f}", changes
+    return text, {f"{ceiling.setting}.rate": value}
 
 
 def later_goals(situation: Situation) -> Iterator[Ladder]:
@@ -108,7 +103,9 @@ def later_goals(situation: Situation) -> Iterator[Ladder]:
             goal = replace(row.target, fleet=None)  # one key sets it for every fleet
             reached_s[goal] = max(reached_s.get(goal, row.limit), _clear_of(row.value) if row.value else 0.0)
     for target, longest_s in situation.search.outlasted.items():
-        reached_s[target] = max(reached_s.get(target, 0.0), 2 * longest_s)
+        reached_s[target] = max(
+            reached_s.get(target, 0.0), longest_s * (2 if target.metric == "drain_s" else 1)
+        )
     if not reached_s and situation.seen("slow") and situation.seen("throttled", "failed"):
         reached_s = {replace(each, fleet=None): each.limit for each in situation.targets if each.is_time}
     yield [

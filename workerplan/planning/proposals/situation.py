@@ -43,6 +43,11 @@ class Situation:
         """The ceilings that no deployment can get past."""
         return self.search.forbidding
 
+    @property
+    def loses_jobs(self) -> bool:
+        """Whether the goal is missed by jobs that a deploy loses."""
+        return self.search.loses_jobs or any(miss.cause == "lost" for miss in self.failing.misses)
+
     def seen(self, *causes: str) -> list[Miss]:
         """The misses of these causes, over every deployment that was simulated."""
         misses = [miss for evaluation in self.search.evaluations for miss in evaluation.simulated_misses]

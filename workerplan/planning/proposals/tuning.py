@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from workerplan import words
 from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.advice import Proposal
-from workerplan.planning.findings import Finding, mend, merged_changes
+from workerplan.planning.advice import WAYS_OUT, Proposal
+from workerplan.planning.findings import Finding, fixes, merged_changes
 from workerplan.planning.pacing import PaceGroup, pace_groups, safe_pace
 from workerplan.planning.proposals.situation import Ladder, Situation
 from workerplan.scenario import FleetSpec
@@ -13,7 +14,7 @@ from workerplan.scenario.runtimes import WITHOUT_PACE
 
 def together(first: Proposal, second: Proposal) -> Proposal:
     """Two changes as one."""
-    why = f"{second.why} {first.why}".strip()
+    why = second.why if second.kind in WAYS_OUT else f"{second.why} {first.why}".strip()
     return second._replace(
         text=f"{second.text}, and {first.text}", changes=first.changes | second.changes, why=why, smaller=None
     )
@@ -21,9 +22,9 @@ def together(first: Proposal, second: Proposal) -> Proposal:
 
 def settings(situation: Situation) -> Iterator[Ladder]:
     """The findings' own advice: for each fault alone, then for all the faults, and then for the risks too."""
-    if situation.forbidding or situation.failing.meets_goal:
+    if (situation.forbidding and not situation.loses_jobs) or situation.failing.meets_goal:
         return
-    findings = mend(situation.failing)
+    findings = fixes(situation.failing)
     faults = [finding for finding in findings if finding.severity == "fault"]
     ladder = {}
     for chosen in filter(None, [*([fault] for fault in faults), faults, findings]):
@@ -37,7 +38,7 @@ def settings(situation: Situation) -> Iterator[Ladder]:
 
 def _step(situation: Situation, finding: Finding) -> str:
     """A finding's advice as a clause, which names its fleet if there are several."""
-    clause = finding.advice[:1].lower() + finding.advice[1:].removesuffix(".")
+    clause = words.uncapitalised(finding.advice).removesuffix(".")
     if finding.fleet and situation.scenario.fleet_tables:
         return f"in the {finding.fleet} fleet, {clause}"
     return clause

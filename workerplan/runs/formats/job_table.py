@@ -47,10 +47,10 @@ def check_mapping(columns: Mapping[str, str]) -> None:
     for ours, theirs in columns.items():
         if ours in ANY_TABLE:
             continue
-        mend = suggest(ours, ANY_TABLE)
+        fix = suggest(ours, ANY_TABLE)
         if theirs in ANY_TABLE:
-            mend = f"Write it as {option('columns', {theirs: ours})}."
-        raise InputError(f"{option('columns', {ours: theirs})}: '{ours}' is not a column of a run. {mend}")
+            fix = f"Write it as {option('columns', {theirs: ours})}."
+        raise InputError(f"{option('columns', {ours: theirs})}: '{ours}' is not a column of a run. {fix}")
 
 
 def timing_columns(source: Source) -> Chosen:

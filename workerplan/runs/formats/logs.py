@@ -113,19 +113,17 @@ def first_time(table: Table, names: Iterable[str]) -> pd.Series:
     return times
 
 
-def line_times(table: Table, mend: str | None) -> pd.Series:
+def line_times(table: Table, fix: str | None) -> pd.Series:
     """Each line's own `time`, or else the last one in its prefix.
 
-    A log with no times is refused, with `mend` as the advice, unless that is None.
+    A log with no times is refused, with `fixes` as the advice, unless that is None.
     """
     if table["time"].isna().any():
         stamps = pc.extract_regex(pa.array(table["prefix"]), rf"^.*(?P<time>{ISO_TIME})")
         in_prefix = pd.Series(pd.array(pc.struct_field(stamps, "time"), TEXT), index=table.cells.index)
         table = Table(table.path, pd.DataFrame({"time": table["time"].fillna(in_prefix)}), table.place)
-        if mend and table["time"].isna().all():
-            raise InputError(
-                f"{table.path}: its job lines have no times, such as 2027-01-31 14:05:00. {mend}"
-            )
+        if fix and table["time"].isna().all():
+            raise InputError(f"{table.path}: its job lines have no times, such as 2027-01-31 14:05:00. {fix}")
     return values.times_s(table, "time")
 
 

@@ -33,7 +33,7 @@ MARK = re.compile(r": Job OK \(|: exception raised while executing \(")
 
 
 def _times(task: Import, table: Table) -> pd.Series:
-    dated = logs.line_times(table, mend=None)
+    dated = logs.line_times(table, fix=None)
     if dated.notna().any() or dated.empty:
         return dated
     task.notes.append(

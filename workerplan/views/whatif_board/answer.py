@@ -6,10 +6,11 @@ import ipywidgets
 from IPython.display import DisplayHandle, display
 from markupsafe import Markup
 
-from workerplan.analysis.subject import estimate, prediction_of
+from workerplan.analysis.subject import prediction_of
 from workerplan.analysis.whatifs import BoardState, WhatIfs
 from workerplan.errors import InputError
 from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.variants import Evaluator
 from workerplan.views import tables
 from workerplan.views.html import NOTHING, TEMPLATES, paragraph, standalone, tag
 from workerplan.views.jupyter import bundle
@@ -45,7 +46,8 @@ class LiveAnswer:
         base = prediction_of(self.state.subject)
         try:
             self.start_from(
-                self.state.known(scenario) or estimate(scenario, scenario.deployment(), base, None, "quick")
+                self.state.known(scenario)
+                or Evaluator(base).estimate(scenario, scenario.deployment(), "quick")
             )
         except InputError as error:
             self._publish(tag("p.missed", error))

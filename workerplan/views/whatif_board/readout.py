@@ -2,7 +2,6 @@
 
 from markupsafe import Markup
 
-from workerplan.analysis.changes import Changes, besides_sizes, in_words
 from workerplan.analysis.subject import fleet_words
 from workerplan.analysis.timelines import every_series
 from workerplan.planning.wording import cost_words
@@ -10,6 +9,7 @@ from workerplan.prediction.predicting import timeline
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.replicating import STEPS
 from workerplan.scenario import Scenario
+from workerplan.scenario.changes import Changes, besides_sizes, in_words
 from workerplan.scenario.edits import as_options
 from workerplan.views import tables
 from workerplan.views.html import NOTHING, tag, verdict

@@ -10,7 +10,6 @@ import ipywidgets
 from IPython.display import display
 
 from workerplan import words
-from workerplan.analysis.changes import Changes
 from workerplan.analysis.subject import Subject, planned
 from workerplan.analysis.systems import System
 from workerplan.analysis.whatifs import BoardState, WhatIfs
@@ -20,8 +19,9 @@ from workerplan.planning.planner import plan
 from workerplan.planning.plans import Plan
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Scenario, save
-from workerplan.views import decision
-from workerplan.views.document import report
+from workerplan.scenario.changes import Changes
+from workerplan.views import summaries
+from workerplan.views.design_review import report
 from workerplan.views.html import file_link, is_in_project
 from workerplan.views.whatif_board import readout
 from workerplan.views.whatif_board.answer import LiveAnswer
@@ -254,8 +254,7 @@ class Board:
         with self._messages.showing_errors("plan", "Plan again was stopped: "):
             question = self.state.question
             new_plan = plan(question, seed=self.state.seed)
-            title, more = decision.headline(new_plan)
-            sentences = [title, *decision.steps(new_plan), more] if new_plan.pick else [more]
+            sentences = [summaries.headline(new_plan), *summaries.steps(new_plan)]
             with self._planning.publishing():
                 self._new_plan = new_plan
                 if pick := new_plan.pick:
@@ -330,7 +329,3 @@ def _report_path(file: Path | None) -> Path:
 def board(subject: Subject, file: PathLike | None = None) -> Board:
     """The what-if board, starting from a plan's pick. With a `file`, its state outlives the kernel."""
     return Board(BoardState(planned(subject), file))
-
-
-sliders = board
-"""Its name in the first release."""

@@ -1,6 +1,6 @@
 """Series as a run's `counts` and `histogram`.
 
-Every series becomes a running total, which mends a counter's resets and integrates a rate. Totals can be read off
+Every series becomes a running total, which fixes a counter's resets and integrates a rate. Totals can be read off
 at any times, so series that were scraped at different moments add up on one grid.
 """
 

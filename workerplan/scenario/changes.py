@@ -9,7 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from workerplan.errors import InputError
-from workerplan.scenario import Deployment, FleetSpec, Scenario, load
+from workerplan.scenario.deployment import Deployment
+from workerplan.scenario.fleets import FleetSpec
+from workerplan.scenario.scenario import Scenario
+from workerplan.scenario.toml import load
 
 Changes = dict[str, Any]
 NOT_COMPARED = ("format", "app", "fit")

@@ -1,0 +1,68 @@
+"""What could still go wrong once a plan is followed. The main risk is the one with the least room."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from workerplan import words
+from workerplan.planning.findings import Finding
+from workerplan.planning.margins import Edge, LatencyRange
+from workerplan.prediction.prediction import Prediction
+from workerplan.scenario.risks import RiskName
+
+WHY_FASTER_HURTS = "A faster API lets the same slots make more calls a second, which can pass its own limit."
+
+
+@dataclass(frozen=True)
+class Risk:
+    """One way in which a pick can come to miss its goal, or do harm."""
+
+    key: RiskName
+    room: float | None
+    """The share by which the load or the latency must change first. It is 0 for a fault, and None if unmeasured."""
+    text: str
+    accepted: str | None = None
+    """The reason that the scenario gives for living with it."""
+
+
+def risks(
+    pick: Prediction, left: list[Finding], growth: Edge | None, latency: LatencyRange | None
+) -> list[Risk]:
+    """Least room first, and then those whose room is not measured. `left` are the findings that no setting fixes."""
+    found = [*_margins(growth, latency), *_single_instances(pick)]
+    fit = pick.scenario.fit
+    if fit and fit.replay and fit.replay.verdict == "differs":
+        found.insert(0, Risk("poor-fit", 0.0, fit.replay.sentence))
+    of_findings = [
+        Risk(each.key, 0.0 if each.severity == "fault" else None, f"{each.text} {each.advice}".strip())
+        for each in left
+        if each.severity != "note"
+    ]
+    found = [replace(risk, accepted=pick.scenario.accept.get(risk.key)) for risk in (*of_findings, *found)]
+    return sorted(found, key=lambda risk: math.inf if risk.room is None else risk.room)
+
+
+def _margins(growth: Edge | None, latency: LatencyRange | None) -> Iterator[Risk]:
+    if growth and growth.beyond:
+        yield _margin("growth", "the load grows", growth)
+    sides = [("calls speed up", latency.faster), ("calls slow down", latency.slower)] if latency else []
+    margins = [_margin("latency", change, edge) for change, edge in sides if edge.beyond]
+    yield from sorted(margins, key=lambda risk: risk.room or 0.0)[:1]
+
+
+def _margin(key: RiskName, change: str, edge: Edge) -> Risk:
+    room = round(abs(edge.factor - 1), 3)
+    by = f"by more than about {words.percent(room)}" if room else "at all"
+    why = f" {WHY_FASTER_HURTS}" * (edge.factor < 1)
+    return Risk(key, room, f"If {change} {by}, {edge.beyond}.{why}")
+
+
+def _single_instances(pick: Prediction) -> Iterator[Risk]:
+    alone = [
+        name
+        for name, fleet in pick.fleets.items()
+        if fleet.instances == 1 and fleet.spec.has_instances and not fleet.autoscale
+    ]
+    if alone and not pick.scenario.goal.survive_instance_loss:
+        whose = f"the jobs of {words.listed(alone, 'or')} wait" if len(pick.fleets) > 1 else "all work stops"
+        yield Risk("one-instance", None, f"With one instance, {whose} while it is down.")

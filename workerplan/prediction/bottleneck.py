@@ -1,0 +1,98 @@
+"""The bottleneck of a deployment that misses its goal: the resource that helps most when it is doubled."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from workerplan.models.ceilings import Ceiling
+from workerplan.prediction.misses import GoalRow
+from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.variants import Evaluator
+from workerplan.scenario import Fleet, Rate, Scenario
+from workerplan.scenario.deployment import MAX_SLOTS
+from workerplan.scenario.rounding import round_up
+from workerplan.scenario.variants import with_cpu
+
+CANDIDATES = 4
+"""The fullest resources are tried, up to this many."""
+HELPS = 0.9
+"""Estimates of one figure differ by about a tenth, so a smaller gain is not counted."""
+
+
+def with_bottleneck(evaluator: Evaluator) -> Prediction:
+    """The baseline, with its bottleneck tested. Where no resource helps, it has only a busiest one."""
+    baseline = evaluator.baseline
+    missed = [row for row in baseline.goals if row.value and not row.met]
+    if not baseline.stable:  # the arithmetic of an overload needs no test
+        return replace(baseline, is_bottleneck_tested=True)
+    if not missed:
+        return baseline
+    fullest = [use.ceiling for use in sorted(baseline.uses, key=lambda use: -use.highest)]
+    candidates = {each.key: each for each in filter(None, [baseline.bottleneck_ceiling, *fullest])}
+    to_beat = HELPS * _shortfall(evaluator.evaluation(baseline.scenario).prediction("quick"), missed)
+    tested = baseline
+    for ceiling in list(candidates.values())[:CANDIDATES]:
+        relaxed = _doubled(evaluator, ceiling)
+        if relaxed and (shortfall := _shortfall(relaxed, missed)) < to_beat:
+            to_beat = HELPS * shortfall
+            tested = replace(baseline, bottleneck_ceiling=ceiling, is_bottleneck_tested=True)
+    return tested
+
+
+def _shortfall(prediction: Prediction, missed: list[GoalRow]) -> float:
+    """The figures of the missed goals, as a share of the baseline's. Failed jobs come before any gain in speed."""
+    rows = {row.target: row for row in prediction.goals}
+    shares = [
+        (row.target.is_time, value.high / row.value.high if (value := rows[row.target].value) else math.inf)
+        for row in missed
+        if row.value and row.value.high
+    ]
+    harms = [share for is_time, share in shares if not is_time]
+    return min(harms or [share for _, share in shares], default=math.inf)
+
+
+def _doubled(evaluator: Evaluator, ceiling: Ceiling) -> Prediction | None:
+    baseline = evaluator.baseline
+    if ceiling.kind == "cpu":
+        return evaluator.estimate(with_cpu(baseline.scenario, 0.5), effort="quick")
+    if ceiling.kind == "slots":
+        name = str(ceiling.fleet)
+        instances, concurrency = baseline.deployment[name]
+        if baseline.deployment.slots + ceiling.per_s > MAX_SLOTS:
+            return None
+        wider = baseline.deployment.but(name, Fleet(instances, 2 * concurrency))
+        return evaluator.estimate(baseline.scenario, wider, "quick")
+    evaluation = evaluator.changed(raised(baseline.scenario, ceiling, 2))
+    return evaluation.prediction("quick") if evaluation else None
+
+
+def raised(scenario: Scenario, ceiling: Ceiling, factor: float) -> dict[str, Any]:
+    """The settings that give a limit, a cap, a pace or a downstream this many times its capacity."""
+    key = str(ceiling.setting)
+    if ceiling.kind == "cap":
+        return {key: math.ceil(ceiling.per_s * factor)}
+    if ceiling.kind == "pace":
+        own = scenario.job[list(scenario.job)[int(ceiling.per_job.argmax())]].pace
+        pace = own or scenario.fleets[str(ceiling.fleet)].worker.pace
+        assert pace
+        return {key: str(pace.rate.times(factor))}
+    downstream = scenario.downstream[ceiling.resource]
+    table = f"downstream.{ceiling.resource}"
+    if ceiling.kind == "contention":
+        return {
+            f"{table}.contention": downstream.contention / factor,
+            f"{table}.coherency": downstream.coherency / factor**2,
+        }
+    limit = ceiling.limit
+    if limit is None and ceiling.grows_with_instances:
+        return {key: math.ceil((downstream.pool or 0) * factor)}
+    if limit is None:
+        return {key: math.ceil(ceiling.per_s * factor) + downstream.reserved}
+    if limit.rate is None:
+        return {f"{key}.in_flight": math.ceil((limit.in_flight or 0) * factor)}
+    changes: dict[str, Any] = {
+        f"{key}.rate": str(Rate(round_up(limit.rate.count * factor, 3), limit.rate.period_s))
+    }
+    if limit.burst:
+        changes[f"{key}.burst"] = round_up(limit.burst * factor, 3)
+    return changes

@@ -1,0 +1,89 @@
+"""A scaler's maximum, tried at its worst: with that many instances, and a queue that keeps every slot busy."""
+
+import math
+from dataclasses import replace
+
+from workerplan.models.bisection import first_true
+from workerplan.models.prepared import PreparedScenario
+from workerplan.models.sim.running import replicate
+from workerplan.prediction.drills import with_rollout
+from workerplan.prediction.goals import survives_rollout
+from workerplan.prediction.intervals import ModelError
+from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.parts import Part
+from workerplan.prediction.replicating import Replications
+from workerplan.prediction.safe_max import SafeMax, calculated_safe_max, used_by_other_fleets
+from workerplan.scenario import Deployment, Fleet, Scenario
+from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS
+from workerplan.scenario.subsets import only
+from workerplan.scenario.variants import undisturbed
+from workerplan.scenario.work import Batch, Work
+
+FULL_FOR_S = 300.0
+"""Kubernetes keeps a count for this long by default. A longer queue would dilute the calls rejected at its start."""
+JOBS_PER_SLOT = 50
+"""Long jobs get a longer queue, so that their first round of calls is not most of the run."""
+MOST_JOBS = 400_000
+RUNS = 2
+
+
+def highest_safe_max(
+    prepared: PreparedScenario, deployment: Deployment, name: str, up_to: float = math.inf
+) -> SafeMax | None:
+    """Arithmetic bounds it. Calls bunch, so near a limit that no pace guards, it is lowered until runs pass.
+
+    Counts above `up_to` are not tried.
+    """
+    bound = calculated_safe_max(prepared, deployment, name)
+    limit = calculated_safe_max(prepared, deployment, name, "limit")
+    if bound is None or limit is None:
+        return bound
+    most = int(min(bound.instances, up_to, MAX_INSTANCES, MAX_SLOTS // deployment[name].concurrency))
+
+    def is_throttled(count: int) -> bool:
+        share = throttled_when_full(prepared, deployment, name, count)
+        allowance = ModelError(share, 0.0, arriving=False).of("throttled_share", share)
+        return share + allowance > prepared.scenario.goal.max_throttled
+
+    unsafe = first_true(1, most, most, is_throttled, max(1, most // 20))
+    return bound if unsafe > most else replace(limit, instances=unsafe - 1)
+
+
+def throttled_when_full(prepared: PreparedScenario, deployment: Deployment, name: str, count: int) -> float:
+    """The share of a fleet's calls that are throttled, in its worst run, while other fleets are at their busiest."""
+    fleet = Fleet(count, deployment[name].concurrency)
+    alone = _alone(prepared, deployment, name)
+    own = PreparedScenario(alone)
+    per_s = min((each.jobs_per_s for each in own.ceilings(alone.deployment(fleet))), default=0.0)
+    jobs = min(MOST_JOBS, max(FULL_FOR_S * per_s, JOBS_PER_SLOT * fleet.slots))
+    sources = [None] * bool(alone.work.arrivals or alone.work.backlog) + [
+        each.job for each in alone.work.batches
+    ]
+    worst = 0.0
+    for source in dict.fromkeys(sources):
+        batch = Batch.model_construct(job=source, jobs=math.ceil(jobs / own.work.family(source).sum()))
+        full = alone.but(work=Work().but(batches=(batch,)))
+        if survives_rollout(prepared.scenario, prepared.fleets[name]):
+            full = with_rollout(full, 1.0)
+        part = Part(PreparedScenario(full), full.deployment(fleet), 0.0)
+        [[outcomes]] = replicate([Replications(part, [], SimulationOptions()).order(RUNS)])
+        worst = max(worst, float(outcomes.metrics["throttled_share"].max()))
+    return worst
+
+
+def _alone(prepared: PreparedScenario, deployment: Deployment, name: str) -> Scenario:
+    """The fleet at a fixed count, with what the other fleets leave of each limit that it can overrun."""
+    scenario = undisturbed(prepared.scenario)
+    taken = used_by_other_fleets(prepared, deployment, name)
+    downstreams = {}
+    for resource, downstream in scenario.downstream.items():
+        limits = tuple(
+            limit.but(used_by_others=1 - (1 - limit.used_by_others) * max(1e-3, 1 - taken[key]), spent=0.0)
+            for index, limit in enumerate(downstream.limits)
+            if (key := f"{resource}.limits.{index}") in taken
+        )
+        downstreams[resource] = downstream.but(limits=limits)
+    scenario = scenario.but(downstream=downstreams)
+    if scenario.fleet_tables:
+        scenario = only(scenario, name, is_fleet=True)
+    return scenario.but(worker=scenario.worker.but(autoscale=None))
