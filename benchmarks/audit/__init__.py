@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 import workerplan as wp
 from benchmarks.audit import truth
+from benchmarks.audit.claims import claims
 from benchmarks.audit.scenarios import random_scenario
 from benchmarks.harness import hold
 from workerplan.models.sim.running import engine
@@ -20,7 +21,7 @@ from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
 
-SCENARIOS = range(6000, 6048)
+SCENARIOS = range(7000, 7048)
 """Once a fault has been fixed on one of these, they prove nothing. Move on to numbers that have never been run."""
 OTHER_SEED = 7
 
@@ -39,6 +40,7 @@ class Result:
     is_on_a_grid: bool = True
     better: str | None = None
     """A much cheaper fleet or policy or, where the plan has none, any fleet that works."""
+    claims: list[tuple[str, bool]] = field(default_factory=list)
     verdicts: int = 0
     changed_verdicts: list[str] = field(default_factory=list)
 
@@ -52,6 +54,7 @@ class Result:
             f"{name} fails at another seed" for name, passes in self.passes_again.items() if not passes
         ]
         faults += [f"the verdict on {fleet} depends on the horizon" for fleet in self.changed_verdicts]
+        faults += [f"{name} is not so" for name, holds in self.claims if not holds]
         if self.better:
             faults.append(f"{self.better} works")
         return faults
@@ -82,6 +85,8 @@ def audit(seed: int) -> Result:
             result.better = truth.cheaper_policy(scenario, plan.recommended, plan.fixed)
     else:
         result.better = truth.any_fleet(plan.closest)
+    if result.is_on_a_grid:
+        result.claims = list(claims(plan))
     if scenario.work.endless and result.is_on_a_grid:
         _compare_horizons(plan.closest, result)
     return result
@@ -143,6 +148,9 @@ def _report(results: list[Result]) -> None:
     changed = sum(len(result.changed_verdicts) for result in results)
     figure = f"{changed} of {sum(result.verdicts for result in results)}"
     hold("Verdicts that change with the horizon", figure, "none", changed == 0)
+    for name in dict.fromkeys(name for result in results for name, _ in result.claims):
+        held = [holds for result in results for each, holds in result.claims if each == name]
+        hold(f"Claims that are so: {name}", f"{sum(held)} of {len(held)}", "all", all(held))
     stopped = Counter(task for result in results for task in set(result.unfinished))
     print(f"Stopped early: {sum(bool(result.unfinished) for result in results)} plans,", dict(stopped))
     features = Counter(feature for result in results for feature in result.features)

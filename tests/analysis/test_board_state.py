@@ -99,7 +99,7 @@ def test_the_controls_follow_a_pace_that_comes_and_goes(file):
 def test_a_cap_that_the_plan_added_limits_neither_growth_nor_the_next_plan():
     plan = wp.plan(wp.Scenario.from_dict(NEEDS_A_CAP), effort="quick")
     assert plan.pick.scenario.job["call"].max_running
-    assert wp.next_limits(plan).detail.startswith("With api's limit")
+    assert plan.final.limit_to_growth.resource == "api"
     board = wp.board(plan)
     board.move("api: limit (calls)", "100/s")
     board.move("Load: backlog (jobs)", 4500)

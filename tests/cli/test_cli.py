@@ -80,7 +80,9 @@ def test_plan_and_check_exit_1_when_the_goal_is_missed(cli, crm_file):
     assert cli("plan", crm_file, "--json")["recommended"]["concurrency"] == 14
     hopeless = cli("plan", crm_file, "--set", "goal.drain_within=10min", "--json", code=1)
     assert hopeless["recommended"] is None and "api" in hopeless["reason"]
-    printed = cli("plan", crm_file, "--set", "worker.instances=2", "--set", "worker.concurrency=20").stdout
+    printed = cli(
+        "plan", crm_file, "--set", "worker.instances=2", "--set", "worker.concurrency=20", "--details"
+    ).stdout
     assert "--concurrency=14" in printed and "Today’s 2x20, for $50 a month, misses the goal" in printed
     assert (
         "meets the goal"

@@ -9,6 +9,7 @@ from workerplan.planning.planner import cheapest
 from workerplan.planning.search import Search
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.preparing import prepare
+from workerplan.prediction.variants import Evaluator
 from workerplan.scenario.variants import with_latency
 
 pytestmark = pytest.mark.slow
@@ -134,7 +135,7 @@ def test_growth_and_the_bottleneck_are_those_at_the_daily_peak(answer):
     today = predicted(answer("peak-tokens"))
     first = next_limits(today)[0]
     assert first.key == "llm.limits.0" and first.growth == pytest.approx(1.75, abs=0.1)
-    assert 1.5 < room_for_growth(today, SimulationOptions(effort="quick")).factor < 1.9
+    assert 1.5 < room_for_growth(Evaluator(today, SimulationOptions(effort="quick")))["worker"].factor < 1.9
     assert (
         wp.predict(answer("peak-tokens", {"work.arrivals.rate": "1.5/s"}), effort="quick").bottleneck == "llm"
     )

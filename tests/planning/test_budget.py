@@ -44,7 +44,7 @@ def test_a_plan_that_is_stopped_at_any_stage_gives_a_fleet_and_says_whether_it_i
 
     with progress.listening(stop):
         plan = wp.plan(make(STREAM))
-    assert plan.pick.meets_goal and headline(plan)[0] != NO_FLEET
+    assert plan.pick.meets_goal and headline(plan).startswith("Run ")
     assert plan.pick.confirmed == ("confirmation" not in plan.unfinished) == plan.to_dict()["confirmed"]
     assert plan.pick.replications >= 33 or not plan.pick.confirmed
 
@@ -74,5 +74,5 @@ def test_ctrl_c_gives_the_best_so_far(tmp_path):
                 process.send_signal(signal.SIGINT)
                 break
         output, _ = process.communicate(timeout=120)
-    assert process.returncode == 1 and "Run critical at" in output and "This is an estimate" in output
+    assert process.returncode == 1 and "Run these 5 fleets" in output and "This is an estimate" in output
     assert not (tmp_path / "settings").exists()

@@ -5,6 +5,7 @@ import pytest
 import workerplan as wp
 from workerplan.planning.findings import find, fixes, merged_changes
 from workerplan.planning.inputs import inputs
+from workerplan.prediction.variants import Evaluator
 
 PROMPT = """
 work = { arrivals = "1/s", duration = "20min" }
@@ -35,7 +36,7 @@ def predict(scenario, fleet):
 
 
 def found(prediction, key):
-    return [finding for finding in find(prediction) if finding.key == key]
+    return [finding for finding in find(Evaluator(prediction)) if finding.key == key]
 
 
 def advised(scenario, fleet, key):
@@ -48,7 +49,7 @@ def advised(scenario, fleet, key):
 
 
 def test_a_plain_scenario_has_no_finding(make):
-    assert find(predict(make(PROMPT, {"worker.runtime": "lease"}), "1x8")) == []
+    assert find(Evaluator(predict(make(PROMPT, {"worker.runtime": "lease"}), "1x8"))) == []
 
 
 def test_a_killed_celery_instance_hides_its_jobs_for_an_hour(make):
@@ -315,9 +316,9 @@ def test_a_limit_that_rejects_nothing_is_not_blamed_for_other_failures(make):
     scenario = make("""work.backlog = 10\nworker.runtime = "celery"\ngoal.drain_within = "1h"
     downstream.api = { limits = ["100/s", "9000/h"], timeout = "1s" }
     job.a.steps = [{ call = "api", latency = "2s" }]""")
-    assert [finding.key for finding in find(predict(scenario, "1x1")) if finding.severity == "fault"] == [
-        "timeout"
-    ]
+    assert [
+        finding.key for finding in find(Evaluator(predict(scenario, "1x1"))) if finding.severity == "fault"
+    ] == ["timeout"]
 
 
 def test_a_timeout_that_only_a_rare_job_reaches(make):

@@ -100,7 +100,9 @@ def test_a_policy_is_cheaper_than_the_fixed_fleet_beside_it_and_its_max_is_safe(
     plan = wp.plan(scenario, effort="firm")
     pick = plan.recommended
     assert plan.fixed.autoscale is None and pick.cost < 0.8 * plan.fixed.cost
-    assert plan.fixed.instances <= pick.autoscale.max <= plan.safe_max["worker"].instances == 12
+    assert (
+        plan.fixed.instances <= pick.autoscale.max <= plan.safe_max["worker"].instances == 11
+    )  # 12 fill the limit
     assert plan.to_dict()["recommended"]["autoscale"]["max"] == pick.autoscale.max
     assert wp.check(scenario.set(pick.changes), pick.fleet, seed=9).meets_goal
 

@@ -8,6 +8,7 @@ import yaml
 
 import workerplan as wp
 from workerplan.planning.findings import find
+from workerplan.prediction.variants import Evaluator
 
 CASES = Path(__file__).parent / "cases"
 
@@ -21,7 +22,9 @@ def planned(name, changes=None):
     plan = wp.plan(load(name, changes), effort="quick")
     assert plan.to_paste.meets_goal
     assert [
-        finding for finding in find(plan.to_paste) if finding.severity == "fault" and finding.changes
+        finding
+        for finding in find(Evaluator(plan.to_paste))
+        if finding.severity == "fault" and finding.changes
     ] == []
     return plan.to_paste, {setting.file: setting.text for setting in wp.plan_settings(plan)}
 
@@ -52,7 +55,7 @@ def test_the_advised_grace_is_pasted():
 @pytest.mark.slow
 def test_a_pick_is_not_its_own_risk():
     pick, files = planned("early-ack")
-    assert [finding for finding in find(pick) if finding.severity != "note"] == []
+    assert [finding for finding in find(Evaluator(pick)) if finding.severity != "note"] == []
     assert all(options["acks_late"] for options in task_options(files).values())
     assert "RAILWAY_DEPLOYMENT_DRAINING_SECONDS=25" in files["railway.env"]
 
@@ -94,7 +97,7 @@ def test_a_grace_past_the_hosts_cap_is_refused_and_the_cap_loses_jobs():
     with pytest.raises(wp.InputError, match="allows at most 120 s"):
         wp.plan(load("grace-past-cap"))
     at_the_cap = wp.predict(load("grace-past-cap", {"host.grace": "120s"}), "1x10", effort="quick")
-    (finding,) = [finding for finding in find(at_the_cap) if finding.key == "grace"]
+    (finding,) = [finding for finding in find(Evaluator(at_the_cap)) if finding.key == "grace"]
     assert finding.severity == "fault" and "they are lost" in finding.text
     assert not at_the_cap.meets_goal
 
@@ -110,7 +113,7 @@ def test_vercel_drops_messages_after_a_day():
     scenario = load("past-function-limit", {"work.backlog": 400, "job.j.steps.0.wait": "4min"})
     prediction = wp.predict(scenario, "1x1", effort="quick")
     assert prediction.mean("failed_share") == pytest.approx(1 - 24 * 60 / 4 / 400, abs=0.01)
-    (finding,) = [finding for finding in find(prediction) if finding.key == "expiry"]
+    (finding,) = [finding for finding in find(Evaluator(prediction)) if finding.key == "expiry"]
     assert wp.predict(scenario.set(finding.changes), "1x1", effort="quick").meets_goal
 
 

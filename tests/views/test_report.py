@@ -29,8 +29,8 @@ def test_it_opens_offline_with_every_figure_and_the_decision_on_the_first_screen
     assert page.locator("figure .caption .title").count() == text_of(report).count("<figure>") >= 8
     assert page.locator("p.missing").count() == 0
     assert page.inner_text("h1") == crm_plan.sentences["answer"].removesuffix(".")
-    for label in ("Cost", "Bottleneck", "Estimated safe range", "Main risk"):
-        card = page.locator(".card", has_text=label).first.bounding_box()
+    for label in ("Busiest resource", "Safe range", "Main risk"):
+        card = page.locator("header :is(th, p)", has_text=label).first.bounding_box()
         assert card["y"] + card["height"] < page.viewport_size["height"]
     assert page.pdf().startswith(b"%PDF")
 
@@ -47,8 +47,8 @@ def test_on_a_phone_every_figure_and_its_text_fits_and_the_main_risk_is_on_the_f
             .map(text => text.textContent)"""
     )
     assert outside == []
-    risk = page.locator(".card.risk").bounding_box()
-    assert risk["y"] + risk["height"] < 600
+    risk = page.locator("p.warning").first.bounding_box()
+    assert risk["y"] + risk["height"] < page.viewport_size["height"]
     page.emulate_media(color_scheme="dark")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 30)"
 
@@ -90,10 +90,12 @@ def test_names_stay_text_and_secrets_stay_out(hostile, tmp_path, open_offline):
     page = open_offline(path)
     assert page.evaluate("window.attacked") is None
     assert page.locator("main img").count() == 0
-    assert all(name in page.inner_text("main") for name in (hostile.name, *hostile.job, *hostile.downstream))
+    assert all(
+        name in page.text_content("main") for name in (hostile.name, *hostile.job, *hostile.downstream)
+    )
     assert "<img src=x" in " ".join(page.locator("svg text").all_text_contents())
 
-    prose = re.sub(r"(?s)```.*?```", "", wp.summary(plan))
+    prose = re.sub(r"(?s)```.*?```|</?details>|</?summary>", "", wp.summary(plan))
     assert "<" not in prose
     assert "&lt;script&gt;" in prose
     assert "hunter2" not in text_of(path) + wp.summary(plan)
@@ -127,6 +129,6 @@ def test_only_a_confirmed_run_of_the_pick_itself_verifies_it(crm_plan):
 def test_with_no_fleet_it_leads_with_that_and_the_ways_out(tmp_path):
     impossible = wp.load(wp.example("llm-batch"), {"goal.drain_within": "1h"})
     text = text_of(wp.report(impossible, tmp_path / "report.html"))
-    assert "<h1>No fleet can meet the goal</h1>" in text
-    assert "A way out" in text
+    assert re.search("<h1[^>]*>No fleet can meet the goal", text)
+    assert "To make it possible" in text
     assert "Verified" not in text

@@ -8,6 +8,7 @@ import pytest
 import workerplan as wp
 from workerplan import progress
 from workerplan.scenario.edits import read_settings
+from workerplan.views import terminal
 from workerplan.views.exporting import NO_SIDE_EFFECTS, execute, find_notebook
 from workerplan.views.html import as_text
 
@@ -70,12 +71,11 @@ def test_the_board_settles_on_predict_and_its_pin_reaches_the_report(file, plan,
 
 
 @pytest.mark.needs("chromium")
-def test_on_a_phone_the_report_leads_with_its_risk_and_folds_its_settings(plan, tmp_path, open_offline):
+def test_on_a_phone_the_report_stacks_its_tables_and_folds_its_settings(plan, tmp_path, open_offline):
     page = open_offline(wp.report(plan, tmp_path / "report.html"), width=375)
     assert page.evaluate("document.documentElement.scrollWidth") == 375
-    assert page.locator(".card.risk").bounding_box()["y"] < 250
     assert page.locator("table.stacks td:last-child").first.bounding_box()["width"] > 300
-    command = page.locator("details.setting pre").first
+    command = page.locator("details .setting pre").first
     assert not command.is_visible()
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     assert "celery" in command.inner_text()
@@ -121,3 +121,12 @@ def test_a_fault_in_the_file_is_still_the_files(tmp_path):
     with pytest.raises(wp.InputError, match=r"bad\.toml: work\.backlg"):
         wp.Study(tmp_path / "bad.toml", changes={"name": "Other"})
     assert wp.Study(tmp_path / "bad.toml", changes={"work.backlg": None}).stated.work.backlog == 0
+
+
+@pytest.mark.needs("chromium")
+def test_a_plan_fits_one_screen_and_its_report_is_short(plan, tmp_path, open_offline, capsys):
+    terminal.show_plan(plan)
+    assert len(capsys.readouterr().out.splitlines()) <= 40
+    page = open_offline(wp.report(plan, tmp_path / "report.html"))
+    page.evaluate("document.querySelectorAll('figure .plot').forEach(plot => plot.remove())")
+    assert len(page.inner_text("main").split()) < 1500

@@ -5,7 +5,7 @@ import pytest
 import workerplan as wp
 from workerplan.analysis.gauges import gauges
 from workerplan.prediction.goals import FAILURES
-from workerplan.views import decision
+from workerplan.views import summaries
 from workerplan.views.html import as_text
 from workerplan.views.pages import blocks
 
@@ -49,15 +49,14 @@ def plan():
     return wp.plan(wp.Scenario.from_dict(TWO_FLEETS), effort="quick")
 
 
-def test_the_advice_the_summary_and_the_main_risk_give_the_faults_that_check_finds(plan):
+def test_the_advice_and_the_summary_give_the_faults_that_check_finds(plan):
     faults = [each for each in wp.check(plan.scenario).findings if each.severity == "fault"]
     assert {each.key for each in faults} == {"max", "pools"}
     advice = wp.advice(plan)
-    assert advice.finding.startswith("Today’s deployment has 2 faults")
+    assert {each.key for each in advice.findings if each.only_today} >= {"max", "pools"}
     for fault in faults:
         assert fault.text in as_text(blocks(advice)[0])
         assert fault.text in wp.summary(plan)
-    assert decision.main_risk(plan).value == faults[0].text
 
 
 def test_today_has_the_same_figures_as_predict(plan):
@@ -93,15 +92,17 @@ def test_a_drill_words_a_count_as_its_table_does():
     assert count in drill.finding and count in drill.detail
 
 
-def test_each_change_that_the_pick_needs_is_a_step_of_its_own():
+def test_each_change_that_the_pick_needs_is_one_step_for_all_fleets():
     second = {"steps": [{"wait": "45s"}]}
     fleets = {"a": {"jobs": ["render"]}, "b": {"jobs": ["resize"]}}
     scenario = wp.Scenario.from_dict(LOSING).set(
         {"work.arrivals": "6/min", "job.resize": second, "fleet": fleets}
     )
     plan = wp.plan(scenario, effort="quick")
-    steps = decision.steps(plan)
-    assert {step.partition(":")[0] for step in steps} == {"a", "b"}
+    steps = summaries.steps(plan)
+    fixed = [finding for finding in plan.findings if plan.fixes(finding)]
+    assert {finding.fleet for finding in fixed} == {"a", "b"}
+    assert len(steps) == len({finding.key for finding in fixed})
     assert all(f"<li>{step}</li>" in blocks(plan)[0] for step in steps)
     assert f"\n2. {steps[1]}\n" in wp.summary(plan)
 

@@ -6,7 +6,6 @@ import pytest
 
 import workerplan as wp
 from workerplan.analysis.inputs import ADVISED, all_inputs
-from workerplan.views import decision
 from workerplan.views.pages import blocks
 
 pytestmark = pytest.mark.slow
@@ -67,8 +66,7 @@ def test_fleets_over_the_cap_are_marked_and_not_counted(view_file):
 
 def test_the_plan_and_the_cliff_quote_one_safe_range(view_file):
     plan = wp.plan(wp.load(view_file("shop"), {"work.duration": "5min"}))
-    safe = next(card.value for card in decision.cards(plan) if card.label == "Estimated safe range")
-    assert safe.lower() in wp.cliff(plan).finding
+    assert wp.cliff(plan).holds == plan.choice.safe_slots
 
 
 def test_nothing_is_called_the_cheapest_above_a_cheaper_option_that_works(view_file):

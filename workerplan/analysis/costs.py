@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workerplan import words
@@ -11,11 +11,12 @@ from workerplan.analysis.gauges import main_gauge
 from workerplan.analysis.resolution import resolution_for
 from workerplan.analysis.result import Result
 from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.planner import cheapest, plan
+from workerplan.planning.planner import PLAN_STEPS, cheapest, plan
 from workerplan.planning.plans import Plan
 from workerplan.planning.wording import cost_words
+from workerplan.prediction.budget import Budget
 from workerplan.prediction.goals import Target
-from workerplan.prediction.options import SimulationOptions
+from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Scenario
 from workerplan.scenario.changes import changes_between
@@ -67,17 +68,27 @@ def cost_curve(subject: Plan | Scenario, *, executor: Executor | None = None) ->
     floor_s, floor_words = _floor(prepared, target)
     middle_s = max(target.limit or prepared.per_job.slot_s, floor_s)
 
-    options = SimulationOptions(final.closest.seed, effort="quick", executor=executor)
+    options = SimulationOptions(
+        final.closest.seed, executor=executor, gives_up=True, budget=Budget(PLAN_STEPS)
+    )
     factors = DEADLINES if target.metric == "drain_s" else WAITS
     count = resolution_for(final.closest).other_goals
     rounded = [round_duration(middle_s * factor) for factor in factors[:count]]
     goals: dict[float, str] = {read_duration(goal): goal for goal in rounded}
 
-    def search(goal_s: float) -> Prediction | None:
-        return cheapest(final.scenario.set({target.key: goals[goal_s]}), options)
+    def search(goal_s: float, effort: Effort = "quick") -> Prediction | None:
+        return cheapest(final.scenario.set({target.key: goals[goal_s]}), replace(options, effort=effort))
 
     planned = {target.limit: final.recommended} if is_stated else {}
     points = _searched(sorted({*goals, *planned}), planned, search)
+    # The tightest goal is the one that is quoted, and a short search errs most near a limit.
+    tightest_s = min((goal_s for goal_s, best in points.items() if best), default=None)
+    if (
+        tightest_s is not None
+        and tightest_s not in planned
+        and _cost(points[tightest_s]) > min(map(_cost, points.values()))
+    ):
+        points[tightest_s] = search(tightest_s, "full")
     if is_stated:
         points = _agreeing_with_plan(points, target.limit)
     points = _never_dearer_when_looser(points)

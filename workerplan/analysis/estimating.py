@@ -8,6 +8,7 @@ from typing import Any
 from workerplan import words
 from workerplan.analysis.needs import needed_rates
 from workerplan.analysis.result import Result
+from workerplan.errors import InputError
 from workerplan.models.ceilings import Ceiling
 from workerplan.models.demand import mixed
 from workerplan.models.prepared import PreparedScenario
@@ -32,6 +33,7 @@ def sketch(
     backlog: int = 0,
     within: str | None = None,
     arrivals: str | None = None,
+    peak: float | None = None,
     wait_p95: str | None = None,
     cpu: str | None = None,
     calls: float = 1,
@@ -40,7 +42,10 @@ def sketch(
     runtime: str = "lease",
     cost_per_month: float | None = None,
 ) -> Scenario:
-    """A scenario from a few numbers: each job makes `calls` to one API with a mean `latency`."""
+    """A scenario from a few numbers: each job makes `calls` to one API with a mean `latency`.
+
+    `peak` is how many times the mean rate of `arrivals` comes in the busiest hour of the day.
+    """
     call = {"call": "api", "times": calls, "latency": {"mean": latency, "cv": 0.5}}
     steps = [{"cpu": cpu}, call] if cpu else [call]
     tables = {"name": "A few numbers", "downstream": {"api": {}}, "job": {"job": {"steps": steps}}}
@@ -55,7 +60,23 @@ def sketch(
     }
     for key, value in given.items():
         assign(tables, key, value, "sketch")
-    return Scenario.from_dict(tables, "sketch")
+    return _with_peak(Scenario.from_dict(tables, "sketch"), peak)
+
+
+def _with_peak(scenario: Scenario, peak: float | None) -> Scenario:
+    arrivals = scenario.work.arrivals
+    if peak is None and arrivals and arrivals.rate and arrivals.rate.period_s > HOUR_S:
+        raise InputError(
+            f"How do the {arrivals.rate} jobs come? If evenly, at {words.rate(arrivals.rate.per_s)}, add peak=1. "
+            "If the busiest hour has three times the mean, add peak=3. If they come all at once, give backlog and "
+            "within instead."
+        )
+    if peak is None or peak == 1:
+        return scenario
+    if not (arrivals and 1 < peak <= 24):
+        raise InputError("peak is a multiple of the mean rate of arrivals, from 1 to 24.")
+    others = (24 - peak) / 23
+    return scenario.set({"work.arrivals.profile": [others] * 12 + [peak] + [others] * 11})
 
 
 @dataclass(frozen=True)
@@ -241,12 +262,11 @@ def estimate(scenario: Scenario) -> Estimate:
 
     deployment = Deployment({name: each.fleet for name, each in fleets.items()})
     if only := deployment.only:
-        finding = f"By arithmetic, run {words.count(only.instances, 'instance')} × concurrency {only.concurrency:,}."
+        size = f"{words.count(only.instances, 'instance')} × concurrency {only.concurrency:,}"
+        finding = f"Arithmetic alone suggests {size}."
         [detail] = map(_range_words, fleets.values())
         return Estimate(finding, detail, fleets, only)
-    finding = (
-        f"By arithmetic, run {words.listed(f'{name} at {fleet}' for name, fleet in deployment.items())}."
-    )
+    finding = f"Arithmetic alone suggests {words.listed(f'{name} at {fleet}' for name, fleet in deployment.items())}."
     detail = " ".join(
         f"For {name}, {words.uncapitalised(_range_words(each))}" for name, each in fleets.items()
     )

@@ -128,5 +128,10 @@ def next_limits(subject: Subject) -> Limits:
         return Limits("The jobs take no time, so nothing limits them.", "", [])
     first, *rest = (f"{limit.label}, at {words.times(limit.growth)} this load" for limit in limits[:2])
     finding = " ".join([f"The first limit is {first}.", *(f"The next is {each}." for each in rest)])
-    detail = limit_to_growth_words(subject)
+    shared = (
+        f"The first that more instances cannot raise is {limit.label}, at {words.times(limit.growth)} this load."
+        for limit in limits
+        if limit.fleet is None
+    )
+    detail = limit_to_growth_words(subject) or next(shared, "Nothing that the jobs call has a stated limit.")
     return Limits(finding, detail, limits, assumes=assumed_changes(subject))

@@ -56,10 +56,8 @@ class Neighbours:
         if isinstance(subject, Plan):
             search = subject.final.search
             self.safe = safe_range(subject, self.name)
-            self._candidates = Candidates(
-                search.prepared, self._evaluator.options, search.candidates.pace_headroom
-            )
-            self._candidates.evaluations |= search.candidates.evaluations
+            self._candidates = subject.final.neighbours
+            self._candidates.options = replace(self._candidates.options, executor=executor)
             self._sized = {name for name, sizes in search.sizes.items() if sizes[0].size}
         self._setups = {name: self.setup_of(each) for name, each in self.base.fleets.items()}
         self.setup = self._setups[self.name]

@@ -135,7 +135,7 @@ def _obvious_others(plan: Plan, neighbours: Neighbours) -> Iterator[tuple[str, P
         yield FIXED, final.fixed
     if final.redundant:
         yield "Two or more instances", final.redundant
-    if neighbours.setup.policy is None:
+    if plan.pick and neighbours.setup.policy is None:
         where = f" in {neighbours.name}" if len(neighbours.base.fleets) > 1 else ""
         for role, size in _other_sizes(neighbours):
             yield role + where, neighbours.at(size)

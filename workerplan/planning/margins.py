@@ -132,7 +132,7 @@ def nearest(edges: dict[str, Edge]) -> Edge | None:
 def limit_to_growth(evaluator: Evaluator, room: dict[str, Edge]) -> NextLimit | None:
     """What stops a deployment as the load grows, if each fleet that runs out of `room` grows in proportion.
 
-    None if nothing does within `MOST_GROWTH`. The fluid model and the rules answer for each load.
+    None if nothing does within `MOST_GROWTH`.
     """
     pick = evaluator.baseline
     least = min(edge.factor for edge in room.values())
@@ -141,9 +141,10 @@ def limit_to_growth(evaluator: Evaluator, room: dict[str, Edge]) -> NextLimit | 
         return _scaled_out(evaluator, factor, [name for name, edge in room.items() if factor > edge.factor])
 
     shared = [limit for limit in next_limits(pick) if limit.fleet is None and limit.growth < 2 * MOST_GROWTH]
+    shared = [limit for limit in shared if limit.key not in _chosen_caps(pick)]
     if not shared:
         return None
-    edge, miss = _edge(variant, MOST_GROWTH, shared[0].growth, efforts=("model", "model"))
+    edge, miss = _edge(variant, MOST_GROWTH, shared[0].growth, efforts=("quick", "quick"))
     if miss is None:
         return None
     # A wait names no resource, so it is put down to one that is then nearly full.
@@ -154,9 +155,19 @@ def limit_to_growth(evaluator: Evaluator, room: dict[str, Edge]) -> NextLimit | 
     return next((replace(each, growth=max(least, edge.factor)) for each in (*named, *full)), None)
 
 
+def _chosen_caps(pick: Prediction) -> dict[str, int]:
+    """The caps on a class that are not in the user's file. They grow with the fleet."""
+    return {
+        key: count
+        for key, count in pick.changes.items()
+        if key.startswith("job.") and key.endswith(".max_running") and count
+    }
+
+
 def _scaled_out(evaluator: Evaluator, factor: float, fleets: list[str]) -> Evaluation:
     pick = evaluator.baseline
-    scenario = with_load(pick.scenario, factor)
+    caps = {key: math.ceil(factor * count) for key, count in _chosen_caps(pick).items()}
+    scenario = with_load(pick.scenario, factor).set(caps)
     deployment = pick.deployment
     for name in fleets:
         fleet = pick.fleets[name]
@@ -164,7 +175,11 @@ def _scaled_out(evaluator: Evaluator, factor: float, fleets: list[str]) -> Evalu
         concurrency = math.ceil(factor * fleet.fleet.slots / instances)
         if (scaler := fleet.autoscale) and scaler.max:
             concurrency = fleet.concurrency
-            policy = Policy(math.ceil(factor * scaler.min), math.ceil(factor * scaler.max), scaler.aim)
+            # A scaler's max is raised only once the load would nearly fill it.
+            full_at = min((each.growth for each in next_limits(pick) if each.fleet == name), default=1.0)
+            most = math.ceil(scaler.max * max(1.0, factor / max(1.0, SHORT_OF_FULL * full_at)))
+            instances = min(instances, most)
+            policy = Policy(min(most, math.ceil(factor * scaler.min)), most, scaler.aim)
             scenario = with_policy(scenario, name, policy)
         deployment = deployment.but(name, Fleet(instances, concurrency))
     return evaluator.evaluation(

@@ -78,7 +78,9 @@ def cheapest(scenario: Scenario, options: SimulationOptions) -> Prediction | Non
 
 def _planned(search: Search, choice: Choice | None) -> Plan:
     prepared = search.prepared
-    closest = choice.prediction if choice else with_bottleneck(Evaluator(search.closest(), search.options))
+    closest = choice.prediction if choice else search.closest()
+    if not (choice or search.outlasted or search.forbidding):
+        closest = with_bottleneck(Evaluator(closest, search.options))
     safe_max = {}
     if choice:
         chosen = prepare(closest.scenario)

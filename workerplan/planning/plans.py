@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from workerplan.planning import reasons
 from workerplan.planning.advice import WAYS_OUT, Advice
+from workerplan.planning.candidates import Candidates
 from workerplan.planning.findings import Finding, find, with_side_effects
 from workerplan.planning.findings.finding import SEVERITIES
 from workerplan.planning.inputs import Input, inputs
@@ -19,7 +20,6 @@ from workerplan.prediction.safe_max import SafeMax
 from workerplan.prediction.variants import Evaluator, is_of
 from workerplan.progress import StoppedError
 from workerplan.scenario import Scenario
-from workerplan.scenario.changes import changes_between
 from workerplan.scenario.risks import RISKS
 
 if TYPE_CHECKING:
@@ -84,15 +84,23 @@ class Plan:
         return nearest(self.growth_by_fleet)
 
     @cached_property
+    def neighbours(self) -> Candidates:
+        """All that the search has simulated, and all that views of the plan have since. The search is left as it is."""
+        options = Evaluator(self.closest).options
+        candidates = Candidates(self.search.prepared, options, self.search.candidates.pace_headroom)
+        candidates.evaluations |= self.search.candidates.evaluations
+        return candidates
+
+    @cached_property
     def today(self) -> Prediction | None:
         """Today's deployment, if the scenario states all of it. Where a verdict would be slow, it is an estimate."""
         scenario = self.scenario
         if not scenario.states_today:
             return None
-        options = replace(self.search.options, gives_up=False, budget=Budget())
-        evaluation = Evaluator(self.closest, options).evaluation(scenario, scenario.deployment())
         if self.recommended and is_of(self.recommended, scenario, scenario.deployment()):
             return self.recommended
+        options = replace(self.search.options, effort="full", gives_up=False, budget=Budget())
+        evaluation = Evaluator(self.closest, options).evaluation(scenario, scenario.deployment())
         with suppress(StoppedError):
             if not evaluation.is_slow or options.exhaustive:
                 return evaluation.prediction()
@@ -116,11 +124,6 @@ class Plan:
             replace(each, only_today=True) for each in with_side_effects(list(todays.values()), evaluator)
         ]
         return sorted(merged, key=lambda each: (SEVERITIES.index(each.severity), RISKS.index(each.key)))
-
-    @cached_property
-    def changes_to_make(self) -> dict[str, Any]:
-        """How the settings to paste differ from the scenario."""
-        return changes_between(self.scenario, self.to_paste.scenario) if self.to_paste else {}
 
     def fixes(self, finding: Finding) -> bool:
         """Whether the settings to paste take a finding's advice."""

@@ -27,7 +27,7 @@ def _one_fleet(fleet: FleetFigures) -> str:
         target = f"{words.percent(autoscale.aim)} CPU"
     return (
         f"{autoscale.min:,} to {autoscale.max:,} instances{size} × concurrency {fleet.concurrency:,}, "
-        f"scaled to a target of {target}"
+        f"scaled by {autoscale.rule.label} to a target of {target}"
     )
 
 

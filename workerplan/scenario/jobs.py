@@ -142,8 +142,8 @@ class JobGoal(Table):
     finish_p95: Period | None = None
     """95% of jobs must end within this time of being enqueued, along with all the jobs that they enqueue."""
     max_failed: Share | None = None
-    """The share of jobs that may fail or be lost. Default: 0. It does not count jobs in `always_fails`, or jobs
-    that use up their retries on an `error_rate`."""
+    """The share of jobs that may fail or be lost. Default: 0, for the classes that state none of their own. It does
+    not count jobs in `always_fails`, or jobs that use up their retries on an `error_rate`."""
 
 
 class Goal(JobGoal):

@@ -174,9 +174,10 @@ def _deploys(plan: Plan) -> Iterator[Block]:
 def _what_ifs(plan: Plan, from_board: WhatIfs | None) -> Iterator[Block]:
     if from_board and (from_board.own or from_board.detail):
         yield from blocks(from_board)
-    yield from blocks(analysis.latency_sweep(plan, points=COARSE.latency_points))
-    yield from blocks(analysis.growth(plan, points=COARSE.growth_points))
-    yield from blocks(analysis.next_limits(plan))
+    if plan.pick:
+        yield from blocks(analysis.latency_sweep(plan, points=COARSE.latency_points))
+        yield from blocks(analysis.growth(plan, points=COARSE.growth_points))
+        yield from blocks(analysis.next_limits(plan))
     if plan.today and plan.today.misses:
         yield from blocks(analysis.remedies(plan))
 

@@ -5,6 +5,7 @@ local path reaches the page.
 """
 
 import os
+import re
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -31,6 +32,8 @@ from workerplan.views.offline import embedded, write_page
 
 MAX_BYTES = 64 * 2**20
 WIDGET = "application/vnd.jupyter.widget-view+json"
+LOCAL_LINK = re.compile(r'(?s)<a href="(?!https?:|mailto:|#)[^"]*"[^>]*>(.*?)</a>')
+"""A link to a file, which is not there beside the exported page."""
 NO_SIDE_EFFECTS: dict[str, Any] = {"MEASURE": [], "VERIFY": False, "REPORT": None, "SAVE_AS": None}
 KERNEL_ENVIRONMENT = {NO_REAL_RUNS: "1", "PLOTLY_RENDERER": "plotly_mimetype"}
 
@@ -117,9 +120,11 @@ def execute(path: Path, parameters: Mapping[str, Any], must_apply: bool = True) 
 
 
 def _cell(cell: nbformat.NotebookNode) -> Iterator[Markup]:
-    """Prose and results. The code is left out: the page is for reading."""
+    """Prose and results. The page is for reading, so code and the cells tagged `interactive` are left out."""
+    if "interactive" in cell.metadata.get("tags", ()):
+        return
     if cell.cell_type == "markdown":
-        yield Markup(markdown2html_mistune(cell.source))
+        yield Markup(LOCAL_LINK.sub(r"\1", markdown2html_mistune(cell.source)))
     for output in cell.get("outputs", ()):
         data = output.get("data", {})
         if WIDGET in data:

@@ -91,7 +91,10 @@ def unpaced(fleet: FleetCase) -> Iterator[Finding]:
     )
     if rate is None or not (overlaps or does_harm or crowds_out or fleet.misses(*TOO_FEW)):
         return
-    if rate.per_s * (fleet.instances if group.per == "instance" else 1) < float(work.rates @ own):
+    # A pace may spread a peak that passes the limit by itself. Otherwise it must keep up with the arrivals.
+    at_peak = work.peak_rates(HOUR_S) * own
+    arriving_per_s = float((work.rates * own if ceiling.load(at_peak) > 1 else at_peak).sum())
+    if rate.per_s * (fleet.instances if group.per == "instance" else 1) < arriving_per_s:
         return
     whose = "The fleet's"
     if overlaps:

@@ -1,0 +1,135 @@
+"""What is said around a pick, on the scenarios in which an earlier release said something false."""
+
+import pytest
+
+import workerplan as wp
+from workerplan.models.prepared import PreparedScenario
+from workerplan.prediction.variants import Evaluator
+
+
+def test_a_safe_stated_pace_is_kept_and_a_faster_api_then_harms_nothing(case):
+    plan = wp.plan(case("claims/pace-beside-live"))
+    assert plan.pick.scenario.job["enrich"].pace.rate.per_s == 25
+    assert plan.latency_range.faster.beyond is None
+
+
+def test_the_batch_is_the_one_to_pace_and_never_the_jobs_that_arrive(case):
+    check = wp.check(case("claims/llm-backfill", {"work.batches.0.jobs": 50_000}), replications=2)
+    [unpaced] = (finding for finding in check.findings if finding.key == "unpaced")
+    [rate] = unpaced.changes.values()
+    assert unpaced.fleet == "backfill"
+    assert 4 * float(rate.removesuffix("/s")) == pytest.approx(29.5, rel=0.03)
+
+
+def test_pools_are_the_limit_to_growth(case):
+    plan = wp.plan(case("claims/pools-come-next"))
+    assert plan.limit_to_growth.key == "db.pools"
+    assert min(limit.growth for limit in plan.next_limits if limit.resource == "db") < 4
+
+
+def test_a_full_queue_at_the_highest_safe_maximum_meets_the_goal_on_throttling(case):
+    plan = wp.plan(case("claims/safe-max"))
+    [safe] = plan.safe_max.values()
+    changes = {"worker.autoscale": None, "work.arrivals": None, "work.backlog": 5000, "goal.wait_p95": None}
+    full = plan.pick.scenario.set(changes)
+    verdicts = [wp.predict(full, (count, plan.pick.concurrency)).meets_goal for count in (safe.instances, 11)]
+    assert verdicts == [True, False]
+    assert plan.pick.autoscale.max <= safe.instances
+
+
+def test_utilisation_is_that_while_jobs_arrive(case):
+    prediction = wp.predict(case("claims/idle-tail"))
+    assert prediction.utilisation["cpu"] == pytest.approx(0.93, abs=0.01)
+    assert prediction.bottleneck == "cpu"
+
+
+def test_a_classs_own_goal_replaces_the_default_and_only_for_that_class(case):
+    scenario = case("claims/class-goal")
+    assert wp.check(scenario).meets_goal
+    steps = [{"call": "api", "latency": "500ms"}]
+    prediction = wp.predict(scenario.set({"job.other.steps": steps}))
+    assert [(row.job, row.target.is_default) for row in prediction.goals if not row.met] == [("other", True)]
+
+
+def test_a_limit_that_arrivals_outrun_is_the_one_cause_and_raising_it_is_the_way_out(case):
+    plan = wp.plan(case("claims/over-the-limit"))
+    assert plan.closest.bottleneck == "stripe"
+    assert {miss.resource for miss in plan.closest.misses if miss.cause == "unstable"} == {"stripe"}
+    [way_out] = plan.ways_out
+    assert wp.check(plan.scenario.set(way_out.changes), way_out.fleet, seed=3).meets_goal
+
+
+def test_a_job_that_outlasts_its_goal_is_the_cause(case):
+    plan = wp.plan(case("claims/job-outlasts-goal"))
+    assert list(plan.search.outlasted.values()) == [pytest.approx(20, rel=0.02)]
+    assert not plan.closest.is_bottleneck_tested
+    assert plan.ways_out[0].prediction.scenario.goal.finish_p95 < 30
+
+
+def test_todays_findings_and_the_plans_are_one_list_with_the_grace_first(case):
+    plan = wp.plan(case("claims/railway"))
+    severities = {finding.key: finding.severity for finding in plan.all_findings}
+    assert plan.all_findings[0].key == "grace" and len(severities) == len(plan.all_findings)
+    assert all(
+        severities[each.key] == "fault"
+        for each in wp.check(plan.scenario).findings
+        if each.severity == "fault"
+    )
+
+
+def test_the_cost_of_the_tightest_deadline_is_what_a_plan_for_it_finds(case):
+    scenario = case("claims/mail")
+    goal_s, best = next((goal_s, best) for goal_s, best in wp.cost_curve(scenario).points.items() if best)
+    assert best.cost == wp.plan(scenario.set({"goal.drain_within": f"{goal_s}s"})).pick.cost == 25
+
+
+def test_a_scaler_that_misses_running_jobs_is_told_to_count_them(case):
+    plan = wp.plan(case("claims/pod-per-job"))
+    [finding] = (each for each in plan.all_findings if each.key == "running-jobs")
+    assert wp.check(plan.scenario.set(finding.changes)).meets_goal
+
+
+def test_checkouts_that_time_out_are_named(case):
+    scenario = case("claims/pool-timeout-unnamed")
+    [finding] = (each for each in wp.check(scenario).findings if each.key == "pool-timeout")
+    assert finding.numbers["timed_out_share"] == pytest.approx(2.4 / 3.4, abs=0.05)
+    assert not wp.check(scenario.set({"downstream.db.pool": 10})).findings
+
+
+def test_a_server_that_works_on_after_a_timeout_serves_no_more_for_it(case):
+    [connections] = PreparedScenario(case("claims/timeout-capacity")).shared_ceilings
+    assert connections.jobs_per_s * 3600 == pytest.approx(60 / 66)
+
+
+BUSY_POOL = """
+    work = { backlog = 2000 }
+    goal = { drain_within = "2min" }
+    downstream.db = { pool = 2 }
+    job.query = { steps = [{ call = "db", latency = "200ms" }, { wait = "20ms" }] }
+"""
+
+
+def test_the_bottleneck_is_what_helps_when_it_is_doubled(make):
+    waiting, too_few = (wp.check(make(BUSY_POOL), fleet).prediction for fleet in ("1x20", "1x1"))
+    assert (waiting.bottleneck, too_few.bottleneck) == ("db", "slots")
+    assert waiting.is_bottleneck_tested and too_few.is_bottleneck_tested
+
+
+def test_a_variant_is_simulated_once_and_one_that_the_host_refuses_is_none(make):
+    evaluator = Evaluator(wp.predict(make(BUSY_POOL, {"downstream.db.pool": 8}), "1x8"))
+    smaller = {"downstream.db.pool": 2}
+    assert evaluator.changed(smaller) is evaluator.changed(smaller)
+    assert [miss.metric for miss in evaluator.new_misses(smaller)] == ["drain_s"]
+    assert evaluator.changed({"worker.host": "ecs", "host.grace": "1h"}) is None
+
+
+def test_risks_come_least_room_first_and_an_accepted_one_is_not_pasted(case):
+    scenario = case("claims/railway")
+    plan = wp.plan(scenario)
+    assert [risk.key for risk in plan.risks] == ["growth", "one-instance"]
+    assert plan.to_paste.scenario.fleets["worker"].runtime.ack == "late"
+    accepting = wp.plan(scenario.set({"accept.ack": "An invoice must never be sent twice."}))
+    assert accepting.to_paste.scenario.fleets["worker"].runtime.ack == "early"
+    assert [risk.key for risk in accepting.risks if risk.accepted] == ["ack"]
+    with pytest.raises(wp.InputError, match="accept"):
+        scenario.set({"accept.akc": "A typo."})
