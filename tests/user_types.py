@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import assert_type
 
 import workerplan as wp
-from workerplan.analysis.sweeps import Sweep
+from workerplan.analysis.what_if.sweeps import Sweep
 
 
 def the_main_calls_have_real_types() -> None:

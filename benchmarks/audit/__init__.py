@@ -19,9 +19,9 @@ from workerplan.models.sim.running import engine
 from workerplan.planning.findings import Finding
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
-from workerplan.prediction.preparing import prepare
+from workerplan.prediction.validation import prepare
 
-SCENARIOS = range(7000, 7048)
+SCENARIOS = range(6000, 6048)
 """Once a fault has been fixed on one of these, they prove nothing. Move on to numbers that have never been run."""
 OTHER_SEED = 7
 

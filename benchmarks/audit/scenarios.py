@@ -8,7 +8,7 @@ import numpy as np
 
 import workerplan as wp
 from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.needs import likely_share
+from workerplan.planning.search.needs import likely_share
 from workerplan.prediction.goals import targets
 
 DAY = [3, 2.5, 2, 2, 2, 3, 5, 9, 14, 19, 21, 20, 17, 18, 20, 19, 16, 13, 10, 8, 6, 5, 4, 3.5]

@@ -19,14 +19,14 @@ from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader, quantile_of
 from workerplan.models.sim.running import Order, replicate
 from workerplan.models.workload import common_period_s
-from workerplan.planning.pacing import pace_changes
+from workerplan.planning.search.pacing import pace_changes
 from workerplan.prediction.drills import drills
 from workerplan.prediction.goals import targets
 from workerplan.prediction.intervals import Z95
 from workerplan.prediction.judging import model_error
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.rules import broken_rules
-from workerplan.prediction.worst import Readings, timed
+from workerplan.prediction.worst_window import Readings, timed
 from workerplan.scenario import Autoscale, Deployment, Fleet, Scenario
 
 SEED = 20_270

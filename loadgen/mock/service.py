@@ -101,13 +101,13 @@ class Service:
 
     async def _wait_for_turn(self, call: Call, pool: asyncio.Semaphore) -> bool:
         pool_timeout_s = _client_timeout_s(call, self.downstream.pool_timeout)
-        patience_s = pool_timeout_s
+        wait_limit_s = pool_timeout_s
         if self._queue_counts:
-            patience_s = min(patience_s, _client_timeout_s(call, self.downstream.timeout))
+            wait_limit_s = min(wait_limit_s, _client_timeout_s(call, self.downstream.timeout))
         asked_at = self._clock.now()
         turn = asyncio.ensure_future(pool.acquire())
         try:
-            await asyncio.wait([turn], timeout=patience_s if patience_s < math.inf else None)
+            await asyncio.wait([turn], timeout=wait_limit_s if wait_limit_s < math.inf else None)
         except asyncio.CancelledError:
             if not turn.cancel():
                 pool.release()
@@ -115,7 +115,7 @@ class Service:
         call.waited_s += self._clock.now() - asked_at
         if turn.done():
             return True
-        if patience_s < pool_timeout_s:
+        if wait_limit_s < pool_timeout_s:
             task = asyncio.create_task(self._serve_abandoned(call, turn))
             self._abandoned.add(task)
             task.add_done_callback(self._abandoned.discard)

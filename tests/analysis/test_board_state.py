@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import workerplan as wp
-from workerplan.analysis.pins import Pin
-from workerplan.analysis.systems import System
-from workerplan.analysis.whatifs import BoardState
+from workerplan.analysis.board.pins import Pin
+from workerplan.analysis.board.state import BoardState
+from workerplan.analysis.board.systems import System
 from workerplan.scenario.changes import differences
 
 SCENARIO = """

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import workerplan as wp
 from workerplan import spelling
-from workerplan.analysis.whatifs import BoardState
+from workerplan.analysis.board.state import BoardState
 from workerplan.cli import app
 from workerplan.fitting.notes import Notes
 from workerplan.fitting.selection import usable_runs

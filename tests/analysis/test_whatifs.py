@@ -87,7 +87,7 @@ def test_the_cost_curve_searches_no_goal_between_two_of_one_cost_and_never_under
         searched.append(scenario.goal.drain_within)
         return plan.pick if scenario.goal.drain_within > 600 else too_cheap
 
-    monkeypatch.setattr("workerplan.analysis.costs.cheapest", cheapest)
+    monkeypatch.setattr("workerplan.analysis.sizing.costs.cheapest", cheapest)
     curve = wp.cost_curve(plan)
     assert searched == [210, 1800]
     assert min(curve.points) == 600 and all(best is plan.pick for best in curve.points.values())

@@ -15,8 +15,8 @@ from benchmarks.audit.scenarios import random_scenario
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim import record, simulate
 from workerplan.models.sim.history import timeline
-from workerplan.planning.candidates import deployment_of
-from workerplan.planning.search import Search
+from workerplan.planning.search.candidates import deployment_of
+from workerplan.planning.search.cheapest import Search
 from workerplan.prediction.options import SimulationOptions
 from workerplan.scenario.hosts import HOSTS
 from workerplan.scenario.runtimes import RUNTIMES

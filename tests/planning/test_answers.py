@@ -6,9 +6,9 @@ import workerplan as wp
 from workerplan.models.sim import simulate
 from workerplan.planning.margins import next_limits, room_for_growth
 from workerplan.planning.planner import cheapest
-from workerplan.planning.search import Search
+from workerplan.planning.search.cheapest import Search
 from workerplan.prediction.options import SimulationOptions
-from workerplan.prediction.preparing import prepare
+from workerplan.prediction.validation import prepare
 from workerplan.prediction.variants import Evaluator
 from workerplan.scenario.variants import with_latency
 

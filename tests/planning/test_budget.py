@@ -10,11 +10,11 @@ import pytest
 import workerplan as wp
 from workerplan import progress
 from workerplan.planning import planner
-from workerplan.planning.candidates import Candidates, Setup
-from workerplan.planning.search import Search
-from workerplan.planning.system_search import SystemSearch
+from workerplan.planning.search.candidates import Candidates, Setup
+from workerplan.planning.search.cheapest import Search
+from workerplan.planning.search.fleets import SystemSearch
 from workerplan.prediction.options import SimulationOptions
-from workerplan.prediction.preparing import prepare
+from workerplan.prediction.validation import prepare
 from workerplan.views.summaries import headline, today_words
 
 STREAM = 'work.arrivals = "10/s"\njob.a.steps = [{ wait = { mean = "1s" } }]\ngoal.wait_p95 = "2s"'

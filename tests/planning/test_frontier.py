@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workerplan.planning.candidates import Rejection, Setup
-from workerplan.planning.frontier import Frontier
+from workerplan.planning.search.candidates import Rejection, Setup
+from workerplan.planning.search.frontier import Frontier
 from workerplan.prediction.misses import Miss
 
 

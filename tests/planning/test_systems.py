@@ -7,13 +7,13 @@ import pytest
 
 import workerplan as wp
 from benchmarks import audit
-from workerplan.planning.candidates import Setup
-from workerplan.planning.pacing import pace_changes
 from workerplan.planning.planner import cheapest
-from workerplan.planning.search import Search
+from workerplan.planning.search.candidates import Setup
+from workerplan.planning.search.cheapest import Search
+from workerplan.planning.search.pacing import pace_changes
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
-from workerplan.prediction.preparing import prepare
+from workerplan.prediction.validation import prepare
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ import workerplan as wp
 from workerplan.prediction.budget import Budget
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
-from workerplan.prediction.preparing import prepare
+from workerplan.prediction.validation import prepare
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ from workerplan.models.sim import simulate
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.parts import parts_of
-from workerplan.prediction.preparing import prepare
+from workerplan.prediction.validation import prepare
 
 TWO_FLEETS = """
     work.arrivals = { rate = "5/s", profile = [1, 3], period = "4h" }

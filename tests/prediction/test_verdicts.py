@@ -11,7 +11,7 @@ from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.full_queue import highest_safe_max
 from workerplan.prediction.intervals import ModelError, interval_of
 from workerplan.prediction.options import SimulationOptions
-from workerplan.prediction.preparing import prepare
+from workerplan.prediction.validation import prepare
 
 STREAM = 'work.arrivals = "10/s"\njob.a.steps = [{ wait = { mean = "1s" } }]\ngoal.wait_p95 = "2s"'
 

@@ -134,7 +134,7 @@ def test_windows_files_and_letter_case_change_nothing(crm_file, tmp_path):
         ({"downstream.api.limits.7.rate": "1/s"}, "not an index from 0 to 2"),
     ],
 )
-def test_an_error_names_the_file_the_key_and_the_mend(crm_file, changes, message):
+def test_an_error_names_the_file_the_key_and_the_fix(crm_file, changes, message):
     with pytest.raises(wp.InputError) as error:
         wp.load(crm_file, changes)
     assert str(error.value).startswith(str(crm_file))

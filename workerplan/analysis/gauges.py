@@ -67,7 +67,7 @@ class Gauge:
         return 0.0 if self.met else math.inf
 
     @property
-    def in_doubt(self) -> bool:
+    def is_close_call(self) -> bool:
         """The mean is within the goal, which is missed only by the interval's high end."""
         return not self.met and self.value is not None and self.value.mean <= self.limit < self.value.high
 
@@ -79,9 +79,15 @@ class Gauge:
         """The mean, or the high end if only that misses the goal."""
         if self.value is None:
             return "no such job" if self.met else "falls behind"
-        if self.in_doubt:
+        if self.is_close_call:
             return f"up to {self.format(self.value.high)}"
         return self.format(self.value.mean)
+
+    def beside_goal(self) -> str:
+        """The reading and the goal, as in "4 s of 10 s"."""
+        if self.value is None:
+            return self.reading()
+        return f"{self.reading()} of {self.format(self.limit)}{' (default)' * self.target.is_default}"
 
     def of(self, other: Prediction) -> "Gauge":
         """The same part of the goal, for another prediction. One that has no such goal cannot miss it."""
@@ -137,11 +143,11 @@ def other_misses(prediction: Prediction) -> list[Miss]:
 def main_miss(prediction: Prediction) -> Miss | None:
     """The gravest way in which a deployment misses the goal."""
 
-    def gravity(miss: Miss) -> tuple[bool, int]:
+    def severity(miss: Miss) -> tuple[bool, int]:
         fails_many = miss.metric == FAILURES and (miss.value or 0.0) > MANY_FAILED
         return not fails_many, list(CAUSES).index(miss.cause)
 
-    return min(prediction.misses, key=gravity, default=None)
+    return min(prediction.misses, key=severity, default=None)
 
 
 def main_cause(prediction: Prediction) -> Cause | None:

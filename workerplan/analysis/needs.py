@@ -4,7 +4,7 @@ import numpy as np
 
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.workload import HOUR_S, Burst
-from workerplan.planning.needs import likely_share
+from workerplan.planning.search.needs import likely_share
 from workerplan.prediction.goals import targets
 from workerplan.scenario.distributions import Floats
 

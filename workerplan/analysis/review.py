@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from workerplan import words
-from workerplan.analysis.evidence import as_list
+from workerplan.analysis.evidence.replay import as_list
 from workerplan.analysis.result import Result
 from workerplan.analysis.subject import Subject, planned, prediction_of, this
 from workerplan.experiments.verification import Verification

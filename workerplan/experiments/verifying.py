@@ -26,7 +26,7 @@ from workerplan.experiments.verification import Doubt, Verification
 from workerplan.files import PathLike
 from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.preparing import prepare
+from workerplan.prediction.validation import prepare
 from workerplan.runs import Run, RunInfo, load_run
 from workerplan.scenario import FleetLike, Scenario, load, shareable
 from workerplan.spelling import option

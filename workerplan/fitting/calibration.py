@@ -37,9 +37,9 @@ def wait_factors(
     factors: dict[str, float] = {}
     for fleet, workers in demand.evidence.fleets.items():
         classes = [name for name in scenario.job if whole_name(name, workers.classes) in workers.classes]
-        doubtful = fleet in demand.contended or _hides_pool_waits(scenario, demand.evidence, fleet)
+        is_uncertain = fleet in demand.contended or _hides_pool_waits(scenario, demand.evidence, fleet)
         waits = any(step.wait for name in classes for step in scenario.job[name].steps)
-        if doubtful and waits and workers.size.slots <= MOST_SLOTS and not demand.evidence.is_sample:
+        if is_uncertain and waits and workers.size.slots <= MOST_SLOTS and not demand.evidence.is_sample:
             factor = _factor(scenario, demand, fleet, rng)
             if factor != 1:
                 factors |= dict.fromkeys(classes, factor)

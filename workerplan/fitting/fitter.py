@@ -333,11 +333,11 @@ def _calibrated(
                 distributions[key] = distributions[key].times(factor)
     scenario = with_waits(scenario, factors)
     if used[0].evidence.info.saturated:
-        scenario = _doubted(scenario)
+        scenario = _with_more_uncertainty(scenario)
     return scenario, distributions
 
 
-def _doubted(scenario: Scenario) -> Scenario:
+def _with_more_uncertainty(scenario: Scenario) -> Scenario:
     jobs = {}
     for name, job in scenario.job.items():
         steps = list(job.steps)

@@ -5,10 +5,8 @@
     for advice in result.advice:
         print(advice.text, advice.changes, advice.cost)
 
-`search` has the one loop: estimates propose a deployment, and whole runs confirm it or correct them. `frontier` sizes
-one fleet, `system_search` several together, and `policies` their autoscalers. `margins` estimates how far the pick can
-be pushed, and `findings` lists the settings that will hurt. `proposals` lists changes that might help, and
-`advice` keeps those that simulation confirms. `reasons` puts all of it into words.
+`search` finds the pick. `margins` estimates how far it can be pushed, `findings` lists the settings that will hurt, and
+`risks` ranks what is left. `advice` tries changes that might help, and `reasons` puts all of it into words.
 """
 
 import lazy_loader

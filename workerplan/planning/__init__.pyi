@@ -1,4 +1,4 @@
-from .advice import Advice as Advice
+from .advice.advisor import Advice as Advice
 from .checking import Check as Check
 from .checking import check as check
 from .planner import plan as plan

@@ -11,7 +11,7 @@ from workerplan.prediction.bottleneck import with_bottleneck
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.preparing import plannable
+from workerplan.prediction.validation import plannable
 from workerplan.prediction.variants import Evaluator
 from workerplan.scenario import FleetLike, Scenario
 
@@ -39,7 +39,7 @@ class Check:
             wording.verdict(prediction, prediction.why_not),
             prediction.caveat * (not prediction.too_close),
             wording.excused_failures(prediction),
-            wording.doubtful_fit(prediction),
+            wording.poor_fit(prediction),
         ]
         if prediction.meets_goal:
             parts.append(wording.what_it_achieves(prediction))

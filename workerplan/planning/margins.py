@@ -8,16 +8,16 @@ from functools import cache
 from workerplan.errors import InputError
 from workerplan.models.bisection import RUNS_AT_AN_EDGE, places_that_hold
 from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.candidates import Policy, with_policy
-from workerplan.planning.needs import likely_share
-from workerplan.planning.pacing import pace_changes
+from workerplan.planning.search.candidates import Policy, with_policy
+from workerplan.planning.search.needs import likely_share
+from workerplan.planning.search.pacing import pace_changes
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import targets
 from workerplan.prediction.misses import Miss
 from workerplan.prediction.options import Effort
 from workerplan.prediction.overlap import connections_opened
 from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.preparing import prepare
+from workerplan.prediction.validation import prepare
 from workerplan.prediction.variants import Evaluator
 from workerplan.scenario import Fleet
 from workerplan.scenario.deployment import MAX_INSTANCES

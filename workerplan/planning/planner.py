@@ -6,19 +6,20 @@ from dataclasses import replace
 
 from workerplan import progress
 from workerplan.errors import InputError
-from workerplan.planning.advice import WAYS_OUT, Advisor
+from workerplan.planning.advice.advisor import WAYS_OUT, Advisor
+from workerplan.planning.advice.proposals import proposals
+from workerplan.planning.advice.situation import Situation
 from workerplan.planning.findings import Finding, find, fixes, merged_changes, with_side_effects
 from workerplan.planning.margins import latency_range, limit_to_growth, next_limits, room_for_growth
 from workerplan.planning.plans import Plan, Task
-from workerplan.planning.proposals import Situation, proposals
-from workerplan.planning.search import Choice, Search
+from workerplan.planning.search.cheapest import Choice, Search
 from workerplan.prediction.bottleneck import with_bottleneck
 from workerplan.prediction.budget import Budget
 from workerplan.prediction.full_queue import highest_safe_max
 from workerplan.prediction.misses import TOO_FEW
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.preparing import plannable, prepare
+from workerplan.prediction.validation import plannable, prepare
 from workerplan.prediction.variants import Evaluator
 from workerplan.scenario import Scenario
 

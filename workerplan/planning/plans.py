@@ -6,14 +6,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from workerplan.planning import reasons
-from workerplan.planning.advice import WAYS_OUT, Advice
-from workerplan.planning.candidates import Candidates
+from workerplan.planning.advice.advisor import WAYS_OUT, Advice
 from workerplan.planning.findings import Finding, find, with_side_effects
 from workerplan.planning.findings.finding import SEVERITIES
 from workerplan.planning.inputs import Input, inputs
 from workerplan.planning.margins import Edge, LatencyRange, NextLimit, nearest
 from workerplan.planning.risks import Risk, risks
-from workerplan.planning.search import Choice, Search
+from workerplan.planning.search.candidates import Candidates
+from workerplan.planning.search.cheapest import Choice, Search
 from workerplan.prediction.budget import Budget
 from workerplan.prediction.prediction import Prediction, Predictions
 from workerplan.prediction.safe_max import SafeMax

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from workerplan import words
 from workerplan.models.workload import HOUR_S
 from workerplan.planning import wording
-from workerplan.planning.advice import WAYS_OUT, Advice
+from workerplan.planning.advice.advisor import WAYS_OUT, Advice
 from workerplan.planning.margins import Edge, LatencyRange, NextLimit
-from workerplan.planning.ranges import SafeRange
-from workerplan.planning.search import Search
+from workerplan.planning.search.cheapest import Search
+from workerplan.planning.search.ranges import SafeRange
 from workerplan.prediction.misses import Miss
 from workerplan.prediction.prediction import FleetFigures, Prediction
 from workerplan.spelling import option
@@ -69,7 +69,7 @@ def _of_choice(plan: "Plan") -> dict[str, str]:
         "caveat": pick.caveat,
         "narrow": " ".join(map(_narrow, plan.choice.narrow_goals)),
         "bound": _bound(plan),
-        "evidence": wording.doubtful_fit(pick),
+        "evidence": wording.poor_fit(pick),
         "advised": _advised(plan, pick),
         "result": wording.what_it_achieves(pick),
         "fixed": _beside_fixed(pick, plan.fixed),
@@ -318,7 +318,7 @@ def _forbidden(search: Search) -> str:
     work = search.prepared.work
     users = ceiling.per_job > 0
     allowed_per_s = ceiling.jobs_per_s * float(ceiling.mix @ users)
-    text = f"{ceiling.label} allows only {wording.capacity(ceiling)}"
+    text = f"{ceiling.label} allows only {wording.capacity(ceiling, search.prepared.scenario)}"
     if search.prepared.scenario.work.recurs and ceiling.load(work.rates) > 1:
         arriving = words.rate(float(work.rates @ users), like=allowed_per_s)
         return f"{text}, and they arrive at {arriving}, so the queue is unstable."

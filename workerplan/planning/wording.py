@@ -4,12 +4,13 @@ from workerplan import words
 from workerplan.metrics import METRICS
 from workerplan.models.ceilings import Ceiling
 from workerplan.models.pacing import pace_words
-from workerplan.planning.pacing import pace_groups
+from workerplan.planning.search.pacing import pace_groups
 from workerplan.prediction.drills import INSTANCE_LOSS, ROLLOUT
 from workerplan.prediction.misses import GoalRow
 from workerplan.prediction.prediction import FleetFigures, Prediction
-from workerplan.prediction.preparing import prepare
-from workerplan.prediction.worst import Use
+from workerplan.prediction.validation import prepare
+from workerplan.prediction.worst_window import Use
+from workerplan.scenario import Scenario
 
 
 def _one_fleet(fleet: FleetFigures) -> str:
@@ -97,7 +98,7 @@ def excused_failures(prediction: Prediction) -> str:
     )
 
 
-def doubtful_fit(prediction: Prediction) -> str:
+def poor_fit(prediction: Prediction) -> str:
     """A warning, where the fitted scenario does not reproduce the evidence that it came from. Otherwise empty."""
     fit = prediction.scenario.fit
     if fit and fit.replay and fit.replay.verdict == "differs":
@@ -141,7 +142,7 @@ def bottleneck(prediction: Prediction) -> str:
     if prediction.is_bottleneck_tested:
         text = f"The bottleneck is {use.ceiling.label}."
     if prediction.bottleneck_ceiling:
-        text += f" It can serve {capacity(use.ceiling)}."
+        text += f" It can serve {capacity(use.ceiling, prediction.scenario)}."
     if use.ceiling.limit and use.ceiling.limit.spent:
         text += f" At the start, {words.percent(use.ceiling.limit.spent)} of it is already spent."
     return text
@@ -156,11 +157,16 @@ def busiest(prediction: Prediction, fleet: str | None = None) -> Use | None:
     return max(uses, key=lambda use: (use.ceiling.key == key, use.highest), default=None)
 
 
-def capacity(ceiling: Ceiling) -> str:
+def capacity(ceiling: Ceiling, scenario: Scenario) -> str:
     """The jobs that use a resource and that it can serve, as in "80 calls/s ÷ 0.4 calls a job = 200 jobs/s"."""
     per_job = float(ceiling.per_job @ ceiling.mix) / max(float(ceiling.mix @ (ceiling.per_job > 0)), 1e-300)
+    whose = ""
+    if ceiling.is_per_tenant and scenario.tenants:
+        share = float(scenario.tenants.weights().max())
+        per_job /= share
+        whose = f" for each tenant, of which the largest has {words.percent(share)} of the jobs"
     jobs_per_s = ceiling.per_s / max(per_job, 1e-300)
-    served = words.rate(jobs_per_s, "jobs")
+    served = words.rate(jobs_per_s, "jobs") + whose
     if ceiling.kind == "pace":
         return served
     if ceiling.limit and ceiling.limit.rate:

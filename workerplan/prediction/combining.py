@@ -15,14 +15,14 @@ LARGEST = ("drain_s", "wait_max_s", "recovery_s", "rerun_delay_s")
 PERCENTILES = {"wait_p95_s": WAITS, "finish_p95_s": FINISHES}
 
 
-class Case(NamedTuple):
+class PartRuns(NamedTuple):
     """The runs of one part, without a drill or in one."""
 
     reader: Reader
     outcomes: Outcomes
 
 
-def combined(cases: list[Case]) -> Outcomes:
+def combined(cases: list[PartRuns]) -> Outcomes:
     """Its `metrics`, `tenants` and `downstreams` are the whole system's, in as many runs as every part has."""
     parts = [case.outcomes for case in cases]
     if len(parts) == 1:

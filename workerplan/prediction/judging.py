@@ -7,13 +7,13 @@ import numpy as np
 
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
-from workerplan.prediction import risks
+from workerplan.prediction import rare_failures
 from workerplan.prediction.goals import Target, classes_behind, own_classes
 from workerplan.prediction.intervals import ModelError, interval_of
 from workerplan.prediction.misses import GoalRow, Miss, Verdict, cause_of, during, goal_clause
 from workerplan.prediction.sequential import ALLOWED, GOOD, LEAST_RUNS, Result, judge
 from workerplan.prediction.stability import instabilities
-from workerplan.prediction.worst import Readings
+from workerplan.prediction.worst_window import Readings
 
 Look = Literal["estimate", "interim", "last"]
 """What runs are asked for: the likelier answer, a verdict if they give one, or the best that they can give."""
@@ -90,7 +90,7 @@ class Judge:
         is_met = self._record(self._miss_of(row), result)
         too_close = len(self.verdict.undecided) > undecided
         if is_met:
-            is_met = all(map(self._judge_risk, risks.risks(self.reader, self.outcomes, target)))
+            is_met = all(map(self._judge_risk, rare_failures.risks(self.reader, self.outcomes, target)))
         self.verdict.rows.append(replace(row, met=is_met, too_close=too_close))
 
     def _judge_unmeasured(self, target: Target) -> None:
@@ -110,7 +110,7 @@ class Judge:
         is_met = not is_stuck and (not is_open or self.look == "estimate")
         self.verdict.rows.append(GoalRow(target, None, is_met, self.drill, too_close=bool(is_open)))
 
-    def _judge_risk(self, risk: risks.Risk) -> bool:
+    def _judge_risk(self, risk: rare_failures.Risk) -> bool:
         target = risk.target
         text = during(self.drill) + risk.clause
         miss = Miss(risk.cause, text, self.drill, target.metric, target.job, risk.fleets, risk.resource)
@@ -200,7 +200,7 @@ def undersampled(reader: Reader, outcomes: Outcomes) -> list[str]:
         name
         for name, per_s in zip(work.class_names, work.rates, strict=True)
         if len(outcomes) < LEAST_RUNS and per_s * reader.horizon.end_s > GOOD
-        if np.nansum(outcomes.classes[name]["jobs"]) < risks.WOULD_HAVE_SHOWN
+        if np.nansum(outcomes.classes[name]["jobs"]) < rare_failures.WOULD_HAVE_SHOWN
     ]
 
 

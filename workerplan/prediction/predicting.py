@@ -11,9 +11,9 @@ from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.parts import Part
 from workerplan.prediction.prediction import Prediction, Predictions
-from workerplan.prediction.preparing import prepare, require_max
 from workerplan.prediction.replicating import Replications
 from workerplan.prediction.saturation import efficiencies
+from workerplan.prediction.validation import prepare, require_max
 from workerplan.scenario import FleetLike, Scenario
 from workerplan.seeds import checked_seed
 

@@ -8,7 +8,7 @@ from workerplan.models.ceilings import Ceiling
 from workerplan.prediction.goals import FAILURES
 from workerplan.prediction.intervals import Intervals
 from workerplan.prediction.misses import GoalRow, Miss
-from workerplan.prediction.worst import Use
+from workerplan.prediction.worst_window import Use
 from workerplan.scenario import Autoscale, Deployment, Fleet, FleetSpec, Scenario
 
 if TYPE_CHECKING:

@@ -12,14 +12,14 @@ from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
 from workerplan.models.sim.running import Order
 from workerplan.prediction.drills import drills
+from workerplan.prediction.early_stopping import Hopeless
 from workerplan.prediction.goals import Target
-from workerplan.prediction.hopeless import Hopeless
 from workerplan.prediction.judging import Judge, Look, undersampled
 from workerplan.prediction.misses import Verdict
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.parts import Part
 from workerplan.prediction.sequential import LEAST_RUNS, MOST_PRECISE
-from workerplan.prediction.worst import timed
+from workerplan.prediction.worst_window import timed
 from workerplan.scenario import Event
 
 ROUNDS = (2, 4, 8, 16, LEAST_RUNS + 1, 64, 120, MOST_PRECISE, 400, 1000, 2000, 4000)
@@ -157,8 +157,8 @@ class Replications:
         is_too_narrow = verdict.too_narrow and runs >= min(least, most)
         if for_a_pick and (verdict.misses or is_too_narrow or runs > MOST_PRECISE):
             return runs
-        doubts = verdict.undecided + verdict.narrow * (for_a_pick and runs < MOST_PRECISE)
-        is_open = not verdict.misses and any(fleet is None or fleet in miss.fleets for miss in doubts)
+        unsettled = verdict.undecided + verdict.narrow * (for_a_pick and runs < MOST_PRECISE)
+        is_open = not verdict.misses and any(fleet is None or fleet in miss.fleets for miss in unsettled)
         if not is_open and not verdict.misses and runs < min(least, most):
             return min(following, most)
         if not is_open:

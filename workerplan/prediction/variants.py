@@ -18,7 +18,7 @@ from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.misses import Miss
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.preparing import prepare
+from workerplan.prediction.validation import prepare
 from workerplan.scenario import Deployment, Fleet, Scenario
 from workerplan.scenario.changes import changes_between, running
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workerplan import words
+from workerplan.analysis.evidence.distributions import shapes
+from workerplan.analysis.evidence.study import Study
 from workerplan.analysis.gauges import main_gauge, through
 from workerplan.analysis.result import Result
-from workerplan.analysis.shapes import shapes
-from workerplan.analysis.study import Study
 from workerplan.analysis.subject import this
 from workerplan.files import relative_path
 from workerplan.fitting import Fit

@@ -9,14 +9,14 @@ from pathlib import Path
 from markupsafe import Markup
 
 from workerplan import analysis, words
-from workerplan.analysis.autoscaling import scaled_fleets
-from workerplan.analysis.evidence import as_runs, fitted_runs
+from workerplan.analysis.board.state import WhatIfs
+from workerplan.analysis.evidence.replay import as_runs, fitted_runs
 from workerplan.analysis.inputs import all_inputs
-from workerplan.analysis.options import Alternatives
 from workerplan.analysis.resolution import COARSE
 from workerplan.analysis.review import Verifications, standing
+from workerplan.analysis.sizing.alternatives import Alternatives
+from workerplan.analysis.sizing.autoscaling import scaled_fleets
 from workerplan.analysis.subject import assumed_changes, prediction_of
-from workerplan.analysis.whatifs import WhatIfs
 from workerplan.errors import InputError
 from workerplan.experiments.verification import Verification
 from workerplan.files import PathLike, check_output, write_text

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from markupsafe import Markup
 
 from workerplan import words
-from workerplan.analysis.estimating import Estimate
-from workerplan.analysis.evidence import Replay, name_of
-from workerplan.analysis.formulas import PURPOSES, THROUGHPUT, WAIT, Models, worst_errors
+from workerplan.analysis.evidence.distributions import shapes
+from workerplan.analysis.evidence.formulas import PURPOSES, THROUGHPUT, WAIT, Models, worst_errors
+from workerplan.analysis.evidence.replay import Replay, name_of
+from workerplan.analysis.evidence.study import Study
+from workerplan.analysis.evidence.timing import TimeSpent, length_s
 from workerplan.analysis.review import Verifications
-from workerplan.analysis.shapes import shapes
-from workerplan.analysis.study import Study
-from workerplan.analysis.timing import TimeSpent, length_s
+from workerplan.analysis.sizing.arithmetic import Estimate
 from workerplan.experiments.comparing import Comparison
 from workerplan.experiments.verification import Verification
 from workerplan.fitting import Fit

@@ -17,7 +17,7 @@ SHOWN = (
     "planning.checking.Check",
     "experiments.verification.Verification",
     "analysis.result.Result",
-    "analysis.study.Study",
+    "analysis.evidence.study.Study",
     "views.answers.Answer",
     "views.pull_request.Summary",
 )

@@ -8,25 +8,25 @@ import plotly.graph_objects as go
 from markupsafe import Markup
 
 from workerplan import words
-from workerplan.analysis.autoscaling import FixedOrScaled, OverTime
-from workerplan.analysis.costs import CostCurve
-from workerplan.analysis.drilling import Drill, Drills
-from workerplan.analysis.estimating import Estimate
-from workerplan.analysis.evidence import Replay
-from workerplan.analysis.fleet_map import Grid
-from workerplan.analysis.formulas import Models
+from workerplan.analysis.board.state import WhatIfs
+from workerplan.analysis.evidence.formulas import Models
+from workerplan.analysis.evidence.replay import Replay
+from workerplan.analysis.evidence.study import Study
+from workerplan.analysis.evidence.timing import TimeSpent
 from workerplan.analysis.gauges import gauges, other_misses
-from workerplan.analysis.influence import Limits, Sensitivity
 from workerplan.analysis.inputs import all_inputs
-from workerplan.analysis.options import Alternatives
-from workerplan.analysis.remedying import Remedies
 from workerplan.analysis.result import Result
 from workerplan.analysis.review import Advice, Verifications, fixing_changes
-from workerplan.analysis.study import Study
+from workerplan.analysis.sizing.alternatives import Alternatives
+from workerplan.analysis.sizing.arithmetic import Estimate
+from workerplan.analysis.sizing.autoscaling import FixedOrScaled, OverTime
+from workerplan.analysis.sizing.costs import CostCurve
+from workerplan.analysis.sizing.fleet_map import Grid
 from workerplan.analysis.subject import fleet_words, prediction_of
-from workerplan.analysis.sweeps import Sweep
-from workerplan.analysis.timing import TimeSpent
-from workerplan.analysis.whatifs import WhatIfs
+from workerplan.analysis.what_if.drills import Drill, Drills
+from workerplan.analysis.what_if.remedies import Remedies
+from workerplan.analysis.what_if.sensitivity import Limits, Sensitivity
+from workerplan.analysis.what_if.sweeps import Sweep
 from workerplan.errors import InputError
 from workerplan.experiments.verification import Verification
 from workerplan.fitting import Fit

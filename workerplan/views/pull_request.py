@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 from workerplan import words
+from workerplan.analysis.board.state import WhatIfs
 from workerplan.analysis.gauges import gauges, why_not
-from workerplan.analysis.options import PROPOSED, Alternatives
 from workerplan.analysis.review import standing
+from workerplan.analysis.sizing.alternatives import PROPOSED, Alternatives
 from workerplan.analysis.subject import fleet_words, prediction_of
-from workerplan.analysis.whatifs import WhatIfs
 from workerplan.experiments.verification import Verification
 from workerplan.planning.plans import Plan
 from workerplan.planning.wording import cost_words

@@ -55,7 +55,7 @@ def _goal_words(scenario: Scenario) -> str:
         if target.metric in GOAL_WORDS:
             aim = GOAL_WORDS[target.metric].format(METRICS[target.metric].format(target.limit))
             if target.allows_no_failure:
-                aim = "no job failed"
+                aim = "no job failed" + " (the default)" * target.is_default
             aims.setdefault(aim, []).extend(filter(None, [target.job]))
     phrases = [f"{aim} ({', '.join(_some(jobs))})" if jobs else aim for aim, jobs in aims.items()]
     return words.listed(_some(phrases))

@@ -6,14 +6,15 @@ from itertools import groupby
 from workerplan import words
 from workerplan.analysis.gauges import CAUSES, gauges, main_gauge, through, why_not
 from workerplan.analysis.subject import called, size_words
-from workerplan.metrics import METRICS
 from workerplan.planning import reasons, wording
 from workerplan.planning.checking import Check
 from workerplan.planning.findings import Finding, merged_changes
 from workerplan.planning.margins import Edge
 from workerplan.planning.plans import Plan
+from workerplan.prediction.figures import SATURATED
 from workerplan.prediction.goals import classes_behind
 from workerplan.prediction.prediction import FleetFigures, Prediction
+from workerplan.prediction.sequential import ALLOWED
 from workerplan.scenario.changes import in_words
 from workerplan.views.document import Block, Code, Details, Paragraph, Steps, Table
 from workerplan.views.settings import Setting, changes_from_today
@@ -88,7 +89,7 @@ def of_check(check: Check) -> list[Block]:
     about = [
         prediction.caveat * (not prediction.too_close),
         wording.excused_failures(prediction),
-        wording.doubtful_fit(prediction),
+        wording.poor_fit(prediction),
         wording.bottleneck(prediction) * bool(prediction.misses),
     ]
     if len(prediction.misses) > 1:
@@ -109,20 +110,27 @@ def today_words(current: Prediction | None) -> str:
     if current is None:
         return ""
     subject = f"Today’s {called(current)}, for {wording.cost_words(current)},"
-    verdict = f"misses the goal: {why_not(current)}" if current.misses else "meets the goal"
-    if not (current.confirmed or any(miss.cause in BY_RULE for miss in current.misses)):
+    by_rule = [miss.text for miss in current.misses if miss.cause in BY_RULE and not current.confirmed]
+    verdict = f"misses the goal: {[*by_rule, why_not(current)][0]}" if current.misses else "meets the goal"
+    if not (current.confirmed or by_rule):
         return f"{subject} probably {verdict}. That is an estimate, and `workerplan check` gives the verdict."
     return f"{subject} {verdict}."
 
 
 def _until_then(plan: Plan) -> str:
-    """The advice for the gravest fault that only today's deployment has, if that misses the goal."""
-    if not (plan.today and plan.today.misses):
-        return ""
-    faults = (
-        each for each in plan.all_findings if each.only_today and each.is_open and each.severity == "fault"
-    )
-    return next((f"Until you move to the pick: {words.uncapitalised(each.advice)}" for each in faults), "")
+    """For the gravest fault that only today's deployment has, the advice, if that breaks nothing else."""
+    for each in plan.all_findings if plan.today and plan.today.misses else ():
+        if (
+            each.only_today
+            and each.is_open
+            and each.severity == "fault"
+            and each.advice
+            and not each.side_effect
+        ):
+            return (
+                f"Until you move to the pick: {words.uncapitalised(_whose([each], plan.today) + each.advice)}"
+            )
+    return ""
 
 
 def steps(plan: Plan) -> list[str]:
@@ -204,7 +212,8 @@ def _cells(prediction: Prediction, name: str, plan: Plan | None) -> Iterator[tup
     yield "Run" if plan else "Size", _size(fleet, in_full=True)
     if use := wording.busiest(prediction, name):
         own = {"slots": "slots", "cpu": "CPU", "pace": "the pace"}.get(use.ceiling.kind, use.ceiling.label)
-        yield "Busiest resource", f"{own}, {words.percent(use.highest)}"
+        in_bursts = " and overrun in bursts" * (use.overflows > ALLOWED and use.highest < SATURATED)
+        yield "Busiest resource", f"{own}, {words.percent(use.highest)}{in_bursts}"
     yield "Tightest goal", _tightest_goal(prediction, name)
     if plan and (edge := plan.final.growth_by_fleet.get(name)):
         yield "Room to grow", _room(edge)
@@ -239,9 +248,7 @@ def _tightest_goal(prediction: Prediction, name: str) -> str:
         return f"✕ {CAUSES[misses[0].cause]}"
     gauge = max(missed, key=lambda each: each.ratio) if missed else main_gauge(prediction, name)
     whose = f"{gauge.target.job} " if gauge.target.job else ""
-    default = " (default)" * gauge.target.is_default
-    limit = METRICS[gauge.metric].format(gauge.limit)
-    return f"{'✕ ' * bool(missed)}{whose}{SHORT_LABELS[gauge.metric]} {gauge.reading()} of {limit}{default}"
+    return f"{'✕ ' * bool(missed)}{whose}{SHORT_LABELS[gauge.metric]} {gauge.beside_goal()}"
 
 
 def _room(edge: Edge) -> str:

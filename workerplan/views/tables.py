@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from markupsafe import Markup
 
 from workerplan import words
-from workerplan.analysis.drilling import Drills
+from workerplan.analysis.board.state import WhatIfs
 from workerplan.analysis.gauges import CAUSES, Gauge, gauges, main_cause, main_gauge, other_misses, through
 from workerplan.analysis.needs import main_downstreams
-from workerplan.analysis.options import Alternatives, Option
+from workerplan.analysis.sizing.alternatives import Alternatives, Option
 from workerplan.analysis.subject import fleet_words
-from workerplan.analysis.whatifs import WhatIfs
+from workerplan.analysis.what_if.drills import Drills
 from workerplan.metrics import DISRUPTION, METRICS, Metric
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.inputs import Input
@@ -134,7 +134,7 @@ def _mark(prediction: Prediction, over_cap: str | None = None) -> Markup:
 def _goal_at_risk(prediction: Prediction) -> Markup:
     """The goal that a deployment misses by most, or else comes nearest to missing."""
     gauge = max([main_gauge(prediction), *gauges(prediction)], key=lambda each: (not each.met, each.ratio))
-    return stacked(f"{gauge.reading()} of {gauge.format(gauge.limit)}", gauge.label)
+    return stacked(gauge.beside_goal(), gauge.label)
 
 
 def alternatives(compared: Alternatives) -> Markup:

@@ -17,7 +17,7 @@ from rich.text import Text
 
 from workerplan import words
 from workerplan.metrics import DISRUPTION, METRICS, SUMMARY
-from workerplan.planning.advice import changes_since
+from workerplan.planning.advice.advisor import changes_since
 from workerplan.planning.wording import busiest, excused_failures
 from workerplan.prediction.intervals import Interval, Intervals
 from workerplan.prediction.prediction import Prediction

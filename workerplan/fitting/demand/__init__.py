@@ -30,7 +30,7 @@ class Demand:
     attempts: pd.DataFrame
     """The evidence's attempts, with the `cpu` and the plain `wait` of each."""
     calls: pd.DataFrame
-    """Its calls, with the `latency` of service alone, that figure's `doubt`, and the `cpu` and `wait` before."""
+    """Its calls, with the `latency` of service alone, its `latency_error`, and the `cpu` and `wait` before."""
     overheads: dict[str, Overhead]
     """By the run's fleets."""
     contended: frozenset[str]

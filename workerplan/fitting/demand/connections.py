@@ -46,7 +46,7 @@ def without_waits(evidence: Evidence, scenario: Scenario, notes: Notes) -> Evide
             in_flight = open_at(begun, own.end.to_numpy(), begun + 1e-7).clip(1)
             served = served / slowdown(in_flight, downstream.contention, downstream.coherency)
         latency[rows] = served
-    return replace(evidence, calls=calls.assign(latency=latency, queued=queued, doubt=0.0))
+    return replace(evidence, calls=calls.assign(latency=latency, queued=queued, latency_error=0.0))
 
 
 def _pool_waits(

@@ -15,7 +15,7 @@ def without_core_waits(evidence: Evidence, bursts: pd.DataFrame, rng: np.random.
     """The calls of one fleet, less their waits for the core that `bursts` held.
 
     A call that returned to a busy core ended at some unknown time in that busy stretch. It takes a latency,
-    within those bounds, from the calls like it that returned to an idle core. `doubt` is the error of that.
+    within those bounds, from the calls like it that returned to an idle core. `latency_error` is the error of that.
     """
     calls = evidence.calls.copy()
     own = calls[calls.ok]
@@ -23,13 +23,13 @@ def without_core_waits(evidence: Evidence, bursts: pd.DataFrame, rng: np.random.
         return calls
     delayed, longest_s = _possible_waits(evidence, own, bursts)
     latency = own.latency.to_numpy().copy()
-    doubt = np.zeros(len(own))
+    latency_error = np.zeros(len(own))
     job_class = evidence.attempts.job_class.to_numpy()[own.row]
     place = ordinals(own.row.to_numpy()).clip(max=PLACES)
     for rows in own.groupby([job_class, own.downstream, place], observed=True).indices.values():
         late = rows[delayed[rows]]
         clean = np.sort(latency[rows[~delayed[rows]]])
-        doubt[late] = np.minimum(latency[rows].std() / np.sqrt(len(clean) + 1), longest_s[late] / 2)
+        latency_error[late] = np.minimum(latency[rows].std() / np.sqrt(len(clean) + 1), longest_s[late] / 2)
         if len(clean) < 3:  # the core was never idle: the fastest calls waited least
             clean = np.sort(np.append(clean, np.sort(latency[late])[: 3 - len(clean)]))
         shortest = latency[late] - longest_s[late]
@@ -38,7 +38,7 @@ def without_core_waits(evidence: Evidence, bursts: pd.DataFrame, rng: np.random.
         drawn = clean[np.where(high > low, pick, high - 1).clip(0)]
         latency[late] = np.clip(drawn, shortest, latency[late])
     calls.loc[own.index, "latency"] = latency
-    calls.loc[own.index, "doubt"] = doubt
+    calls.loc[own.index, "latency_error"] = latency_error
     return calls
 
 

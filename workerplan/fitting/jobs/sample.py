@@ -116,11 +116,11 @@ class Sample:
         latency_error = standard_error(
             np.bincount(groups, latency * weights), self.rng, counts=np.bincount(groups, weights)
         )
-        doubt = calls.doubt.sum() / max(latency.sum(), 1e-12)
+        service_error = calls.latency_error.sum() / max(latency.sum(), 1e-12)
         keys: dict[str, Any] = {"call": str(calls.downstream.iloc[0])}
         if rounded(times) != 1:
             keys["times"] = min(rounded(times), MAX_CALLS)
-        return self._step(fits, math.hypot(latency_error, times_error, doubt), **keys)
+        return self._step(fits, math.hypot(latency_error, times_error, service_error), **keys)
 
     def _step(self, fits: dict[str, FittedDistribution], error: float, **keys: Any) -> FittedStep:
         keys |= {key: fitted.chosen for key, fitted in fits.items()}

@@ -196,9 +196,9 @@ def _about_peak(peak: Interval, most: float, fell: bool) -> str:
     if peak.value > 2 * most:
         return f"Throughput was lower at {_figure(most)}." if fell else f"The data show no peak. {beyond}"
     high = "no peak at all" if math.isinf(peak.high) else _figure(peak.high)
-    doubt = " and uncertain" if peak.value > most or peak.high > 1.5 * peak.low else ""
+    uncertain = " and uncertain" if peak.value > most or peak.high > 1.5 * peak.low else ""
     span = f"{LEVEL:.0%} interval: {_figure(peak.low)} to {high}"
-    where = f"The fitted peak is near {peak.value:,.0f}{doubt} ({span})."
+    where = f"The fitted peak is near {peak.value:,.0f}{uncertain} ({span})."
     if peak.value > most:
         return f"{where} It lies outside the data. {beyond}"
     return f"{where} Past it, more concurrency does less."

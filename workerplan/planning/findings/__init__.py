@@ -4,7 +4,7 @@
         print(finding.severity, finding.text, finding.advice)
     corrected = prediction.scenario.set(merged_changes(fixes(prediction)))
 
-A check is a function that yields findings. Most look at one `FleetCase`, and the others at the whole `Case`.
+A check is a function that yields findings. Most look at one `FleetContext`, and the others at the `SystemContext`.
 """
 
 from workerplan.planning.findings.checks import find, fixes, with_side_effects

@@ -8,7 +8,7 @@ from typing import Any
 from workerplan import words
 from workerplan.models.backoff import mean_delays_s
 from workerplan.models.workload import HOUR_S
-from workerplan.planning.findings.case import Case, FleetCase
+from workerplan.planning.findings.context import FleetContext, SystemContext
 from workerplan.planning.findings.finding import Finding, Severity, fault_if
 from workerplan.planning.findings.visibility import prefetched_per_slot
 from workerplan.prediction.full_queue import highest_safe_max
@@ -30,7 +30,7 @@ SLOWER_JOBS = 1.25
 """A slow downstream can easily make jobs this many times as long."""
 
 
-def unsafe_max(fleet: FleetCase) -> Iterator[Finding]:
+def unsafe_max(fleet: FleetContext) -> Iterator[Finding]:
     """The scaler would answer a rate limit by adding instances. Paces and pools have findings of their own."""
     scaler = fleet.spec.worker.autoscale
     if scaler is None:
@@ -61,7 +61,7 @@ def unsafe_max(fleet: FleetCase) -> Iterator[Finding]:
     )
 
 
-def prefetch(fleet: FleetCase) -> Iterator[Finding]:
+def prefetch(fleet: FleetContext) -> Iterator[Finding]:
     """Workers take jobs off the queue long before they start them, and the scaler reads only the queue."""
     scaler = fleet.scaler
     if scaler is None or scaler.watches != "queue" or scaler.counts_running:
@@ -95,7 +95,7 @@ def prefetch(fleet: FleetCase) -> Iterator[Finding]:
     )
 
 
-def running_jobs(fleet: FleetCase) -> Iterator[Finding]:
+def running_jobs(fleet: FleetContext) -> Iterator[Finding]:
     """Jobs wait behind running ones that the scaler does not count. It is shown by counting them."""
     scaler = fleet.scaler
     if scaler is None or scaler.watches != "queue" or scaler.counts_running or not fleet.misses("slow"):
@@ -113,7 +113,7 @@ def running_jobs(fleet: FleetCase) -> Iterator[Finding]:
         )
 
 
-def cpu_metric(fleet: FleetCase) -> Iterator[Finding]:
+def cpu_metric(fleet: FleetContext) -> Iterator[Finding]:
     """An instance whose slots are all busy uses too little CPU to make the scaler add another."""
     scaler = fleet.scaler
     if scaler is None or scaler.watches != "cpu":
@@ -141,7 +141,7 @@ def cpu_metric(fleet: FleetCase) -> Iterator[Finding]:
     )
 
 
-def _better_metric(fleet: FleetCase, scaler: Autoscale, full_share: float) -> tuple[str, dict[str, Any]]:
+def _better_metric(fleet: FleetContext, scaler: Autoscale, full_share: float) -> tuple[str, dict[str, Any]]:
     if "queue" in scaler.rule.metrics:
         advice = f"Scale on the queue, with a target of {words.count(fleet.concurrency, 'job')}."
         return advice, fleet.scaler_changes(metric="queue", target=fleet.concurrency)
@@ -151,7 +151,7 @@ def _better_metric(fleet: FleetCase, scaler: Autoscale, full_share: float) -> tu
     return advice, fleet.scaler_changes(min=fleet.instances)
 
 
-def cold_start(fleet: FleetCase) -> Iterator[Finding]:
+def cold_start(fleet: FleetContext) -> Iterator[Finding]:
     """A job that finds no instance waits for a poll and a boot, which take longer than the goal."""
     scaler = fleet.scaler
     if scaler is None or scaler.min > 0:
@@ -172,7 +172,7 @@ def cold_start(fleet: FleetCase) -> Iterator[Finding]:
     )
 
 
-def stranded_retries(fleet: FleetCase) -> Iterator[Finding]:
+def stranded_retries(fleet: FleetContext) -> Iterator[Finding]:
     """A delayed retry is not in the queue, and at zero instances nothing moves it there."""
     scaler = fleet.scaler
     if scaler is None or not retries_outlast_fleet(fleet.whole.prepared, fleet.spec):
@@ -192,7 +192,7 @@ def stranded_retries(fleet: FleetCase) -> Iterator[Finding]:
     )
 
 
-def scaling_lag(fleet: FleetCase) -> Iterator[Finding]:
+def scaling_lag(fleet: FleetContext) -> Iterator[Finding]:
     """The goal is missed, and an instance that the scaler adds comes too late to help."""
     scaler = fleet.scaler
     if scaler is None or not fleet.misses("slow"):
@@ -216,7 +216,7 @@ def scaling_lag(fleet: FleetCase) -> Iterator[Finding]:
     )
 
 
-def _higher_minimums(fleet: FleetCase, scaler: Autoscale) -> list[int]:
+def _higher_minimums(fleet: FleetContext, scaler: Autoscale) -> list[int]:
     """What the peak load needs, and what the scaler ran on average and at most. One that lags overshoots by far."""
     prepared = fleet.whole.prepared
     rates = prepared.work.peak_rates(HOUR_S) * prepared.fleet_mask(fleet.spec.name)
@@ -227,14 +227,14 @@ def _higher_minimums(fleet: FleetCase, scaler: Autoscale) -> list[int]:
     return sorted({math.ceil(count) for count in counts if scaler.min < math.ceil(count) <= fleet.instances})
 
 
-def _keeps_up(fleet: FleetCase, least: int) -> bool:
+def _keeps_up(fleet: FleetContext, least: int) -> bool:
     evaluation = fleet.whole.evaluator.changed(fleet.scaler_changes(min=least))
     if evaluation is None:
         return False
     return not any(miss.cause in TOO_FEW for miss in evaluation.objections("firm", fleet=fleet.spec.name))
 
 
-def flapping(fleet: FleetCase) -> Iterator[Finding]:
+def flapping(fleet: FleetContext) -> Iterator[Finding]:
     """The scaler removes instances that it soon has to add again.
 
     Every cure keeps instances for longer. A plan picks the cheapest policy that meets the goal, so it takes none,
@@ -264,7 +264,7 @@ def flapping(fleet: FleetCase) -> Iterator[Finding]:
     yield finding
 
 
-def _flaps(fleet: FleetCase, spare_per_h: float = 1.0) -> bool:
+def _flaps(fleet: FleetContext, spare_per_h: float = 1.0) -> bool:
     """Each cycle has two reversals. `spare_per_h` more allow for where the run happens to end."""
     work = fleet.whole.prepared.work
     per_h = fleet.mean("scalings_per_h") or 0.0
@@ -273,7 +273,7 @@ def _flaps(fleet: FleetCase, spare_per_h: float = 1.0) -> bool:
     return per_h > 2 * HOUR_S / shortest_cycle_s + spare_per_h and per_h * run_s / HOUR_S >= LEAST_REVERSALS
 
 
-def _cures(fleet: FleetCase, scaler: Autoscale) -> Iterator[tuple[str, dict[str, Any]]]:
+def _cures(fleet: FleetContext, scaler: Autoscale) -> Iterator[tuple[str, dict[str, Any]]]:
     """From the mildest to one that leaves the scaler nothing to do."""
     if scaler.rule.sets_scale_down_after and scaler.rule.scale_down_after_s < CALM_CYCLE_S:
         advice = f"Wait {words.duration(CALM_CYCLE_S)} before scaling in."
@@ -282,7 +282,7 @@ def _cures(fleet: FleetCase, scaler: Autoscale) -> Iterator[tuple[str, dict[str,
         yield f"Set min to {count:,}.", fleet.scaler_changes(min=count)
 
 
-def _calmed(fleet: FleetCase, changes: dict[str, Any]) -> FleetCase | None:
+def _calmed(fleet: FleetContext, changes: dict[str, Any]) -> FleetContext | None:
     """The fleet as it runs with these changes, unless it still flaps or they make it miss the goal."""
     evaluation = fleet.whole.evaluator.changed(changes)
     if evaluation is None:
@@ -292,8 +292,9 @@ def _calmed(fleet: FleetCase, changes: dict[str, Any]) -> FleetCase | None:
     for effort in efforts:
         if fleet.whole.prediction.meets_goal and evaluation.objections(effort, with_margin=False):
             return None
-        after = FleetCase(
-            Case(prepared, Evaluator(evaluation.prediction(effort))), prepared.fleets[fleet.spec.name]
+        after = FleetContext(
+            SystemContext(prepared, Evaluator(evaluation.prediction(effort))),
+            prepared.fleets[fleet.spec.name],
         )
         # It gets half the allowance, so that it is calm at another seed too.
         if evaluation.has_runs and _flaps(after, spare_per_h=0.5):
@@ -301,7 +302,7 @@ def _calmed(fleet: FleetCase, changes: dict[str, Any]) -> FleetCase | None:
     return after if evaluation.has_runs else None
 
 
-def _price(before: FleetCase, after: FleetCase) -> tuple[str, dict[str, float]]:
+def _price(before: FleetContext, after: FleetContext) -> tuple[str, dict[str, float]]:
     """What a change adds to the bill, in words and as figures."""
     extra = round((after.mean("instances_billed") or 0.0) - (before.mean("instances_billed") or 0.0), 2)
     numbers = {"extra_instances": extra}

@@ -7,7 +7,7 @@ import numpy as np
 
 from workerplan import words
 from workerplan.models.limiters import largest_cost
-from workerplan.planning.findings.case import FleetCase
+from workerplan.planning.findings.context import FleetContext
 from workerplan.planning.findings.finding import Finding
 from workerplan.scenario import Amount, Limit, Step
 
@@ -25,12 +25,12 @@ def _share_too_large(step: Step, limit: Limit, capacity: float) -> float:
     return float(TAILS[asked > capacity].max(initial=0.0))
 
 
-def _capacity(fleet: FleetCase, downstream: str, limit: Limit) -> float:
+def _capacity(fleet: FleetContext, downstream: str, limit: Limit) -> float:
     most_job_cost = fleet.whole.prepared.work.most_job_cost
     return limit.capacity(largest_cost(fleet.scenario, downstream, limit) * most_job_cost)
 
 
-def oversized_calls(fleet: FleetCase) -> Iterator[Finding]:
+def oversized_calls(fleet: FleetContext) -> Iterator[Finding]:
     """Some calls cost more than a limit ever has room for."""
     if not fleet.misses("failed", "throttled", "stuck"):
         return
@@ -53,7 +53,7 @@ def oversized_calls(fleet: FleetCase) -> Iterator[Finding]:
                 )
 
 
-def parallel_calls(fleet: FleetCase) -> Iterator[Finding]:
+def parallel_calls(fleet: FleetContext) -> Iterator[Finding]:
     """One job's calls in parallel are too many for the downstream."""
     if not fleet.misses("failed", "throttled"):
         return
@@ -72,7 +72,7 @@ def parallel_calls(fleet: FleetCase) -> Iterator[Finding]:
             )
 
 
-def _most_at_once(fleet: FleetCase, step: Step) -> Iterator[tuple[float, str]]:
+def _most_at_once(fleet: FleetContext, step: Step) -> Iterator[tuple[float, str]]:
     """Each bound on the calls that one job can keep open, and its name in a sentence."""
     name = str(step.call)
     downstream = fleet.scenario.downstream[name]

@@ -8,16 +8,16 @@ from workerplan.planning.findings import (
     autoscaling,
     calls,
     load,
+    mistakes,
     pacing,
     resources,
     retries,
     shutdown,
-    slips,
     starvation,
     timeouts,
     visibility,
 )
-from workerplan.planning.findings.case import Case, FleetCase
+from workerplan.planning.findings.context import FleetContext, SystemContext
 from workerplan.planning.findings.finding import SEVERITIES, Finding, Severity, merged_changes
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.variants import Evaluator
@@ -30,16 +30,18 @@ FAULTS_AND_RISKS: tuple[Severity, ...] = ("fault", "risk")
 class Check:
     """A way to find things."""
 
-    run: Callable[[Case], Iterator[Finding]]
+    run: Callable[[SystemContext], Iterator[Finding]]
     fixes: tuple[Severity, ...] = ()
     """The severities at which `fixes` takes its advice. None, where a plan's search chooses the value."""
 
 
-def each_fleet(check: Callable[[FleetCase], Iterator[Finding]]) -> Callable[[Case], Iterator[Finding]]:
+def each_fleet(
+    check: Callable[[FleetContext], Iterator[Finding]],
+) -> Callable[[SystemContext], Iterator[Finding]]:
     """A check of every fleet in turn. Each finding carries its fleet, and names it if there are several."""
 
-    def run(case: Case) -> Iterator[Finding]:
-        for fleet in case.fleets:
+    def run(system: SystemContext) -> Iterator[Finding]:
+        for fleet in system.fleets:
             opening = f"Fleet {fleet.spec.name}: " if fleet.spec.table else ""
             for finding in check(fleet):
                 yield replace(finding, text=opening + finding.text, fleet=fleet.spec.name)
@@ -73,9 +75,9 @@ CHECKS = (
     Check(each_fleet(visibility.visibility), FAULTS_AND_RISKS),
     Check(each_fleet(resources.memory)),
     Check(each_fleet(starvation.starvation)),
-    Check(slips.quota_as_bucket),
-    Check(slips.uncounted_costs),
-    Check(slips.every_job_may_fail),
+    Check(mistakes.quota_as_bucket),
+    Check(mistakes.uncounted_costs),
+    Check(mistakes.every_job_may_fail),
     Check(load.lowest_limit),
     Check(load.bursts),
 )
@@ -83,10 +85,10 @@ CHECKS = (
 
 def find(evaluator: Evaluator) -> list[Finding]:
     """The findings for a baseline, worst first. Their values allow for the advice that a plan takes."""
-    case = Case(PreparedScenario(evaluator.baseline.scenario), evaluator)
-    taken = _fixes(case)
-    found = [_as_taken(finding, taken) for check in CHECKS for finding in check.run(case)]
-    found = [replace(finding, accepted=case.scenario.accept.get(finding.key)) for finding in found]
+    system = SystemContext(PreparedScenario(evaluator.baseline.scenario), evaluator)
+    taken = _fixes(system)
+    found = [_as_taken(finding, taken) for check in CHECKS for finding in check.run(system)]
+    found = [replace(finding, accepted=system.scenario.accept.get(finding.key)) for finding in found]
     return sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
@@ -127,20 +129,22 @@ def fixes(prediction: Prediction) -> list[Finding]:
 
     Each check sees the changes of those before it, so their changes can be made together.
     """
-    return _fixes(Case(PreparedScenario(prediction.scenario), Evaluator(prediction)))
+    return _fixes(SystemContext(PreparedScenario(prediction.scenario), Evaluator(prediction)))
 
 
-def _fixes(case: Case) -> list[Finding]:
+def _fixes(system: SystemContext) -> list[Finding]:
     taken = []
     for check in CHECKS:
         if not check.fixes:
             continue
         found = [
             finding
-            for finding in check.run(case)
-            if finding.changes and finding.severity in check.fixes and finding.key not in case.scenario.accept
+            for finding in check.run(system)
+            if finding.changes
+            and finding.severity in check.fixes
+            and finding.key not in system.scenario.accept
         ]
         if found:
             taken += found
-            case = case.after(merged_changes(found))
+            system = system.after(merged_changes(found))
     return taken

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from workerplan import words
-from workerplan.planning.findings.case import Case
+from workerplan.planning.findings.context import SystemContext
 from workerplan.planning.findings.finding import Finding
 
 BURSTY_FROM = 4.0
 MINUTE_S = 60.0
 
 
-def lowest_limit(case: Case) -> Iterator[Finding]:
+def lowest_limit(system: SystemContext) -> Iterator[Finding]:
     """Which of a downstream's several limits is the lowest."""
-    prepared = case.prepared
-    for name in case.scenario.downstream:
+    prepared = system.prepared
+    for name in system.scenario.downstream:
         limits = [each for each in prepared.ceilings() if each.resource == name and each.kind == "limit"]
         if len(limits) < 2 or not prepared.per_job.calls[name]:
             continue
@@ -36,10 +36,10 @@ def lowest_limit(case: Case) -> Iterator[Finding]:
         yield Finding("binding-limit", "note", " ".join(sentences), numbers={"calls_per_s": calls_per_s})
 
 
-def bursts(case: Case) -> Iterator[Finding]:
+def bursts(system: SystemContext) -> Iterator[Finding]:
     """A trace is far burstier than a Poisson stream of the same rate."""
-    trace = case.prepared.work.trace
-    arrivals = case.scenario.work.arrivals
+    trace = system.prepared.work.trace
+    arrivals = system.scenario.work.arrivals
     if arrivals is None or len(trace) < 2 or trace["at"][-1] < 2 * MINUTE_S:
         return
     times = trace["at"]

@@ -5,23 +5,23 @@ from collections.abc import Iterator
 from workerplan import words
 from workerplan.models.pacing import pace_words, rate_words
 from workerplan.models.workload import HOUR_S
-from workerplan.planning.findings.case import FleetCase
+from workerplan.planning.findings.context import FleetContext
 from workerplan.planning.findings.finding import Finding, fault_if
-from workerplan.planning.pacing import PaceGroup, allowed_per_s, pace_groups, paced_limits, safe_pace
+from workerplan.planning.search.pacing import PaceGroup, allowed_per_s, pace_groups, paced_limits, safe_pace
 from workerplan.prediction.misses import TOO_FEW
 from workerplan.prediction.overlap import peak_fetching
 
 ROUNDING = 1.01
 
 
-def too_fast(fleet: FleetCase) -> Iterator[Finding]:
+def too_fast(fleet: FleetContext) -> Iterator[Finding]:
     """A pace, times the instances that each keep it, starts more jobs than a limit allows."""
     for group in pace_groups(fleet.whole.prepared):
         if group.fleet.name == fleet.spec.name:
             yield from _too_fast(fleet, group)
 
 
-def _too_fast(fleet: FleetCase, group: PaceGroup) -> Iterator[Finding]:
+def _too_fast(fleet: FleetContext, group: PaceGroup) -> Iterator[Finding]:
     prepared = fleet.whole.prepared
     peak = peak_fetching(fleet.scenario, fleet.spec, fleet.instances)
     at_rest = safe_pace(prepared, group, fleet.instances)
@@ -53,7 +53,7 @@ def _too_fast(fleet: FleetCase, group: PaceGroup) -> Iterator[Finding]:
     )
 
 
-def _changes(fleet: FleetCase, group: PaceGroup, rate: str) -> dict[str, str]:
+def _changes(fleet: FleetContext, group: PaceGroup, rate: str) -> dict[str, str]:
     """A fleet's own pace replaces the shared one whole, so it must say again whom it applies to."""
     changes = {group.key: rate}
     if fleet.spec.table and group.per != fleet.runtime.pace_per:
@@ -61,7 +61,7 @@ def _changes(fleet: FleetCase, group: PaceGroup, rate: str) -> dict[str, str]:
     return changes
 
 
-def unpaced(fleet: FleetCase) -> Iterator[Finding]:
+def unpaced(fleet: FleetContext) -> Iterator[Finding]:
     """Without a pace, only the slot count keeps calls under a limit, and a deploy or a burst defeats that."""
     prepared = fleet.whole.prepared
     limits = paced_limits(prepared, fleet.classes)
@@ -96,6 +96,9 @@ def unpaced(fleet: FleetCase) -> Iterator[Finding]:
     arriving_per_s = float((work.rates * own if ceiling.load(at_peak) > 1 else at_peak).sum())
     if rate.per_s * (fleet.instances if group.per == "instance" else 1) < arriving_per_s:
         return
+    limit_per_s = (
+        min(limit_per_s, rate.per_s * (peak if group.per == "instance" else 1)) if crowds_out else limit_per_s
+    )
     whose = "The fleet's"
     if overlaps:
         whose = f"While {peak:,} instances overlap in a deploy, their"

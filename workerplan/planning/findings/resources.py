@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from workerplan import words
-from workerplan.planning.findings.case import Case, FleetCase
+from workerplan.planning.findings.context import FleetContext, SystemContext
 from workerplan.planning.findings.finding import Finding, fault_if
 from workerplan.prediction.full_queue import highest_safe_max
 from workerplan.prediction.overlap import connections_opened, peak_alive
@@ -12,21 +12,21 @@ from workerplan.prediction.overlap import connections_opened, peak_alive
 TIGHT_MEMORY_SHARE = 0.8
 
 
-def pools(case: Case) -> Iterator[Finding]:
+def pools(system: SystemContext) -> Iterator[Finding]:
     """The pools of all instances, with each scaler at its maximum, pass what the server allows."""
-    deployment = case.prepared.at_most(case.prediction.deployment)
-    for name, downstream in case.scenario.downstream.items():
+    deployment = system.prepared.at_most(system.prediction.deployment)
+    for name, downstream in system.scenario.downstream.items():
         usable = downstream.usable_connections
-        opened = connections_opened(case.prepared, deployment, name)
+        opened = connections_opened(system.prepared, deployment, name)
         at_peak = sum(opened.values())
         if usable is None or at_peak <= usable:
             continue
-        callers = [case.prepared.fleets[fleet] for fleet in opened]
+        callers = [system.prepared.fleets[fleet] for fleet in opened]
         instances = sum(deployment[fleet.name].instances for fleet in callers)
         in_deploy = sum(
-            peak_alive(case.prepared, fleet, deployment[fleet.name].instances) for fleet in callers
+            peak_alive(system.prepared, fleet, deployment[fleet.name].instances) for fleet in callers
         )
-        at_rest = sum(connections_opened(case.prepared, deployment, name, at_rest=True).values())
+        at_rest = sum(connections_opened(system.prepared, deployment, name, at_rest=True).values())
         text = f"{words.count(instances, 'pool')} of {downstream.pool} can open {at_rest:,} connections to {name}"
         if any(fleet.worker.autoscale for fleet in callers):
             text = f"Scaled out to the max, {text}"
@@ -43,10 +43,10 @@ def pools(case: Case) -> Iterator[Finding]:
             advice = f"The largest safe pool is {safe}."
             changes[f"downstream.{name}.pool"] = safe
         elif len(callers) == 1 and callers[0].worker.autoscale:
-            most = highest_safe_max(case.prepared, case.prediction.deployment, callers[0].name)
+            most = highest_safe_max(system.prepared, system.prediction.deployment, callers[0].name)
             if most and most.instances >= max(1, callers[0].worker.autoscale.min):
                 advice = f"Even pools of one would be too many. Set the scaler's max to {most.instances:,}."
-                changes = FleetCase(case, callers[0]).scaler_changes(max=most.instances)
+                changes = FleetContext(system, callers[0]).scaler_changes(max=most.instances)
         yield Finding(
             "pools",
             "fault",
@@ -58,7 +58,7 @@ def pools(case: Case) -> Iterator[Finding]:
         )
 
 
-def memory(fleet: FleetCase) -> Iterator[Finding]:
+def memory(fleet: FleetContext) -> Iterator[Finding]:
     """Idle slots leave too little memory for their jobs."""
     concurrency = fleet.concurrency
     used = fleet.spec.memory_used(concurrency)

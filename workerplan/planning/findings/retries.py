@@ -9,7 +9,7 @@ from workerplan import words
 from workerplan.models.backoff import mean_delays_s
 from workerplan.models.ceilings import Ceiling
 from workerplan.models.workload import HOUR_S
-from workerplan.planning.findings.case import FleetCase
+from workerplan.planning.findings.context import FleetContext
 from workerplan.planning.findings.finding import Finding, fault_if
 from workerplan.scenario import Retry
 from workerplan.scenario.units import write_duration
@@ -33,7 +33,7 @@ class Wait:
     """Whether any call meets it in the prediction."""
 
 
-def rejecting_limits(fleet: FleetCase) -> Iterator[Ceiling]:
+def rejecting_limits(fleet: FleetContext) -> Iterator[Ceiling]:
     """The rate limits that can reject this fleet's calls. No burst reaches a long quota that is far from spent."""
     prepared = fleet.whole.prepared
     own = prepared.work.mix * prepared.fleet_mask(fleet.spec.name)
@@ -44,7 +44,7 @@ def rejecting_limits(fleet: FleetCase) -> Iterator[Ceiling]:
             yield ceiling
 
 
-def _limit_waits(fleet: FleetCase) -> Iterator[Wait]:
+def _limit_waits(fleet: FleetContext) -> Iterator[Wait]:
     per_job = fleet.whole.prepared.per_job_of(fleet.spec.name)
     for ceiling in rejecting_limits(fleet):
         name = ceiling.resource
@@ -56,14 +56,14 @@ def _limit_waits(fleet: FleetCase) -> Iterator[Wait]:
         yield Wait(name, seconds, clause, is_announced, is_met=fleet.is_rejected_by(name))
 
 
-def _outage_waits(fleet: FleetCase) -> Iterator[Wait]:
+def _outage_waits(fleet: FleetContext) -> Iterator[Wait]:
     for name in dict.fromkeys(str(step.call) for _, _, step in fleet.calls()):
         for outage in fleet.scenario.downstream[name].outages:
             clause = f"{name}'s outage lasts {words.duration(outage.lasts)}"
             yield Wait(name, outage.lasts, clause, is_announced=False, is_met=True)
 
 
-def retries(fleet: FleetCase) -> Iterator[Finding]:
+def retries(fleet: FleetContext) -> Iterator[Finding]:
     """For each downstream, the longest refusal that the retries do not outlast."""
     waits = [wait for wait in (*_limit_waits(fleet), *_outage_waits(fleet)) if not _is_outlasted(fleet, wait)]
     longest = {wait.downstream: wait for wait in sorted(waits, key=lambda wait: wait.seconds)}
@@ -71,20 +71,20 @@ def retries(fleet: FleetCase) -> Iterator[Finding]:
         yield _finding(fleet, wait)
 
 
-def _covered_s(fleet: FleetCase, downstream: str) -> float:
+def _covered_s(fleet: FleetContext, downstream: str) -> float:
     """The mean time from a call's first failure to its job's last retry."""
     queue = fleet.spec.retry
     in_one_attempt_s = sum(mean_delays_s(fleet.scenario.downstream[downstream].retry))
     return sum(mean_delays_s(queue)) + (queue.max_retries + 1) * in_one_attempt_s
 
 
-def _is_outlasted(fleet: FleetCase, wait: Wait) -> bool:
+def _is_outlasted(fleet: FleetContext, wait: Wait) -> bool:
     policies = (fleet.scenario.downstream[wait.downstream].retry, fleet.spec.retry)
     is_honoured = any(policy and policy.honour_retry_after and policy.max_retries for policy in policies)
     return (wait.is_announced and is_honoured) or _covered_s(fleet, wait.downstream) >= wait.seconds
 
 
-def _finding(fleet: FleetCase, wait: Wait) -> Finding:
+def _finding(fleet: FleetContext, wait: Wait) -> Finding:
     client = fleet.scenario.downstream[wait.downstream].retry
     policy: Retry = client or fleet.spec.retry
     key = f"downstream.{wait.downstream}.retry" if client else fleet.spec.key("retry")

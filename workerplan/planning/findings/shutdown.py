@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from workerplan import words
-from workerplan.planning.findings.case import FleetCase
+from workerplan.planning.findings.context import FleetContext
 from workerplan.planning.findings.finding import Finding, Severity, fault_if
-from workerplan.prediction.risks import TOO_LIKELY, loses_what_is_cut_off
+from workerplan.prediction.rare_failures import TOO_LIKELY, loses_what_is_cut_off
 from workerplan.scenario.units import write_duration
 
 GRACE_MARGIN = 1.2
@@ -16,7 +16,7 @@ NEGLIGIBLE_SHARE = 1e-4
 HARMFUL_SHARE = 0.05
 
 
-def sigterm(fleet: FleetCase) -> Iterator[Finding]:
+def sigterm(fleet: FleetContext) -> Iterator[Finding]:
     """The worker does not wait for its running jobs when it is told to stop."""
     if fleet.is_stopped and fleet.runtime.on_stop == "exit":
         yield Finding(
@@ -30,7 +30,7 @@ def sigterm(fleet: FleetCase) -> Iterator[Finding]:
         )
 
 
-def acknowledgement(fleet: FleetCase) -> Iterator[Finding]:
+def acknowledgement(fleet: FleetContext) -> Iterator[Finding]:
     """The queue forgets a job as it starts, so a kill loses it."""
     if fleet.runtime.ack == "late" or not (fleet.is_killed or fleet.is_stopped):
         return
@@ -49,14 +49,14 @@ def acknowledgement(fleet: FleetCase) -> Iterator[Finding]:
     )
 
 
-def time_to_finish_s(fleet: FleetCase) -> float:
+def time_to_finish_s(fleet: FleetContext) -> float:
     """How long a running job has after SIGTERM."""
     if fleet.runtime.stop_timeout is None:
         return fleet.host.grace
     return min(fleet.host.grace, fleet.runtime.stop_timeout)
 
 
-def grace(fleet: FleetCase) -> Iterator[Finding]:
+def grace(fleet: FleetContext) -> Iterator[Finding]:
     """Running jobs outlast the time that a deploy or a scaler gives them."""
     times = fleet.job_times
     allowed_s = time_to_finish_s(fleet)
@@ -85,7 +85,7 @@ def grace(fleet: FleetCase) -> Iterator[Finding]:
     )
 
 
-def _scaler_is_blind(fleet: FleetCase) -> Iterator[str]:
+def _scaler_is_blind(fleet: FleetContext) -> Iterator[str]:
     scaler = fleet.scaler
     if scaler is None:
         return
@@ -96,7 +96,7 @@ def _scaler_is_blind(fleet: FleetCase) -> Iterator[str]:
         yield f"When it scales in, {scaler.rule.label} stops instances that are running jobs."
 
 
-def _grace_needed_s(fleet: FleetCase) -> int:
+def _grace_needed_s(fleet: FleetContext) -> int:
     exit_s = 1 if fleet.runtime.stop_timeout is None else CLEAN_UP_S
     longest_s = GRACE_MARGIN * fleet.job_times.longest_s
     # The more jobs run at once, the further into their tail a deploy reaches.
@@ -106,7 +106,7 @@ def _grace_needed_s(fleet: FleetCase) -> int:
     return math.ceil(min(longest_s, fleet.runtime.job_timeout or math.inf) + exit_s)
 
 
-def _longer_grace(fleet: FleetCase, needed_s: int) -> tuple[list[str], dict[str, str]]:
+def _longer_grace(fleet: FleetContext, needed_s: int) -> tuple[list[str], dict[str, str]]:
     """The sentences of advice, and their changes."""
     host = fleet.host
     advice = []

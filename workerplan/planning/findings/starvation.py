@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from workerplan import words
-from workerplan.planning.findings.case import FleetCase
+from workerplan.planning.findings.context import FleetContext
 from workerplan.planning.findings.finding import Finding
 
 LONG_RATIO = 10
 
 
-def starvation(fleet: FleetCase) -> Iterator[Finding]:
+def starvation(fleet: FleetContext) -> Iterator[Finding]:
     """The shortest class spends many times its own length in the queue, behind another."""
     jobs = fleet.scenario.job
     slot_s = dict(zip(jobs, fleet.whole.prepared.slot_s.tolist(), strict=True))
@@ -30,14 +30,14 @@ def starvation(fleet: FleetCase) -> Iterator[Finding]:
         yield _behind_long_jobs(fleet, lengths, short, longest_wait_s)
 
 
-def _is_late(fleet: FleetCase, job: str) -> bool:
+def _is_late(fleet: FleetContext, job: str) -> bool:
     """A class that meets a goal on its time in the queue is not starved."""
     goals = (fleet.scenario.goal, fleet.scenario.job[job].goal)
     has_goal = any(goal and (goal.wait_p95 or goal.wait_mean or goal.finish_p95) for goal in goals)
     return not has_goal or fleet.misses("slow")
 
 
-def _behind_long_jobs(fleet: FleetCase, lengths: dict[str, float], short: str, wait_s: float) -> Finding:
+def _behind_long_jobs(fleet: FleetContext, lengths: dict[str, float], short: str, wait_s: float) -> Finding:
     jobs = fleet.scenario.job
     long = max(lengths, key=lengths.__getitem__)
     opening = "Long jobs take the slots:"

@@ -7,7 +7,7 @@ import numpy as np
 
 from workerplan import words
 from workerplan.models.demand import share_above
-from workerplan.planning.findings.case import LONGEST_QUANTILE, FleetCase
+from workerplan.planning.findings.context import LONGEST_QUANTILE, FleetContext
 from workerplan.planning.findings.finding import Finding, fault_if
 from workerplan.prediction.misses import TOO_FEW
 from workerplan.scenario import Distribution
@@ -21,7 +21,7 @@ RAREST_SHARE = 1e-12
 EVENLY = (np.arange(1000) + 0.5) / 1000
 
 
-def _tolerable_share(fleet: FleetCase) -> float:
+def _tolerable_share(fleet: FleetContext) -> float:
     """The share of attempts that may time out before too many jobs do so on every retry."""
     return fleet.tolerable_failed_share ** (1 / (fleet.spec.retry.max_retries + 1))
 
@@ -31,7 +31,7 @@ def _share_slower(latency: Distribution, seconds: float) -> float:
     return float((latency.quantile(EVENLY) > seconds).mean()) or share_above(latency, seconds)
 
 
-def call_timeouts(fleet: FleetCase) -> Iterator[Finding]:
+def call_timeouts(fleet: FleetContext) -> Iterator[Finding]:
     """A client gives up on calls that would have been answered."""
     for name, downstream in fleet.scenario.downstream.items():
         steps = [(step, step.latency) for _, _, step in fleet.calls() if step.call == name and step.latency]
@@ -59,7 +59,7 @@ def call_timeouts(fleet: FleetCase) -> Iterator[Finding]:
         )
 
 
-def pool_timeouts(fleet: FleetCase) -> Iterator[Finding]:
+def pool_timeouts(fleet: FleetContext) -> Iterator[Finding]:
     """Calls give up while they wait for a connection. It is shown by the attempts that go away without that timeout."""
     attempts = fleet.mean("attempts_per_job") or 1.0
     failed = fleet.mean("failed_share") or 0.0
@@ -87,13 +87,13 @@ def pool_timeouts(fleet: FleetCase) -> Iterator[Finding]:
             )
 
 
-def _failed_share(fleet: FleetCase, timeout_s: float) -> float:
+def _failed_share(fleet: FleetContext, timeout_s: float) -> float:
     """The jobs that run past a timeout on every try. A retry is of the same class, so each is worked out apart."""
     times = fleet.job_times
     return float(times.weights @ times.shares_longer_than(timeout_s) ** (fleet.spec.retry.max_retries + 1))
 
 
-def job_timeout(fleet: FleetCase) -> Iterator[Finding]:
+def job_timeout(fleet: FleetContext) -> Iterator[Finding]:
     """The library or the platform ends jobs that would have finished."""
     timeout_s = fleet.runtime.job_timeout
     if timeout_s is None:
@@ -132,7 +132,7 @@ def job_timeout(fleet: FleetCase) -> Iterator[Finding]:
     )
 
 
-def expiry(fleet: FleetCase) -> Iterator[Finding]:
+def expiry(fleet: FleetContext) -> Iterator[Finding]:
     """The queue drops jobs that the deadline would still allow."""
     runtime = fleet.runtime
     goals = [fleet.scenario.goal, *(fleet.scenario.job[name].goal for name in fleet.classes)]

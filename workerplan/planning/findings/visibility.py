@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 
 from workerplan import words
 from workerplan.models.backoff import longest_delay_s
-from workerplan.planning.findings.case import FleetCase
+from workerplan.planning.findings.context import FleetContext
 from workerplan.planning.findings.finding import Finding, fault_if
 from workerplan.planning.findings.retries import rejecting_limits
 from workerplan.planning.findings.shutdown import time_to_finish_s
@@ -19,7 +19,7 @@ WORTH_SHORTENING = 2
 """A timeout is left alone unless it is this many times the advised one."""
 
 
-def visibility(fleet: FleetCase) -> Iterator[Finding]:
+def visibility(fleet: FleetContext) -> Iterator[Finding]:
     """The timeout does not fit the time for which a job stays unacknowledged."""
     runtime = fleet.runtime
     if runtime.renews:
@@ -41,12 +41,12 @@ def visibility(fleet: FleetCase) -> Iterator[Finding]:
         yield Finding("visibility", severity, _stays_hidden(fleet, held_s), advice, changes, numbers)
 
 
-def _is_cut_off(fleet: FleetCase) -> bool:
+def _is_cut_off(fleet: FleetContext) -> bool:
     """Whether the scenario has an instance die while it holds jobs."""
     return fleet.is_killed or (fleet.is_stopped and time_to_finish_s(fleet) < fleet.job_times.longest_s)
 
 
-def _runs_twice(fleet: FleetCase, parts: dict[str, float]) -> str:
+def _runs_twice(fleet: FleetContext, parts: dict[str, float]) -> str:
     held_s = sum(parts.values())
     large_parts = [
         f"{words.duration(seconds)} {name}" for name, seconds in parts.items() if seconds > held_s / 100
@@ -58,7 +58,7 @@ def _runs_twice(fleet: FleetCase, parts: dict[str, float]) -> str:
     )
 
 
-def _stays_hidden(fleet: FleetCase, held_s: float) -> str:
+def _stays_hidden(fleet: FleetContext, held_s: float) -> str:
     timeout_s = fleet.runtime.visibility_timeout
     text = "Jobs that a killed instance had fetched stay hidden for the visibility timeout, "
     text += words.duration(timeout_s)
@@ -69,7 +69,7 @@ def _stays_hidden(fleet: FleetCase, held_s: float) -> str:
     return f"{text}. No job stays unacknowledged for more than {words.duration(held_s)}."
 
 
-def _time_unacknowledged(fleet: FleetCase) -> dict[str, float]:
+def _time_unacknowledged(fleet: FleetContext) -> dict[str, float]:
     """The longest time from a job's fetch to its acknowledgement, by the words for each part."""
     parts = {"of retry delay": _retry_delay_s(fleet), "waiting in the worker": _prefetched_s(fleet)}
     if fleet.runtime.ack == "late":
@@ -78,7 +78,7 @@ def _time_unacknowledged(fleet: FleetCase) -> dict[str, float]:
     return parts
 
 
-def _longest_delay_s(fleet: FleetCase, retry: Retry, downstreams: Container[str]) -> float:
+def _longest_delay_s(fleet: FleetContext, retry: Retry, downstreams: Container[str]) -> float:
     """The longest delay of one retry, where these downstreams may ask for a longer one than the policy's own."""
     asked_s = [
         max(ceiling.period_s, ceiling.at_once / ceiling.per_s)  # a large call waits for a full bucket
@@ -88,14 +88,14 @@ def _longest_delay_s(fleet: FleetCase, retry: Retry, downstreams: Container[str]
     return max([longest_delay_s(retry), *asked_s])
 
 
-def _retry_delay_s(fleet: FleetCase) -> float:
+def _retry_delay_s(fleet: FleetContext) -> float:
     retry = fleet.spec.retry
     if fleet.runtime.retries_wait_in != "worker" or not retry.max_retries:
         return 0.0
     return _longest_delay_s(fleet, retry, fleet.scenario.downstream)
 
 
-def _client_retries_s(fleet: FleetCase) -> float:
+def _client_retries_s(fleet: FleetContext) -> float:
     """How long a job sleeps if one of its calls needs every retry of its client."""
     clients = {
         str(step.call): fleet.scenario.downstream[str(step.call)].retry for _, _, step in fleet.calls()
@@ -106,7 +106,7 @@ def _client_retries_s(fleet: FleetCase) -> float:
     return max(sleeps_s, default=0.0)
 
 
-def _prefetched_s(fleet: FleetCase) -> float:
+def _prefetched_s(fleet: FleetContext) -> float:
     """The longest that a fetched job waits for a slot, or for its turn under a pace."""
     times = fleet.job_times
     for_a_slot_s = 0.0
@@ -119,7 +119,7 @@ def _prefetched_s(fleet: FleetCase) -> float:
     return max(for_a_slot_s, max(1, fleet.runtime.prefetch) * fleet.concurrency * gap_s)
 
 
-def prefetched_per_slot(fleet: FleetCase) -> int:
+def prefetched_per_slot(fleet: FleetContext) -> int:
     """The jobs that a busy instance holds for each slot, beyond the one that the slot is running."""
     runtime = fleet.runtime
     if runtime.ack == "late":

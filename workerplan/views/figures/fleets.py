@@ -1,10 +1,10 @@
 """Figures for choosing a fleet: the map, and cost against the goal."""
 
 from workerplan import words
-from workerplan.analysis.autoscaling import FixedOrScaled
-from workerplan.analysis.costs import CostCurve
-from workerplan.analysis.fleet_map import Grid
 from workerplan.analysis.gauges import CAUSES, gauges, main_cause, main_gauge
+from workerplan.analysis.sizing.autoscaling import FixedOrScaled
+from workerplan.analysis.sizing.costs import CostCurve
+from workerplan.analysis.sizing.fleet_map import Grid
 from workerplan.analysis.subject import fleet_words, size_words
 from workerplan.planning.wording import cost_words
 from workerplan.prediction.prediction import Prediction
@@ -87,7 +87,7 @@ def _reading(grid: Grid, cell: Prediction) -> str:
         shown = [gauge for gauge in gauges(cell) if gauge.metric == HARMS[cause] and not gauge.met]
     if not shown or shown[0].value is None:
         return ""
-    if shown[0].in_doubt:
+    if shown[0].is_close_call:
         return f"≤ {shown[0].format(shown[0].value.high)}"
     return shown[0].reading()
 

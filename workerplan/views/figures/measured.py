@@ -6,11 +6,11 @@ from itertools import cycle
 import numpy as np
 
 from workerplan import words
-from workerplan.analysis import timing
-from workerplan.analysis.estimating import Estimate, FleetEstimate
-from workerplan.analysis.evidence import name_of
-from workerplan.analysis.formulas import SIMULATOR, Case, finding_for
-from workerplan.analysis.shapes import SHARES, Shapes
+from workerplan.analysis.evidence import timing
+from workerplan.analysis.evidence.distributions import SHARES, Shapes
+from workerplan.analysis.evidence.formulas import SIMULATOR, Case, finding_for
+from workerplan.analysis.evidence.replay import name_of
+from workerplan.analysis.sizing.arithmetic import Estimate, FleetEstimate
 from workerplan.metrics import METRICS
 from workerplan.views.figures.chart import Chart
 from workerplan.views.figures.theme import (

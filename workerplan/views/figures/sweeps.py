@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from workerplan import words
 from workerplan.analysis.gauges import CAUSES, Gauge, gauges, main_cause, main_gauge, other_misses
-from workerplan.analysis.sweeps import Sweep
+from workerplan.analysis.what_if.sweeps import Sweep
 from workerplan.metrics import METRICS
 from workerplan.prediction.intervals import Interval
 from workerplan.prediction.prediction import Prediction

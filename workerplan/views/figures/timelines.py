@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from workerplan.analysis import timelines
-from workerplan.analysis.autoscaling import OverTime
-from workerplan.analysis.drilling import Drill
 from workerplan.analysis.needs import main_downstreams
+from workerplan.analysis.sizing.autoscaling import OverTime
 from workerplan.analysis.timelines import AVERAGED, SECONDS, Series
+from workerplan.analysis.what_if.drills import Drill
 from workerplan.models.prepared import PreparedScenario
 from workerplan.views.figures.chart import Chart, Panel
 from workerplan.views.figures.theme import BLUE, GREY, ORANGE, PLUM, Unit, time_unit

@@ -4,8 +4,8 @@ from typing import Any
 
 from workerplan import words
 from workerplan.analysis.gauges import CAUSES, gauges, main_cause, main_gauge
-from workerplan.analysis.influence import Limits, Sensitivity
-from workerplan.analysis.remedying import DO_NOTHING, Remedies
+from workerplan.analysis.what_if.remedies import DO_NOTHING, Remedies
+from workerplan.analysis.what_if.sensitivity import Limits, Sensitivity
 from workerplan.planning.wording import cost_words
 from workerplan.views.figures.chart import Chart
 from workerplan.views.figures.theme import BLUE, GREY, ORANGE, SKY, metric_unit

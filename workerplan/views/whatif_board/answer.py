@@ -6,8 +6,8 @@ import ipywidgets
 from IPython.display import DisplayHandle, display
 from markupsafe import Markup
 
+from workerplan.analysis.board.state import BoardState, WhatIfs
 from workerplan.analysis.subject import prediction_of
-from workerplan.analysis.whatifs import BoardState, WhatIfs
 from workerplan.errors import InputError
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.variants import Evaluator

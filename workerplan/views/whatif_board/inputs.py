@@ -5,7 +5,7 @@ from itertools import groupby
 
 import ipywidgets
 
-from workerplan.analysis.controls import Control
+from workerplan.analysis.board.controls import Control
 from workerplan.scenario import Scenario
 
 

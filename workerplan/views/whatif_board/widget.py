@@ -10,9 +10,9 @@ import ipywidgets
 from IPython.display import display
 
 from workerplan import words
+from workerplan.analysis.board.state import BoardState, WhatIfs
+from workerplan.analysis.board.systems import System
 from workerplan.analysis.subject import Subject, planned
-from workerplan.analysis.systems import System
-from workerplan.analysis.whatifs import BoardState, WhatIfs
 from workerplan.errors import InputError
 from workerplan.files import PathLike, relative_path
 from workerplan.planning.planner import plan

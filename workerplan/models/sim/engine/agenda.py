@@ -61,7 +61,7 @@ def _cool_down(world: Record, now: float) -> None:
     world.cools_at = INF
     world.arrivals_until = -INF
     for queue_id in range(len(world.queues)):
-        world.queues[queue_id].stream.at = world.queues[queue_id].census.at = INF
+        world.queues[queue_id].stream.at = world.queues[queue_id].counter.at = INF
         choose_source(world, world.queues[queue_id])
 
 

@@ -173,7 +173,7 @@ def open_queue(world: Record, queue_id: int) -> None:
     """Find the queue's first job."""
     queue = world.queues[queue_id]
     _open_stream(world, queue.stream, queue_id)
-    _open_stream(world, queue.census, queue_id)
+    _open_stream(world, queue.counter, queue_id)
     seek_batch_job(world, queue, queue_id)
     choose_source(world, queue)
 
@@ -183,21 +183,21 @@ def queue_length(world: Record, queue_id: int) -> float:
     """The jobs that wait in the broker. Only a scaler or a timeline asks, so only they pay for the count."""
     queue = world.queues[queue_id]
     now = world.now + world.offset_s
-    if queue.census.seen < queue.stream.seen:  # jobs that have been fetched need not be counted
-        queue.census.rng.state = queue.stream.rng.state
-        queue.census.clock = queue.stream.clock
-        queue.census.at = queue.stream.at
-        queue.census.seen = queue.stream.seen
-    while queue.census.at <= now:
-        queue.census.seen += 1
-        advance_stream(world, queue.census, queue_id)
-    while queue.census_batch < len(world.batches) and world.batches[queue.census_batch].at <= now:
-        batch = world.batches[queue.census_batch]
+    if queue.counter.seen < queue.stream.seen:  # jobs that have been fetched need not be counted
+        queue.counter.rng.state = queue.stream.rng.state
+        queue.counter.clock = queue.stream.clock
+        queue.counter.at = queue.stream.at
+        queue.counter.seen = queue.stream.seen
+    while queue.counter.at <= now:
+        queue.counter.seen += 1
+        advance_stream(world, queue.counter, queue_id)
+    while queue.counter_batch < len(world.batches) and world.batches[queue.counter_batch].at <= now:
+        batch = world.batches[queue.counter_batch]
         queue.batch_jobs_waiting += batch.jobs * share_of_batch(world, batch, queue_id)
-        queue.census_batch += 1
+        queue.counter_batch += 1
     # A mixed batch's share leaves fractions of a job. An empty queue sets the count right.
-    if queue.batch >= queue.census_batch:
+    if queue.batch >= queue.counter_batch:
         queue.batch_jobs_waiting = 0.0
     if queue.fresh_at > world.now:
         return queue.stored + 0.0
-    return queue.stored + max(1.0, queue.batch_jobs_waiting + queue.census.seen - queue.stream.seen)
+    return queue.stored + max(1.0, queue.batch_jobs_waiting + queue.counter.seen - queue.stream.seen)

@@ -13,7 +13,7 @@ from workerplan.models.sim.engine.cpu import next_turn_at
 from workerplan.models.sim.engine.events import schedule
 from workerplan.models.sim.engine.fifo import popleft
 from workerplan.models.sim.engine.memory import FIRST, NO, NONE, YES, Record
-from workerplan.models.sim.engine.pools import QUEUED, REFUSED, acquire, patience_s, pool_for, put_idle
+from workerplan.models.sim.engine.pools import QUEUED, REFUSED, acquire, pool_for, put_idle, wait_limit_s
 from workerplan.models.sim.engine.rng import GOLDEN, as_uniform, draw, quantile, scrambled, uniform
 from workerplan.models.sim.engine.state import (
     ABANDONED,
@@ -289,12 +289,12 @@ def on_pool_alarm(world: Record, pool_id: int) -> None:
     pool.armed = False
     while pool.waiters.head != NONE and not pool.armed:
         lane = world.lanes[pool.waiters.head]
-        gives_up_at = lane.began_at + patience_s(downstream)
+        gives_up_at = lane.began_at + wait_limit_s(downstream)
         if gives_up_at > world.now:
             pool.armed = True
             schedule(world, gives_up_at, POOL_ALARM, pool_id)
         else:
-            if patience_s(downstream) < downstream.pool_timeout_s:
+            if wait_limit_s(downstream) < downstream.pool_timeout_s:
                 pool.abandoned += 1
                 pool.abandoned_s += draw(world, world.rng, world.steps[lane.step].time)
             lane.pool = NONE

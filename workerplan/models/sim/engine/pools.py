@@ -16,7 +16,7 @@ def pool_for(downstream: Record, instance_id: int) -> int:
 
 
 @compiled
-def patience_s(downstream: Record) -> float:
+def wait_limit_s(downstream: Record) -> float:
     """How long a call waits for a connection."""
     if downstream.queue_counts:
         return min(downstream.pool_timeout_s, downstream.timeout_s)
@@ -32,9 +32,9 @@ def acquire(world: Record, downstream: Record, pool_id: int, lane_id: int) -> in
     elif pool.opened == pool.size:
         append(world.lanes, pool.waiters, lane_id)
         world.lanes[lane_id].awaits = CONNECTION
-        if patience_s(downstream) < INF and not pool.armed:
+        if wait_limit_s(downstream) < INF and not pool.armed:
             pool.armed = True
-            schedule(world, world.now + patience_s(downstream), POOL_ALARM, pool_id)
+            schedule(world, world.now + wait_limit_s(downstream), POOL_ALARM, pool_id)
         return QUEUED
     elif downstream.open >= downstream.max_open:
         return REFUSED

@@ -257,8 +257,8 @@ QUEUE = record(
     front=FIFO,
     back=FIFO,
     stored=INT,
-    census=STREAM_CURSOR,  # stays at the present, to count the jobs that wait
-    census_batch=INT,
+    counter=STREAM_CURSOR,  # stays at the present, to count the jobs that wait
+    counter_batch=INT,
     batch_jobs_waiting=FLOAT,
 )
 FLEET = record(

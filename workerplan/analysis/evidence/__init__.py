@@ -1,0 +1,1 @@
+"""What do the recorded runs show, and does the model describe them?"""

@@ -1,0 +1,1 @@
+"""What would break a plan, and what would fix it? Sweeps, sensitivity, drills and remedies."""

@@ -1,0 +1,196 @@
+"""Advice is a change to the scenario that has been planned again, and confirmed, before it is given."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from workerplan.errors import InputError
+from workerplan.planning.search.cheapest import Choice, Search
+from workerplan.prediction.budget import OVERDRAFT
+from workerplan.prediction.options import Effort, SimulationOptions
+from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.validation import prepare
+from workerplan.progress import StoppedError, announce
+from workerplan.scenario import Deployment, Fleet, Scenario
+
+Kind = Literal["settings", "pace", "priority", "cap", "own fleet", "limit", "goal", "bounds"]
+WAYS_OUT: tuple[Kind, ...] = ("limit", "goal", "bounds")
+"""These change the question. The others are settings that a team can change by itself."""
+A_CENT = 0.01
+FAR_MORE_INSTANCES = 2
+"""Deploys and chance do not double a fleet. Past this many times the estimate, a change only just works."""
+FAR_FEWER_SLOTS = 0.5
+"""At the same cost, advice is given only if it needs no more than this share of the slots."""
+
+
+class Proposal(NamedTuple):
+    """A change that might help, not yet simulated."""
+
+    kind: Kind
+    text: str
+    """What to do, as the start of a sentence: "raise api's limit to 290/s"."""
+    changes: dict[str, Any]
+    why: str = ""
+    """What stands in the way today, as whole sentences."""
+    smaller: "Callable[[Prediction], Proposal | None] | None" = None
+    """Given the pick that the change allows, a smaller change that should allow it too."""
+    needs_code: bool = False
+    """Whether the library has no setting for it."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A change, and the cheapest deployment that then meets the goal."""
+
+    kind: Kind
+    text: str
+    why: str
+    changes: dict[str, Any]
+    """Everything to set, with the size, pace and scaler that the search then chose."""
+    proposed: dict[str, Any]
+    """The change alone."""
+    choice: Choice
+    search: Search = field(repr=False, compare=False)
+    needs_code: bool = False
+
+    @property
+    def prediction(self) -> Prediction:
+        """That of the deployment to run with it."""
+        return self.choice.prediction
+
+    @property
+    def fleet(self) -> Fleet | Deployment:
+        """The deployment to run with it."""
+        return self.prediction.fleet
+
+    @property
+    def cost(self) -> float:
+        """The price per month, or the instance count where there is none."""
+        return self.prediction.cost
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
+        return {
+            "kind": self.kind,
+            "text": self.text,
+            "why": self.why,
+            "changes": self.changes,
+            "fleet": str(self.fleet),
+            "cost": self.cost,
+            "cost_per_month": self.prediction.cost_per_month,
+        }
+
+
+def changes_since(before: Scenario, after: Scenario) -> dict[str, Any]:
+    """What was set on one scenario to make the other."""
+    earlier = before.changes
+    return {key: value for key, value in after.changes.items() if key not in earlier or earlier[key] != value}
+
+
+def _is_better(new: Prediction, old: Prediction) -> bool:
+    if (new.cost_per_month is None) != (old.cost_per_month is None):
+        return False
+    if new.cost == old.cost:
+        return new.deployment.slots <= FAR_FEWER_SLOTS * old.deployment.slots
+    return new.cost < old.cost * (1 - 0.05 * any(fleet.autoscale for fleet in old.fleets.values()))
+
+
+class Advisor:
+    """Plans with each proposal. Once there is an answer to give, it tries others only while the budget lasts."""
+
+    def __init__(self, scenario: Scenario, options: SimulationOptions, beat: Prediction | None) -> None:
+        self.scenario = scenario
+        self.options = options
+        self.beat = beat
+        self.ran_out = False
+        """Whether some proposal could not be tried to the end."""
+        self._has_answer = beat is not None
+
+    def confirmed(self, ideas: Iterable[Sequence[Proposal]]) -> list[Advice]:
+        """From each series of ever larger changes, the first that works. Cheapest first."""
+        given: list[Advice] = []
+        for series in ideas:
+            is_known = any(
+                proposal.changes.keys() == each.proposed.keys() for each in given for proposal in series
+            )
+            if not is_known and (advice := self._first_that_works(series)):
+                given.append(self._thrifty(advice, series))
+        return sorted(
+            given,
+            key=lambda each: (
+                each.kind in WAYS_OUT,
+                each.needs_code,
+                each.cost,
+                each.prediction.deployment.slots,
+            ),
+        )
+
+    def _first_that_works(self, series: Sequence[Proposal]) -> Advice | None:
+        """If neither the first nor the largest change works, those in between are not tried."""
+        if len(series) < 2:
+            return self._tried(series[0]) if series else None
+        if first := self._tried(series[0]):
+            return first
+        largest = self._tried(series[-1])
+        if largest is None:
+            return None
+        return next(filter(None, map(self._tried, series[1:-1])), largest)
+
+    def _thrifty(self, advice: Advice, series: Sequence[Proposal]) -> Advice:
+        """A change that only just works can need far more instances than the work does, and the next size may not."""
+        changes = [proposal.changes for proposal in series]
+        likely = sum(setup.instances for setup in advice.search.system.first_guess().values())
+        if advice.proposed not in changes[:-1] or advice.prediction.instances <= FAR_MORE_INSTANCES * likely:
+            return advice
+        larger = self._tried(series[changes.index(advice.proposed) + 1])
+        return larger if larger and larger.cost * FAR_MORE_INSTANCES < advice.cost else advice
+
+    def _most_cost(self, search: Search) -> float | None:
+        """A deployment at the pick's own cost is not looked for if it could not have far fewer slots."""
+        if self.beat is None:
+            return None
+        least_slots = sum(min(size.least_slots for size in sizes) for sizes in search.sizes.values())
+        may_match = least_slots <= FAR_FEWER_SLOTS * self.beat.deployment.slots
+        return self.beat.cost if may_match else self.beat.cost - A_CENT
+
+    def _tried(self, proposal: Proposal) -> Advice | None:
+        """The proposal as advice, if it makes the goal possible or does better than `beat`."""
+        is_the_answer = not self._has_answer and proposal.kind not in WAYS_OUT
+        self.options.budget.overdraft = OVERDRAFT * is_the_answer
+        if self._has_answer and self.options.budget.is_spent:
+            self.ran_out = True
+            return None
+        try:
+            announce(f"Trying advice: {proposal.text}")
+            # A way out only has to work, so it is steered more roughly. Settings get a whole plan.
+            steering: Effort = "quick" if proposal.kind in WAYS_OUT else "firm"
+            search = Search(
+                prepare(self.scenario.set(proposal.changes)), self.options, steering, is_the_answer
+            )
+            choice = search.cheapest(with_ranges=proposal.kind not in WAYS_OUT, under=self._most_cost(search))
+        except StoppedError:
+            self.ran_out = True
+            return None
+        except InputError:  # the host does not sell it, or it is past a limit
+            return None
+        self.ran_out |= not search.is_finished
+        if choice is None or not (search.is_finished or choice.prediction.confirmed):
+            return None
+        if self.beat and not _is_better(choice.prediction, self.beat):
+            return None
+        self._has_answer = True
+        pick = choice.prediction
+        smaller = proposal.smaller and proposal.smaller(pick)
+        if smaller and (advice := self._tried(smaller)):
+            return advice
+        changes = changes_since(self.scenario, pick.scenario)
+        return Advice(
+            proposal.kind,
+            proposal.text,
+            proposal.why,
+            changes,
+            proposal.changes,
+            choice,
+            search,
+            proposal.needs_code,
+        )

@@ -1,0 +1,90 @@
+"""Proposals that change a setting: what the findings advise, or a pace."""
+
+from collections.abc import Iterator
+
+from workerplan import words
+from workerplan.models.prepared import PreparedScenario
+from workerplan.planning.advice.advisor import WAYS_OUT, Proposal
+from workerplan.planning.advice.situation import Series, Situation
+from workerplan.planning.findings import Finding, fixes, merged_changes
+from workerplan.planning.search.pacing import PaceGroup, pace_groups, safe_pace
+from workerplan.scenario import FleetSpec
+from workerplan.scenario.runtimes import WITHOUT_PACE
+
+
+def together(first: Proposal, second: Proposal) -> Proposal:
+    """Two changes as one."""
+    why = second.why if second.kind in WAYS_OUT else f"{second.why} {first.why}".strip()
+    return second._replace(
+        text=f"{second.text}, and {first.text}", changes=first.changes | second.changes, why=why, smaller=None
+    )
+
+
+def from_findings(situation: Situation) -> Iterator[Series]:
+    """The findings' own advice: for each fault alone, then for all the faults, and then for the risks too."""
+    if (situation.forbidding and not situation.loses_jobs) or situation.failing.meets_goal:
+        return
+    findings = fixes(situation.failing)
+    faults = [finding for finding in findings if finding.severity == "fault"]
+    series = {}
+    for chosen in filter(None, [*([fault] for fault in faults), faults, findings]):
+        text = "; ".join(_step(situation, finding) for finding in chosen)
+        series[text] = Proposal(
+            "settings", text, merged_changes(chosen), " ".join(each.text for each in chosen)
+        )
+    if series:
+        yield list(series.values())
+
+
+def _step(situation: Situation, finding: Finding) -> str:
+    """A finding's advice as a clause, which names its fleet if there are several."""
+    clause = words.uncapitalised(finding.advice).removesuffix(".")
+    if finding.fleet and situation.scenario.fleet_tables:
+        return f"in the {finding.fleet} fleet, {clause}"
+    return clause
+
+
+def pace(situation: Situation) -> Iterator[Series]:
+    """Without a pace, only the slot count keeps calls under a limit. The search then chooses the rate."""
+    prepared = situation.prepared
+    is_throttled = situation.seen("throttled", "failed", "max")
+    wants_scaler = any(
+        f.worker.autoscale and not situation.failing.fleets[n].autoscale for n, f in prepared.fleets.items()
+    )
+    if situation.forbidding or not (wants_scaler or (is_throttled and not situation.failing.meets_goal)):
+        return
+    why = "Without a pace, only the number of slots keeps calls under a rate limit."
+    series: list[Proposal] = []
+    # Only Celery can be set to pace each class apart. Elsewhere that is left to the user's code, so it comes last.
+    for shares_a_pace in (True, False):
+        changes: dict[str, str] = {}
+        needs_code = False
+        for fleet in prepared.fleets.values():
+            paces = _paces(prepared, fleet, shares_a_pace and not fleet.runtime.pace_by_class)
+            changes |= paces
+            needs_code |= bool(paces) and fleet.worker.runtime in WITHOUT_PACE
+        if changes and all(changes != earlier.changes for earlier in series):
+            how = " in your own code, since the library has no limiter" * needs_code
+            series.append(Proposal("pace", f"pace job starts{how}", changes, why, needs_code=needs_code))
+    if series:
+        yield series
+
+
+def no_pace(situation: Situation) -> Iterator[Series]:
+    """Few enough slots also keep calls under a limit, and any class can use what another leaves."""
+    if situation.forbidding or not situation.search.pace_may_cost(situation.pick):
+        return
+    changes = dict.fromkeys(group.key.removesuffix(".rate") for group in pace_groups(situation.prepared))
+    why = "A pace that is divided among instances and classes leaves some of a rate limit unused."
+    yield [Proposal("pace", "remove the pace", changes, why)]
+
+
+def _paces(prepared: PreparedScenario, fleet: FleetSpec, shares_a_pace: bool) -> dict[str, str]:
+    """A pace for the classes of a fleet that have none: one for them all, or one for each."""
+    unpaced = [job for job in fleet.jobs if not (fleet.worker.pace or prepared.scenario.job[job].pace)]
+    groups: dict[str, tuple[str, ...]] = {f"job.{job}.pace.rate": (job,) for job in unpaced}
+    if len(unpaced) == len(fleet.jobs) and (shares_a_pace or len(unpaced) == 1):
+        groups = {fleet.key("worker.pace.rate"): fleet.jobs}
+    per = fleet.runtime.pace_per
+    rates = {key: safe_pace(prepared, PaceGroup(key, fleet, jobs, per), 1) for key, jobs in groups.items()}
+    return {key: str(rate) for key, rate in rates.items() if rate}

@@ -1,0 +1,280 @@
+"""What a search tries, and a memory of how each did."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from workerplan.models.prepared import PreparedScenario
+from workerplan.planning.search.pacing import pace_changes
+from workerplan.prediction.evaluation import Cache, Evaluation
+from workerplan.prediction.goals import targets
+from workerplan.prediction.misses import TOO_FEW, Miss, shortfall
+from workerplan.prediction.options import Effort, SimulationOptions
+from workerplan.prediction.prediction import Prediction
+from workerplan.prediction.sequential import LEAST_RUNS
+from workerplan.progress import announce
+from workerplan.scenario import Deployment, Fleet, FleetSpec, Scenario
+
+RUNS_NEAR_AN_EDGE = 100
+FIRST_STEP = 0.04
+"""A second rejection for one cause rules out this share more than its own slots, and each later one twice as much."""
+MORE_SLOTS_FAILED = 0.05
+SAME_FIGURE = 1.1
+"""Figures from a few runs that are within this ratio cannot be told apart."""
+MODEL_ERROR = 2.0
+"""An estimate that is within this ratio of a goal may be on the wrong side of it."""
+
+
+class Policy(NamedTuple):
+    """The values of an autoscaler that a plan chooses."""
+
+    min: int
+    max: int
+    target: float
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Everything that a plan chooses for one fleet."""
+
+    size: str | None
+    """None where the scenario states the size."""
+    instances: int
+    concurrency: int
+    policy: Policy | None = None
+    """None for a fixed count, even where the scenario has a scaler."""
+
+    @property
+    def slots(self) -> int:
+        """Over all its instances."""
+        return self.instances * self.concurrency
+
+    @property
+    def most_slots(self) -> int:
+        """At its scaler's maximum."""
+        return self.policy.max * self.concurrency if self.policy else self.slots
+
+
+Setups = Mapping[str, Setup]
+
+
+class Rejection(NamedTuple):
+    """Setups that whole runs did not confirm. So that the search moves on, it also rules out those nearly as bad."""
+
+    setups: Setups
+    miss: Miss
+    nearly: float
+    """A share of the instances and slots."""
+
+    def rules_out(self, setups: Setups) -> bool:
+        """Whether no fleet that bears on the miss has become any better."""
+        return all(self._is_no_better(setups[name], self.setups[name]) for name in self.miss.fleets or setups)
+
+    def _is_no_better(self, new: Setup, old: Setup) -> bool:
+        size_may_help = new.size != old.size and self.miss.cause != "throttled"
+        if size_may_help or (new.policy is None) != (old.policy is None):
+            return False
+        most = 1 + self.nearly
+        if self.miss.cause not in TOO_FEW:
+            return new.instances <= old.instances and new.most_slots * most >= old.most_slots
+        if new.policy and old.policy:
+            # Where a lower target has not helped either, it is the counts that are too low.
+            is_lazier = new.policy.target >= old.policy.target or self.nearly > 0
+            return is_lazier and new.slots <= old.slots * most and new.most_slots <= old.most_slots * most
+        # Where more concurrency has not helped either, it is the instances that are too few.
+        is_no_wider = new.slots <= old.slots * most or self.nearly > MORE_SLOTS_FAILED
+        return is_no_wider and new.instances <= old.instances * most
+
+
+class Candidates:
+    """Turns setups into evaluations, each at the pace that suits it, and keeps them."""
+
+    def __init__(
+        self, prepared: PreparedScenario, options: SimulationOptions, pace_headroom: float | None = 1.0
+    ) -> None:
+        self.prepared = prepared
+        self.options = options
+        self.pace_headroom = pace_headroom
+        """The share of a limit that each pace is set to. None keeps the paces that the scenario states."""
+        self.targets = targets(prepared.scenario)
+        self.effort: Effort = "model"
+        """That of the estimates by which a search steers."""
+        self.is_near_an_edge = False
+        """Once it is, estimates and verdicts get more runs, so that luck decides less."""
+        self.lacks_runs = False
+        """Whether `second_opinion` has had to leave an estimate in doubt, since runs would cost too much."""
+        self.rejections: list[Rejection] = []
+        self.evaluations: dict[tuple[Setup, ...], Evaluation] = {}
+        self._parts: Cache = {}
+        self._changed: dict[str, PreparedScenario] = {"{}": prepared}
+
+    def evaluation(self, setups: Setups) -> Evaluation:
+        """The one evaluation of these setups."""
+        key = tuple(setups[name] for name in self.prepared.fleets)
+        if key not in self.evaluations:
+            deployment = deployment_of(setups)
+            changes = self._changes(setups)
+            if self.pace_headroom:
+                changes |= pace_changes(self._with(changes), deployment, self.pace_headroom)
+            self.evaluations[key] = Evaluation(self._with(changes), deployment, self.options, self._parts)
+        return self.evaluations[key]
+
+    def objections(self, setups: Setups, fleet: str | None = None, least_runs: int = 0) -> list[Miss]:
+        """Why these setups will probably not do for a pick. With `fleet`, only what bears on that fleet counts."""
+        if self.effort != "model":
+            announce(f"Trying {deployment_of(setups)}")
+        return self._rejected(setups, fleet) or self.evaluation(setups).objections(
+            self.effort, fleet=fleet, least=max(least_runs, LEAST_RUNS * self.is_near_an_edge)
+        )
+
+    def _rejected(self, setups: Setups, fleet: str | None) -> list[Miss]:
+        bearing = (each for each in self.rejections if fleet in (None, *each.miss.fleets))
+        return [each.miss for each in bearing if each.rules_out(setups)][:1]
+
+    def second_opinion(
+        self, setups: Setups, fleet: str | None, effort: Effort, model_error: float = MODEL_ERROR
+    ) -> list[Miss]:
+        """The objections of the runs that an effort pays for, unless the estimate is a miss beyond its error."""
+        misses = self.objections(setups, fleet)
+        evaluation = self.evaluation(setups)
+        if self._rejected(setups, fleet) or (misses and not evaluation.was_judged):
+            return misses
+        if misses and shortfall(misses) > model_error and not evaluation.verdict(fleet).undecided:
+            return misses
+        if not self._affords_runs(evaluation, fleet):
+            self.lacks_runs |= bool(misses)
+            return misses
+        return (
+            self._verdict(setups, fleet) if effort == "full" else evaluation.objections(effort, fleet=fleet)
+        )
+
+    def _affords_runs(self, evaluation: Evaluation, fleet: str | None = None) -> bool:
+        return not self.options.budget.is_overdrawn and evaluation.affords("thorough", fleet)
+
+    def _verdict(self, setups: Setups, fleet: str | None = None) -> list[Miss]:
+        """A pick needs a margin, but only on the goals where more instances would buy one."""
+        evaluation = self.evaluation(setups)
+        misses = evaluation.objections("full", fleet=fleet, least=RUNS_NEAR_AN_EDGE * self.is_near_an_edge)
+        if not (misses and evaluation.least_runs(fleet)):
+            return misses
+        verdict = evaluation.verdict(fleet)
+        if verdict.misses or verdict.undecided or misses[0] not in verdict.narrow:
+            return misses
+        return [] if all(self._is_the_same_when_doubled(setups, miss) for miss in verdict.narrow) else misses
+
+    def _is_the_same_when_doubled(self, setups: Setups, miss: Miss) -> bool:
+        """Whether something other than the fleet sets a time, such as a class's own cap. Both meet the same work."""
+        if miss.cause != "slow" or not miss.value:
+            return False
+        fleet = miss.fleets[0]
+        own = self.evaluation(setups)
+        doubled = self.evaluation({name: self._doubled(name, setup) for name, setup in setups.items()})
+
+        def figure(evaluation: Evaluation) -> float:
+            rows = [
+                row
+                for row in evaluation.verdict(fleet).rows
+                if (row.metric, row.job) == (miss.metric, miss.job)
+            ]
+            return max((row.value.mean for row in rows if row.value), default=0.0)
+
+        # Fewer runs are enough to show a large difference.
+        for runs, ratio in (0, MODEL_ERROR), (own.least_runs(fleet), SAME_FIGURE):
+            doubled.simulate("full", for_a_pick=True, fleet=fleet, least=runs)
+            if figure(doubled) * ratio < figure(own):
+                return False
+        return True
+
+    def _doubled(self, name: str, setup: Setup) -> Setup:
+        if not self.prepared.fleets[name].has_instances:
+            return replace(setup, concurrency=2 * setup.concurrency)
+        return Setup(
+            setup.size, 2 * (setup.policy.max if setup.policy else setup.instances), setup.concurrency
+        )
+
+    def confirm(self, setups: Setups) -> Prediction | None:
+        """Their prediction, if whole runs show that it will do for a pick. Estimates learn from the runs."""
+        evaluation = self.evaluation(setups)
+        misses = self._verdict(setups)
+        evaluation.correct_the_model()
+        if not misses:
+            return evaluation.so_far()
+        self.is_near_an_edge = True
+        self.rejections += [Rejection(dict(setups), miss, self._reach(setups, miss)) for miss in misses]
+        return None
+
+    def _reach(self, setups: Setups, miss: Miss) -> float:
+        """How much larger a deployment a rejection rules out."""
+        earlier = {
+            self.evaluation(each.setups)
+            for each in self.rejections
+            if (each.miss.fleets, each.miss.cause) == (miss.fleets, miss.cause)
+            and _scalers(each.setups) == _scalers(setups)
+        }
+        return FIRST_STEP * 2 ** (len(earlier) - 1) if earlier else 0.0
+
+    @property
+    def rejected_counts(self) -> set[Evaluation]:
+        """The proposals without a scaler that whole runs have rejected."""
+        return {self.evaluation(each.setups) for each in self.rejections if not _scalers(each.setups)}
+
+    @property
+    def estimates_mislead(self) -> bool:
+        """Whether whole runs have rejected two proposals of fixed counts, and can be afforded for more."""
+        rejected = self.rejected_counts
+        return len(rejected) > 1 and all(map(self._affords_runs, rejected))
+
+    def forget_guesses(self) -> None:
+        """From now on, a rejection rules out only what it has shown to be no better."""
+        self.rejections = [each._replace(nearly=0.0) for each in self.rejections]
+
+    def prepared_for(self, setups: Setups) -> PreparedScenario:
+        """The scenario with these sizes and scalers."""
+        return self._with(self._changes(setups))
+
+    def _with(self, changes: dict[str, Any]) -> PreparedScenario:
+        if repr(changes) not in self._changed:
+            self._changed[repr(changes)] = self.prepared.with_settings(self.prepared.scenario.set(changes))
+        return self._changed[repr(changes)]
+
+    def _changes(self, setups: Setups) -> dict[str, Any]:
+        changes: dict[str, Any] = {}
+        is_shared = bool(self.prepared.scenario.fleet_tables and self.prepared.scenario.worker.autoscale)
+        if is_shared:
+            changes["worker.autoscale"] = None
+        for name, fleet in self.prepared.fleets.items():
+            if setups[name].size is not None:
+                changes[fleet.key("worker.size")] = setups[name].size
+            if fleet.worker.autoscale:
+                policy = setups[name].policy
+                changes |= scaler_changes(fleet, policy._asdict() if policy else None, is_shared)
+        return changes
+
+
+def _scalers(setups: Setups) -> list[str]:
+    return [name for name, setup in setups.items() if setup.policy]
+
+
+def scaler_changes(fleet: FleetSpec, values: dict[str, Any] | None, is_shared: bool) -> dict[str, Any]:
+    """A scaler that all fleets shared becomes each one's own, so all its keys have to be given again."""
+    key = fleet.key("worker.autoscale")
+    if values is None:
+        return {key: None}
+    if is_shared and fleet.worker.autoscale:
+        values = (
+            fleet.worker.autoscale.model_dump(mode="json", exclude_unset=True, exclude_none=True) | values
+        )
+    return {f"{key}.{name}": value for name, value in values.items()}
+
+
+def with_policy(scenario: Scenario, fleet: str, policy: Policy) -> Scenario:
+    """The scenario with other values for one fleet's scaler, and nothing else changed."""
+    spec = scenario.fleets[fleet]
+    assert spec.worker.autoscale
+    stated = spec.worker.autoscale.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    return scenario.set({spec.key("worker.autoscale"): stated | policy._asdict()})
+
+
+def deployment_of(setups: Setups) -> Deployment:
+    """The counts and concurrencies of some setups."""
+    return Deployment({name: Fleet(setup.instances, setup.concurrency) for name, setup in setups.items()})

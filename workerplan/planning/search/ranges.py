@@ -1,0 +1,158 @@
+"""The concurrencies at which a fleet meets the goal on its chosen instances, and the one among them to set."""
+
+import math
+from bisect import bisect_right
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from workerplan.models.bisection import RUNS_AT_AN_EDGE, places_that_hold
+from workerplan.models.ceilings import Ceiling
+from workerplan.planning.search.candidates import Candidates, Setup, Setups
+from workerplan.planning.search.sizes import SizeOption
+from workerplan.prediction.evaluation import Evaluation
+from workerplan.prediction.misses import Miss
+from workerplan.prediction.prediction import Prediction
+from workerplan.scenario.distributions import Floats
+
+HEADROOM = 1.5
+"""A pick has at most this many times the least concurrency that works. More would only cost memory."""
+COMFORTABLE_MEMORY = 0.8
+
+
+@dataclass(frozen=True)
+class SafeRange:
+    """The concurrencies at which one fleet meets the goal, on its chosen instances."""
+
+    instances: int
+    least: int
+    most: int
+    top: Literal["fails", "wasted", "memory", "open"]
+    """What lies past `most`: the goal is missed, slots would only wait, memory is full, or the search ended."""
+    floor_slots: int
+    """What rate × duration asks for."""
+    below: tuple[int, str] | None = None
+    """The next lower concurrency that was tried, and why it will not do."""
+    above: tuple[int, str] | None = None
+    waits_for: str | None = None
+    """Where more slots would be wasted, what they would wait for."""
+
+    @property
+    def slots(self) -> tuple[int, int]:
+        """The same range, as slots over all instances."""
+        return self.least * self.instances, self.most * self.instances
+
+
+class RangeSearch:
+    """Looks outward from a setup that works, while the other fleets keep theirs."""
+
+    def __init__(
+        self, candidates: Candidates, option: SizeOption, setups: Setups, alone: bool = False
+    ) -> None:
+        self.candidates = candidates
+        self.option = option
+        self.name = option.name
+        self.setups = setups
+        self._scope = option.name if alone else None
+
+    def evaluation(self, setup: Setup) -> Evaluation:
+        """That of the deployment with this setup for the fleet."""
+        return self.candidates.evaluation({**self.setups, self.name: setup})
+
+    def objections(self, setup: Setup, least_runs: int = 0) -> list[Miss]:
+        """Why a setup will probably not do."""
+        setups = {**self.setups, self.name: setup}
+        broken = self.evaluation(setup).broken_rules if self._scope is None else []
+        return broken or self.candidates.objections(setups, self.name, least_runs)
+
+    def least_concurrency(self, good: Setup) -> Setup:
+        """The setup at the lowest concurrency that clearly works."""
+        lower = [
+            value for value in reversed(self.option.concurrencies(good.instances)) if value < good.concurrency
+        ]
+        holding = self._holding(good, lower, 0)
+        return replace(good, concurrency=lower[holding - 1]) if holding else good
+
+    def _holding(self, good: Setup, concurrencies: list[int], guess: int) -> int:
+        """How many of these concurrencies, which lead away from a good one, clearly work."""
+
+        def fails(place: int, thorough: bool) -> bool:
+            return bool(
+                self.objections(replace(good, concurrency=concurrencies[place]), RUNS_AT_AN_EDGE * thorough)
+            )
+
+        return places_that_hold(len(concurrencies), guess, fails, max(1, min(good.concurrency, 50) // 10))
+
+    def safe_range(self, good: Setup) -> SafeRange:
+        """The range around a setup that works. Its ends are estimates."""
+        option = self.option
+        every = option.concurrencies(good.instances)
+        good = self.least_concurrency(good)
+        least = good.concurrency
+        useful, waits_for = self._useful_concurrency(good)
+        top = useful if useful > least + 1 else math.ceil(HEADROOM * least)
+        values = [value for value in every if good.concurrency < value <= top]
+        place = self._holding(good, values, bisect_right(values, self._harmless_concurrency(good)))
+        most = values[place - 1] if place else good.concurrency
+        lower = [value for value in every if value < least]
+        safe = SafeRange(good.instances, least, most, "open", option.least_slots)
+        if lower:
+            safe = replace(safe, below=self._why_not(good, lower[-1]))
+        if place < len(values):
+            return replace(safe, top="fails", above=self._why_not(good, values[place]))
+        if top < every[-1]:
+            return replace(safe, top="wasted", waits_for=waits_for)
+        return replace(safe, top="memory") if most == option.memory_allows else safe
+
+    def _why_not(self, good: Setup, concurrency: int) -> tuple[int, str] | None:
+        setup = replace(good, concurrency=concurrency)
+        objections = self.objections(setup)
+        if not objections:
+            return None
+        if misses := self.evaluation(setup).objections(self.candidates.effort, with_margin=False):
+            return concurrency, misses[0].text
+        return concurrency, "it is too close to call"
+
+    def _concurrencies_that_fill(self, setup: Setup, harmful: bool) -> list[tuple[float, str]]:
+        """For each limit that rejects, or else each other resource, the concurrency that would keep it full."""
+        evaluation = self.evaluation(setup)
+        prepared = evaluation.prepared
+        mix = prepared.work.mix * prepared.fleet_mask(self.name)
+        return [
+            (float(prepared.slot_s @ mix) / load / setup.instances, ceiling.label)
+            for ceiling in prepared.reachable(evaluation.deployment)
+            if ceiling.kind != "slots" and (load := ceiling.load(mix) * prepared.tenant_factor(ceiling))
+            if harmful == ceiling.rejects
+            if harmful or _holds_back_every_job(ceiling, mix)
+        ]
+
+    def _useful_concurrency(self, setup: Setup) -> tuple[float, str | None]:
+        filling, label = min(self._concurrencies_that_fill(setup, harmful=False), default=(math.inf, None))
+        return filling + 1e-9, label
+
+    def _harmless_concurrency(self, setup: Setup) -> float:
+        """Where the upper end probably is. A fleet that is never behind can go past it."""
+        prepared = self.candidates.prepared
+        if not any(burst.jobs @ prepared.fleet_mask(self.name) for burst in prepared.work.bursts):
+            return math.inf
+        return min(self._concurrencies_that_fill(setup, harmful=True), default=(math.inf, None))[0]
+
+    def middle_of(self, safe: SafeRange, good: Setup) -> Setup:
+        """The setup with the same margin on both sides, as a ratio, and with memory to spare if the range allows."""
+        middle = min(round(math.sqrt(safe.least * safe.most)), math.ceil(HEADROOM * safe.least))
+        if safe.most == safe.least + 1:  # there is no middle, so take the end that is further from its goal
+            ends = [replace(good, concurrency=end) for end in (safe.least, safe.most)]
+            middle = min(ends, key=lambda end: _nearness(self.evaluation(end).so_far())).concurrency
+        comfortable = self.option.spec.concurrency_that_fits(COMFORTABLE_MEMORY)
+        chosen = replace(good, concurrency=max(safe.least, min(middle, comfortable)))
+        return replace(good, concurrency=safe.least) if self.objections(chosen) else chosen
+
+
+def _nearness(prediction: Prediction) -> float:
+    """How near a deployment is to a goal or to a limit that rejects calls. At 1 it has reached one."""
+    limits = [use.share for use in prediction.uses if use.ceiling.rejects]
+    return max([prediction.strain, *limits])
+
+
+def _holds_back_every_job(ceiling: Ceiling, mix: Floats) -> bool:
+    """Where only some classes or tenants wait for a resource, more slots still help the others."""
+    return not ceiling.is_per_tenant and bool(ceiling.per_job[mix > 0].all())
