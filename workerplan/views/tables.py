@@ -6,8 +6,8 @@ from markupsafe import Markup
 
 from workerplan import words
 from workerplan.analysis.board.state import WhatIfs
+from workerplan.analysis.downstreams import main_downstreams
 from workerplan.analysis.gauges import CAUSES, Gauge, gauges, main_cause, main_gauge, other_misses, through
-from workerplan.analysis.needs import main_downstreams
 from workerplan.analysis.sizing.alternatives import Alternatives, Option
 from workerplan.analysis.subject import fleet_words
 from workerplan.analysis.what_if.drills import Drills

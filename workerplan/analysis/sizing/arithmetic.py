@@ -1,21 +1,18 @@
 """A fleet by arithmetic alone, with each step shown. It knows nothing of retries, contention or deploys."""
 
 import math
-from bisect import bisect_left
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from workerplan import words
-from workerplan.analysis.needs import needed_rates
 from workerplan.analysis.result import Result
 from workerplan.errors import InputError
 from workerplan.models.ceilings import Ceiling
 from workerplan.models.demand import mixed
 from workerplan.models.prepared import PreparedScenario
-from workerplan.models.queueing import ggc
 from workerplan.models.workload import HOUR_S
-from workerplan.planning.search.needs import least_share
-from workerplan.prediction.goals import classes_behind, targets
+from workerplan.planning.search.needs import least_share, needed_rates, slots_for_short_waits
+from workerplan.prediction.goals import targets
 from workerplan.prediction.validation import prepare
 from workerplan.scenario import Deployment, Fleet, FleetSpec, Scenario
 from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS
@@ -95,7 +92,7 @@ class FleetEstimate:
         self.prepared = prepared
         self.spec = spec
         self.lines: list[Line] = []
-        rates = needed_rates(prepared)
+        rates = needed_rates(prepared, targets(prepared.scenario))
         self._own_rates = rates * prepared.fleet_mask(spec.name)
         self._other_rates = rates - self._own_rates
         self._mix = self._own_rates
@@ -165,27 +162,17 @@ class FleetEstimate:
 
     def _with_short_waits(self, least: int) -> int:
         scenario = self.prepared.scenario
-        goals = [
-            target
-            for target in targets(scenario)
-            if target.metric in ("wait_p95_s", "wait_mean_s")
-            and set(classes_behind(scenario, target)) & set(self.spec.jobs)
-        ]
-        if not (goals and scenario.work.arrivals and self.needed_per_s * self.job_s):
+        load = self.needed_per_s * self.job_s
+        if not (scenario.work.arrivals and load):
             return least
-        times = self.prepared.durations(self.spec.name)
-        scv = float(times.var() / times.mean() ** 2) if times.any() else 0.0
-        burstiness = scenario.work.arrivals.burstiness
-
-        def is_enough(slots: int) -> bool:
-            queue = ggc(self.needed_per_s, self.job_s, slots, burstiness, scv)
-            waits = {"wait_p95_s": queue.wait_quantile_s(0.95), "wait_mean_s": queue.wait_mean_s}
-            return queue.stable and all(waits[goal.metric] <= max(goal.limit, 1e-3) for goal in goals)
-
-        least += bisect_left(range(least, MAX_SLOTS), True, key=is_enough)
+        slots = slots_for_short_waits(
+            self.prepared, targets(scenario), self.spec.name, self.needed_per_s, load, least
+        )
+        if slots is None:
+            return least
         how = "Allen-Cunneen, a formula for the time in the queue when arrivals and job times vary"
-        self.lines.append(Line("With a short queue", how, words.count(least, "slot")))
-        return least
+        self.lines.append(Line("With a short queue", how, words.count(slots, "slot")))
+        return slots
 
     def _find_ceilings(self) -> None:
         mix = self._mix / (self._mix.sum() or 1.0)

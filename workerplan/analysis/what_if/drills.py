@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from workerplan import words
-from workerplan.analysis.needs import main_downstreams
+from workerplan.analysis.downstreams import main_downstreams
 from workerplan.analysis.result import Result
 from workerplan.analysis.review import fixing_changes
 from workerplan.analysis.subject import Subject, called, evaluator_for, planned, prediction_of, this

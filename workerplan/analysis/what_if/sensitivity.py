@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from workerplan import words
+from workerplan.analysis.downstreams import main_downstreams
 from workerplan.analysis.gauges import Gauge, gauges, main_gauge, row_of
-from workerplan.analysis.needs import main_downstreams
 from workerplan.analysis.result import Result
 from workerplan.analysis.subject import Subject, assumed_changes, evaluator_for, planned, prediction_of, this
 from workerplan.analysis.what_if.sweeps import limit_to_growth_words

@@ -167,20 +167,38 @@ def likely_slots(prepared: PreparedScenario, targets: list[Target], one_slot: Ce
         (float(burst.jobs @ prepared.fleet_mask(fleet)) for burst in prepared.work.bursts), default=0
     )
     slots = min(MAX_SLOTS, max(1, math.ceil(min(fluid, load / busiest + jobs_at_once))))
+    if not 0 < load < MAX_SLOTS / 2:
+        return slots
+    return slots_for_short_waits(prepared, targets, fleet, float(rates.sum()), load, slots) or slots
+
+
+def slots_for_short_waits(
+    prepared: PreparedScenario, targets: list[Target], fleet: str, per_s: float, load: float, least: int
+) -> int | None:
+    """The slots, from `least` up, at which G/G/c meets a fleet's goals on waits. None if it has no such goal."""
     own = set(prepared.fleets[fleet].jobs)
     waits = [
-        t.limit
-        for t in targets
-        if t.metric.startswith("wait") and own & set(classes_behind(prepared.scenario, t))
+        target
+        for target in targets
+        if target.metric.startswith("wait") and own & set(classes_behind(prepared.scenario, target))
     ]
-    if not (waits and 0 < load < MAX_SLOTS / 2):
-        return slots
+    if not waits:
+        return None
     durations = prepared.durations(fleet)
     job_scv = float(durations.var() / max(durations.mean() ** 2, 1e-300))
-    per_s = float(rates.sum())
 
     def is_enough(count: int) -> bool:
         queue = ggc(per_s, load / per_s, count, prepared.work.gaps.scv, job_scv)
-        return queue.stable and queue.wait_quantile_s(0.95) <= min(waits)
+        figures = {"wait_p95_s": queue.wait_quantile_s(0.95), "wait_mean_s": queue.wait_mean_s}
+        return queue.stable and all(figures[each.metric] <= max(each.limit, 1e-3) for each in waits)
 
-    return first_true(slots, MAX_SLOTS - 1, slots, is_enough)
+    return first_true(least, MAX_SLOTS - 1, least, is_enough)
+
+
+def needed_rates(prepared: PreparedScenario, targets: list[Target]) -> Floats:
+    """Jobs per second of each class at its busiest: the peak of arrivals, or a backlog or a batch by its deadline."""
+    one_a_second = (
+        Ceiling(name, "pace", "pace", name, 1.0, prepared.mask([name]), prepared.work.mix)
+        for name in prepared.scenario.job
+    )
+    return np.array([likely_share(prepared, targets, ceiling) for ceiling in one_a_second])

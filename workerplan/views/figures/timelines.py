@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from workerplan.analysis import timelines
-from workerplan.analysis.needs import main_downstreams
+from workerplan.analysis.downstreams import main_downstreams
 from workerplan.analysis.sizing.autoscaling import OverTime
 from workerplan.analysis.timelines import AVERAGED, SECONDS, Series
 from workerplan.analysis.what_if.drills import Drill

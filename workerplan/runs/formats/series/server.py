@@ -108,15 +108,15 @@ def _get(parts: SplitResult, query: str) -> bytes:
         reason = getattr(error, "strerror", None) or type(error).__name__
         raise InputError(f"{parts.netloc}: cannot be read: {reason}. Check the URL.") from None
     if response.status != 200:
-        raise InputError(f"{parts.netloc}: it answered {response.status}. {_fixes(response.status)}")
+        raise InputError(f"{parts.netloc}: it answered {response.status}. {_advice_for(response.status)}")
     if len(body) > MAX_DOCUMENT_CHARS:
         raise InputError(
-            f"{parts.netloc}: its answer is over {MAX_DOCUMENT_CHARS // 2**20} MiB. {_fixes(422)}"
+            f"{parts.netloc}: its answer is over {MAX_DOCUMENT_CHARS // 2**20} MiB. {_advice_for(422)}"
         )
     return body
 
 
-def _fixes(status: int) -> str:
+def _advice_for(status: int) -> str:
     if status in (401, 403):
         return f"Put a token that may read it in {TOKEN_VARIABLE}."
     if 300 <= status < 400:
