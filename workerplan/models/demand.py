@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -132,6 +133,7 @@ def durations_of(job: Job, size: int) -> Floats:
     return total
 
 
+@lru_cache(maxsize=512)
 def _tail(distribution: Distribution) -> tuple[Floats, Floats]:
     """Values of a distribution, ever further out, and the share of draws that each stands for."""
     above = np.geomspace(1.0, 1e-12, 481)

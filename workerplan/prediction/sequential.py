@@ -174,9 +174,10 @@ def _deviations(ratios: Floats) -> tuple[Floats, Floats]:
     variance = ratios.var(axis=0, ddof=1) if runs > 1 else np.zeros(windows)
     variance = np.where(variance > 1e-24, variance, 0.0)
     freedom = np.full(windows, float(np.clip(runs - 1, 1, MOST_PRECISE)))
-    if runs < LEAST_RUNS:
-        padded = np.pad(variance, NEIGHBOURS.max(), constant_values=np.nan)
-        near = padded[NEIGHBOURS.max() + NEIGHBOURS[:, None] + np.arange(windows)]
-        freedom *= np.maximum(1.0, np.nansum(near, axis=0) ** 2 / np.nansum(near**2, axis=0).clip(1e-300))
-        variance = np.maximum(variance, np.nanmean(near, axis=0))
+    if runs < LEAST_RUNS and windows > 1 and variance.any():
+        places = NEIGHBOURS[:, None] + np.arange(windows)
+        exists = (places >= 0) & (places < windows)
+        near = variance.take(places, mode="clip") * exists
+        freedom *= np.maximum(1.0, near.sum(axis=0) ** 2 / (near**2).sum(axis=0).clip(1e-300))
+        variance = np.maximum(variance, near.sum(axis=0) / exists.sum(axis=0))
     return np.sqrt(variance), freedom
