@@ -13,12 +13,16 @@ def test_a_safe_stated_pace_is_kept_and_a_faster_api_then_harms_nothing(case):
     assert plan.latency_range.faster.beyond is None
 
 
-def test_the_batch_is_the_one_to_pace_and_never_the_jobs_that_arrive(case):
+def test_a_batch_is_paced_at_what_is_left_and_arrivals_never_below_their_rate(case):
     check = wp.check(case("claims/llm-backfill", {"work.batches.0.jobs": 50_000}), replications=2)
-    [unpaced] = (finding for finding in check.findings if finding.key == "unpaced")
-    [rate] = unpaced.changes.values()
-    assert unpaced.fleet == "backfill"
-    assert 4 * float(rate.removesuffix("/s")) == pytest.approx(29.5, rel=0.03)
+    paces = {
+        finding.fleet: check.prediction.deployment[finding.fleet].instances * float(rate.removesuffix("/s"))
+        for finding in check.findings
+        for rate in finding.changes.values()
+        if finding.key == "unpaced"
+    }
+    assert paces["backfill"] == pytest.approx(29.5, rel=0.03)
+    assert paces.get("live", 19) >= 19  # its peak
 
 
 def test_pools_are_the_limit_to_growth(case):
@@ -133,3 +137,16 @@ def test_risks_come_least_room_first_and_an_accepted_one_is_not_pasted(case):
     assert [risk.key for risk in accepting.risks if risk.accepted] == ["ack"]
     with pytest.raises(wp.InputError, match="accept"):
         scenario.set({"accept.akc": "A typo."})
+
+
+def test_instances_are_not_bought_to_shrink_a_paces_allowance_for_a_deploy(make):
+    scenario = make("""
+        work = { arrivals = "9/s" }
+        worker = { runtime = "celery", host = "render", pace = { rate = "1/s" } }
+        runtime = { ack = "late" }
+        retry = { max_retries = 6, backoff = "exponential" }
+        downstream.api.limits = [{ rate = "10/s", burst = 20 }]
+        job.call.steps = [{ call = "api", latency = "300ms" }]
+        goal = { wait_p95 = "1min", max_failed = "0.1%" }
+    """)
+    assert wp.plan(scenario).recommended.instances == 1

@@ -234,7 +234,7 @@ def test_run_all_stops_at_a_typo_with_the_error_in_view(lab):
     _, error = lab.run_all(cells)
     assert "work.backlg" in error
     expect(lab.page.get_by_text("work.backlg: ")).to_be_in_viewport()
-    assert lab.run_all(cells[-1:]) == ["name 'study' is not defined"]
+    assert lab.run_all(cells[-1:]) == ["name 'plan' is not defined"]
 
 
 @in_chromium

@@ -47,7 +47,7 @@ def test_the_summary_gives_the_load_today_and_the_room_for_growth(railway, tmp_p
     options = wp.alternatives(railway, "5x7")
     text = wp.report(railway, tmp_path / "summary.md", options=options).read_text(encoding="utf-8")
     assert text.startswith("### Capacity plan")
-    for fact in ("4,000 jobs", "**Today:** 3x8", "**Proposed:** 5x7", "**Estimated room to grow:**"):
+    for fact in ("4,000 jobs", "Today’s 3x8", "Proposed: 5x7", "| Room to grow |"):
         assert fact in text
     with pytest.raises(wp.InputError, match=r"ends in \.html"):
         wp.report(railway, tmp_path / "report.pdf")

@@ -22,7 +22,7 @@ def test_the_decision_has_a_row_for_each_fleet_with_its_own_margin(plan):
     page = as_text(blocks(plan)[0])
     assert "Run these 2 fleets" in page
     assert "about {} to {} slots".format(*plan.choice.ranges["prompt"].slots) in page
-    assert f"Highest safe maximum: {plan.safe_max['bulk'].instances} instances" in page
+    assert f"a max of up to {plan.safe_max['bulk'].instances}" in page
     assert "**Fleet bulk:** (1 to" in wp.summary(plan)
 
 

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
+from workerplan import words
 from workerplan.errors import InputError
+from workerplan.metrics import METRICS
 from workerplan.models.bisection import RUNS_AT_AN_EDGE, places_that_hold
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.search.candidates import Policy, with_policy
@@ -13,7 +15,7 @@ from workerplan.planning.search.needs import likely_share
 from workerplan.planning.search.pacing import pace_changes
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import targets
-from workerplan.prediction.misses import Miss
+from workerplan.prediction.misses import Miss, during
 from workerplan.prediction.options import Effort
 from workerplan.prediction.overlap import connections_opened
 from workerplan.prediction.prediction import Prediction
@@ -40,6 +42,8 @@ class Edge:
     """The furthest factor at which the goal was found to hold."""
     beyond: str | None
     """What goes wrong just past it. None if the search ended first, so that the real edge is further out."""
+    missed: str | None = None
+    """The same without its figure, which is the least certain part of an estimate."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,16 @@ def _edge(
     start = round(steps * math.log(guess or furthest) / math.log(furthest)) - 1
     holding = places_that_hold(steps, start, fails, stride=3 if 0 <= start < steps - 1 else steps // 2)
     miss = next(iter(misses.get(holding, ())), None)
-    return Edge(round(factors[holding - 1], 3) if holding else 1.0, miss.text if miss else None), miss
+    factor = round(factors[holding - 1], 3) if holding else 1.0
+    if miss is None:
+        return Edge(factor, None), None
+    missed = miss.text
+    if miss.metric:
+        whose = miss.job or (
+            words.listed(miss.fleets) if len(evaluation(factors[holding]).deployment) > 1 else "it"
+        )
+        missed = f"{during(miss.drill)}{whose} misses the goal on {METRICS[miss.metric].goal_key}"
+    return Edge(factor, miss.text, missed), miss
 
 
 def latency_range(evaluator: Evaluator) -> LatencyRange | None:

@@ -62,6 +62,13 @@ def _plan(scenario: Scenario, options: SimulationOptions) -> Plan:
         result = replace(result, unfinished=[*result.unfinished, "advice"])
     if not advice or advice[0].kind in WAYS_OUT:
         return result
+    # A search that was stopped has not shown that the change is needed.
+    if (
+        not (stated.choice or search.is_finished)
+        and advice[0].kind == "settings"
+        and (same := search.adopt(advice[0].choice))
+    ):
+        return _with_margins(_planned(search, same))
     changed = _planned(advice[0].search, advice[0].choice)
     if stated.choice:
         return replace(result, after_changes=changed)

@@ -86,9 +86,10 @@ class Plan:
     @cached_property
     def neighbours(self) -> Candidates:
         """All that the search has simulated, and all that views of the plan have since. The search is left as it is."""
+        own = self.search.candidates
         options = Evaluator(self.closest).options
-        candidates = Candidates(self.search.prepared, options, self.search.candidates.pace_headroom)
-        candidates.evaluations |= self.search.candidates.evaluations
+        candidates = Candidates(own.prepared, options, own.pace_headroom, own.in_deploy)
+        candidates.evaluations |= own.evaluations
         return candidates
 
     @cached_property

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from workerplan import words
 from workerplan.planning.findings import Finding
-from workerplan.planning.margins import Edge, LatencyRange
+from workerplan.planning.margins import RESOLUTION, Edge, LatencyRange
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario.risks import RiskName
 
@@ -52,9 +52,13 @@ def _margins(growth: Edge | None, latency: LatencyRange | None) -> Iterator[Risk
 
 def _margin(key: RiskName, change: str, edge: Edge) -> Risk:
     room = round(abs(edge.factor - 1), 3)
-    by = f"by more than about {words.percent(room)}" if room else "at all"
+    by = (
+        f"by more than about {words.percent(room)}"
+        if room
+        else f"by as little as {words.percent(RESOLUTION - 1)}"
+    )
     why = f" {WHY_FASTER_HURTS}" * (edge.factor < 1)
-    return Risk(key, room, f"If {change} {by}, {edge.beyond}.{why}")
+    return Risk(key, room, f"If {change} {by}, {edge.missed}.{why}")
 
 
 def _single_instances(pick: Prediction) -> Iterator[Risk]:

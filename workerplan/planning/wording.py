@@ -47,12 +47,12 @@ def cost_words(prediction: Prediction) -> str:
     return words.count(prediction.cost, "instance") + on_average
 
 
-def paces(prediction: Prediction) -> list[str]:
+def paces(scenario: Scenario) -> list[str]:
     """Each pace, as in "job starts at 5/s per instance"."""
-    prepared = prepare(prediction.scenario)
+    prepared = prepare(scenario)
     listed = []
     for group in pace_groups(prepared):
-        own = prediction.scenario.job[group.classes[0]].pace
+        own = scenario.job[group.classes[0]].pace
         pace = own or group.fleet.worker.pace
         assert pace
         what = group.classes[0] if own else f"{group.fleet.name + ' ' if group.fleet.table else ''}job starts"
@@ -63,7 +63,7 @@ def paces(prediction: Prediction) -> list[str]:
 def with_cost(prediction: Prediction) -> str:
     """The deployment and its pace, with its cost where that says more than the count does."""
     text = fleet_words(prediction)
-    if paced := paces(prediction):
+    if paced := paces(prediction.scenario):
         text += f", and pace {words.listed(paced)}"
     if prediction.cost_per_month is not None or prediction.cost != prediction.instances:
         text += f", for {cost_words(prediction)}"

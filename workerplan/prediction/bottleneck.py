@@ -25,7 +25,7 @@ def with_bottleneck(evaluator: Evaluator) -> Prediction:
     missed = [row for row in baseline.goals if row.value and not row.met]
     if not baseline.stable:  # the arithmetic of an overload needs no test
         return replace(baseline, is_bottleneck_tested=True)
-    if not missed:
+    if not (missed and baseline.replications):  # the fluid model alone may miss the wrong goal
         return baseline
     fullest = [use.ceiling for use in sorted(baseline.uses, key=lambda use: -use.highest)]
     candidates = {each.key: each for each in filter(None, [baseline.bottleneck_ceiling, *fullest])}

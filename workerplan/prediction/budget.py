@@ -23,3 +23,7 @@ class Budget:
     def is_overdrawn(self) -> bool:
         """Whether even the overdraft is spent."""
         return self.left <= -self.overdraft
+
+    def renew(self) -> None:
+        """Allow a whole overdraft from now on."""
+        self.overdraft = OVERDRAFT + max(0.0, -self.left)

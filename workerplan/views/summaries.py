@@ -148,7 +148,17 @@ def steps(plan: Plan) -> list[str]:
             listed.append(f"{_whose(alike, plan.pick)}{alike[0].advice}")
         else:
             listed.append(f"Set {words.listed(in_words(merged_changes(alike)))}.")
-    if len(pasted.fleets) > 1 and (paces := wording.paces(pasted)):
+    stated = plan.scenario.fleets
+    if unscaled := [
+        name
+        for name, each in pasted.fleets.items()
+        if name in stated and stated[name].worker.autoscale and not each.autoscale
+    ]:
+        listed.append(f"Remove the autoscaler{f' of {words.listed(unscaled)}' * (len(stated) > 1)}.")
+    known = wording.paces(plan.scenario)
+    if len(pasted.fleets) > 1 and (
+        paces := [each for each in wording.paces(pasted.scenario) if each not in known]
+    ):
         listed.append(f"Pace {words.listed(paces)}.")
     return listed
 

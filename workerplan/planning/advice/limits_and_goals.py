@@ -103,8 +103,9 @@ def later_goals(situation: Situation) -> Iterator[Series]:
             goal = replace(row.target, fleet=None)  # one key sets it for every fleet
             reached_s[goal] = max(reached_s.get(goal, row.limit), _clear_of(row.value) if row.value else 0.0)
     for target, longest_s in situation.search.outlasted.items():
-        reached_s[target] = max(
-            reached_s.get(target, 0.0), longest_s * (2 if target.metric == "drain_s" else 1)
+        is_drain = target.metric == "drain_s"
+        reached_s[replace(target, fleet=None)] = (
+            max(reached_s.get(target, 0.0), 2 * longest_s) if is_drain else longest_s
         )
     if not reached_s and situation.seen("slow") and situation.seen("throttled", "failed"):
         reached_s = {replace(each, fleet=None): each.limit for each in situation.targets if each.is_time}

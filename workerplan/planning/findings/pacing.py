@@ -40,12 +40,14 @@ def _too_fast(fleet: FleetContext, group: PaceGroup) -> Iterator[Finding]:
     text = f"Pacing at {pace_words(pace.rate, group.per)} lets {instances} start "
     text += words.rate(at_rest_per_s, "jobs", like=limit_per_s)
     advice = f"Set it to {rate_words(at_rest)}"
+    is_safe_at_rest = pace.rate.per_s <= ROUNDING * at_rest.per_s
     if in_deploy != at_rest:
         text += f", and {words.rate(in_deploy_per_s, like=limit_per_s)} in a deploy"
-        advice += f", or {rate_words(in_deploy)} as {peak:,} instances overlap in a deploy"
+        advice = "Set it to" if is_safe_at_rest else f"{advice}, or"
+        advice += f" {rate_words(in_deploy)} as {peak:,} instances overlap in a deploy"
     yield Finding(
         "pace",
-        "fault",
+        fault_if(not is_safe_at_rest or fleet.misses("throttled", "failed")),
         f"{text}. {ceiling.label} allows {words.rate(limit_per_s, 'jobs')}.",
         f"{advice}.",
         _changes(fleet, group, str(in_deploy)),
@@ -96,9 +98,8 @@ def unpaced(fleet: FleetContext) -> Iterator[Finding]:
     arriving_per_s = float((work.rates * own if ceiling.load(at_peak) > 1 else at_peak).sum())
     if rate.per_s * (fleet.instances if group.per == "instance" else 1) < arriving_per_s:
         return
-    limit_per_s = (
-        min(limit_per_s, rate.per_s * (peak if group.per == "instance" else 1)) if crowds_out else limit_per_s
-    )
+    if crowds_out:
+        limit_per_s = rate.per_s * (peak if group.per == "instance" else 1)
     whose = "The fleet's"
     if overlaps:
         whose = f"While {peak:,} instances overlap in a deploy, their"

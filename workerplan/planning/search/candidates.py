@@ -90,12 +90,18 @@ class Candidates:
     """Turns setups into evaluations, each at the pace that suits it, and keeps them."""
 
     def __init__(
-        self, prepared: PreparedScenario, options: SimulationOptions, pace_headroom: float | None = 1.0
+        self,
+        prepared: PreparedScenario,
+        options: SimulationOptions,
+        pace_headroom: float | None = 1.0,
+        in_deploy: bool = True,
     ) -> None:
         self.prepared = prepared
         self.options = options
         self.pace_headroom = pace_headroom
         """The share of a limit that each pace is set to. None keeps the paces that the scenario states."""
+        self.in_deploy = in_deploy
+        """Whether each pace allows for the instances that overlap in a deploy."""
         self.targets = targets(prepared.scenario)
         self.effort: Effort = "model"
         """That of the estimates by which a search steers."""
@@ -115,7 +121,7 @@ class Candidates:
             deployment = deployment_of(setups)
             changes = self._changes(setups)
             if self.pace_headroom:
-                changes |= pace_changes(self._with(changes), deployment, self.pace_headroom)
+                changes |= pace_changes(self._with(changes), deployment, self.pace_headroom, self.in_deploy)
             self.evaluations[key] = Evaluation(self._with(changes), deployment, self.options, self._parts)
         return self.evaluations[key]
 

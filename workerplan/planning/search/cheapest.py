@@ -3,7 +3,6 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from workerplan import progress
 from workerplan.models.prepared import PreparedScenario
@@ -24,8 +23,12 @@ from workerplan.prediction.variants import Evaluator
 
 MOST_PROPOSALS = 10
 """By then, rejections have ruled out several times the first proposal's slots."""
+FAR_TOO_LARGE = 1.5
+"""As a multiple of what arithmetic asks for. Bisection about halves the excess, so its steps pass this ratio too."""
 PACE_HEADROOMS = (1.0, 0.9, 0.75, 0.5)
 """A pace at the limit itself is tried first. Slower ones leave room for bursts of calls."""
+HEADROOMS_AT_REST = (1.0, 0.98, 0.95)
+"""Finer steps, for a load so near a limit that the usual paces are too slow. The fluid model screens them."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Choice:
     """A deployment, and the safe range of each of its fleets. It is confirmed, unless the search was stopped."""
 
     prediction: Prediction
+    setups: Setups
     ranges: dict[str, SafeRange] = field(default_factory=dict)
     """An autoscaled fleet has none."""
     fixed: Prediction | None = None
@@ -76,6 +80,8 @@ class Search:
         self.sizes = {name: size_options(self.candidates, name) for name in prepared.fleets}
         self.system = SystemSearch(self.candidates, self.sizes)
         self._earlier: list[Evaluation] = []
+        self._renewed_at = math.inf
+        """The cost of the setups for which the budget was last renewed."""
 
     @property
     def evaluations(self) -> list[Evaluation]:
@@ -88,7 +94,7 @@ class Search:
         """The pick, for at most `under`. Without ranges it is nearer to an edge. `aloud` announces a first estimate."""
         if self.forbidding or self.outlasted or self.loses_jobs:
             return None
-        choice = self._confirmed(1, with_ranges, under, aloud)
+        choice = self._paced_at_rest(with_ranges, under) or self._confirmed(1, with_ranges, under, aloud)
         for headroom in PACE_HEADROOMS[1:]:
             if choice or not (self.is_finished and self._slower_pace_may_help()):
                 break
@@ -117,10 +123,42 @@ class Search:
                 return replace(choice, prediction=evaluation.so_far())
         return choice
 
+    def _paced_at_rest(self, with_ranges: bool, under: float | None) -> Choice | None:
+        """The pick with a pace just under the limit, where one that leaves room for a deploy costs instances.
+
+        The limit is then passed while instances overlap, and the drill shows whether retries make up for it.
+        """
+        if self.prepared.scaled_fleets or not (self.is_the_answer and self._paces_a_limit()):
+            return None
+        usual = self.system.cheapest(1, under)
+        if usual and not self._has_too_many(deployment_of(usual).instances):
+            return None
+        to_beat = self.system.cost_of(usual)[1] * (1 - WORTH_SAVING) if usual else math.inf
+        choice = None
+        for headroom in HEADROOMS_AT_REST:
+            self._start_again(headroom, in_deploy=False)
+            estimated = self.system.cheapest(1, under)
+            if estimated and self.system.cost_of(estimated)[1] < to_beat:
+                choice = self._confirmed(1, with_ranges, under)
+                break
+        if choice and (not choice.prediction.confirmed or self.system.cost_of(choice.setups)[1] < to_beat):
+            return choice
+        self._start_again(PACE_HEADROOMS[0])
+        return None
+
+    def adopt(self, other: Choice) -> Choice | None:
+        """What another search picked, if whole runs confirm it for this scenario too."""
+        with suppress(progress.StoppedError):
+            if prediction := self.candidates.confirm(other.setups):
+                return Choice(prediction, other.setups)
+        return None
+
     def pace_may_cost(self, pick: Prediction | None) -> bool:
         """A pace that is divided among instances and classes leaves some of a limit unused."""
-        likely = sum(setup.instances for setup in self.system.first_guess().values())
-        return self._paces_a_limit() and (pick is None or pick.instances > likely + 1)
+        return self._paces_a_limit() and (pick is None or self._has_too_many(pick.instances))
+
+    def _has_too_many(self, instances: int) -> bool:
+        return instances > deployment_of(self.system.first_guess()).instances + 1
 
     def _at_the_stated_pace(self, choice: Choice | None) -> Choice | None:
         """The pick with the scenario's own paces, if there is one that saves enough. Otherwise `choice`."""
@@ -139,9 +177,9 @@ class Search:
         choice = self._confirmed(2, with_ranges=False, under=None)
         return choice.prediction if choice else None
 
-    def _start_again(self, pace_headroom: float | None) -> None:
+    def _start_again(self, pace_headroom: float | None, in_deploy: bool = True) -> None:
         self._earlier = self.evaluations
-        self.candidates = Candidates(self.prepared, self.options, pace_headroom)
+        self.candidates = Candidates(self.prepared, self.options, pace_headroom, in_deploy)
         self.system = SystemSearch(self.candidates, self.sizes)
 
     def _paces_a_limit(self) -> bool:
@@ -185,6 +223,7 @@ class Search:
                 latest = with_policies(self.system, fixed, ranges)
                 if prediction := candidates.confirm(latest):
                     confirmed, unscaled = fixed, None
+                    self._go_on_if_far_too_large(fixed)
                     if best is None or prediction.cost < best.prediction.cost:
                         best = self._choice(prediction, latest, fixed, ranges)
                     if self.options.effort != "full":
@@ -196,7 +235,7 @@ class Search:
             self.is_finished = False
             if latest and not (best or unscaled):
                 estimate = candidates.evaluation(latest).so_far("firm")
-                return None if estimate.misses else Choice(estimate)
+                return None if estimate.misses else Choice(estimate, latest)
         return best or unscaled
 
     def _by_estimate(
@@ -219,10 +258,17 @@ class Search:
         candidates = self.candidates
         if not self.options.budget.is_overdrawn:
             candidates.forget_guesses()
-        candidates.lacks_runs = False
+        candidates.lacks_runs = any(each.nearly for each in candidates.rejections)
         candidates.is_near_an_edge |= not confirmed
         error = math.inf if self.is_the_answer and not confirmed else MODEL_ERROR
-        self.system.objections = partial(candidates.second_opinion, effort="full", model_error=error)
+
+        def objections(setups: Setups, fleet: str | None) -> list[Miss]:
+            misses = candidates.second_opinion(setups, fleet, "full", error)
+            if not misses and candidates.evaluation(setups).least_runs(fleet):
+                self._go_on_if_far_too_large(setups)
+            return misses
+
+        self.system.objections = objections
         try:
             if confirmed:
                 cheaper = self.system.shrunk(confirmed, min_instances, by_much=True)
@@ -231,6 +277,14 @@ class Search:
         finally:
             self.is_finished &= not (self.is_the_answer and candidates.lacks_runs)
             self.system.objections = candidates.objections
+
+    def _go_on_if_far_too_large(self, passed: Setups) -> None:
+        """A search that stopped now would answer with its upper bound, so each large step down renews its budget."""
+        _, cost = self.system.cost_of(passed)
+        _, likely = self.system.cost_of(self.system.first_guess())
+        if self.is_the_answer and FAR_TOO_LARGE * likely < cost <= self._renewed_at / FAR_TOO_LARGE:
+            self._renewed_at = cost
+            self.options.budget.renew()
 
     def _announce(self, setups: Setups | None) -> None:
         if setups and progress.estimate_listeners and self.candidates.evaluation(setups).is_slow:
@@ -252,7 +306,7 @@ class Search:
         narrow = {
             (miss.metric, miss.job): miss for miss in self.candidates.evaluation(setups).verdict().narrow
         }
-        return Choice(pick, of_fixed, unscaled, tuple(bound), tuple(narrow.values()))
+        return Choice(pick, dict(setups), of_fixed, unscaled, tuple(bound), tuple(narrow.values()))
 
     def _ranges(self, setups: dict[str, Setup], is_by_runs: bool) -> dict[str, SafeRange]:
         """Each fleet's safe range. Its setup is moved to the middle, unless whole runs have chosen it."""
@@ -269,7 +323,7 @@ class Search:
     def closest(self) -> Prediction:
         """The deployment that came nearest to the goal. It gets a verdict unless it seems to miss."""
         evaluation = self._closest()
-        prediction = evaluation.prediction("firm")
+        prediction = evaluation.prediction("thorough" if self.is_the_answer else "firm")
         with suppress(progress.StoppedError):
             return evaluation.prediction() if prediction.meets_goal or prediction.too_close else prediction
         return prediction

@@ -114,12 +114,19 @@ def _left_by_arrivals(prepared: PreparedScenario, group: PaceGroup, limits: list
     return max(0.0, min(allowed, default=0.0))
 
 
-def pace_changes(prepared: PreparedScenario, deployment: Deployment, headroom: float = 1.0) -> dict[str, Any]:
-    """The value for each of the scenario's paces that guards a rate limit, with every scaler at its maximum."""
+def pace_changes(
+    prepared: PreparedScenario, deployment: Deployment, headroom: float = 1.0, in_deploy: bool = True
+) -> dict[str, Any]:
+    """The value for each of the scenario's paces that guards a rate limit, with every scaler at its maximum.
+
+    With `in_deploy`, a pace for each instance allows for the old and new ones that overlap in a deploy.
+    """
     changes: dict[str, Any] = {}
     at_most = prepared.at_most(deployment)
     for group in pace_groups(prepared):
-        pacers = peak_fetching(prepared.scenario, group.fleet, at_most[group.fleet.name].instances)
+        pacers = at_most[group.fleet.name].instances
+        if in_deploy:
+            pacers = peak_fetching(prepared.scenario, group.fleet, pacers)
         rate = safe_pace(prepared, group, pacers, headroom)
         if rate is None:
             continue
