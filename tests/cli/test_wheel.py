@@ -45,8 +45,10 @@ def test_the_wheel_runs_init_a_notebook_the_board_the_report_and_the_demo(tmp_pa
     assert copied == {path.name for path in (ROOT / "notebooks").glob("*.ipynb")}
     assert "Run 1 instance × concurrency 14" in run("-m", "workerplan", "plan", "project/scenario.toml")
     run("-m", "workerplan", "notebook", 1, "project/scenario.toml", "-o", "first.html")
-    assert "By arithmetic, run 1 instance" in (tmp_path / "first.html").read_text(encoding="utf-8")
-    assert run("-c", BOARD_AND_REPORT, view_file("two-fleets")).startswith("False By arithmetic, run prompt")
+    assert "Arithmetic alone suggests 1 instance" in (tmp_path / "first.html").read_text(encoding="utf-8")
+    assert run("-c", BOARD_AND_REPORT, view_file("two-fleets")).startswith(
+        "False Arithmetic alone suggests prompt"
+    )
     whole = (tmp_path / "whole.html").read_text(encoding="utf-8")
     assert "Fixed or autoscaled" in whole and "On screen" in whole
 

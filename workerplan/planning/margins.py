@@ -7,15 +7,14 @@ from functools import cache
 
 from workerplan import words
 from workerplan.errors import InputError
-from workerplan.metrics import METRICS
 from workerplan.models.bisection import RUNS_AT_AN_EDGE, places_that_hold
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.search.candidates import Policy, with_policy
 from workerplan.planning.search.needs import likely_share
 from workerplan.planning.search.pacing import pace_changes
 from workerplan.prediction.evaluation import Evaluation
-from workerplan.prediction.goals import targets
-from workerplan.prediction.misses import Miss, during
+from workerplan.prediction.goals import FAILURES, targets
+from workerplan.prediction.misses import Miss
 from workerplan.prediction.options import Effort
 from workerplan.prediction.overlap import connections_opened
 from workerplan.prediction.prediction import Prediction
@@ -32,6 +31,15 @@ MOST_GROWTH = 10.0
 FIRST_GROWTH = 2.0
 SHORT_OF_FULL = 0.9
 """A stream's edge comes before a resource is full, and a queue at the very brink is slow to simulate."""
+WITHOUT_A_FIGURE = {
+    "drain_s": "the deadline is missed",
+    "wait_p95_s": "jobs wait too long",
+    "wait_mean_s": "jobs wait too long",
+    "finish_p95_s": "jobs finish too late",
+    "busy_share": "the slots are too busy",
+    "throttled_share": "too many calls are throttled",
+    FAILURES: "too many jobs fail",
+}
 
 
 @dataclass(frozen=True)
@@ -72,7 +80,7 @@ def _edge(
     guess: float | None = None,
     fleet: str | None = None,
     efforts: tuple[Effort, Effort] = ("quick", "firm"),
-) -> tuple[Edge, Miss | None]:
+) -> tuple[Edge, list[Miss]]:
     """Bisect the factors from 1 to `furthest`, which may be below 1, for the last at which the goal holds."""
     steps = math.ceil(abs(math.log(furthest)) / math.log(RESOLUTION))
     factors = [furthest ** (step / steps) for step in range(1, steps + 1)]
@@ -93,14 +101,13 @@ def _edge(
     miss = next(iter(misses.get(holding, ())), None)
     factor = round(factors[holding - 1], 3) if holding else 1.0
     if miss is None:
-        return Edge(factor, None), None
+        return Edge(factor, None), []
     missed = miss.text
     if miss.metric:
-        whose = miss.job or (
-            words.listed(miss.fleets) if len(evaluation(factors[holding]).deployment) > 1 else "it"
-        )
-        missed = f"{during(miss.drill)}{whose} misses the goal on {METRICS[miss.metric].goal_key}"
-    return Edge(factor, miss.text, missed), miss
+        has_several = len(evaluation(factors[holding]).deployment) > 1
+        whose = miss.job or words.listed(miss.fleets) * has_several
+        missed = WITHOUT_A_FIGURE[miss.metric] + f" ({whose})" * bool(whose)
+    return Edge(factor, miss.text, missed), misses[holding]
 
 
 def latency_range(evaluator: Evaluator) -> LatencyRange | None:
@@ -157,9 +164,10 @@ def limit_to_growth(evaluator: Evaluator, room: dict[str, Edge]) -> NextLimit | 
     shared = [limit for limit in shared if limit.key not in _chosen_caps(pick)]
     if not shared:
         return None
-    edge, miss = _edge(variant, MOST_GROWTH, shared[0].growth, efforts=("quick", "quick"))
-    if miss is None:
+    edge, misses = _edge(variant, MOST_GROWTH, shared[0].growth, efforts=("quick", "quick"))
+    if not misses:
         return None
+    miss = min(misses, key=lambda each: each.resource is None)
     # A wait names no resource, so it is put down to one that is then nearly full.
     named = [each for each in shared if each.resource == ("host" if miss.cause == "host" else miss.resource)]
     full = [each for each in shared if SHORT_OF_FULL * each.growth <= RESOLUTION * edge.factor]
@@ -185,7 +193,7 @@ def _scaled_out(evaluator: Evaluator, factor: float, fleets: list[str]) -> Evalu
     for name in fleets:
         fleet = pick.fleets[name]
         instances = math.ceil(factor * fleet.instances) if fleet.spec.has_instances else 1
-        concurrency = math.ceil(factor * fleet.fleet.slots / instances)
+        concurrency = max(1, round(factor * fleet.fleet.slots / instances))
         if (scaler := fleet.autoscale) and scaler.max:
             concurrency = fleet.concurrency
             # A scaler's max is raised only once the load would nearly fill it.
