@@ -149,14 +149,10 @@ def test_a_batch_is_paced_at_what_arrivals_leave_at_their_peak(make, work):
     assert pace_changes(prepare(scenario), scenario.deployment("1x50")) == {"job.bulk.pace.rate": "15/s"}
 
 
-def test_a_pace_that_costs_instances_is_advised_against(system):
-    scenario = system("pace-in-a-rollout", {"worker.pace": "5/s"})
-    plan = wp.plan(scenario)
-    (advice,) = plan.advice
-    assert (
-        advice.changes == {"worker.pace": None} and advice.fleet.instances == 3 < plan.recommended.instances
-    )
-    assert wp.check(scenario.set(advice.changes), advice.fleet, seed=4).meets_goal
+def test_a_pace_costs_no_instances_where_a_rollout_may_pass_the_limit(system):
+    pick = wp.plan(system("pace-in-a-rollout", {"worker.pace": "5/s"})).recommended
+    assert pick.instances == 3
+    assert wp.check(pick.scenario, pick.fleet, seed=4).meets_goal
 
 
 def test_a_fleet_that_would_hardly_ever_be_at_zero_stays_up(make):

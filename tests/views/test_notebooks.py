@@ -37,7 +37,7 @@ def test_there_are_eight_each_opening_with_its_question_and_saved_without_output
 @pytest.mark.parametrize(
     ("number", "bundled", "impossible"),
     [
-        (1, "Arithmetic alone suggests 1 instance", "No fleet can do it"),
+        (1, "Arithmetic alone suggests 1 instance", "No fleet can meet the goal"),
         (2, "in calls to crm", "this is a simulated sample"),
         (3, "the simulator is within", "No run is recorded"),
         (4, "more slots break the goal", "No fleet can meet the goal"),

@@ -2,6 +2,8 @@
 
 import shlex
 
+import re
+
 import pytest
 
 import workerplan as wp
@@ -23,7 +25,7 @@ def test_the_decision_has_a_row_for_each_fleet_with_its_own_margin(plan):
     assert "Run these 2 fleets" in page
     assert "about {} to {} slots".format(*plan.choice.ranges["prompt"].slots) in page
     assert f"a max of up to {plan.safe_max['bulk'].instances}" in page
-    assert "**Fleet bulk:** (1 to" in wp.summary(plan)
+    assert re.search(r"\n\| bulk \|.* \| \(1 to", wp.summary(plan))
 
 
 def test_a_map_varies_the_named_fleet_alone_and_reads_its_own_goal(plan):
