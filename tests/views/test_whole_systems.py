@@ -1,8 +1,7 @@
 """The views of several fleets, and of autoscalers."""
 
-import shlex
-
 import re
+import shlex
 
 import pytest
 

@@ -113,7 +113,7 @@ class PolicySearch:
     def cheapest(self) -> Setup | None:
         """The cheapest policy that meets the goal. None if no `max` is both high enough and safe."""
         best = None
-        for concurrency in self._concurrencies():
+        for concurrency in self._with_a_safe_max(self._concurrencies()):
             if best and self.billed(best) - self.least_billed(concurrency) <= 1:
                 continue  # for less than one instance, no search is begun again
             for most in self._maximums(concurrency):
@@ -202,6 +202,16 @@ class PolicySearch:
         if self.fixed.instances == 1:
             return list(dict.fromkeys([self.fixed.concurrency, self.safe.least]))
         return list(dict.fromkeys([highest, self.fixed.concurrency, self.safe.least, self.safe.most]))
+
+    def _with_a_safe_max(self, concurrencies: list[int]) -> list[int]:
+        """If none of these has a safe `max` as high as the fixed count, the highest below them that has."""
+        if self._is_blind() or any(map(self._maximums, concurrencies)):
+            return concurrencies
+        lower = [
+            each for each in self.option.concurrencies(self.fixed.instances) if each < min(concurrencies)
+        ][::-1]
+        place = first_true(0, len(lower) - 1, 0, lambda place: bool(self._maximums(lower[place])))
+        return lower[place : place + 1]
 
     def _maximums(self, concurrency: int) -> list[int]:
         """From the highest down to the fixed fleet, halving the room each time.
