@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from workerplan import words
 from workerplan.planning.findings import Finding
 from workerplan.planning.margins import RESOLUTION, Edge, LatencyRange
+from workerplan.planning.wording import poor_fit
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario.risks import RiskName
 
@@ -30,9 +31,8 @@ def risks(
 ) -> list[Risk]:
     """Least room first, and then those whose room is not measured. `left` are the findings that no setting fixes."""
     found = [*_margins(growth, latency), *_single_instances(pick)]
-    fit = pick.scenario.fit
-    if fit and fit.replay and fit.replay.verdict == "differs":
-        found.insert(0, Risk("poor-fit", 0.0, fit.replay.sentence))
+    if text := poor_fit(pick):
+        found.insert(0, Risk("poor-fit", 0.0, text))
     of_findings = [
         Risk(each.key, 0.0 if each.severity == "fault" else None, f"{each.text} {each.advice}".strip())
         for each in left

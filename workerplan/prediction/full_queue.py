@@ -12,7 +12,7 @@ from workerplan.prediction.intervals import ModelError
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.parts import Part
 from workerplan.prediction.replicating import Replications
-from workerplan.prediction.safe_max import SafeMax, calculated_safe_max, used_by_other_fleets
+from workerplan.prediction.safe_max import SafeMax, calculated_bounds, used_by_other_fleets
 from workerplan.scenario import Deployment, Fleet, Scenario
 from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS
 from workerplan.scenario.subsets import only
@@ -34,8 +34,9 @@ def highest_safe_max(
 
     Counts above `up_to` are not tried.
     """
-    bound = calculated_safe_max(prepared, deployment, name)
-    limit = calculated_safe_max(prepared, deployment, name, "limit")
+    bounds = calculated_bounds(prepared, deployment, name)
+    bound = next(iter(bounds), None)
+    limit = next((each for each in bounds if each.kind == "limit"), None)
     if bound is None or limit is None:
         return bound
     most = int(min(bound.instances, up_to, MAX_INSTANCES, MAX_SLOTS // deployment[name].concurrency))

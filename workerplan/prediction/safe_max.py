@@ -36,13 +36,10 @@ class SafeMax:
     label: str
 
 
-def calculated_safe_max(
-    prepared: PreparedScenario, deployment: Deployment, name: str, kind: str | None = None
-) -> SafeMax | None:
-    """For one fleet, at its concurrency, beside the others at their busiest. None if no count breaks anything."""
+def calculated_bounds(prepared: PreparedScenario, deployment: Deployment, name: str) -> list[SafeMax]:
+    """Each bound on one fleet's count, lowest first: at its concurrency, beside the others at their busiest."""
     bounds = [*_pools(prepared, deployment, name), *_limits(prepared, deployment, name)]
-    bounds = [bound for bound in bounds if kind in (None, bound.kind)]
-    return min(bounds, key=lambda bound: bound.instances, default=None)
+    return sorted(bounds, key=lambda bound: bound.instances)
 
 
 def used_by_other_fleets(prepared: PreparedScenario, deployment: Deployment, name: str) -> dict[str, float]:

@@ -120,8 +120,9 @@ def _outgrown(base: Prediction, executor: Executor | None) -> tuple[str, Predict
     if base.misses:
         return this(base), base
     likely = min((limit.growth for limit in next_limits(base)), default=1.0)
+    evaluator = evaluator_for(base, executor)
     for factor in [each for each in STRESSES[:-1] if each >= 0.9 * likely] + [STRESSES[-1]]:
-        stressed = evaluator_for(base, executor).estimate(with_load(base.scenario, factor))
+        stressed = evaluator.estimate(with_load(base.scenario, factor))
         if stressed.misses:
             break
     return f"{this(base)} at {factor:g}× the load", stressed

@@ -116,7 +116,7 @@ def first_time(table: Table, names: Iterable[str]) -> pd.Series:
 def line_times(table: Table, fix: str | None) -> pd.Series:
     """Each line's own `time`, or else the last one in its prefix.
 
-    A log with no times is refused, with `fixes` as the advice, unless that is None.
+    A log with no times is refused, with `fix` as the advice, unless that is None.
     """
     if table["time"].isna().any():
         stamps = pc.extract_regex(pa.array(table["prefix"]), rf"^.*(?P<time>{ISO_TIME})")
