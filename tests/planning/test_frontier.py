@@ -20,12 +20,16 @@ class Size:
     likely_instances: int = 2
     least_instances: int = 1
     max_instances: int = 50
+    is_paced: bool = False
 
     def cost(self, instances):
         return False, self.price * instances
 
     def concurrencies(self, instances):
         return list(range(1, self.widest + 1))
+
+    def paces(self, instances):
+        return [each / 50 for each in range(5, 101)] * self.is_paced
 
 
 def rules(least_slots, most_slots=math.inf, least_instances=1):
@@ -45,6 +49,18 @@ def test_it_finds_the_fewest_instances_from_any_guess(least_slots, room, least_i
     found = Frontier(objections, [size], is_costly=is_costly).cheapest()
     assert (found and found.instances) == min(working, default=None)
     assert found is None or not objections(found)
+
+
+@given(st.integers(5, 100), st.integers(0, 30), st.integers(1, 200))
+def test_it_finds_the_fewest_instances_wherever_the_paces_that_work_lie(slowest, room, least_slots):
+    def objections(setup):
+        pace = setup.pacing.multiple
+        slow = [Miss("slow", "", metric="drain_s", value=2.0, limit=1.0)] * (pace < slowest / 50)
+        return rules(least_slots)(setup) or slow + [Miss("throttled", "")] * (pace > (slowest + room) / 50)
+
+    found = Frontier(objections, [Size(is_paced=True)]).cheapest()
+    assert found.instances == math.ceil(least_slots / 16) and not objections(found)
+    assert found.pacing.multiple == 1 or not slowest <= 50 <= slowest + room
 
 
 def test_a_larger_size_wins_where_it_is_cheaper_for_each_slot():

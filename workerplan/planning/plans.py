@@ -88,7 +88,7 @@ class Plan:
         """All that the search has simulated, and all that views of the plan have since. The search is left as it is."""
         own = self.search.candidates
         options = Evaluator(self.closest).options
-        candidates = Candidates(own.prepared, options, own.pace_headroom, own.in_deploy)
+        candidates = Candidates(own.prepared, options)
         candidates.evaluations |= own.evaluations
         return candidates
 

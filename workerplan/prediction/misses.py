@@ -15,6 +15,8 @@ Cause = Literal[
 ]
 TOO_FEW: tuple[Cause, ...] = ("slow", "unstable", "busy")
 """More slots may fix these. The others are harm, which more slots make no better."""
+THROTTLING: tuple[Cause, ...] = ("throttled", "failed")
+"""A slower pace may fix these."""
 
 
 @dataclass(frozen=True)

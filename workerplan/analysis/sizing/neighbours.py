@@ -9,7 +9,15 @@ import numpy as np
 from workerplan.analysis.subject import prediction_of
 from workerplan.errors import InputError, suggest
 from workerplan.planning.plans import Plan
-from workerplan.planning.search.candidates import Candidates, Policy, Setup, deployment_of, with_policy
+from workerplan.planning.search.candidates import (
+    Candidates,
+    Policy,
+    Setup,
+    Setups,
+    deployment_of,
+    with_policy,
+)
+from workerplan.planning.search.pacing import USUAL
 from workerplan.planning.search.ranges import SafeRange
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.prediction import FleetFigures, Prediction
@@ -53,7 +61,9 @@ class Neighbours:
         self._evaluator = Evaluator(self.base, executor=executor)
         self._candidates: Candidates | None = None
         self._sized: set[str] = set()
+        self._chosen: Setups = {}
         if isinstance(subject, Plan):
+            self._chosen = subject.final.choice.setups if subject.final.choice else {}
             search = subject.final.search
             self.safe = safe_range(subject, self.name)
             self._candidates = subject.final.neighbours
@@ -70,7 +80,8 @@ class Neighbours:
         policy = None
         if (scaler := fleet.autoscale) and scaler.max:
             policy = Policy(scaler.min, scaler.max, scaler.aim)
-        return Setup(size, fleet.instances, fleet.concurrency, policy)
+        chosen = self._chosen.get(fleet.spec.name)
+        return Setup(size, fleet.instances, fleet.concurrency, policy, chosen.pacing if chosen else USUAL)
 
     @property
     def whose(self) -> str:
@@ -115,7 +126,8 @@ class Neighbours:
         if policy is None:
             return replace(self.setup, instances=size.instances, concurrency=size.concurrency)
         policy = Policy(min(policy.min, size.instances), size.instances, policy.target)
-        return Setup(self.setup.size, min(self.setup.instances, size.instances), size.concurrency, policy)
+        instances = min(self.setup.instances, size.instances)
+        return replace(self.setup, instances=instances, concurrency=size.concurrency, policy=policy)
 
     def _evaluation(self, setup: Setup) -> Evaluation:
         setups = self._setups | {self.name: setup}

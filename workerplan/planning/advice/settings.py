@@ -7,7 +7,8 @@ from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.advice.advisor import WAYS_OUT, Proposal
 from workerplan.planning.advice.situation import Series, Situation
 from workerplan.planning.findings import Finding, fixes, merged_changes
-from workerplan.planning.search.pacing import PaceGroup, pace_groups, safe_pace
+from workerplan.planning.search.candidates import deployment_of
+from workerplan.planning.search.pacing import PaceGroup, pace_groups, paced_limits, safe_pace
 from workerplan.scenario import FleetSpec
 from workerplan.scenario.runtimes import WITHOUT_PACE
 
@@ -72,9 +73,13 @@ def pace(situation: Situation) -> Iterator[Series]:
 
 def no_pace(situation: Situation) -> Iterator[Series]:
     """Few enough slots also keep calls under a limit, and any class can use what another leaves."""
-    if situation.forbidding or not situation.search.pace_may_cost(situation.pick):
+    prepared, pick = situation.prepared, situation.pick
+    groups = pace_groups(prepared)
+    if situation.forbidding or not any(paced_limits(prepared, group.classes) for group in groups):
         return
-    changes = dict.fromkeys(group.key.removesuffix(".rate") for group in pace_groups(situation.prepared))
+    if pick and pick.instances <= deployment_of(situation.search.system.first_guess()).instances + 1:
+        return
+    changes = dict.fromkeys(group.key.removesuffix(".rate") for group in groups)
     why = "A pace that is divided among instances and classes leaves some of a rate limit unused."
     yield [Proposal("pace", "remove the pace", changes, why)]
 

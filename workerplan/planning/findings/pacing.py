@@ -50,17 +50,9 @@ def _too_fast(fleet: FleetContext, group: PaceGroup) -> Iterator[Finding]:
         fault_if(not is_safe_at_rest or fleet.misses("throttled", "failed")),
         f"{text}. {ceiling.label} allows {words.rate(limit_per_s, 'jobs')}.",
         f"{advice}.",
-        _changes(fleet, group, str(in_deploy)),
+        group.set_to(in_deploy),
         {"fleet_per_s": at_rest_per_s, "safe_per_s": at_rest.per_s, "safe_in_deploy_per_s": in_deploy.per_s},
     )
-
-
-def _changes(fleet: FleetContext, group: PaceGroup, rate: str) -> dict[str, str]:
-    """A fleet's own pace replaces the shared one whole, so it must say again whom it applies to."""
-    changes = {group.key: rate}
-    if fleet.spec.table and group.per != fleet.runtime.pace_per:
-        changes[group.key.removesuffix("rate") + "per"] = group.per
-    return changes
 
 
 def unpaced(fleet: FleetContext) -> Iterator[Finding]:
@@ -116,6 +108,6 @@ def unpaced(fleet: FleetContext) -> Iterator[Finding]:
         fault_if(does_harm),
         text,
         f"Pace job starts at {pace_words(rate, group.per)}.",
-        _changes(fleet, group, str(rate)),
+        group.set_to(rate),
         {"unpaced_per_s": able_per_s, "allowed_per_s": limit_per_s},
     )

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.search.pacing import pace_changes
+from workerplan.planning.search.pacing import AS_STATED, USUAL, Pacing, pace_changes
 from workerplan.prediction.evaluation import Cache, Evaluation
 from workerplan.prediction.goals import targets
-from workerplan.prediction.misses import TOO_FEW, Miss, shortfall
+from workerplan.prediction.misses import THROTTLING, TOO_FEW, Miss, shortfall
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.sequential import LEAST_RUNS
@@ -43,6 +43,7 @@ class Setup:
     concurrency: int
     policy: Policy | None = None
     """None for a fixed count, even where the scenario has a scaler."""
+    pacing: Pacing = USUAL
 
     @property
     def slots(self) -> int:
@@ -65,6 +66,8 @@ class Rejection(NamedTuple):
     miss: Miss
     nearly: float
     """A share of the instances and slots."""
+    is_paced: bool = False
+    """Whether a pace was the busiest resource."""
 
     def rules_out(self, setups: Setups) -> bool:
         """Whether no fleet that bears on the miss has become any better."""
@@ -72,7 +75,7 @@ class Rejection(NamedTuple):
 
     def _is_no_better(self, new: Setup, old: Setup) -> bool:
         size_may_help = new.size != old.size and self.miss.cause != "throttled"
-        if size_may_help or (new.policy is None) != (old.policy is None):
+        if size_may_help or (new.policy is None) != (old.policy is None) or self._pace_may_help(new, old):
             return False
         most = 1 + self.nearly
         if self.miss.cause not in TOO_FEW:
@@ -85,23 +88,21 @@ class Rejection(NamedTuple):
         is_no_wider = new.slots <= old.slots * most or self.nearly > MORE_SLOTS_FAILED
         return is_no_wider and new.instances <= old.instances * most
 
+    def _pace_may_help(self, new: Setup, old: Setup) -> bool:
+        most = 1 + self.nearly
+        if self.miss.cause in TOO_FEW:
+            is_faster = new.pacing.multiple > old.pacing.multiple * most
+            was_stated = old.pacing.keeps_slower or old.pacing == AS_STATED
+            return self.is_paced and (is_faster or (was_stated and new.pacing != old.pacing))
+        return self.miss.cause in THROTTLING and new.pacing.multiple * most < old.pacing.multiple
+
 
 class Candidates:
-    """Turns setups into evaluations, each at the pace that suits it, and keeps them."""
+    """Turns setups into evaluations, and keeps them."""
 
-    def __init__(
-        self,
-        prepared: PreparedScenario,
-        options: SimulationOptions,
-        pace_headroom: float | None = 1.0,
-        in_deploy: bool = True,
-    ) -> None:
+    def __init__(self, prepared: PreparedScenario, options: SimulationOptions) -> None:
         self.prepared = prepared
         self.options = options
-        self.pace_headroom = pace_headroom
-        """The share of a limit that each pace is set to. None keeps the paces that the scenario states."""
-        self.in_deploy = in_deploy
-        """Whether each pace allows for the instances that overlap in a deploy."""
         self.targets = targets(prepared.scenario)
         self.effort: Effort = "model"
         """That of the estimates by which a search steers."""
@@ -120,8 +121,8 @@ class Candidates:
         if key not in self.evaluations:
             deployment = deployment_of(setups)
             changes = self._changes(setups)
-            if self.pace_headroom:
-                changes |= pace_changes(self._with(changes), deployment, self.pace_headroom, self.in_deploy)
+            pacings = {name: setup.pacing for name, setup in setups.items()}
+            changes |= pace_changes(self._with(changes), deployment, pacings)
             self.evaluations[key] = Evaluation(self._with(changes), deployment, self.options, self._parts)
         return self.evaluations[key]
 
@@ -194,9 +195,8 @@ class Candidates:
     def _doubled(self, name: str, setup: Setup) -> Setup:
         if not self.prepared.fleets[name].has_instances:
             return replace(setup, concurrency=2 * setup.concurrency)
-        return Setup(
-            setup.size, 2 * (setup.policy.max if setup.policy else setup.instances), setup.concurrency
-        )
+        most = setup.policy.max if setup.policy else setup.instances
+        return replace(setup, instances=2 * most, policy=None)
 
     def confirm(self, setups: Setups) -> Prediction | None:
         """Their prediction, if whole runs show that it will do for a pick. Estimates learn from the runs."""
@@ -206,7 +206,10 @@ class Candidates:
         if not misses:
             return evaluation.so_far()
         self.is_near_an_edge = True
-        self.rejections += [Rejection(dict(setups), miss, self._reach(setups, miss)) for miss in misses]
+        self.rejections += [
+            Rejection(dict(setups), miss, self._reach(setups, miss), _is_paced(evaluation, miss))
+            for miss in misses
+        ]
         return None
 
     def _reach(self, setups: Setups, miss: Miss) -> float:
@@ -255,6 +258,13 @@ class Candidates:
                 policy = setups[name].policy
                 changes |= scaler_changes(fleet, policy._asdict() if policy else None, is_shared)
         return changes
+
+
+def _is_paced(evaluation: Evaluation, miss: Miss) -> bool:
+    if not any(evaluation.prepared.pacers.values()):
+        return False
+    own = [use for use in evaluation.so_far().uses if use.ceiling.fleet in miss.fleets]
+    return bool(own) and max(own, key=lambda use: use.share).ceiling.kind == "pace"
 
 
 def _scalers(setups: Setups) -> list[str]:

@@ -9,26 +9,20 @@ from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.search.candidates import MODEL_ERROR, Candidates, Setup, Setups, deployment_of
 from workerplan.planning.search.fleets import WORTH_SAVING, SystemSearch
 from workerplan.planning.search.needs import forbidding, longest_job_s
-from workerplan.planning.search.pacing import pace_groups, paced_limits
 from workerplan.planning.search.ranges import SafeRange
 from workerplan.planning.search.scalers import with_policies
 from workerplan.planning.search.sizes import size_options
 from workerplan.prediction.correction import Correction
 from workerplan.prediction.evaluation import Evaluation
-from workerplan.prediction.misses import TOO_FEW, Miss, Verdict
+from workerplan.prediction.misses import TOO_FEW, Miss
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.rare_failures import loses_jobs_at_any_size
-from workerplan.prediction.variants import Evaluator
 
 MOST_PROPOSALS = 10
 """By then, rejections have ruled out several times the first proposal's slots."""
 FAR_TOO_LARGE = 1.5
 """As a multiple of what arithmetic asks for. Bisection about halves the excess, so its steps pass this ratio too."""
-PACE_HEADROOMS = (1.0, 0.9, 0.75, 0.5)
-"""A pace at the limit itself is tried first. Slower ones leave room for bursts of calls."""
-HEADROOMS_AT_REST = (1.0, 0.98, 0.95)
-"""Finer steps, for a load so near a limit that the usual paces are too slow. The fluid model screens them."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +65,7 @@ class Search:
         self.options = options = replace(options, correction=Correction())
         self.is_finished = True
         """False if it was stopped or gave up, so that a cheaper deployment, or any, may have been missed."""
-        self.candidates = Candidates(prepared, options, PACE_HEADROOMS[0])
+        self.candidates = Candidates(prepared, options)
         self.forbidding = forbidding(prepared, self.candidates.targets)
         longest_s = {target: longest_job_s(prepared, target) for target in self.candidates.targets}
         self.outlasted = {target: seconds for target, seconds in longest_s.items() if seconds > target.limit}
@@ -79,14 +73,13 @@ class Search:
         self.loses_jobs = loses_jobs_at_any_size(prepared, self.candidates.targets)
         self.sizes = {name: size_options(self.candidates, name) for name in prepared.fleets}
         self.system = SystemSearch(self.candidates, self.sizes)
-        self._earlier: list[Evaluation] = []
         self._renewed_at = math.inf
         """The cost of the setups for which the budget was last renewed."""
 
     @property
     def evaluations(self) -> list[Evaluation]:
         """In the order in which they were first tried."""
-        return [*self._earlier, *self.candidates.evaluations.values()]
+        return list(self.candidates.evaluations.values())
 
     def cheapest(
         self, with_ranges: bool = True, under: float | None = None, aloud: bool = False
@@ -94,57 +87,7 @@ class Search:
         """The pick, for at most `under`. Without ranges it is nearer to an edge. `aloud` announces a first estimate."""
         if self.forbidding or self.outlasted or self.loses_jobs:
             return None
-        choice = self._paced_at_rest(with_ranges, under) or self._confirmed(1, with_ranges, under, aloud)
-        for headroom in PACE_HEADROOMS[1:]:
-            if choice or not (self.is_finished and self._slower_pace_may_help()):
-                break
-            self._start_again(headroom)
-            choice = self._confirmed(1, with_ranges, under)
-        if (
-            self.is_the_answer
-            and self.is_finished
-            and self.pace_may_cost(choice.prediction if choice else None)
-        ):
-            return self._at_the_stated_pace(choice)
-        return choice and self._with_slower_stated_paces(choice)
-
-    def _with_slower_stated_paces(self, choice: Choice) -> Choice:
-        """A stated pace that leaves more of a limit free is kept, if the pick meets the goal with it."""
-        pick = choice.prediction
-        chosen = {each.key: each.rate for each in pace_groups(PreparedScenario(pick.scenario))}
-        slower = {
-            each.key: str(each.rate)
-            for each in pace_groups(self.prepared)
-            if each.key in chosen and each.rate.per_s < chosen[each.key].per_s
-        }
-        evaluation = Evaluator(pick, self.options).changed(slower) if slower and pick.confirmed else None
-        with suppress(progress.StoppedError):
-            if evaluation and not evaluation.objections("firm") and not evaluation.objections("full"):
-                return replace(choice, prediction=evaluation.so_far())
-        return choice
-
-    def _paced_at_rest(self, with_ranges: bool, under: float | None) -> Choice | None:
-        """The pick with a pace just under the limit, where one that leaves room for a deploy costs instances.
-
-        The limit is then passed while instances overlap, and the drill shows whether retries make up for it.
-        """
-        if self.prepared.scaled_fleets or not (self.is_the_answer and self._paces_a_limit()):
-            return None
-        usual = self.system.cheapest(1, under)
-        if usual and not self._has_too_many(deployment_of(usual).instances):
-            return None
-        to_beat = self.system.cost_of(usual)[1] * (1 - WORTH_SAVING) if usual else math.inf
-        choice = None
-        for headroom in HEADROOMS_AT_REST:
-            self._start_again(headroom, in_deploy=False)
-            estimated = self.system.cheapest(1, under)
-            if estimated and self.system.cost_of(estimated)[1] < to_beat:
-                choice = self._confirmed(1, with_ranges, under)
-                break
-        if choice and (not choice.prediction.confirmed or self.system.cost_of(choice.setups)[1] < to_beat):
-            return choice
-        self._start_again(PACE_HEADROOMS[0])
-        return None
+        return self._confirmed(1, with_ranges, under, aloud)
 
     def adopt(self, other: Choice) -> Choice | None:
         """What another search picked, if whole runs confirm it for this scenario too."""
@@ -153,47 +96,10 @@ class Search:
                 return Choice(prediction, other.setups)
         return None
 
-    def pace_may_cost(self, pick: Prediction | None) -> bool:
-        """A pace that is divided among instances and classes leaves some of a limit unused."""
-        return self._paces_a_limit() and (pick is None or self._has_too_many(pick.instances))
-
-    def _has_too_many(self, instances: int) -> bool:
-        return instances > deployment_of(self.system.first_guess()).instances + 1
-
-    def _at_the_stated_pace(self, choice: Choice | None) -> Choice | None:
-        """The pick with the scenario's own paces, if there is one that saves enough. Otherwise `choice`."""
-        before = self.candidates, self.system
-        under = choice.prediction.cost * (1 - WORTH_SAVING) if choice else math.inf
-        self._start_again(None)
-        other = self._confirmed(1, True, under if choice else None)
-        if other and other.prediction.confirmed and other.prediction.cost < under:
-            return other
-        self._earlier = [each for each in self.evaluations if each not in before[0].evaluations.values()]
-        self.candidates, self.system = before
-        return choice
-
     def redundant(self) -> Prediction | None:
         """After `cheapest`, the cheapest deployment with two or more instances in every fleet."""
         choice = self._confirmed(2, with_ranges=False, under=None)
         return choice.prediction if choice else None
-
-    def _start_again(self, pace_headroom: float | None, in_deploy: bool = True) -> None:
-        self._earlier = self.evaluations
-        self.candidates = Candidates(self.prepared, self.options, pace_headroom, in_deploy)
-        self.system = SystemSearch(self.candidates, self.sizes)
-
-    def _paces_a_limit(self) -> bool:
-        return any(paced_limits(self.prepared, group.classes) for group in pace_groups(self.prepared))
-
-    def _slower_pace_may_help(self) -> bool:
-        if not self._paces_a_limit():
-            return False
-        for evaluation in self.candidates.evaluations.values():
-            verdict = evaluation.verdict() if evaluation.was_judged else Verdict()
-            misses = verdict.misses + verdict.narrow
-            if any(miss.resource for miss in misses) and all(miss.cause not in TOO_FEW for miss in misses):
-                return True
-        return False
 
     def _confirmed(
         self, min_instances: int, with_ranges: bool, under: float | None, aloud: bool = False
@@ -215,12 +121,13 @@ class Search:
                     fixed = estimated or (self._by_runs(min_instances, confirmed) if under is None else None)
                     if fixed is None:
                         return best
+                    fixed = self.system.with_stated_paces(fixed)
                     ranges = self._ranges(fixed, is_by_runs=estimated is None) if with_ranges else {}
                 assert fixed
                 # Once fixed counts have been rejected, scalers are planned only around counts that pass.
                 if candidates.rejected_counts and not candidates.confirm(fixed):
                     continue
-                latest = with_policies(self.system, fixed, ranges)
+                latest = self.system.with_stated_paces(with_policies(self.system, fixed, ranges))
                 if prediction := candidates.confirm(latest):
                     confirmed, unscaled = fixed, None
                     self._go_on_if_far_too_large(fixed)

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import permutations, product
 
 from workerplan.planning.search.candidates import Candidates, Setup, Setups, deployment_of
 from workerplan.planning.search.frontier import Cost, Frontier, most_cheaper_than
+from workerplan.planning.search.pacing import AS_STATED, USUAL
 from workerplan.planning.search.ranges import RangeSearch
 from workerplan.planning.search.sizes import RESOLUTION, SizeOption
 from workerplan.prediction.goals import classes_behind
@@ -116,6 +118,18 @@ class SystemSearch:
         self.near = dict(found)
         return found
 
+    def with_stated_paces(self, setups: Setups) -> dict[str, Setup]:
+        """A stated pace that leaves more of a limit free is kept, if the goal is met with it."""
+        kept = dict(setups)
+        for name, setup in setups.items():
+            if setup.pacing == AS_STATED or not self.size_of(name, setup).paces(setup.instances):
+                continue
+            slower = kept | {name: replace(setup, pacing=setup.pacing._replace(keeps_slower=True))}
+            before, after = (self.candidates.evaluation(each).prepared.pacers for each in (kept, slower))
+            if before != after and self.passes(slower):
+                kept = slower
+        return kept
+
     def _today(self) -> dict[str, Setup] | None:
         """Today's deployment, if it is within the search's bounds."""
         today = {}
@@ -128,7 +142,8 @@ class SystemSearch:
                 return None
             if concurrency > max(option.concurrencies(instances), default=0):
                 return None
-            today[name] = Setup(option.size, instances, concurrency)
+            pacing = AS_STATED if option.paces(instances) else USUAL
+            today[name] = Setup(option.size, instances, concurrency, pacing=pacing)
         return today
 
     def _several(self, min_instances: int) -> dict[str, Setup] | None:
@@ -237,10 +252,10 @@ class SystemSearch:
             for each in self.sizes[giver]
         ):
             return None
-        larger = Setup(taking.size, setups[taker].instances + extra, setups[taker].concurrency)
+        larger = replace(setups[taker], instances=setups[taker].instances + extra)
         if larger.instances > taking.max_instances or not self.passes({**setups, taker: larger}):
             return None
         search = self.ranges(taker, setups)
-        trial = {**setups, taker: Setup(larger.size, larger.instances, search.safe_range(larger).most)}
+        trial = {**setups, taker: replace(larger, concurrency=search.safe_range(larger).most)}
         cheaper = self.frontier(giver, trial).cheapest(min_instances, under)
         return {**trial, giver: cheaper} if cheaper else None

@@ -1,23 +1,30 @@
 """The search for one fleet: the fewest instances on which some concurrency is both fast enough and harmless.
 
 On one count of instances, low concurrencies are too slow and high ones do harm. Instances are added until there is
-room between the two. It knows nothing of simulation: `objections` says what is wrong with a setup.
+room between the two. Paces are searched in the same way.
+It knows nothing of simulation: `objections` says what is wrong with a setup.
 """
 
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple, Protocol
 
 from workerplan.models.bisection import GOOD, TOO_HIGH, TOO_LOW, first_true, locate
 from workerplan.planning.search.candidates import SAME_FIGURE, Setup
-from workerplan.prediction.misses import TOO_FEW, Miss, shortfall
+from workerplan.planning.search.pacing import AS_STATED, Pacing
+from workerplan.prediction.misses import THROTTLING, TOO_FEW, Miss, shortfall
 
 NEXT_COUNTS = 3
 """Each count allows different totals of slots, so a narrow range that one count steps over may suit the next."""
 MOST_TOTALS = 6
 """Each total of slots that is tried about halves those that are left."""
+SPARE = 2
+"""With this many times the slots that it probably needs, a fleet is far from a close call."""
+FIRST_SLOWER_STEPS = 5
+"""A pace that is throttled is first slowed by a tenth, so that one which works is not at the very edge."""
 WIDER = (1.12, 2.0, 8.0)
 """Where a concurrency is too slow, these multiples of it are tried, and then the highest."""
 
@@ -40,6 +47,7 @@ class Size(Protocol):
     def likely_slots(self) -> int: ...
     def cost(self, instances: int) -> Cost: ...
     def concurrencies(self, instances: int) -> list[int]: ...
+    def paces(self, instances: int) -> list[float]: ...
 
 
 class Row(NamedTuple):
@@ -148,16 +156,47 @@ class Frontier:
     def _row(self, size: Size, instances: int) -> Row:
         if (size, instances) not in self.rows:
             setups = [Setup(size.size, instances, each) for each in size.concurrencies(instances)]
-            row = self.rows[size, instances] = self._search(setups, size.likely_slots) if setups else Row()
+            row = self._search(setups, size.likely_slots) if setups else Row()
+            if setups and not row.good and (paces := size.paces(instances)):
+                good = self._at_another_pace(setups, size.likely_slots, paces)
+                row = Row(good) if good else row
+            self.rows[size, instances] = row
             if (found := row.good or row.harmful) and not self.is_costly:
                 self._slots = found.slots
         return self.rows[size, instances]
+
+    def _at_another_pace(self, setups: list[Setup], likely_slots: int, paces: list[float]) -> Setup | None:
+        """Slow paces fall behind, and fast ones are throttled. If none lies between, the stated one is tried.
+
+        The pace then guards the limit, so each is tried with slots to spare, as far as they do no other harm.
+        """
+
+        def does_other_harm(place: int) -> bool:
+            return any(miss.cause not in (*TOO_FEW, *THROTTLING) for miss in self.objections(setups[place]))
+
+        spare = min(len(setups) - 1, bisect_left([each.slots for each in setups], SPARE * likely_slots))
+        spare = first_true(0, spare, spare, does_other_harm) - 1
+        if spare < 0:
+            return None
+        paced = [replace(setups[spare], pacing=each) for each in (*map(Pacing, paces), AS_STATED)]
+
+        def side(place: int) -> int:
+            causes = {miss.cause for miss in self.objections(paced[place])}
+            is_slow, is_throttled = bool(causes & {*TOO_FEW}), bool(causes - {*TOO_FEW})
+            return GOOD if is_slow == is_throttled else TOO_LOW if is_slow else TOO_HIGH
+
+        # The search also ends at a pace that is both too slow and throttled, since no other can work.
+        usual = paces.index(1.0)
+        stride = len(paces) if side(usual) == TOO_LOW else FIRST_SLOWER_STEPS
+        found, _, _ = locate(0, len(paces) - 1, usual, side, stride)
+        places = (-1,) if found is None else (found, -1)
+        return next((paced[place] for place in places if not self.objections(paced[place])), None)
 
     def _search(self, setups: list[Setup], likely_slots: int) -> Row:
         slots = [setup.slots for setup in setups]
         last = len(setups) - 1
         # A guess at the very edge would be a close call, and those are what take long.
-        wanted = (self._slots or likely_slots * 17 / 16) * (2 if self.is_costly else 1)
+        wanted = (self._slots or likely_slots * 17 / 16) * (SPARE if self.is_costly else 1)
         guess = min(last, bisect_left(slots, wanted))
         wider = () if self.is_costly else WIDER
         side = partial(self._side, setups)

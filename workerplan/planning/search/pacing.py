@@ -1,7 +1,7 @@
 """The pace to set: the job starts that the downstream limits allow, split among those who pace."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from workerplan.models.ceilings import Ceiling
@@ -15,6 +15,20 @@ WINDOW_PART_OF_BURST = 0.25
 """Two windows' starts can come together, and a job's calls bunch, so a window gets this part of the burst."""
 
 
+class Pacing(NamedTuple):
+    """How one fleet's paces are set."""
+
+    multiple: float = 1.0
+    """Of what the limits allow while instances overlap in a deploy. It never passes what they allow at rest."""
+    keeps_slower: bool = False
+    """Whether a stated pace that is slower than that is left as it is."""
+
+
+USUAL = Pacing()
+AS_STATED = Pacing(math.inf)
+"""Every pace is left as it is."""
+
+
 class PaceGroup(NamedTuple):
     """The classes that one key of the scenario paces."""
 
@@ -24,6 +38,13 @@ class PaceGroup(NamedTuple):
     per: str
     rate: Rate = Rate(1, 1.0)
     """As the scenario states it, if it does."""
+
+    def set_to(self, rate: Rate) -> dict[str, str]:
+        """A fleet's own pace replaces the shared one whole, so it must say again whom it applies to."""
+        changes = {self.key: str(rate)}
+        if self.fleet.table and self.per != self.fleet.runtime.pace_per:
+            changes[self.key.removesuffix("rate") + "per"] = self.per
+        return changes
 
 
 def pace_groups(prepared: PreparedScenario) -> list[PaceGroup]:
@@ -114,23 +135,24 @@ def _left_by_arrivals(prepared: PreparedScenario, group: PaceGroup, limits: list
     return max(0.0, min(allowed, default=0.0))
 
 
-def pace_changes(
-    prepared: PreparedScenario, deployment: Deployment, headroom: float = 1.0, in_deploy: bool = True
-) -> dict[str, Any]:
-    """The value for each of the scenario's paces that guards a rate limit, with every scaler at its maximum.
+def overlap(prepared: PreparedScenario, group: PaceGroup, instances: int) -> float:
+    """How many times faster a group's jobs start in a deploy than at rest."""
+    if group.per != "instance":
+        return 1.0
+    return peak_fetching(prepared.scenario, group.fleet, instances) / instances
 
-    With `in_deploy`, a pace for each instance allows for the old and new ones that overlap in a deploy.
-    """
+
+def pace_changes(
+    prepared: PreparedScenario, deployment: Deployment, by_fleet: Mapping[str, Pacing] | None = None
+) -> dict[str, Any]:
+    """The value for each of the scenario's paces that guards a rate limit, with every scaler at its maximum."""
     changes: dict[str, Any] = {}
     at_most = prepared.at_most(deployment)
     for group in pace_groups(prepared):
-        pacers = at_most[group.fleet.name].instances
-        if in_deploy:
-            pacers = peak_fetching(prepared.scenario, group.fleet, pacers)
-        rate = safe_pace(prepared, group, pacers, headroom)
-        if rate is None:
-            continue
-        changes[group.key] = str(rate)
-        if group.fleet.table and group.per != group.fleet.runtime.pace_per:
-            changes[group.key.removesuffix("rate") + "per"] = group.per
+        pacing = (by_fleet or {}).get(group.fleet.name, USUAL)
+        instances = at_most[group.fleet.name].instances
+        headroom = min(1.0, pacing.multiple / overlap(prepared, group, instances))
+        rate = None if pacing == AS_STATED else safe_pace(prepared, group, instances, headroom)
+        if rate and not (pacing.keeps_slower and group.rate.per_s <= rate.per_s):
+            changes |= group.set_to(rate)
     return changes

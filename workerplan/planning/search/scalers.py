@@ -5,16 +5,17 @@ earlier one only if it saves enough. What a policy costs is asked before whether
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from workerplan.models.bisection import first_true
 from workerplan.planning.search.candidates import Policy, Setup, Setups, deployment_of
 from workerplan.planning.search.fleets import WORTH_SAVING, SystemSearch
 from workerplan.planning.search.frontier import Frontier
+from workerplan.planning.search.pacing import Pacing
 from workerplan.planning.search.ranges import COMFORTABLE_MEMORY, RangeSearch, SafeRange
 from workerplan.prediction.full_queue import highest_safe_max
 from workerplan.prediction.goals import classes_behind
+from workerplan.prediction.misses import Miss
 from workerplan.prediction.options import EFFORTS
 from workerplan.scenario.rounding import round_down
 
@@ -45,7 +46,8 @@ def with_policies(system: SystemSearch, fixed: Setups, ranges: dict[str, SafeRan
         is_contested = False
         for name in order:
             search = PolicySearch(system.ranges(name, setups), setups[name], ranges.get(name))
-            setups[name] = _on_the_best_size(system, search) or setups[name]
+            best = _on_the_best_size(system, search) if search.has_a_safe_max else _narrower(system, search)
+            setups[name] = best or setups[name]
             is_contested |= search.is_held_back and name != order[0]
         tried.append(setups)
         if not is_contested:
@@ -53,6 +55,20 @@ def with_policies(system: SystemSearch, fixed: Setups, ranges: dict[str, SafeRan
     if len(tried) == 1:
         return tried[0]
     return min(tried, key=lambda each: system.candidates.evaluation(each).mean_cost)
+
+
+def _narrower(system: SystemSearch, search: "PolicySearch") -> Setup | None:
+    """A policy around the fewest instances that both meet the goal and are a safe `max`, if it saves enough."""
+    name, setups = search.search.name, dict(search.search.setups)
+
+    def objections(setup: Setup) -> list[Miss]:
+        return search.unsafe_as_max(setup) or system.objections(setups | {name: setup}, name)
+
+    peak = Frontier(objections, [search.option], search.fixed).cheapest(search.fixed.instances)
+    if peak is None:
+        return None
+    found = PolicySearch(system.ranges(name, setups | {name: peak}), peak, None).cheapest()
+    return found if found and search.billed(found) < _to_beat(search.fixed.instances) else None
 
 
 def _on_the_best_size(system: SystemSearch, search: "PolicySearch") -> Setup | None:
@@ -113,7 +129,7 @@ class PolicySearch:
     def cheapest(self) -> Setup | None:
         """The cheapest policy that meets the goal. None if no `max` is both high enough and safe."""
         best = None
-        for concurrency in self._with_a_safe_max(self._concurrencies()):
+        for concurrency in self._concurrencies():
             if best and self.billed(best) - self.least_billed(concurrency) <= 1:
                 continue  # for less than one instance, no search is begun again
             for most in self._maximums(concurrency):
@@ -203,15 +219,15 @@ class PolicySearch:
             return list(dict.fromkeys([self.fixed.concurrency, self.safe.least]))
         return list(dict.fromkeys([highest, self.fixed.concurrency, self.safe.least, self.safe.most]))
 
-    def _with_a_safe_max(self, concurrencies: list[int]) -> list[int]:
-        """If none of these has a safe `max` as high as the fixed count, the highest below them that has."""
-        if self._is_blind() or any(map(self._maximums, concurrencies)):
-            return concurrencies
-        lower = [
-            each for each in self.option.concurrencies(self.fixed.instances) if each < min(concurrencies)
-        ][::-1]
-        place = first_true(0, len(lower) - 1, 0, lambda place: bool(self._maximums(lower[place])))
-        return lower[place : place + 1]
+    @property
+    def has_a_safe_max(self) -> bool:
+        """Whether the fixed count is a safe `max` at any concurrency that works."""
+        return self._is_blind() or any(map(self._maximums, self._concurrencies()))
+
+    def unsafe_as_max(self, fixed: Setup) -> list[Miss]:
+        """What a full queue would break, if a scaler could go to this count."""
+        setup = self._setup(fixed.concurrency, Policy(fixed.instances, fixed.instances, self.stated.aim))
+        return [miss for miss in self.search.evaluation(setup).broken_rules if miss.cause == "max"]
 
     def _maximums(self, concurrency: int) -> list[int]:
         """From the highest down to the fixed fleet, halving the room each time.
@@ -242,7 +258,8 @@ class PolicySearch:
         return wanted if safe is None else min(wanted, safe.instances)
 
     def _setup(self, concurrency: int, policy: Policy) -> Setup:
-        return replace(self.fixed, instances=max(1, policy.min), concurrency=concurrency, policy=policy)
+        pacing = Pacing(min(1.0, self.fixed.pacing.multiple))  # with a faster one, no maximum is safe
+        return Setup(self.fixed.size, max(1, policy.min), concurrency, policy, pacing)
 
     def _with(self, setup: Setup, **changes: Any) -> Setup:
         return self._setup(setup.concurrency, _policy_of(setup)._replace(**changes))

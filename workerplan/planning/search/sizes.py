@@ -10,7 +10,7 @@ from workerplan.models.contention import slowdown
 from workerplan.planning.search.candidates import Candidates, Setup
 from workerplan.planning.search.frontier import Cost
 from workerplan.planning.search.needs import AIMED_LOAD, least_share, likely_share, likely_slots
-from workerplan.planning.search.pacing import pace_groups, paced_limits
+from workerplan.planning.search.pacing import PaceGroup, overlap, pace_groups, paced_limits
 from workerplan.scenario import Deployment, Fleet
 
 DEFAULT_MAX_INSTANCES = 50
@@ -18,6 +18,8 @@ ROOM_FOR_INSTANCES = 3
 """Where the load plainly needs more than the default, the search goes up to this many times the estimate."""
 RESOLUTION = 0.02
 """Concurrencies closer than the model's allowance on times cannot be told apart, so only some are tried."""
+SLOWEST_PACE = 0.1
+"""As a multiple of what the limits allow."""
 FEW_SLOTS = 1000
 SPARE_SLOTS = 8
 """Beyond `FEW_SLOTS`, the search stops at this many times the slots that the work probably needs."""
@@ -155,6 +157,23 @@ class SizeOption:
         if values or value == most:
             values.append(most)
         return values
+
+    def paces(self, instances: int) -> list[float]:
+        """The multiples of the usual pace to try, in order. Empty if the fleet has no pace that guards a limit."""
+        overlaps = [overlap(self.prepared, group, instances) for group in self._guarding_paces]
+        if not overlaps:
+            return []
+        step = 1 + RESOLUTION
+
+        def down_from(top: float, bottom: float) -> list[float]:
+            return [top / step**steps for steps in range(math.ceil(math.log(top / bottom, step)))]
+
+        return sorted([*down_from(1.0, SLOWEST_PACE), *down_from(max(overlaps), 1.0)])
+
+    @cached_property
+    def _guarding_paces(self) -> list[PaceGroup]:
+        own = [group for group in pace_groups(self.prepared) if group.fleet.name == self.name]
+        return [group for group in own if paced_limits(self.prepared, group.classes)]
 
     def first_guess(self, times: int = 1) -> Setup:
         """The setup that arithmetic proposes, with `times` the slots as far as they fit."""
