@@ -104,3 +104,21 @@ def test_a_timeline_that_would_be_slow_is_estimated_in_the_same_columns(make):
 def test_a_batchs_children_do_not_make_the_stream_seem_bursty(case):
     scenario = case("systems/batches-on-small-instances", {"worker.autoscale": None})
     assert wp.predict(scenario, "14x20", effort="model").meets_goal
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BACKLOG
+        + CALL
+        + "downstream.api = { limits = [{ in_flight = 40 }], pool = 8, retry.max_retries = 3 }",
+        PEAK
+        + 'job.a.steps = [{ enqueue = "b", times = { median = 5, p95 = 100 } }]\n'
+        + "tenants = { count = 2, max_running = 50 }\n"
+        + 'job.b = { share = 0, steps = [{ call = "api", latency = "250ms" }] }\n'
+        + 'downstream.api.limits = [{ rate = "300/s", algorithm = "fixed-window", per = "tenant" }]',
+    ],
+)
+def test_no_call_is_throttled_where_something_else_holds_the_jobs_back(make, text):
+    simulated, estimated = (wp.predict(make(text), "2x40", effort=each) for each in ("thorough", "model"))
+    assert simulated.mean("throttled_share") == 0 and estimated.mean("throttled_share") < 0.001

@@ -72,6 +72,13 @@ def test_jobs_under_two_caps_do_not_send_each_other_back_for_ever(make):
     assert simulate(scenario, "1x4", replications=range(20)).finished.all()
 
 
+def test_a_long_backlog_under_two_caps_keeps_both_full(run):
+    text = """work.backlog = 200_000\ntenants = { shares = [9, 1], max_running = 4 }
+    job.a = { steps = [{ wait = { mean = "1s" } }], max_running = 3 }\njob.b.steps = [{ wait = { mean = "1s" } }]"""
+    # The large tenant has 180,000 s of work for its 4 slots, and the class 100,000 s for its 3.
+    assert run(text, "1x20").metrics["drain_s"] == pytest.approx(45_000, rel=0.05)
+
+
 def test_a_call_fails_when_no_connection_comes_in_time(run):
     text = """work.backlog = 5\nretry.max_retries = 0\ndownstream.db = { pool = 1, pool_timeout = "2.5s" }
     job.a.steps = [{ call = "db", latency = "1s" }]"""

@@ -13,7 +13,6 @@ from workerplan.planning import planner
 from workerplan.planning.search.candidates import Candidates, Setup
 from workerplan.planning.search.cheapest import Search
 from workerplan.planning.search.fleets import SystemSearch
-from workerplan.prediction.budget import OVERDRAFT, Budget
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.validation import prepare
 from workerplan.views.summaries import headline, today_words
@@ -77,15 +76,3 @@ def test_ctrl_c_gives_the_best_so_far(tmp_path):
         output, _ = process.communicate(timeout=120)
     assert process.returncode == 1 and "Run these 5 fleets" in output and "This is an estimate" in output
     assert not (tmp_path / "settings").exists()
-
-
-def test_a_fleet_far_above_the_arithmetic_renews_the_budget_once_for_each_large_step(make):
-    options = SimulationOptions(budget=Budget(-10 * OVERDRAFT))
-    search = Search(prepare(make(STREAM)), options, is_the_answer=True)
-    likely = search.system.first_guess()["worker"].instances
-    overdrawn = []
-    for times in (1, 50, 45, 5):
-        options.budget.left -= 2 * OVERDRAFT
-        search._go_on_if_far_too_large({"worker": Setup(None, times * likely, 10)})
-        overdrawn.append(options.budget.is_overdrawn)
-    assert overdrawn == [True, False, True, False]

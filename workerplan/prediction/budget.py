@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 OVERDRAFT = 1.2e9
-"""Some 20 s on two cores. It is spent only on checking the estimates behind a plan's answer."""
+"""Some 20 s on two cores. It is spent only on checking the estimates behind one proposal for a plan's answer."""
 
 
 @dataclass

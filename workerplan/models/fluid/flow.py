@@ -14,7 +14,7 @@ from workerplan.models.horizon import Horizon, horizon_for
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.records import Array
 from workerplan.models.workload import ANY
-from workerplan.scenario import Deployment, Event
+from workerplan.scenario import Deployment, Event, Limit
 
 TINY = 1e-12
 BISECTIONS = 16
@@ -251,7 +251,7 @@ class Flow:
         for row, ceiling in enumerate(self.network.ceilings):
             if not (ceiling.rejects and ceiling.limit and ceiling.period_s <= self.horizon.window_s):
                 continue
-            load = (arrays.used[self.measured, row] / arrays.offered[self.measured, row]).clip(TINY, 1 - 1e-6)
+            load = arrays.used[self.measured, row] / arrays.offered[self.measured, row]
             calls = self.prepared.per_job.calls[ceiling.resource]
             per_call = float(ceiling.per_job @ ceiling.mix) / max(calls, TINY)
             per_call /= self.prepared.largest_tenant_share if ceiling.is_per_tenant else 1
@@ -263,15 +263,34 @@ class Flow:
             waiting = arrays.waiting[self.measured, :][:, queues].max(axis=1, initial=0)
             is_behind = np.maximum(waiting, np.append(0, waiting[:-1])) > 1  # at either end of the step
             is_paced = any(self.prepared.pacers[name] for name in fleets)
-            variance = np.where(is_behind, min(1.0, of_jobs) * (not is_paced), of_arrivals).clip(TINY)
-            if ceiling.limit.rate and not ceiling.limit.is_window:
-                exponent = (2 * room * (1 - load) / (load * variance)).clip(TINY, 500)
-                share = (1 - load) / load / np.expm1(exponent)
-            else:
-                deviation = np.sqrt(variance * load * room)
-                share = deviation * _normal_loss((1 - load) * room / deviation) / (load * room)
-            shares[:, row] = share.clip(0, 1) * (arrays.throttled_by[self.measured, row] == 0)
+            when_full = max(TINY, min(1.0, of_jobs) * (not is_paced))
+            share = _overflow(
+                ceiling.limit, room, load, np.where(is_behind, when_full, of_arrivals).clip(TINY)
+            )
+            # No burst makes calls faster than full slots do.
+            most = np.maximum(load, self._load_when_full(row))
+            at_most = 1 - (1 - _overflow(ceiling.limit, room, most, when_full)) / most.clip(1)
+            shares[:, row] = np.minimum(share, at_most) * (arrays.throttled_by[self.measured, row] == 0)
         return shares
+
+    def _load_when_full(self, limit: int) -> Array:
+        """For each step, the load on a limit if its callers fill their slots, or whatever else holds them back."""
+        arrays, ceilings = self.arrays, self.network.ceilings
+        fleet_of = arrays.queues["fleet"][self.network.queue_of]
+        is_caller = arrays.usage[:, limit] > 0
+        is_per_tenant = ceilings[limit].is_per_tenant
+        total = np.zeros(self.measured.stop - self.measured.start)
+        for fleet in np.unique(fleet_of[is_caller]):
+            usage = arrays.usage[is_caller & (fleet_of == fleet)]
+            bounds = [
+                arrays.offered[self.measured, row]
+                * (usage[:, limit] / usage[:, row]).max()
+                / (self.prepared.largest_tenant_share if is_per_tenant != each.is_per_tenant else 1)
+                for row, each in enumerate(ceilings)
+                if each.kind != "limit" and usage[:, row].all() and (is_per_tenant or not each.is_per_tenant)
+            ]
+            total += np.min(bounds, axis=0)
+        return total / arrays.offered[self.measured, limit]
 
     def calls(self, classes: Sequence[str], downstream: str | None = None) -> tuple[Array, Array]:
         """The calls of these classes in each step that are throttled, and all their calls."""
@@ -340,6 +359,16 @@ def _p95(jobs: Array, waits: Array) -> float:
         middle = math.sqrt(low * high)
         low, high = (middle, high) if _over(jobs, waits, middle).sum() > allowed else (low, middle)
     return high
+
+
+def _overflow(limit: Limit, room: float, load: Array, variance: Array | float) -> Array:
+    """The share of calls that chance takes past a limit, which has `room` for so many at once."""
+    load = load.clip(TINY, 1 - 1e-6)
+    if limit.rate and not limit.is_window:
+        exponent = (2 * room * (1 - load) / (load * variance)).clip(TINY, 500)
+        return ((1 - load) / load / np.expm1(exponent)).clip(0, 1)
+    deviation = np.sqrt(variance * load * room)
+    return (deviation * _normal_loss((1 - load) * room / deviation) / (load * room)).clip(0, 1)
 
 
 def _normal_density(z: Array) -> Array:

@@ -217,7 +217,8 @@ def _retry_in_clients(net: Record, place: int, step: int) -> None:
     slots = net.ceilings[net.fleets[queue.fleet].slots]
     for row in range(len(net.ceilings) * (queue.head <= step)):
         ceiling = net.ceilings[row]
-        if ceiling.client_retry_s > 0 and net.queue_usage[place, row] > 0 and ceiling.level < TINY:
+        is_used_up = ceiling.left <= TINY * ceiling.available
+        if ceiling.client_retry_s > 0 and net.queue_usage[place, row] > 0 and is_used_up:
             calls = min(slots.left, queue.waiting * net.step_s) / ceiling.client_retry_s
             net.throttled[step, queue.first_class] += calls
             net.throttled_by[step, row] += calls

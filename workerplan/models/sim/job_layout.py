@@ -65,7 +65,7 @@ def lay_out_jobs(layout: "Layout") -> list[int]:
     most_running = [scenario.job[name].max_running for name in capped]
     if scenario.tenants and scenario.tenants.max_running:
         layout.world["first_tenant_cap"] = len(capped)
-        most_running += [scenario.tenants.max_running] * layout.tenants
+        most_running += [scenario.tenants.max_running] * layout.tenants * (1 + len(capped))
     layout.tables |= {
         "classes": stack(state.JOB_CLASS, classes),
         "steps": stack(state.STEP, steps),

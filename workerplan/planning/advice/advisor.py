@@ -1,6 +1,8 @@
 """Advice is a change to the scenario that has been planned again, and confirmed, before it is given."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -105,11 +107,12 @@ class Advisor:
         self.ran_out = False
         """Whether some proposal could not be tried to the end."""
         self._has_answer = beat is not None
+        self._searches: dict[str, Search] = {}
 
     def confirmed(self, ideas: Iterable[Sequence[Proposal]]) -> list[Advice]:
         """From each series of ever larger changes, the first that works. Cheapest first."""
         given: list[Advice] = []
-        for series in ideas:
+        for series in ideas if self.beat else sorted(ideas, key=self._estimated_cost):
             is_known = any(
                 proposal.changes.keys() == each.proposed.keys() for each in given for proposal in series
             )
@@ -124,6 +127,23 @@ class Advisor:
                 each.prediction.deployment.slots,
             ),
         )
+
+    def _search(self, proposal: Proposal) -> Search:
+        """A way out only has to work, so it is steered more roughly. Settings get a whole plan."""
+        key = repr(proposal.changes)
+        if key not in self._searches:
+            steering: Effort = "quick" if proposal.kind in WAYS_OUT else "firm"
+            self._searches[key] = Search(prepare(self.scenario.set(proposal.changes)), self.options, steering)
+        return self._searches[key]
+
+    def _estimated_cost(self, series: Sequence[Proposal]) -> tuple[bool, float]:
+        """The first setting that works is the plan's answer, so the fluid model says which to try first."""
+        if series[0].kind in WAYS_OUT:
+            return True, 0.0
+        with suppress(InputError, StoppedError):
+            announce(f"Trying advice: {series[0].text}")
+            return False, self._search(series[0]).estimated_cost()
+        return False, math.inf
 
     def _first_that_works(self, series: Sequence[Proposal]) -> Advice | None:
         """If neither the first nor the largest change works, those in between are not tried."""
@@ -162,11 +182,8 @@ class Advisor:
             return None
         try:
             announce(f"Trying advice: {proposal.text}")
-            # A way out only has to work, so it is steered more roughly. Settings get a whole plan.
-            steering: Effort = "quick" if proposal.kind in WAYS_OUT else "firm"
-            search = Search(
-                prepare(self.scenario.set(proposal.changes)), self.options, steering, is_the_answer
-            )
+            search = self._search(proposal)
+            search.is_the_answer = is_the_answer
             choice = search.cheapest(with_ranges=proposal.kind not in WAYS_OUT, under=self._most_cost(search))
         except StoppedError:
             self.ran_out = True

@@ -108,6 +108,8 @@ class Candidates:
         """That of the estimates by which a search steers."""
         self.is_near_an_edge = False
         """Once it is, estimates and verdicts get more runs, so that luck decides less."""
+        self._passed_by_luck = 0
+        """The proposals that a few runs passed, and that whole runs then rejected."""
         self.lacks_runs = False
         """Whether `second_opinion` has had to leave an estimate in doubt, since runs would cost too much."""
         self.rejections: list[Rejection] = []
@@ -141,7 +143,10 @@ class Candidates:
     def second_opinion(
         self, setups: Setups, fleet: str | None, effort: Effort, model_error: float = MODEL_ERROR
     ) -> list[Miss]:
-        """The objections of the runs that an effort pays for, unless the estimate is a miss beyond its error."""
+        """The objections of the runs that an effort pays for, unless the estimate is a miss beyond its error.
+
+        A pass costs the most runs, so a few stand for a verdict until two such passes have been wrong.
+        """
         misses = self.objections(setups, fleet)
         evaluation = self.evaluation(setups)
         if self._rejected(setups, fleet) or (misses and not evaluation.was_judged):
@@ -151,9 +156,10 @@ class Candidates:
         if not self._affords_runs(evaluation, fleet):
             self.lacks_runs |= bool(misses)
             return misses
-        return (
-            self._verdict(setups, fleet) if effort == "full" else evaluation.objections(effort, fleet=fleet)
-        )
+        if effort == "full" and self._passed_by_luck > 1:
+            return self._verdict(setups, fleet)
+        misses = evaluation.objections("thorough", fleet=fleet, least=LEAST_RUNS * self.is_near_an_edge)
+        return self._verdict(setups, fleet) if misses and effort == "full" else misses
 
     def _affords_runs(self, evaluation: Evaluation, fleet: str | None = None) -> bool:
         return not self.options.budget.is_overdrawn and evaluation.affords("thorough", fleet)
@@ -201,11 +207,13 @@ class Candidates:
     def confirm(self, setups: Setups) -> Prediction | None:
         """Their prediction, if whole runs show that it will do for a pick. Estimates learn from the runs."""
         evaluation = self.evaluation(setups)
+        had_runs = evaluation.has_runs
         misses = self._verdict(setups)
         evaluation.correct_the_model()
         if not misses:
             return evaluation.so_far()
         self.is_near_an_edge = True
+        self._passed_by_luck += had_runs
         self.rejections += [
             Rejection(dict(setups), miss, self._reach(setups, miss), _is_paced(evaluation, miss))
             for miss in misses

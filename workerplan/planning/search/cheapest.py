@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from workerplan import progress
 from workerplan.models.prepared import PreparedScenario
@@ -21,8 +22,6 @@ from workerplan.prediction.rare_failures import loses_jobs_at_any_size
 
 MOST_PROPOSALS = 10
 """By then, rejections have ruled out several times the first proposal's slots."""
-FAR_TOO_LARGE = 1.5
-"""As a multiple of what arithmetic asks for. Bisection about halves the excess, so its steps pass this ratio too."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +72,6 @@ class Search:
         self.loses_jobs = loses_jobs_at_any_size(prepared, self.candidates.targets)
         self.sizes = {name: size_options(self.candidates, name) for name in prepared.fleets}
         self.system = SystemSearch(self.candidates, self.sizes)
-        self._renewed_at = math.inf
-        """The cost of the setups for which the budget was last renewed."""
 
     @property
     def evaluations(self) -> list[Evaluation]:
@@ -85,9 +82,17 @@ class Search:
         self, with_ranges: bool = True, under: float | None = None, aloud: bool = False
     ) -> Choice | None:
         """The pick, for at most `under`. Without ranges it is nearer to an edge. `aloud` announces a first estimate."""
-        if self.forbidding or self.outlasted or self.loses_jobs:
-            return None
-        return self._confirmed(1, with_ranges, under, aloud)
+        return None if self.is_ruled_out else self._confirmed(1, with_ranges, under, aloud)
+
+    @property
+    def is_ruled_out(self) -> bool:
+        """Whether arithmetic shows that no deployment can meet the goal."""
+        return bool(self.forbidding or self.outlasted or self.loses_jobs)
+
+    def estimated_cost(self) -> float:
+        """Before `cheapest`, that of the cheapest fixed counts by the fluid model. Infinite if it finds none."""
+        found = None if self.is_ruled_out else self.system.cheapest(1, None)
+        return self.candidates.evaluation(found).fixed_cost if found else math.inf
 
     def adopt(self, other: Choice) -> Choice | None:
         """What another search picked, if whole runs confirm it for this scenario too."""
@@ -116,6 +121,8 @@ class Search:
         unscaled: Choice | None = None  # fixed counts that have passed, while no policy for them has
         try:
             for attempt in range(MOST_PROPOSALS):
+                if attempt and self.is_the_answer:
+                    self.options.budget.renew()
                 if unscaled is None:
                     estimated = self._by_estimate(min_instances, under, confirmed)
                     fixed = estimated or (self._by_runs(min_instances, confirmed) if under is None else None)
@@ -130,7 +137,6 @@ class Search:
                 latest = self.system.with_stated_paces(with_policies(self.system, fixed, ranges))
                 if prediction := candidates.confirm(latest):
                     confirmed, unscaled = fixed, None
-                    self._go_on_if_far_too_large(fixed)
                     if best is None or prediction.cost < best.prediction.cost:
                         best = self._choice(prediction, latest, fixed, ranges)
                     if self.options.effort != "full":
@@ -158,7 +164,7 @@ class Search:
         return fixed
 
     def _by_runs(self, min_instances: int, confirmed: Setups | None) -> dict[str, Setup] | None:
-        """The same search with a verdict on each candidate, for what estimates have rejected wrongly."""
+        """The same search with runs of each candidate, for what estimates have rejected wrongly."""
         is_a_way_out = self.steering == "quick"
         if self.options.effort != "full" or (is_a_way_out and not self.candidates.estimates_mislead):
             return None
@@ -168,14 +174,7 @@ class Search:
         candidates.lacks_runs = any(each.nearly for each in candidates.rejections)
         candidates.is_near_an_edge |= not confirmed
         error = math.inf if self.is_the_answer and not confirmed else MODEL_ERROR
-
-        def objections(setups: Setups, fleet: str | None) -> list[Miss]:
-            misses = candidates.second_opinion(setups, fleet, "full", error)
-            if not misses and candidates.evaluation(setups).least_runs(fleet):
-                self._go_on_if_far_too_large(setups)
-            return misses
-
-        self.system.objections = objections
+        self.system.objections = partial(candidates.second_opinion, effort="full", model_error=error)
         try:
             if confirmed:
                 cheaper = self.system.shrunk(confirmed, min_instances, by_much=True)
@@ -184,14 +183,6 @@ class Search:
         finally:
             self.is_finished &= not (self.is_the_answer and candidates.lacks_runs)
             self.system.objections = candidates.objections
-
-    def _go_on_if_far_too_large(self, passed: Setups) -> None:
-        """A search that stopped now would answer with its upper bound, so each large step down renews its budget."""
-        _, cost = self.system.cost_of(passed)
-        _, likely = self.system.cost_of(self.system.first_guess())
-        if self.is_the_answer and FAR_TOO_LARGE * likely < cost <= self._renewed_at / FAR_TOO_LARGE:
-            self._renewed_at = cost
-            self.options.budget.renew()
 
     def _announce(self, setups: Setups | None) -> None:
         if setups and progress.estimate_listeners and self.candidates.evaluation(setups).is_slow:

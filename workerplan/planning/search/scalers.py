@@ -132,7 +132,10 @@ class PolicySearch:
         for concurrency in self._concurrencies():
             if best and self.billed(best) - self.least_billed(concurrency) <= 1:
                 continue  # for less than one instance, no search is begun again
-            for most in self._maximums(concurrency):
+            maximums = self._maximums(concurrency)
+            if best:  # other values of `max` have already lost
+                maximums = [most for most in maximums if most in (maximums[0], _policy_of(best).max)]
+            for most in maximums:
                 best = self._cheapest_within(best, concurrency, most)
         best = self._lazier(best) if best else self._held()
         return best and self._for_the_tightest_goal(best)
@@ -230,7 +233,7 @@ class PolicySearch:
         return [miss for miss in self.search.evaluation(setup).broken_rules if miss.cause == "max"]
 
     def _maximums(self, concurrency: int) -> list[int]:
-        """From the highest down to the fixed fleet, halving the room each time.
+        """From the highest down to the fixed fleet, halving the room each time while it matters.
 
         More room is not always faster: a scaler overshoots, and then stops instances that have jobs.
         """
@@ -240,7 +243,8 @@ class PolicySearch:
         room = self._highest[concurrency] - needed
         if room < 0 or self._is_blind():
             return []
-        return [needed + (room >> halvings) for halvings in range(room.bit_length() + 1)]
+        rooms = [room >> halvings for halvings in range(room.bit_length())]
+        return [needed + each for each in rooms if each == room or each > WORTH_SAVING * needed] + [needed]
 
     def _highest_max(self, concurrency: int) -> int:
         needed = self.fixed.instances

@@ -1,4 +1,8 @@
-"""Caps on running jobs, per class and per tenant. A blocked job is parked in the broker, and holds no slot."""
+"""Caps on running jobs, per class and per tenant. A blocked job is parked in the broker, and holds no slot.
+
+The table has a row for each capped class. Each tenant then has a row for its cap, and one more for each capped class,
+in which it parks that class's jobs. Otherwise a backlog would move between two full caps each time that a job ended.
+"""
 
 from workerplan.models.sim.engine.broker import put_front
 from workerplan.models.sim.engine.compiling import compiled, compiled_apart
@@ -19,7 +23,7 @@ def _cap_id(world: Record, job: Record, which: int) -> int:
         return world.classes[job.job_class].cap
     if world.first_tenant_cap == NONE:
         return NONE
-    return world.first_tenant_cap + job.tenant
+    return world.first_tenant_cap + job.tenant * (world.first_tenant_cap + 1)
 
 
 @compiled
@@ -35,18 +39,44 @@ def _forget_promise(world: Record, job: Record) -> None:
         job.woken_by = 0
 
 
+@compiled
+def _is_older(job: Record, other: Record) -> bool:
+    if job.enqueued_at == other.enqueued_at:
+        return job.number < other.number
+    return job.enqueued_at < other.enqueued_at
+
+
 @compiled_apart
-def _unpark(world: Record, job: Record) -> None:
-    """Each of the job's caps that has room lets its oldest parked job try again."""
+def _next_of_tenant(world: Record, cap_id: int, must_wake: bool) -> int:
+    """The row that has a tenant's oldest job whose class has room. If none has and it `must_wake`, any with a job."""
+    chosen = NONE
+    blocked = NONE
+    for row in range(cap_id, cap_id + world.first_tenant_cap + 1):
+        head = world.caps[row].parked.head
+        if head == NONE:
+            continue
+        if row > cap_id and _is_full(world.caps[row - cap_id - 1]):
+            blocked = row
+        elif chosen == NONE or _is_older(world.jobs[head], world.jobs[world.caps[chosen].parked.head]):
+            chosen = row
+    return blocked if chosen == NONE and must_wake else chosen
+
+
+@compiled_apart
+def _unpark(world: Record, job: Record, has_left: bool) -> None:
+    """Each of the job's caps that has room lets its oldest parked job try again.
+
+    Room that a job `has_left` always wakes one, which may then wait at its class's cap.
+    """
     for which in range(2):
         cap_id = _cap_id(world, job, which)
-        if cap_id == NONE:
+        if cap_id == NONE or _is_full(world.caps[cap_id]):
             continue
-        cap = world.caps[cap_id]
-        if not _is_full(cap) and cap.parked.head != NONE:
-            parked_id = popleft(world.jobs, cap.parked)
+        row = _next_of_tenant(world, cap_id, has_left) if which else cap_id
+        if row != NONE and world.caps[row].parked.head != NONE:
+            parked_id = popleft(world.jobs, world.caps[row].parked)
             world.jobs[parked_id].woken_by = which + 1
-            cap.promised += 1
+            world.caps[cap_id].promised += 1
             world.fleets[world.classes[world.jobs[parked_id].job_class].fleet].parked -= 1
             put_front(world, parked_id)
 
@@ -67,8 +97,9 @@ def acquire_permit(world: Record, fleet: Record, job_id: int) -> bool:
             job.owner = NONE
             job.hidden = False
             fleet.parked += 1
-            append(world.jobs, cap.parked, job_id)
-            _unpark(world, job)  # it may have been woken for room at its other cap
+            row = cap_id + which * (1 + world.classes[job.job_class].cap)
+            append(world.jobs, world.caps[row].parked, job_id)
+            _unpark(world, job, False)  # it may have been woken for room at its other cap
             return False
     for which in range(2):
         cap_id = _cap_id(world, job, which)
@@ -87,4 +118,4 @@ def release_permit(world: Record, job: Record) -> None:
         if cap_id != NONE:
             world.caps[cap_id].running -= job.has_permit
     job.has_permit = False
-    _unpark(world, job)
+    _unpark(world, job, True)
