@@ -41,6 +41,10 @@ class Metric:
     """The key of `[goal]` that limits it."""
     clause: str = ""
     """How a sentence gives its value, with {} for the value."""
+    short: str = ""
+    """What a narrow column calls a goal's metric."""
+    missed: str = ""
+    """How a sentence says that its goal is missed, without a figure."""
     noun: str = ""
     """What a rate counts."""
 
@@ -52,25 +56,78 @@ class Metric:
 
 
 METRICS: dict[str, Metric] = {
-    "drain_s": Metric("Drain time", "seconds", "speed", "time", "drain_within", "draining takes {}"),
+    "drain_s": Metric(
+        "Drain time",
+        "seconds",
+        "speed",
+        "time",
+        "drain_within",
+        clause="draining takes {}",
+        short="drain",
+        missed="the deadline is missed",
+    ),
     "throughput_per_s": Metric("Throughput", "per second", "load", "throughput", noun="jobs"),
     "wait_mean_s": Metric(
-        "Time in the queue, mean", "seconds", "speed", "wait", "wait_mean", "the mean time in the queue is {}"
+        "Time in the queue, mean",
+        "seconds",
+        "speed",
+        "wait",
+        "wait_mean",
+        clause="the mean time in the queue is {}",
+        short="mean wait",
+        missed="jobs wait too long",
     ),
     "wait_p95_s": Metric(
-        "Time in the queue, p95", "seconds", "speed", "wait", "wait_p95", "the p95 time in the queue is {}"
+        "Time in the queue, p95",
+        "seconds",
+        "speed",
+        "wait",
+        "wait_p95",
+        clause="the p95 time in the queue is {}",
+        short="p95 wait",
+        missed="jobs wait too long",
     ),
     "wait_max_s": Metric("Time in the queue, longest", "seconds", "speed", "wait"),
     "finish_p95_s": Metric(
-        "Time to finish, p95", "seconds", "speed", "wait", "finish_p95", "the p95 time to finish is {}"
+        "Time to finish, p95",
+        "seconds",
+        "speed",
+        "wait",
+        "finish_p95",
+        clause="the p95 time to finish is {}",
+        short="p95 to finish",
+        missed="jobs finish too late",
     ),
-    "busy_share": Metric("Slots busy", "share", "speed", "none", "max_busy", "slots are {} busy"),
+    "busy_share": Metric(
+        "Slots busy",
+        "share",
+        "speed",
+        "none",
+        "max_busy",
+        clause="slots are {} busy",
+        short="slots busy",
+        missed="the slots are too busy",
+    ),
     "throttled_share": Metric(
-        "Calls throttled", "share", "harm", "share", "max_throttled", "{} of calls are throttled"
+        "Calls throttled",
+        "share",
+        "harm",
+        "share",
+        "max_throttled",
+        clause="{} of calls are throttled",
+        short="throttled",
+        missed="too many calls are throttled",
     ),
     "failed_share": Metric("Jobs failed", "share", "harm", "share"),
     "avoidable_failed_share": Metric(
-        "Jobs failed, avoidably", "share", "harm", "share", "max_failed", "{} of jobs fail or are lost"
+        "Jobs failed, avoidably",
+        "share",
+        "harm",
+        "share",
+        "max_failed",
+        clause="{} of jobs fail or are lost",
+        short="failed",
+        missed="too many jobs fail",
     ),
     "attempts_per_job": Metric("Attempts per job", "count", "load", "attempts"),
     "slot_s_per_job": Metric("Slot time per job", "seconds", "load", "time"),

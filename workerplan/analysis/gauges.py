@@ -6,6 +6,7 @@ from typing import Any
 
 from workerplan import words
 from workerplan.metrics import METRICS, SUMMARY
+from workerplan.planning import wording
 from workerplan.prediction.drills import INSTANCE_LOSS, ROLLOUT
 from workerplan.prediction.goals import FAILURES, Target, classes_behind
 from workerplan.prediction.intervals import Interval
@@ -143,9 +144,10 @@ def other_misses(prediction: Prediction) -> list[Miss]:
 def main_miss(prediction: Prediction) -> Miss | None:
     """The gravest way in which a deployment misses the goal."""
 
-    def severity(miss: Miss) -> tuple[bool, int]:
+    def severity(miss: Miss) -> tuple[bool, bool, int]:
+        is_estimate = not (prediction.confirmed or miss.needs_no_run)
         fails_many = miss.metric == FAILURES and (miss.value or 0.0) > MANY_FAILED
-        return not fails_many, list(CAUSES).index(miss.cause)
+        return is_estimate, not fails_many, list(CAUSES).index(miss.cause)
 
     return min(prediction.misses, key=severity, default=None)
 
@@ -160,6 +162,11 @@ def why_not(prediction: Prediction) -> str:
     """The gravest miss as a clause. A queue that falls behind misses much else, which would only bury the reason."""
     miss = main_miss(prediction)
     return miss.text if miss else ""
+
+
+def outcome(prediction: Prediction) -> str:
+    """Whether it meets the goal, with the gravest miss, as in "probably misses the goal: ..."."""
+    return wording.outcome(prediction, why_not(prediction))
 
 
 def through(prediction: Prediction) -> str:

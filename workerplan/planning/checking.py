@@ -36,7 +36,7 @@ class Check:
         """The verdict in words, with the bottleneck."""
         prediction = self.prediction
         parts = [
-            wording.verdict(prediction, prediction.why_not),
+            f"{prediction.fleet} {wording.outcome(prediction, prediction.why_not)}.",
             prediction.caveat * (not prediction.too_close),
             wording.excused_failures(prediction),
             wording.poor_fit(prediction),

@@ -3,19 +3,19 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from workerplan import words
 from workerplan.errors import InputError
+from workerplan.metrics import METRICS
 from workerplan.models.bisection import RUNS_AT_AN_EDGE, places_that_hold
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.search.candidates import Policy, with_policy
 from workerplan.planning.search.needs import likely_share
 from workerplan.planning.search.pacing import pace_changes
 from workerplan.prediction.evaluation import Evaluation
-from workerplan.prediction.goals import FAILURES, targets
+from workerplan.prediction.goals import targets
 from workerplan.prediction.misses import Miss
-from workerplan.prediction.options import Effort
 from workerplan.prediction.overlap import connections_opened
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.validation import prepare
@@ -31,15 +31,6 @@ MOST_GROWTH = 10.0
 FIRST_GROWTH = 2.0
 SHORT_OF_FULL = 0.9
 """A stream's edge comes before a resource is full, and a queue at the very brink is slow to simulate."""
-WITHOUT_A_FIGURE = {
-    "drain_s": "the deadline is missed",
-    "wait_p95_s": "jobs wait too long",
-    "wait_mean_s": "jobs wait too long",
-    "finish_p95_s": "jobs finish too late",
-    "busy_share": "the slots are too busy",
-    "throttled_share": "too many calls are throttled",
-    FAILURES: "too many jobs fail",
-}
 
 
 @dataclass(frozen=True)
@@ -79,19 +70,24 @@ def _edge(
     furthest: float,
     guess: float | None = None,
     fleet: str | None = None,
-    efforts: tuple[Effort, Effort] = ("quick", "firm"),
+    is_rough: bool = False,
 ) -> tuple[Edge, list[Miss]]:
-    """Bisect the factors from 1 to `furthest`, which may be below 1, for the last at which the goal holds."""
+    """Bisect the factors from 1 to `furthest`, which may be below 1, for the last at which the goal holds.
+
+    Unless it `is_rough`, runs then check that factor wherever two can be afforded.
+    """
     steps = math.ceil(abs(math.log(furthest)) / math.log(RESOLUTION))
     factors = [furthest ** (step / steps) for step in range(1, steps + 1)]
     evaluation = cache(variant)
     misses: dict[int, list[Miss]] = {}
 
-    def fails(place: int, thorough: bool) -> bool:
+    def fails(place: int, at_the_edge: bool) -> bool:
         try:
-            misses[place] = evaluation(factors[place]).objections(
-                efforts[thorough], with_margin=False, fleet=fleet, least=RUNS_AT_AN_EDGE * thorough
-            )
+            objections = partial(evaluation(factors[place]).objections, with_margin=False, fleet=fleet)
+            is_checked = at_the_edge and not is_rough
+            misses[place] = objections("firm" if is_checked else "quick", least=RUNS_AT_AN_EDGE * at_the_edge)
+            if is_checked and not (misses[place] or evaluation(factors[place]).least_runs(fleet)):
+                misses[place] = objections("thorough")
         except InputError:
             misses[place] = [Miss("host", "the scenario would be past what the host or the simulator allows")]
         return bool(misses[place])
@@ -106,7 +102,7 @@ def _edge(
     if miss.metric:
         has_several = len(evaluation(factors[holding]).deployment) > 1
         whose = miss.job or words.listed(miss.fleets) * has_several
-        missed = WITHOUT_A_FIGURE[miss.metric] + f" ({whose})" * bool(whose)
+        missed = METRICS[miss.metric].missed + f" ({whose})" * bool(whose)
     return Edge(factor, miss.text, missed), misses[holding]
 
 
@@ -164,7 +160,7 @@ def limit_to_growth(evaluator: Evaluator, room: dict[str, Edge]) -> NextLimit | 
     shared = [limit for limit in shared if limit.key not in _chosen_caps(pick)]
     if not shared:
         return None
-    edge, misses = _edge(variant, MOST_GROWTH, shared[0].growth, efforts=("quick", "quick"))
+    edge, misses = _edge(variant, MOST_GROWTH, shared[0].growth, is_rough=True)
     if not misses:
         return None
     miss = min(misses, key=lambda each: each.resource is None)

@@ -68,7 +68,9 @@ def _plan(scenario: Scenario, options: SimulationOptions) -> Plan:
         and advice[0].kind == "settings"
         and (same := search.adopt(advice[0].choice))
     ):
-        return _with_margins(_planned(search, same))
+        cheaper = [each for each in advice if each.kind not in WAYS_OUT and each.cost < same.prediction.cost]
+        adopted = replace(_planned(search, same), advice=cheaper, unfinished=result.unfinished)
+        return _with_margins(adopted)
     changed = _planned(advice[0].search, advice[0].choice)
     if stated.choice:
         return replace(result, after_changes=changed)

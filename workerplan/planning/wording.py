@@ -76,14 +76,12 @@ def what_to_set(prediction: Prediction) -> str:
     return f"{'Run' if has_instances else 'Set'} {with_cost(prediction)}."
 
 
-def verdict(prediction: Prediction, why_not: str) -> str:
-    """Whether it meets the goal, and if not, why."""
+def outcome(prediction: Prediction, why_not: str) -> str:
+    """Whether it meets the goal, and if not, why, as in "probably misses the goal: ..."."""
     if prediction.confirmed and prediction.too_close:
-        return f"{prediction.fleet} is too close to call, so it does not pass: {why_not}."
-    probably = "" if prediction.confirmed else " probably"
-    if prediction.meets_goal:
-        return f"{prediction.fleet}{probably} meets the goal."
-    return f"{prediction.fleet}{probably} misses the goal: {why_not}."
+        return f"is too close to call, so it does not pass: {why_not}"
+    probably = "" if prediction.is_certain else "probably "
+    return f"{probably}meets the goal" if prediction.meets_goal else f"{probably}misses the goal: {why_not}"
 
 
 def excused_failures(prediction: Prediction) -> str:

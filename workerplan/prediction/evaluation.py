@@ -172,9 +172,8 @@ class Evaluation:
 
         def report(done: int) -> None:
             per_s = done / (time.monotonic() - began_at) if done else STEPS_PER_S * CORES
-            announce(
-                f"Simulating {self.deployment}: about {words.duration(max(1, round((steps - done) / per_s)))} left"
-            )
+            left = f"about {words.duration(max(1, round((steps - done) / per_s)))} left"
+            announce(f"Simulating {self.deployment}: {left if done <= steps else 'longer than expected'}")
 
         report(0)
         orders = [runs.order(count) for runs, count in wanted.items()]

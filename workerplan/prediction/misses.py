@@ -36,6 +36,8 @@ class Miss:
     """The downstream or other bottleneck at fault, where one is known."""
     value: float | None = None
     limit: float | None = None
+    needs_no_run: bool = False
+    """Whether it breaks a rule, such as that on memory, and so is certain even in an estimate."""
     is_close_call: bool = False
     """For what only lacks the margin of a pick: whether more runs may yet give it that margin."""
 

@@ -265,6 +265,11 @@ class Prediction(Figures):
         return self.basis != "estimate"
 
     @property
+    def is_certain(self) -> bool:
+        """Whether `meets_goal` rests on whole runs, or on a rule that needs none."""
+        return self.confirmed or any(miss.needs_no_run for miss in self.misses)
+
+    @property
     def caveat(self) -> str:
         """What weakens the verdict, as a sentence. Empty if nothing does."""
         if not self.confirmed:

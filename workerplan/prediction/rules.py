@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from workerplan import words
@@ -30,7 +31,7 @@ def broken_rules(prepared: PreparedScenario, deployment: Deployment, cache: dict
                 cache[key] = highest_safe_max(prepared, deployment, name, at_most[name].instances)
             misses += _scaler_max(fleet, at_most[name].instances, cache[key])
             misses += _stranded_retries(prepared, fleet)
-    return misses
+    return [replace(miss, needs_no_run=True) for miss in misses]
 
 
 def too_full_for_a_pick(prepared: PreparedScenario, deployment: Deployment) -> Iterator[Miss]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from workerplan import words
 from workerplan.analysis.board.state import WhatIfs
-from workerplan.analysis.gauges import gauges, why_not
+from workerplan.analysis.gauges import gauges, outcome
 from workerplan.analysis.review import standing
 from workerplan.analysis.sizing.alternatives import PROPOSED, Alternatives
 from workerplan.analysis.subject import fleet_words, prediction_of
@@ -62,7 +62,4 @@ def _proposals(options: Alternatives | None, what_ifs: WhatIfs | None) -> Iterat
 
 
 def _verdict(prediction: Prediction) -> str:
-    fleet = f"{fleet_words(prediction)}, for {cost_words(prediction)},"
-    if prediction.misses:
-        return f"{fleet} misses the goal: {why_not(prediction)}."
-    return f"{fleet} meets the goal."
+    return f"{fleet_words(prediction)}, for {cost_words(prediction)}, {outcome(prediction)}."

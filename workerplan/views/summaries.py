@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from workerplan import words
-from workerplan.analysis.gauges import CAUSES, gauges, main_gauge, through, why_not
+from workerplan.analysis.gauges import CAUSES, gauges, main_gauge, outcome, through
 from workerplan.analysis.subject import called, size_words
+from workerplan.metrics import METRICS
 from workerplan.planning import reasons, wording
 from workerplan.planning.checking import Check
 from workerplan.planning.findings import Finding, merged_changes
@@ -21,17 +22,6 @@ from workerplan.views.settings import Setting, changes_from_today
 
 MOST_WARNINGS = 3
 MOST_JOBS = 4
-BY_RULE = ("connections", "memory", "host", "max")
-"""The causes of a miss that needs no run of the scenario."""
-SHORT_LABELS = {
-    "drain_s": "drain",
-    "wait_p95_s": "p95 wait",
-    "wait_mean_s": "mean wait",
-    "finish_p95_s": "p95 to finish",
-    "busy_share": "slots busy",
-    "throttled_share": "throttled",
-    "avoidable_failed_share": "failed",
-}
 
 
 def headline(plan: Plan) -> str:
@@ -85,7 +75,7 @@ def of_plan(plan: Plan) -> list[Block]:
 def of_check(check: Check) -> list[Block]:
     """The verdict with its gravest miss, the fleets, and the gravest findings."""
     prediction = check.prediction
-    lead = wording.verdict(prediction, why_not(prediction))
+    lead = f"{prediction.fleet} {outcome(prediction)}."
     about = [
         prediction.caveat * (not prediction.too_close),
         wording.excused_failures(prediction),
@@ -110,11 +100,12 @@ def today_words(current: Prediction | None) -> str:
     if current is None:
         return ""
     subject = f"Today’s {called(current)}, for {wording.cost_words(current)},"
-    by_rule = [miss.text for miss in current.misses if miss.cause in BY_RULE and not current.confirmed]
-    verdict = f"misses the goal: {[*by_rule, why_not(current)][0]}" if current.misses else "meets the goal"
-    if not (current.confirmed or by_rule):
-        return f"{subject} probably {verdict}. That is an estimate, and `workerplan check` gives the verdict."
-    return f"{subject} {verdict}."
+    said = f"{subject} {outcome(current)}."
+    return (
+        said
+        if current.is_certain
+        else f"{said} That is an estimate, and `workerplan check` gives the verdict."
+    )
 
 
 def _until_then(plan: Plan) -> str:
@@ -258,7 +249,7 @@ def _tightest_goal(prediction: Prediction, name: str) -> str:
         return f"✕ {CAUSES[misses[0].cause]}"
     gauge = max(missed, key=lambda each: each.ratio) if missed else main_gauge(prediction, name)
     whose = f"{gauge.target.job} " if gauge.target.job else ""
-    return f"{'✕ ' * bool(missed)}{whose}{SHORT_LABELS[gauge.metric]} {gauge.beside_goal()}"
+    return f"{'✕ ' * bool(missed)}{whose}{METRICS[gauge.metric].short} {gauge.beside_goal()}"
 
 
 def _room(edge: Edge) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from workerplan import words
 from workerplan.analysis.errors import blaming
-from workerplan.analysis.gauges import row_of, why_not
+from workerplan.analysis.gauges import outcome, row_of, why_not
 from workerplan.analysis.result import Result
 from workerplan.analysis.sizing.fleet_map import exceeded_cap
 from workerplan.analysis.sizing.neighbours import Neighbours
@@ -160,9 +160,10 @@ def _other_sizes(neighbours: Neighbours) -> Iterator[tuple[str, Fleet]]:
 def _verdict(option: Prediction, plan: Plan) -> str:
     pick = plan.pick
     if option.misses:
-        return words.sentence(why_not(option))
+        return words.sentence("by estimate, " * (not option.is_certain) + why_not(option))
+    meets = words.capitalised(outcome(option))
     if key := _exceeded_cap(option):
-        return f"Meets the goal, but is over your cap. Raise {key} to allow it."
+        return f"{meets}, but is over your cap. Raise {key} to allow it."
     advised = [advice.prediction for advice in plan.advice]
     if plan.after_changes and plan.after_changes.pick:
         advised.append(plan.after_changes.pick)
@@ -171,12 +172,12 @@ def _verdict(option: Prediction, plan: Plan) -> str:
             return "The cheapest with the settings as they stand."
         return "The cheapest that meets the goal with a margin."
     if any(option is each for each in advised):
-        return f"Meets the goal once you make that change, for {cost_words(option)}."
+        return f"{meets} once you make that change, for {cost_words(option)}."
     if pick is None or option.cost < pick.cost:
-        return "Meets the goal in this simulation, but with too little margin to be picked."
+        return f"{meets} in this simulation, but with too little margin to be picked."
     if option.cost > pick.cost:
-        return f"Meets the goal, for {cost_words(option)} against {cost_words(pick)}."
-    return "Meets the goal at the same cost."
+        return f"{meets}, for {cost_words(option)} against {cost_words(pick)}."
+    return f"{meets} at the same cost."
 
 
 def _asked_about(option: Option) -> str:
@@ -184,6 +185,4 @@ def _asked_about(option: Option) -> str:
     subject = f"Today’s {called(prediction)}"
     if option.role == PROPOSED:
         subject = f"The proposed {fleet_words(prediction)}"
-    if prediction.misses:
-        return f"{subject} misses it: {why_not(prediction)}."
-    return f"{subject} meets it."
+    return f"{subject} {outcome(prediction)}."

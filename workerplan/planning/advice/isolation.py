@@ -201,4 +201,6 @@ def batch_apart(situation: Situation) -> Iterator[Series]:
                 changes[f"job.{name}.goal.{key}"] = limit
     why = f"The batch of {words.listed(moved)} jobs sets the size, since its jobs must start as promptly as any other."
     text = "put the batch's jobs on a queue of lower priority, and leave them out of the goal on time in the queue"
+    if any(scenario.job[job].max_running or scenario.job[job].pace for job in moved):
+        text += ", with a second cap or pace like that of their class"
     yield [Proposal("priority", text, changes, why)]
