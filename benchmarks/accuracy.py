@@ -13,8 +13,8 @@ import pandas as pd
 import workerplan as wp
 from benchmarks.harness import hold
 from workerplan.metrics import METRICS
+from workerplan.models.intervals import Interval
 from workerplan.models.prepared import PreparedScenario
-from workerplan.prediction.intervals import Interval
 from workerplan.scenario.edits import read_settings
 
 DATA = Path(__file__).parents[1] / "data" / "accuracy"

@@ -11,7 +11,7 @@ import tempfile
 from typing import NamedTuple
 
 import workerplan as wp
-from workerplan.prediction.intervals import Interval
+from workerplan.models.intervals import Interval
 from workerplan.runs import Run
 
 BASE = {

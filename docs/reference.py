@@ -23,6 +23,7 @@ from workerplan.scenario import (
     worker,
 )
 from workerplan.scenario.scenario import Scenario
+from workerplan.scenario.system import System
 from workerplan.words import duration, listed, percent
 
 PAGE = Path(__file__).with_name("scenario.md")
@@ -168,9 +169,10 @@ def _key_rows(table: Any) -> Iterable[list[str]]:
     defaults = {}
     if table is not distributions.Distribution:
         defaults = table.model_construct().model_dump(mode="json", warnings=False)
-    docstrings = _docstrings(table)
+    owner = System if table is Scenario else table
+    docstrings = _docstrings(owner)
     for name, field in table.model_fields.items():
-        if name in table.__annotations__:
+        if name in owner.__annotations__:
             default = "required" if field.is_required() else _value(defaults.get(name))
             yield [f"`{field.alias or name}`", default, docstrings[name]]
 

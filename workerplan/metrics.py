@@ -15,7 +15,7 @@ from typing import Literal
 from workerplan import words
 
 Unit = Literal["seconds", "share", "per second", "count"]
-Allowance = Literal["time", "wait", "share", "attempts", "throughput", "none"]
+Allowance = Literal["time", "wait", "share", "attempts", "throughput", "fit", "none"]
 Kind = Literal["speed", "harm", "load", "disruption", "fleet"]
 
 _FORMATS: dict[Unit, Callable[[float], str]] = {
@@ -36,7 +36,7 @@ class Metric:
     kind: Kind
     """More slots improve `speed`, and can cause `harm`. The others only describe a run."""
     allowance: Allowance = "none"
-    """Which allowance for model error widens its interval. `prediction.intervals` gives their sizes."""
+    """Which allowance for model error widens its interval. `models.intervals` gives their sizes."""
     goal_key: str | None = None
     """The key of `[goal]` that limits it."""
     clause: str = ""
@@ -132,6 +132,9 @@ METRICS: dict[str, Metric] = {
     "attempts_per_job": Metric("Attempts per job", "count", "load", "attempts"),
     "slot_s_per_job": Metric("Slot time per job", "seconds", "load", "time"),
     "slot_time_share": Metric("Share of slot time", "share", "load"),
+    "job_mean_s": Metric("Job time, mean", "seconds", "load", "time"),
+    "job_p95_s": Metric("Job time, p95", "seconds", "load", "fit"),
+    "busy_slots": Metric("Busy slots, mean", "count", "load", "fit"),
     "jobs": Metric("Jobs", "count", "load"),
     "instances_mean": Metric("Instances, mean", "count", "fleet"),
     "instances_peak": Metric("Instances, most", "count", "fleet"),

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from workerplan.models.horizon import horizon_for
+from workerplan.models.intervals import Z95
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.layout import Layout
 from workerplan.models.sim.outcomes import Outcomes
@@ -22,7 +23,6 @@ from workerplan.models.workload import common_period_s
 from workerplan.planning.search.pacing import pace_changes
 from workerplan.prediction.drills import drills
 from workerplan.prediction.goals import targets
-from workerplan.prediction.intervals import Z95
 from workerplan.prediction.judging import model_error
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.rules import broken_rules

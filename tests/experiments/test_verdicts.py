@@ -75,7 +75,7 @@ def test_a_small_fleet_that_falls_behind_is_seen_beside_a_large_one(make, run_of
 
 
 @pytest.mark.parametrize(
-    ("info", "doubt"),
+    ("info", "not_exercised"),
     [
         ({}, None),
         ({"saturated": True}, "saturated"),
@@ -84,13 +84,17 @@ def test_a_small_fleet_that_falls_behind_is_seen_beside_a_large_one(make, run_of
         ({"verifies": "another"}, "changed"),
     ],
 )
-def test_only_a_clean_run_confirms_and_only_that_exits_with_zero(make, run_of, monkeypatch, info, doubt):
+def test_only_a_clean_run_confirms_and_only_that_exits_with_zero(
+    make, run_of, monkeypatch, info, not_exercised
+):
     folder = run_of(make(BACKLOG), "2x8", **info)
     verification = judge(make(BACKLOG), folder)
-    assert verification.doubt == doubt
+    assert verification.not_exercised == not_exercised
     monkeypatch.setattr(wp.experiments, "verify", lambda *_, **__: verification)
     result = CliRunner().invoke(app, ["verify", str(folder / "scenario.toml")])
-    assert (result.exit_code, verification.verdict) == ((4, "not exercised") if doubt else (0, "confirmed"))
+    assert (result.exit_code, verification.verdict) == (
+        (4, "not exercised") if not_exercised else (0, "confirmed")
+    )
     assert verification.verdict in result.output
 
 
@@ -102,19 +106,21 @@ def test_a_limit_that_the_sample_did_not_reach_confirms_nothing(make, run_of):
 
 def test_a_sample_of_a_few_jobs_confirms_nothing(make, run_of):
     scenario = make('work.arrivals = "20/min"\njob.a.steps = [{ wait = "200ms" }]')
-    assert judge(scenario, run_of(scenario, "1x2")).doubt == "few jobs"
+    assert judge(scenario, run_of(scenario, "1x2")).not_exercised == "few jobs"
 
 
-@pytest.mark.parametrize(("cores", "doubt"), [(1.0, None), (4.0, "cores")])
-def test_a_run_on_other_cores_is_compared_like_with_like_and_confirms_nothing(make, run_of, cores, doubt):
+@pytest.mark.parametrize(("cores", "not_exercised"), [(1.0, None), (4.0, "cores")])
+def test_a_run_on_other_cores_is_compared_like_with_like_and_confirms_nothing(
+    make, run_of, cores, not_exercised
+):
     scenario = make('work.backlog = 200\nworker.runtime = "celery"\njob.a.steps = [{ cpu = "50ms" }]')
 
     def on_those_cores(sample):
         return with_fleets(sample, lambda fleet: on_cores(fleet, cores))
 
     verification = judge(scenario, run_of(scenario, "1x4", on_those_cores, cores=cores))
-    assert verification.doubt == doubt
-    assert ("had 4 vCPU here and not 1" in verification.reason) == bool(doubt)
+    assert verification.not_exercised == not_exercised
+    assert ("had 4 vCPU here and not 1" in verification.reason) == bool(not_exercised)
 
 
 def test_a_sample_that_could_not_finish_is_refused_before_it_runs(make, tmp_path):

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import workerplan as wp
 from workerplan import progress
+from workerplan.models.intervals import ModelError, interval_of
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.full_queue import highest_safe_max
-from workerplan.prediction.intervals import ModelError, interval_of
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.validation import prepare
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workerplan as wp
-from workerplan.scenario import offers
+from workerplan.scenario import host_caps, offers
 from workerplan.scenario.hosts import GIB
 
 BACKLOG = 'work.backlog = 10\ngoal.drain_within = "1day"\njob.a.steps = [{ wait = "1s" }]'
@@ -36,7 +36,7 @@ def size_of(scenario):
 )
 def test_a_stated_size_is_planned_as_the_cheapest_one_on_sale(make, host, stated, name, was_raised):
     scenario = make(BACKLOG, {"worker": {"host": host, **stated}})
-    offers.check(scenario)
+    host_caps.check(scenario)
     assert size_of(scenario).name == name
     assert scenario.fleets["worker"].size_was_raised == was_raised
 
@@ -45,7 +45,7 @@ def test_a_stated_size_is_planned_as_the_cheapest_one_on_sale(make, host, stated
 def test_no_size_is_planned_smaller_than_was_stated(make, host, cpus, mib):
     scenario = make(BACKLOG, {"worker": {"host": host, "cpus": cpus, "memory": f"{mib}MiB"}})
     try:
-        offers.check(scenario)
+        host_caps.check(scenario)
     except wp.InputError as error:
         assert "The nearest it sells" in str(error)
         assert cpus > 4 or mib > 8192

@@ -108,7 +108,7 @@ def test_only_a_confirmed_run_of_the_pick_itself_verifies_it(crm_plan):
     def made(verdict, fleet=pick.fleet, of=pick.scenario):
         info = recorded.run.info.model_copy(update={"verifies": fingerprint(of)})
         grounds = {
-            "doubt": "saturated" if verdict == "not exercised" else None,
+            "not_exercised": "saturated" if verdict == "not exercised" else None,
             "cause": Cause("chance") if verdict == "contradicted" else None,
         }
         return replace(

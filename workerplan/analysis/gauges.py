@@ -6,10 +6,10 @@ from typing import Any
 
 from workerplan import words
 from workerplan.metrics import METRICS, SUMMARY
+from workerplan.models.intervals import Interval
 from workerplan.planning import wording
 from workerplan.prediction.drills import INSTANCE_LOSS, ROLLOUT
 from workerplan.prediction.goals import FAILURES, Target, classes_behind
-from workerplan.prediction.intervals import Interval
 from workerplan.prediction.misses import Cause, Miss
 from workerplan.prediction.prediction import Prediction
 

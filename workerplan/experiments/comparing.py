@@ -5,12 +5,11 @@ prediction, comparisons = compare_run(load(run.scenario_path), run)
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from statistics import NormalDist
+from dataclasses import dataclass, replace
 
 from workerplan.metrics import METRICS
+from workerplan.models.intervals import RESOLUTION_S, Interval, Intervals, tolerance
 from workerplan.models.workload import workload
-from workerplan.prediction.intervals import Z95, Interval, Intervals
 from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction
 from workerplan.runs import Run
@@ -18,8 +17,6 @@ from workerplan.runs.metrics import Metrics
 from workerplan.scenario import Deployment, Fleet, FleetSpec, Goal, Scenario, Seconds
 from workerplan.scenario.miniatures import on_cores, with_fleets
 
-# Differences smaller than these say nothing about the model: a real clock and a real queue have jitter.
-RESOLUTION_S = 0.05
 RESOLUTION_SHARE = 0.002
 EXIT_LAG_S = 2.0
 """A real worker takes up to this long to exit, which a simulated one does at once."""
@@ -114,11 +111,11 @@ def compare_run(
     """
     prediction = predict_run(on_the_cores_of(run, scenario), run, seed)
     comparisons = list(_comparisons(scenario, prediction, run))
-    uncertain = sum(each.predicted.low < each.predicted.high for each in comparisons)
-    widening = 1.0
-    if jointly and uncertain:
-        widening = NormalDist().inv_cdf(1 - 0.05 / uncertain) / Z95  # Bonferroni's correction
-    return prediction, [_widened(each, widening, prediction) for each in comparisons]
+    among = sum(each.predicted.low < each.predicted.high for each in comparisons) if jointly else 1
+    return prediction, [
+        replace(each, predicted=tolerance(each.metric, each.predicted, among, _resolution(each, prediction)))
+        for each in comparisons
+    ]
 
 
 def _comparisons(scenario: Scenario, prediction: Prediction, run: Run) -> Iterator[Comparison]:
@@ -178,21 +175,6 @@ def _telling_classes(scenario: Scenario, run: Run, measured: dict[str, Metrics])
     if len(scenario.fleets) > 1:
         classes |= {max(fleet.jobs, key=jobs.__getitem__) for fleet in scenario.fleets.values()}
     return [name for name in scenario.job if name in classes and jobs[name] >= FEWEST_CLASS_JOBS]
-
-
-def _widened(comparison: Comparison, factor: float, prediction: Prediction) -> Comparison:
-    """The interval stretched about its mean, and then by what so short a run cannot resolve."""
-    interval = comparison.predicted
-    slack = _resolution(comparison, prediction)
-    low = interval.mean - factor * (interval.mean - interval.low) - slack
-    high = interval.mean + factor * (interval.high - interval.mean) + slack
-    metric = METRICS[comparison.metric]
-    if metric.allowance == "wait" and interval.mean > RESOLUTION_S:  # waits have a long tail
-        high = interval.mean * (interval.high / interval.mean) ** factor + slack
-    if metric.unit == "share":
-        high = min(high, 1.0)
-    wider = Interval(interval.mean, max(0.0, low), high)
-    return Comparison(comparison.metric, wider, comparison.measured, comparison.job)
 
 
 def _resolution(comparison: Comparison, prediction: Prediction) -> float:

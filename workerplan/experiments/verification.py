@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Verdict = Literal["confirmed", "contradicted", "not exercised"]
-Doubt = Literal["changed", "saturated", "incomplete", "time limit", "few jobs", "unreached", "cores"]
+NotExercised = Literal["changed", "saturated", "incomplete", "time limit", "few jobs", "unreached", "cores"]
 
 ALL_INSIDE = "Every measurement fell inside its interval"
-_DOUBTS: dict[Doubt, str] = {
+_WHY_NOT_EXERCISED: dict[NotExercised, str] = {
     "changed": "The scenario has changed since this run. Verify it again.",
     "saturated": "The machine was saturated, so the run measured the machine. Run it again on a quiet one.",
     "incomplete": "The run was cut short, so its end was not reached.",
@@ -37,7 +37,7 @@ class Verification:
     prediction: Prediction
     """Of the sample."""
     comparisons: list[Comparison]
-    doubt: Doubt | None = None
+    not_exercised: NotExercised | None = None
     """Why the run can say nothing either way."""
     cause: Cause | None = None
     """If a measurement fell outside its interval, the likeliest reason."""
@@ -54,7 +54,7 @@ class Verification:
     @property
     def verdict(self) -> Verdict:
         """Only a clean, complete run that reached the whole work's bottleneck confirms anything."""
-        if self.doubt:
+        if self.not_exercised:
             return "not exercised"
         if self.cause:
             return "contradicted"
@@ -63,12 +63,12 @@ class Verification:
     @property
     def reason(self) -> str:
         """The verdict's grounds, in words."""
-        if self.doubt == "unreached":
+        if self.not_exercised == "unreached":
             return f"{ALL_INSIDE}, but the sample did not reach {words.listed(self.unreached)}."
-        if self.doubt == "cores":
+        if self.not_exercised == "cores":
             return f"{ALL_INSIDE}, but {self._other_cores()}, which changes the result."
-        if self.doubt:
-            return _DOUBTS[self.doubt]
+        if self.not_exercised:
+            return _WHY_NOT_EXERCISED[self.not_exercised]
         if self.cause:
             outside = words.listed(_clause(each) for each in self.comparisons if not each.inside)
             return f"Outside the interval: {outside}. {self.cause.sentence}"
@@ -108,7 +108,7 @@ class Verification:
             "concurrency": only and only.concurrency,
             "verdict": self.verdict,
             "reason": self.reason,
-            "doubt": self.doubt,
+            "not_exercised": self.not_exercised,
             "cause": self.cause and asdict(self.cause),
             "comparisons": [asdict(each) | {"inside": each.inside} for each in self.comparisons],
             "run": str(self.run.path),

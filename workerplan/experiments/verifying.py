@@ -22,7 +22,7 @@ from workerplan.experiments.comparing import (
 )
 from workerplan.experiments.measuring import RunOptions, Watcher, new_folder, run_sample
 from workerplan.experiments.sampling import DEFAULT_SECONDS, sample_of
-from workerplan.experiments.verification import Doubt, Verification
+from workerplan.experiments.verification import NotExercised, Verification
 from workerplan.files import PathLike
 from workerplan.prediction.predicting import predict
 from workerplan.prediction.prediction import Prediction
@@ -100,18 +100,18 @@ def judge(scenario: Scenario, run: Run | PathLike, seed: int = 0) -> Verificatio
     prediction, comparisons = compare_run(sample, run, seed, jointly=True)
     deployment = sample.deployment(run.info.stands_for or prediction.deployment)
     verification = Verification(deployment, run, prediction, comparisons)
-    if doubt := _doubt_in_the_run(scenario, run):
-        return replace(verification, doubt=doubt)
+    if not_exercised := _fault_of_the_run(scenario, run):
+        return replace(verification, not_exercised=not_exercised)
     if not all(each.inside for each in comparisons):
         return replace(verification, cause=likeliest_cause(run, prediction))
     whole = predict(scenario, deployment, seed=seed)
     verification = replace(verification, whole=whole)
     if (run.metrics()["jobs"] or 0) < FEWEST_JOBS and sample.work != scenario.work:
-        return replace(verification, doubt="few jobs")
+        return replace(verification, not_exercised="few jobs")
     if unreached := tuple(_unreached(whole, prediction, run)):
-        return replace(verification, doubt="unreached", unreached=unreached)
+        return replace(verification, not_exercised="unreached", unreached=unreached)
     if on_the_cores_of(run, sample) != sample and _differs(predict_run(sample, run, seed), comparisons):
-        return replace(verification, doubt="cores")
+        return replace(verification, not_exercised="cores")
     return verification
 
 
@@ -139,7 +139,7 @@ def _sample_of_run(scenario: Scenario, run: Run) -> Scenario:
     return sample
 
 
-def _doubt_in_the_run(scenario: Scenario, run: Run) -> Doubt | None:
+def _fault_of_the_run(scenario: Scenario, run: Run) -> NotExercised | None:
     info = run.info
     if info.verifies not in (None, fingerprint(scenario)):
         return "changed"

@@ -14,7 +14,7 @@ from workerplan.fitting.notes import Notes
 from workerplan.runs import FleetInfo, Run
 from workerplan.scenario import FleetSpec, Scenario, Seconds
 from workerplan.scenario.runtimes import RUNTIMES
-from workerplan.scenario.scenario import MAX_FLEETS
+from workerplan.scenario.system import MAX_FLEETS
 from workerplan.scenario.worker import FleetTable, NamedRuntime
 
 LEAST_PICKUP_S = 1e-5

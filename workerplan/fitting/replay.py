@@ -1,7 +1,7 @@
 """The last stage: does the fitted scenario reproduce the runs that it came from?
 
 Each run is simulated several times, on its own fleet and under the work that was fitted to it. A figure agrees if
-it differs from the simulations by no more than the model's usual error, plus what chance does to a run so short.
+it is within the tolerance that `verify` uses too.
 """
 
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from workerplan.fitting.intervals import open_at
 from workerplan.fitting.parts import whole_name
 from workerplan.fitting.simulation import as_run, simulate
 from workerplan.fitting.work import RecordedWork
+from workerplan.models.intervals import ModelError, interval_of, tolerance
 from workerplan.runs import Run
 from workerplan.runs.families import job_numbers
 from workerplan.scenario import Scenario, Seconds, load
@@ -29,13 +30,8 @@ MOST_RUNS = 4
 MOST_REPLICATIONS = 10
 ROWS = 600_000  # attempts and calls, over a run's replications
 MOST_ROWS = 4_000_000  # in one replication. Of a longer run, only the beginning is replayed
-DEVIATIONS = 2.5
-ERRORS = {"job_mean_s": 0.05, "job_p95_s": 0.15, "wait_mean_s": 0.3, "wait_p95_s": 0.3, "drain_s": 0.05}
-ERRORS |= {"busy_slots": 0.15}
-"""The relative error allowed."""
-STORM_DRAIN_ERROR = 0.12
 NEAR_THE_P95 = (0.93, 0.97)
-SHARE_ERROR = 0.08
+SMALL_SHARE = 0.01
 SMALL_WAIT = 0.1  # of the mean job time: two waits that differ by less make no difference to a plan
 ENOUGH_FOR_A_CLASS = 200
 MOST_CLASSES = 4
@@ -113,14 +109,19 @@ def _compared(scenario: Scenario, evidence: Evidence, recorded: RecordedWork, se
     simulated = [_figures(run, window, 1.0) for run in runs]
     # Where a p95 falls at the edge of a burst, a few jobs more or fewer move it a long way.
     below, above = (_figures(runs[0], window, 1.0, tail) for tail in NEAR_THE_P95)
+    error = ModelError(measured.get(("throttled_share", None), 0.0), 0.0, arriving=bool(work.duration))
     figures = []
     for (metric, job), value in measured.items():
         values = np.array([each[metric, job] for each in simulated if (metric, job) in each])
         if not len(values) or (metric in SHARES and not (value or values.any())):
             continue
-        allowed = _allowed_error(metric, max(value, values.mean()), measured, evidence)
-        allowed += DEVIATIONS * values.std() * np.sqrt(evidence.jobs.rows.weight.mean())
-        agrees = abs(value - values.mean()) <= allowed
+        # A record that samples the jobs varies more by chance than the simulations do.
+        as_sampled = values.mean() + (values - values.mean()) * np.sqrt(evidence.jobs.rows.weight.mean())
+        interval = interval_of(metric, as_sampled, error)
+        assert interval
+        agrees = tolerance(metric, interval, len(measured), _resolution(metric, measured, evidence)).holds(
+            value
+        )
         if metric == "wait_p95_s":
             agrees |= below.get((metric, job), np.inf) <= value <= above.get((metric, job), 0.0)
         elif metric == "busy_slots":  # uneven batches are fitted larger than their mean, on purpose
@@ -203,18 +204,14 @@ def _figures(run: Run, window: _Window, speedup: float, tail: float = 0.95) -> F
     return {key: float(value) for key, value in figures.items() if np.isfinite(value)}
 
 
-def _allowed_error(metric: Replayed, larger: float, measured: Figures, evidence: Evidence) -> float:
+def _resolution(metric: Replayed, measured: Figures, evidence: Evidence) -> float:
+    """The least difference that the record can show, and that could matter to a plan."""
     if metric in SHARES:
-        return min(SHARE_ERROR, 0.01 + larger / 2)
-    error = ERRORS[metric]
+        return SMALL_SHARE
     if metric == "busy_slots":
-        return error * larger
-    if measured.get(("throttled_share", None)) and metric != "job_p95_s":
-        error = max(error, STORM_DRAIN_ERROR)
+        return 0.0
     least_s = max(0.002 * evidence.speedup, evidence.clock_s * (metric != "job_mean_s"))
-    if metric in ("wait_mean_s", "wait_p95_s"):
-        least_s += SMALL_WAIT * measured.get(("job_mean_s", None), 0.0)
-    return max(error * larger, least_s)
+    return least_s + SMALL_WAIT * measured.get(("job_mean_s", None), 0.0) * metric.startswith("wait")
 
 
 def _advice(figure: Figure, evidence: Evidence) -> str:

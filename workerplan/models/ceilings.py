@@ -8,18 +8,16 @@ A ceiling is a capacity per second, and what one job of each class uses of it. S
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
 from workerplan.models.contention import slowdown
+from workerplan.models.job_needs import JobNeeds
 from workerplan.models.limiters import largest_cost
 from workerplan.models.pacing import pace_words
 from workerplan.scenario import Deployment, FleetSpec, Limit
 from workerplan.scenario.distributions import Floats
-
-if TYPE_CHECKING:
-    from workerplan.models.prepared import PreparedScenario
 
 Kind = Literal["slots", "cpu", "pace", "cap", "connections", "contention", "limit"]
 
@@ -91,13 +89,13 @@ class Ceiling:
         return beyond / self.per_s
 
 
-def shared_ceilings(prepared: "PreparedScenario") -> list[Ceiling]:
+def shared_ceilings(prepared: JobNeeds) -> list[Ceiling]:
     """Those that no number of instances can raise."""
     ceilings = [*_limits(prepared), *_contention(prepared), *_caps(prepared), *_connections(prepared, None)]
     return [ceiling for ceiling in ceilings if ceiling.per_job.any()]
 
 
-def fleet_ceilings(prepared: "PreparedScenario", deployment: Deployment) -> list[Ceiling]:
+def fleet_ceilings(prepared: JobNeeds, deployment: Deployment) -> list[Ceiling]:
     """Those that depend on the deployment. Its pools take the place of the server's connections."""
     ceilings = [*_connections(prepared, deployment)]
     for name, fleet in prepared.fleets.items():
@@ -110,7 +108,7 @@ def peak_in_flight(contention: float, coherency: float) -> float:
     return max(1.0, math.sqrt(max(0.0, 1 - contention) / coherency))
 
 
-def _limits(prepared: "PreparedScenario") -> Iterator[Ceiling]:
+def _limits(prepared: JobNeeds) -> Iterator[Ceiling]:
     scenario = prepared.scenario
     for name, downstream in scenario.downstream.items():
         for index, limit in enumerate(downstream.limits):
@@ -132,7 +130,7 @@ def _limits(prepared: "PreparedScenario") -> Iterator[Ceiling]:
             )
 
 
-def _contention(prepared: "PreparedScenario") -> Iterator[Ceiling]:
+def _contention(prepared: JobNeeds) -> Iterator[Ceiling]:
     for name, downstream in prepared.scenario.downstream.items():
         if downstream.coherency:
             in_flight = peak_in_flight(downstream.contention, downstream.coherency)
@@ -146,7 +144,7 @@ def _contention(prepared: "PreparedScenario") -> Iterator[Ceiling]:
         yield Ceiling(f"{name}.contention", "contention", name, label, per_s, per_job, prepared.work.mix)
 
 
-def _caps(prepared: "PreparedScenario") -> Iterator[Ceiling]:
+def _caps(prepared: JobNeeds) -> Iterator[Ceiling]:
     scenario = prepared.scenario
     mix = prepared.work.mix
     for name, job in scenario.job.items():
@@ -162,7 +160,7 @@ def _caps(prepared: "PreparedScenario") -> Iterator[Ceiling]:
         yield Ceiling(key, "cap", "cap", label, most, per_job, mix, setting=key)
 
 
-def _connections(prepared: "PreparedScenario", deployment: Deployment | None) -> Iterator[Ceiling]:
+def _connections(prepared: JobNeeds, deployment: Deployment | None) -> Iterator[Ceiling]:
     for name, downstream in prepared.scenario.downstream.items():
         per_job = np.array([demand.connection_s[name] for demand in prepared.demands], dtype=float)
         connections = downstream.usable_connections or math.inf
@@ -193,9 +191,7 @@ def _connections(prepared: "PreparedScenario", deployment: Deployment | None) ->
             )
 
 
-def _workers(
-    prepared: "PreparedScenario", fleet: FleetSpec, instances: int, concurrency: int
-) -> Iterator[Ceiling]:
+def _workers(prepared: JobNeeds, fleet: FleetSpec, instances: int, concurrency: int) -> Iterator[Ceiling]:
     mix = prepared.work.mix
     own = prepared.fleet_mask(fleet.name)
     prefix = f"{fleet.name}." if fleet.table else ""
@@ -251,7 +247,7 @@ def _workers(
         )
 
 
-def shares_cores(prepared: "PreparedScenario", fleet: FleetSpec) -> bool:
+def shares_cores(prepared: JobNeeds, fleet: FleetSpec) -> bool:
     """Whether most of a fleet's CPU time is in steps so long that they share the cores, and do not take turns."""
     slice_s = fleet.runtime.cpu_slice or math.inf
     in_long_steps = in_all_steps = 0.0
@@ -264,7 +260,7 @@ def shares_cores(prepared: "PreparedScenario", fleet: FleetSpec) -> bool:
     return in_long_steps > in_all_steps / 2
 
 
-def usable_cores(prepared: "PreparedScenario", fleet: FleetSpec, concurrency: int) -> float:
+def usable_cores(prepared: JobNeeds, fleet: FleetSpec, concurrency: int) -> float:
     """The cores of one busy instance, less what is lost to handing them over."""
     if fleet.runtime.switch_loss and concurrency > fleet.cores and shares_cores(prepared, fleet):
         return fleet.cores * (1 - fleet.runtime.switch_loss)

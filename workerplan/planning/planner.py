@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from workerplan import progress
 from workerplan.errors import InputError
-from workerplan.planning.advice.advisor import WAYS_OUT, Advisor
+from workerplan.planning.advice.advisor import RELAXATIONS, Advisor
 from workerplan.planning.advice.proposals import proposals
 from workerplan.planning.advice.situation import Situation
 from workerplan.planning.findings import Finding, find, fixes, merged_changes, with_side_effects
 from workerplan.planning.margins import latency_range, limit_to_growth, next_limits, room_for_growth
-from workerplan.planning.plans import Plan, Task
+from workerplan.planning.plans import Plan
+from workerplan.planning.result import Task
 from workerplan.planning.search.cheapest import Choice, Search
 from workerplan.prediction.bottleneck import with_bottleneck
 from workerplan.prediction.budget import Budget
@@ -60,7 +61,7 @@ def _plan(scenario: Scenario, options: SimulationOptions) -> Plan:
     result = replace(stated, advice=advice)
     if advisor.ran_out:
         result = replace(result, unfinished=[*result.unfinished, "advice"])
-    if not advice or advice[0].kind in WAYS_OUT:
+    if not advice or advice[0].kind in RELAXATIONS:
         return result
     # A search that was stopped has not shown that the change is needed.
     if (
@@ -68,7 +69,9 @@ def _plan(scenario: Scenario, options: SimulationOptions) -> Plan:
         and advice[0].kind == "settings"
         and (same := search.adopt(advice[0].choice))
     ):
-        cheaper = [each for each in advice if each.kind not in WAYS_OUT and each.cost < same.prediction.cost]
+        cheaper = [
+            each for each in advice if each.kind not in RELAXATIONS and each.cost < same.prediction.cost
+        ]
         adopted = replace(_planned(search, same), advice=cheaper, unfinished=result.unfinished)
         return _with_margins(adopted)
     changed = _planned(advice[0].search, advice[0].choice)

@@ -1,29 +1,25 @@
 """A plan in plain words."""
 
-from typing import TYPE_CHECKING
-
 from workerplan import words
 from workerplan.models.workload import HOUR_S
 from workerplan.planning import wording
-from workerplan.planning.advice.advisor import WAYS_OUT, Advice
+from workerplan.planning.advice.advisor import RELAXATIONS, Advice
 from workerplan.planning.margins import Edge, LatencyRange, NextLimit
+from workerplan.planning.result import SearchResult
 from workerplan.planning.search.cheapest import Search
 from workerplan.planning.search.ranges import SafeRange
 from workerplan.prediction.misses import Miss
 from workerplan.prediction.prediction import FleetFigures, Prediction
 from workerplan.spelling import option
 
-if TYPE_CHECKING:
-    from workerplan.planning.plans import Plan
 
-
-def sentences(plan: "Plan") -> dict[str, str]:
+def sentences(plan: SearchResult) -> dict[str, str]:
     """The reason, by topic. Topics with nothing to say are left out."""
     if plan.choice:
         by_topic = _of_choice(plan) | {"cheaper": _cheaper(plan.advice)}
     elif plan.after_changes:
         own = _after_changes(plan, plan.after_changes)
-        by_topic = {"answer": "", "why": ""} | plan.after_changes.sentences | own
+        by_topic = {"answer": "", "why": ""} | sentences(plan.after_changes) | own
     else:
         by_topic = {
             "answer": _why_none(plan.search, plan.closest),
@@ -34,7 +30,7 @@ def sentences(plan: "Plan") -> dict[str, str]:
     return {topic: text for topic, text in by_topic.items() if text}
 
 
-def _unfinished(plan: "Plan") -> str:
+def _unfinished(plan: SearchResult) -> str:
     texts = _left_open(plan)
     if plan.choice is None and plan.after_changes:
         texts += _left_open(plan.after_changes)
@@ -46,7 +42,7 @@ def _unfinished(plan: "Plan") -> str:
     )
 
 
-def _left_open(plan: "Plan") -> list[str]:
+def _left_open(plan: SearchResult) -> list[str]:
     consequences = {
         "search": "a cheaper fleet may exist" if plan.choice else "a fleet may exist that was not tried",
         "confirmation": "no whole run has confirmed this fleet",
@@ -58,7 +54,7 @@ def _left_open(plan: "Plan") -> list[str]:
     return [consequences[task] for task in plan.unfinished]
 
 
-def _of_choice(plan: "Plan") -> dict[str, str]:
+def _of_choice(plan: SearchResult) -> dict[str, str]:
     assert plan.choice
     pick = plan.choice.prediction
     ranges = [_safe_range(safe, pick.fleets[name]) for name, safe in plan.choice.ranges.items()]
@@ -90,7 +86,7 @@ def _narrow(miss: Miss) -> str:
     return f"{words.sentence(miss.text)} {consequence}"
 
 
-def _bound(plan: "Plan") -> str:
+def _bound(plan: SearchResult) -> str:
     assert plan.choice
     parts = []
     for name in plan.choice.bound_fleets:
@@ -101,7 +97,7 @@ def _bound(plan: "Plan") -> str:
     return " ".join([*parts, "A higher search.max_concurrency may need fewer instances."]) if parts else ""
 
 
-def _advised(plan: "Plan", pick: Prediction) -> str:
+def _advised(plan: SearchResult, pick: Prediction) -> str:
     faults = [finding for finding in plan.findings if finding.severity == "fault" and finding.changes]
     if plan.advised and wording.fleet_words(plan.advised) != wording.fleet_words(pick) and faults:
         return (
@@ -115,12 +111,12 @@ def _advised(plan: "Plan", pick: Prediction) -> str:
     return ""
 
 
-def _after_changes(plan: "Plan", changed: "Plan") -> dict[str, str]:
+def _after_changes(plan: SearchResult, changed: SearchResult) -> dict[str, str]:
     first = plan.advice[0]
     which = "No fleet" if plan.search.is_finished else "No fleet that was tried"
     lead = f"{which} meets the goal until a setting is changed. {words.sentence(first.text)}"
     return {
-        "answer": f"{lead} Then: {changed.sentences['answer']}",
+        "answer": f"{lead} Then: {sentences(changed)['answer']}",
         "why": first.why,
         "advice": " ".join(options("Instead", plan.advice[1:])),
     }
@@ -131,8 +127,8 @@ def _option(advice: Advice) -> str:
 
 
 def options(opening: str, advice: list[Advice]) -> list[str]:
-    """A sentence for each piece of advice, after any reasons for the ways out."""
-    reasons = dict.fromkeys(each.why for each in advice if each.why and each.kind in WAYS_OUT)
+    """A sentence for each piece of advice, after any reasons to relax a limit or the goal."""
+    reasons = dict.fromkeys(each.why for each in advice if each.why and each.kind in RELAXATIONS)
     listed = [f"{'Or' if place else f'{opening},'} {_option(each)}." for place, each in enumerate(advice)]
     return [*reasons, *listed]
 
@@ -218,7 +214,7 @@ def _beside_fixed(pick: Prediction, fixed: Prediction | None) -> str:
     return f"{text} Scaling saves {amount}, or {words.percent(saving)}."
 
 
-def _safe_max(plan: "Plan") -> str:
+def _safe_max(plan: SearchResult) -> str:
     parts = []
     for name, safe in plan.safe_max.items():
         whose = f" of {name}" if plan.scenario.fleet_tables else ""
@@ -239,7 +235,7 @@ def _safe_max(plan: "Plan") -> str:
     return " ".join(parts)
 
 
-def _why_not_zero(plan: "Plan", pick: Prediction) -> str:
+def _why_not_zero(plan: SearchResult, pick: Prediction) -> str:
     """For each fleet that the scenario scales to zero and the pick does not."""
     parts = []
     for name, fleet in pick.fleets.items():
@@ -257,7 +253,7 @@ def _why_not_zero(plan: "Plan", pick: Prediction) -> str:
     return " ".join(parts)
 
 
-def _redundant(plan: "Plan", pick: Prediction) -> str:
+def _redundant(plan: SearchResult, pick: Prediction) -> str:
     if plan.needs_one_instance:
         return "No fleet of two or more instances meets the goal."
     if plan.redundant is None or pick.instances > 1:

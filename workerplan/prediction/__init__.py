@@ -5,7 +5,7 @@
         print(row.metric, row.value, row.limit, row.met)
 
 An `Evaluation` splits the system into independent `parts`. `replicating` makes whole runs of each, with its `drills`,
-until the `sequential` test has decided every goal in its `worst_window`. `rules` and `rare_failures` cover what no run
+until the sequential test has decided every goal in its `worst_window`. `rules` and `rare_failures` cover what no run
 shows: memory, pools, a scaler's maximum, and failures too rare to have been drawn. `estimating` gives the same figures
 from the fluid model, where runs would take too long and no verdict is needed. `variants` compares changed systems.
 """

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from workerplan.models.intervals import Interval
 from workerplan.prediction.goals import Target
-from workerplan.prediction.intervals import Interval
 from workerplan.prediction.misses import GoalRow, goal_of, worst_rows
 from workerplan.scenario.distributions import Floats
 

@@ -7,16 +7,16 @@ import numpy as np
 
 from workerplan.metrics import DISRUPTION
 from workerplan.models.fluid.flow import TINY, Flow, Peak
+from workerplan.models.intervals import TIME_ALLOWANCE, Interval, Intervals, ModelError, interval_of
+from workerplan.models.sequential import ALLOWED
 from workerplan.prediction.correction import Correction
 from workerplan.prediction.drills import INSTANCE_LOSS, ROLLOUT
 from workerplan.prediction.figures import SystemFigures, added_uses, billed
 from workerplan.prediction.goals import FAILURES, Target, classes_behind, own_classes
-from workerplan.prediction.intervals import TIME_ALLOWANCE, Interval, Intervals, ModelError, interval_of
 from workerplan.prediction.misses import GoalRow, Miss, Verdict, cause_of, goal_clause
 from workerplan.prediction.prediction import Figures, FleetFigures, HorizonFacts
 from workerplan.prediction.replicating import Replications
 from workerplan.prediction.saturation import efficiencies
-from workerplan.prediction.sequential import ALLOWED
 from workerplan.prediction.worst_window import Use
 
 PICK_MARGIN = 0.5

@@ -7,6 +7,7 @@ from typing import Any
 
 from workerplan import words
 from workerplan.models.prepared import PreparedScenario
+from workerplan.models.sequential import LEAST_RUNS
 from workerplan.models.sim.running import CORES, engine, replicate
 from workerplan.prediction.estimating import Estimate
 from workerplan.prediction.figures import describe, simulated_figures
@@ -17,7 +18,6 @@ from workerplan.prediction.parts import Part, parts_of
 from workerplan.prediction.prediction import Basis, Prediction
 from workerplan.prediction.replicating import Replications
 from workerplan.prediction.rules import broken_rules, is_shared_pool, too_full_for_a_pick
-from workerplan.prediction.sequential import LEAST_RUNS
 from workerplan.prediction.validation import require_max
 from workerplan.progress import StoppedError, announce
 from workerplan.scenario import Deployment

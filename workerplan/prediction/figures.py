@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from workerplan.models.ceilings import Ceiling
+from workerplan.models.intervals import Intervals, ModelError, summarise
 from workerplan.models.lifecycle import events_of
 from workerplan.models.prepared import PreparedScenario
 from workerplan.prediction.combining import PartRuns, combined
-from workerplan.prediction.intervals import Intervals, ModelError, summarise
 from workerplan.prediction.judging import model_error
 from workerplan.prediction.misses import GoalRow, Miss, Verdict, worst_rows
 from workerplan.prediction.prediction import Basis, Figures, FleetFigures, HorizonFacts, Prediction

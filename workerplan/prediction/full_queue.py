@@ -4,11 +4,11 @@ import math
 from dataclasses import replace
 
 from workerplan.models.bisection import first_true
+from workerplan.models.intervals import ModelError
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.running import replicate
 from workerplan.prediction.drills import with_rollout
 from workerplan.prediction.goals import survives_rollout
-from workerplan.prediction.intervals import ModelError
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.parts import Part
 from workerplan.prediction.replicating import Replications

@@ -5,13 +5,13 @@ from typing import Literal
 
 import numpy as np
 
+from workerplan.models.intervals import ModelError, interval_of
+from workerplan.models.sequential import ALLOWED, GOOD, LEAST_RUNS, Result, judge
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
 from workerplan.prediction import rare_failures
 from workerplan.prediction.goals import Target, classes_behind, own_classes
-from workerplan.prediction.intervals import ModelError, interval_of
 from workerplan.prediction.misses import GoalRow, Miss, Verdict, cause_of, during, goal_clause
-from workerplan.prediction.sequential import ALLOWED, GOOD, LEAST_RUNS, Result, judge
 from workerplan.prediction.stability import instabilities
 from workerplan.prediction.worst_window import Readings
 

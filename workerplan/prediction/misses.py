@@ -7,8 +7,8 @@ from typing import Literal
 from workerplan import words
 from workerplan.metrics import METRICS
 from workerplan.models.ceilings import Ceiling
+from workerplan.models.intervals import Interval
 from workerplan.prediction.goals import FAILURES, Target
-from workerplan.prediction.intervals import Interval
 
 Cause = Literal[
     "slow", "unstable", "busy", "throttled", "failed", "lost", "stuck", "memory", "connections", "host", "max"

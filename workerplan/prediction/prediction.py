@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from workerplan import words
 from workerplan.models.ceilings import Ceiling
+from workerplan.models.intervals import Intervals
 from workerplan.prediction.goals import FAILURES
-from workerplan.prediction.intervals import Intervals
 from workerplan.prediction.misses import GoalRow, Miss
 from workerplan.prediction.worst_window import Use
 from workerplan.scenario import Autoscale, Deployment, Fleet, FleetSpec, Scenario

@@ -16,11 +16,11 @@ from workerplan.models.backoff import mean_delays_s
 from workerplan.models.demand import overrun, share_above
 from workerplan.models.lifecycle import events_of
 from workerplan.models.prepared import PreparedScenario
+from workerplan.models.sequential import ALLOWED, LEAST_RUNS
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
 from workerplan.prediction.goals import FAILURES, Target, classes_behind, survives_rollout
 from workerplan.prediction.misses import Cause
-from workerplan.prediction.sequential import ALLOWED, LEAST_RUNS
 from workerplan.scenario import Event, FleetSpec, Retry
 from workerplan.scenario.distributions import Floats
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from workerplan.models.horizon import horizon_for
+from workerplan.models.sequential import LEAST_RUNS, MOST_PRECISE
 from workerplan.models.sim.engine.state import HISTOGRAM_CELLS
 from workerplan.models.sim.layout import MAX_LIVE_JOBS, Layout
 from workerplan.models.sim.outcomes import Outcomes
@@ -18,7 +19,6 @@ from workerplan.prediction.judging import Judge, Look, undersampled
 from workerplan.prediction.misses import Verdict
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.parts import Part
-from workerplan.prediction.sequential import LEAST_RUNS, MOST_PRECISE
 from workerplan.prediction.worst_window import timed
 from workerplan.scenario import Event
 

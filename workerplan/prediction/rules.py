@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from workerplan import words
+from workerplan.models.intervals import TIME_ALLOWANCE
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.workload import HOUR_S
 from workerplan.prediction.full_queue import highest_safe_max
 from workerplan.prediction.goals import classes_behind, targets
-from workerplan.prediction.intervals import TIME_ALLOWANCE
 from workerplan.prediction.misses import Miss, overload_clause
 from workerplan.prediction.overlap import connections_opened
 from workerplan.prediction.safe_max import SafeMax

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from workerplan.models.intervals import TIME_ALLOWANCE
+from workerplan.models.sequential import Sample
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
-from workerplan.prediction.intervals import TIME_ALLOWANCE
 from workerplan.prediction.misses import Miss
-from workerplan.prediction.sequential import Sample
 from workerplan.scenario.distributions import Floats
 
 NO_SPARE_SLOTS = 0.995

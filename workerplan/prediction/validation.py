@@ -2,7 +2,7 @@
 
 from workerplan.models.prepared import PreparedScenario
 from workerplan.prediction.goals import has_time_goal, targets
-from workerplan.scenario import Scenario, offers
+from workerplan.scenario import Scenario, host_caps
 from workerplan.scenario.work import MAX_JOBS
 
 
@@ -12,7 +12,7 @@ def prepare(scenario: Scenario) -> PreparedScenario:
         problem = "there are no jobs. Add a [job.NAME] table with steps, or get them from `workerplan fit`"
         raise scenario.error("job", problem)
     scenario.refuse_uncalled_downstreams()
-    offers.check(scenario)
+    host_caps.check(scenario)
     prepared = PreparedScenario(scenario)
     work = prepared.work
     if not (work.one_off_jobs.any() or work.rates.any()):

@@ -7,12 +7,12 @@ import numpy as np
 
 from workerplan.models.ceilings import Ceiling
 from workerplan.models.horizon import ENOUGH_JOBS
+from workerplan.models.intervals import TIME_ALLOWANCE, WAIT_ALLOWANCE, Interval, ModelError
+from workerplan.models.sequential import Result, Sample
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader, Timed, quantile_of, ratio
 from workerplan.models.windows import Windows
 from workerplan.prediction.goals import FAILURES, Target, own_classes
-from workerplan.prediction.intervals import TIME_ALLOWANCE, WAIT_ALLOWANCE, Interval, ModelError
-from workerplan.prediction.sequential import Result, Sample
 from workerplan.scenario import Scenario
 from workerplan.scenario.distributions import Floats
 

@@ -58,7 +58,7 @@ def _why_not(source: Source) -> str:
     if re.search(r"(?m)^\s*(?:traceId: '|#<struct OpenTelemetry)", source.head):
         return "it holds spans as Node's or Ruby's console prints them, which is not JSON. Export them as OTLP JSON."
     if re.search(r'"status"\s*:\s*"error"', source.head[:200]):
-        return "it holds an error from Prometheus, and no series. Mend the query, and fetch it again."
+        return "it holds an error from Prometheus, and no series. Fix the query, and fetch it again."
     if names := _column_names(source):
         return f"not recognised. {_as_a_table(source, names)}"
     lines = source.head.count("\n") or 1

@@ -1,26 +1,23 @@
 """Checks across a scenario's tables: that each name leads somewhere, and that the whole can work."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from workerplan.errors import suggest
 from workerplan.scenario.hosts import SCALERS_ON
-
-if TYPE_CHECKING:
-    from workerplan.scenario.scenario import Scenario
+from workerplan.scenario.system import System
 
 MAX_METERS = 4
 
 
-def problems(scenario: "Scenario") -> Iterator[str]:
+def problems(scenario: System) -> Iterator[str]:
     """Each fault as "key: what is wrong, and the fix". A later check may rely on the earlier ones."""
     for check in (_steps, _meters, _fan_out, _work, _tenants, _classes_of_fleets, _hosts, _events):
         yield from check(scenario)
 
 
-def _steps(scenario: "Scenario") -> Iterator[str]:
+def _steps(scenario: System) -> Iterator[str]:
     for name, job in scenario.job.items():
         for index, step in enumerate(job.steps):
             key = f"job.{name}.steps.{index}"
@@ -32,7 +29,7 @@ def _steps(scenario: "Scenario") -> Iterator[str]:
                 yield f"{key}: there is no [job.{step.enqueue}] to enqueue. {suggest(step.enqueue, scenario.job)}"
 
 
-def _meters(scenario: "Scenario") -> Iterator[str]:
+def _meters(scenario: System) -> Iterator[str]:
     for name, downstream in scenario.downstream.items():
         if len(downstream.meters) > MAX_METERS:
             yield f"downstream.{name}.limits: they count more than {MAX_METERS} kinds of cost"
@@ -46,7 +43,7 @@ def _meters(scenario: "Scenario") -> Iterator[str]:
                 yield f"{key}: no call to {name} has a cost named '{meter}'. Say what this limit counts. {choices}"
 
 
-def _fan_out(scenario: "Scenario") -> Iterator[str]:
+def _fan_out(scenario: System) -> Iterator[str]:
     if not any(scenario.enqueues()):
         return
     values, vectors = np.linalg.eig(scenario.offspring())
@@ -59,7 +56,7 @@ def _fan_out(scenario: "Scenario") -> Iterator[str]:
         )
 
 
-def _work(scenario: "Scenario") -> Iterator[str]:
+def _work(scenario: System) -> Iterator[str]:
     for index, batch in enumerate(scenario.work.batches):
         if scenario.job and batch.job is not None and batch.job not in scenario.job:
             yield f"work.batches.{index}.job: no such class. {suggest(batch.job, scenario.job)}"
@@ -67,7 +64,7 @@ def _work(scenario: "Scenario") -> Iterator[str]:
         yield "job: at least one class needs a share above zero"
 
 
-def _tenants(scenario: "Scenario") -> Iterator[str]:
+def _tenants(scenario: System) -> Iterator[str]:
     count = len(scenario.tenants.weights()) if scenario.tenants else 0
     for index, batch in enumerate(scenario.work.batches):
         if batch.tenant is not None and batch.tenant > count:
@@ -78,7 +75,7 @@ def _tenants(scenario: "Scenario") -> Iterator[str]:
                 yield f"downstream.{name}.limits.{index}.per: there is no [tenants] table. Add one, with a count"
 
 
-def _classes_of_fleets(scenario: "Scenario") -> Iterator[str]:
+def _classes_of_fleets(scenario: System) -> Iterator[str]:
     if not scenario.fleet_tables or not scenario.job:
         return
     runner: dict[str, str] = {}
@@ -94,7 +91,7 @@ def _classes_of_fleets(scenario: "Scenario") -> Iterator[str]:
             yield f"job.{job}: no fleet runs it. Add it to the jobs of one [fleet.NAME]"
 
 
-def _hosts(scenario: "Scenario") -> Iterator[str]:
+def _hosts(scenario: System) -> Iterator[str]:
     for fleet in scenario.fleets.values():
         worker = fleet.worker
         sizes = [size.name for size in fleet.host.sizes]
@@ -112,7 +109,7 @@ def _hosts(scenario: "Scenario") -> Iterator[str]:
         yield f"{key}: {worker.host} has no autoscaling, so its instance count is fixed. Remove autoscale"
 
 
-def _events(scenario: "Scenario") -> Iterator[str]:
+def _events(scenario: System) -> Iterator[str]:
     fleets = scenario.fleets
     for index, event in enumerate(scenario.event):
         if event.fleet is not None and event.fleet not in fleets:

@@ -1,20 +1,19 @@
 """Part of a scenario alone: one class, or one fleet, with its part of the load."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
 from workerplan.errors import suggest
 from workerplan.scenario.downstream import Downstream
 from workerplan.scenario.jobs import Goal, Job, JobGoal, Step
+from workerplan.scenario.system import System
 from workerplan.scenario.work import Work
 
-if TYPE_CHECKING:
-    from workerplan.scenario.scenario import Scenario
-
+S = TypeVar("S", bound=System)
 FIRST_PRIORITY = 1000
 
 
-def only(scenario: "Scenario", name: str, is_fleet: bool = False) -> "Scenario":
+def only(scenario: S, name: str, is_fleet: bool = False) -> S:
     """See `Scenario.only`. A name that a class and a fleet share is the class's, unless `is_fleet`."""
     if name in scenario.job and not is_fleet:
         classes: tuple[str, ...] = (name,)
@@ -53,7 +52,7 @@ def only(scenario: "Scenario", name: str, is_fleet: bool = False) -> "Scenario":
     return alone.with_one_fleet(fleet.name)
 
 
-def of_fleets(scenario: "Scenario", names: tuple[str, ...]) -> "Scenario":
+def of_fleets(scenario: S, names: tuple[str, ...]) -> S:
     """Some fleets that enqueue no job for the others, and get none from them, with their part of the load."""
     tables = {name: scenario.fleet_tables[name] for name in names}
     jobs = {
@@ -87,7 +86,7 @@ def of_fleets(scenario: "Scenario", names: tuple[str, ...]) -> "Scenario":
     )
 
 
-def _ancestors(scenario: "Scenario", classes: tuple[str, ...]) -> set[str]:
+def _ancestors(scenario: System, classes: tuple[str, ...]) -> set[str]:
     found = set(classes)
     while parents := {name for name, step in scenario.enqueues() if step.enqueue in found} - found:
         found |= parents
@@ -114,7 +113,7 @@ def _with_waits_per_class(
     return jobs | moved, goal.but(**dict.fromkeys(waits))
 
 
-def _work_of(scenario: "Scenario", classes: set[str]) -> Work:
+def _work_of(scenario: System, classes: set[str]) -> Work:
     work = scenario.work
     share = sum(scenario.shares[name] for name in classes)
     arrivals = work.arrivals if share else None

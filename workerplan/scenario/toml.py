@@ -13,7 +13,8 @@ import tomli_w
 
 from workerplan.errors import InputError
 from workerplan.files import PathLike, check_output, read_text, write_text
-from workerplan.scenario.scenario import FORMAT, Scenario
+from workerplan.scenario.scenario import Scenario
+from workerplan.scenario.system import FORMAT
 from workerplan.spelling import given_by
 
 MAX_BYTES = 4 * 2**20

@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 
 from workerplan.files import PathLike, relative_path
 from workerplan.metrics import METRICS
-from workerplan.prediction.intervals import Interval
+from workerplan.models.intervals import Interval
 from workerplan.prediction.prediction import Prediction
 from workerplan.views import document
 from workerplan.views.figures.chart import Chart

@@ -7,6 +7,7 @@ from workerplan import words
 from workerplan.analysis.gauges import CAUSES, gauges, main_gauge, outcome, through
 from workerplan.analysis.subject import called, size_words
 from workerplan.metrics import METRICS
+from workerplan.models.sequential import ALLOWED
 from workerplan.planning import reasons, wording
 from workerplan.planning.checking import Check
 from workerplan.planning.findings import Finding, merged_changes
@@ -15,7 +16,6 @@ from workerplan.planning.plans import Plan
 from workerplan.prediction.figures import SATURATED
 from workerplan.prediction.goals import classes_behind
 from workerplan.prediction.prediction import FleetFigures, Prediction
-from workerplan.prediction.sequential import ALLOWED
 from workerplan.scenario.changes import in_words
 from workerplan.views.document import Block, Code, Details, Paragraph, Steps, Table
 from workerplan.views.settings import Setting, changes_from_today
@@ -40,8 +40,8 @@ def of_plan(plan: Plan) -> list[Block]:
     said = plan.sentences
     pick = plan.pick
     if pick is None:
-        ways_out = map(Paragraph, reasons.options("To make it possible", plan.advice))
-        return [*ways_out, Paragraph(today_words(plan.today)), Paragraph(said.get("unfinished", ""), "soft")]
+        advice = map(Paragraph, reasons.options("To make it possible", plan.advice))
+        return [*advice, Paragraph(today_words(plan.today)), Paragraph(said.get("unfinished", ""), "soft")]
     holds = f"Every goal {'holds' if pick.confirmed else 'probably holds'}{through(pick)}."
     if not plan.choice:
         none = "No fleet" if plan.search.is_finished else "No fleet that was tried"

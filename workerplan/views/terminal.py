@@ -17,9 +17,9 @@ from rich.text import Text
 
 from workerplan import words
 from workerplan.metrics import DISRUPTION, METRICS, SUMMARY
+from workerplan.models.intervals import Interval, Intervals
 from workerplan.planning.advice.advisor import changes_since
 from workerplan.planning.wording import busiest, excused_failures
-from workerplan.prediction.intervals import Interval, Intervals
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario.edits import as_options
 from workerplan.views import document

@@ -14,9 +14,9 @@ from workerplan.analysis.evidence.replay import conditions, fleet_of, name_of
 from workerplan.analysis.result import Result
 from workerplan.errors import InputError
 from workerplan.experiments.comparing import without_goals
+from workerplan.models.intervals import Interval
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.queueing import Station, fit_usl, ggc, mmc, mva
-from workerplan.prediction.intervals import Interval
 from workerplan.prediction.predicting import predict
 from workerplan.runs import Run
 from workerplan.scenario import Deployment, Fleet, Rate, Scenario

@@ -13,7 +13,7 @@ from workerplan.analysis.result import Result
 from workerplan.analysis.sizing.fleet_map import exceeded_cap
 from workerplan.analysis.sizing.neighbours import Neighbours
 from workerplan.analysis.subject import called, fleet_words
-from workerplan.planning.advice.advisor import WAYS_OUT
+from workerplan.planning.advice.advisor import RELAXATIONS
 from workerplan.planning.plans import Plan
 from workerplan.planning.wording import cost_words
 from workerplan.prediction.predicting import predict
@@ -98,8 +98,10 @@ def _exceeded_cap(prediction: Prediction) -> str | None:
 
 def _finding(options: list[Option], plan: Plan) -> str:
     working = [option for option in options if option.prediction.meets_goal]
-    ways_out = [advice.prediction for advice in plan.ways_out]
-    relaxed = [each for each in working if each.over_cap or any(each.prediction is way for way in ways_out)]
+    relaxations = [advice.prediction for advice in plan.ways_out]
+    relaxed = [
+        each for each in working if each.over_cap or any(each.prediction is other for other in relaxations)
+    ]
     finding = f"The goal is met by {len(working) - len(relaxed) or 'none'} of these {len(options)} options"
     if relaxed:
         return f"{finding} as things stand, and by {len(relaxed)} if you relax the goal, a limit or your cap."
@@ -125,7 +127,7 @@ def _proposal(pick: Prediction, fleet: FleetLike) -> tuple[Scenario, Deployment]
 def _obvious_others(plan: Plan, neighbours: Neighbours) -> Iterator[tuple[str, Prediction]]:
     final = plan.final
     for advice in plan.advice:
-        if plan.pick and advice.kind in WAYS_OUT:
+        if plan.pick and advice.kind in RELAXATIONS:
             continue
         if plan.after_changes is None or advice is not plan.advice[0]:
             yield words.capitalised(advice.text), advice.prediction

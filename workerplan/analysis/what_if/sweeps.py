@@ -222,9 +222,10 @@ def growth(subject: Subject, *, points: int | None = None, executor: Executor | 
     details = []
     evaluator = evaluator_for(subject, executor)
     most: float | None
+    room: dict[str, Edge] = {}
     if base.meets_goal:
-        edge = subject.final.growth if isinstance(subject, Plan) else None
-        edge = edge or nearest(room_for_growth(evaluator))
+        room = (isinstance(subject, Plan) and subject.final.growth_by_fleet) or room_for_growth(evaluator)
+        edge = nearest(room)
         assert edge
         most = edge.factor
         finding = f"{fleet} can take {growth_words(edge)}."
@@ -234,7 +235,7 @@ def growth(subject: Subject, *, points: int | None = None, executor: Executor | 
         finding = f"{fleet} has no room to grow. It meets the goal at {words.times(most)} this load."
     else:
         finding = f"{fleet} has no room to grow: it misses the goal at every load tried."
-    details.append(limit_to_growth_words(subject))
+    details.append(limit_to_growth_words(subject, room))
 
     reach = most or 1.0
     ends = (0.6 * min(1, reach), 1.25 * max(1, reach))
@@ -259,11 +260,11 @@ def _heaviest_lighter_load(evaluator: Evaluator) -> float | None:
     return LIGHTER[place] if place < len(LIGHTER) else None
 
 
-def limit_to_growth_words(subject: Plan | Prediction) -> str:
+def limit_to_growth_words(subject: Plan | Prediction, room: dict[str, Edge] | None = None) -> str:
     """What stops a deployment as the load grows and instances are added. Empty unless it meets the goal now."""
     if isinstance(subject, Plan):
         return subject.final.sentences.get("limit", "")
     if subject.misses:
         return ""
     evaluator = Evaluator(subject)
-    return reasons.limit_to_growth(limit_to_growth(evaluator, room_for_growth(evaluator)))
+    return reasons.limit_to_growth(limit_to_growth(evaluator, room or room_for_growth(evaluator)))

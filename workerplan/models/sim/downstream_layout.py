@@ -1,11 +1,12 @@
 """The engine's records for downstreams: their limiters, pools and outages."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from workerplan.models.backoff import backoff_for
 from workerplan.models.limiters import FIXED_WINDOW, SLIDING_WINDOW, Limiter, limiters_of, meters_of
+from workerplan.models.sim.draft import Draft
 from workerplan.models.sim.engine import state
 from workerplan.models.sim.records import (
     EMPTY_FIFO,
@@ -19,13 +20,10 @@ from workerplan.models.sim.records import (
 )
 from workerplan.scenario import Downstream
 
-if TYPE_CHECKING:
-    from workerplan.models.sim.layout import Layout
-
 NO_CAP = 2**62
 
 
-def lay_out_downstreams(layout: "Layout") -> None:
+def lay_out_downstreams(layout: Draft) -> None:
     """Add the tables of every downstream to the layout."""
     scenario = layout.prepared.scenario
     rows = []

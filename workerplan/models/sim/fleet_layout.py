@@ -1,7 +1,7 @@
 """The engine's records for fleets: their rules, instances, slots, lanes and scalers."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -9,20 +9,18 @@ from workerplan.models.backoff import NEVER, backoff_for, longest_delay_s
 from workerplan.models.ceilings import shares_cores
 from workerplan.models.lifecycle import NOBODY, changes_of, host_rules
 from workerplan.models.scaling import scaler_for
+from workerplan.models.sim.draft import Draft
 from workerplan.models.sim.engine import state
 from workerplan.models.sim.engine.events import PADDING
 from workerplan.models.sim.records import EMPTY_FIFO, Link, columns_of, or_forever, stack, starts_of, table
 from workerplan.scenario import FleetSpec
-
-if TYPE_CHECKING:
-    from workerplan.models.sim.layout import Layout
 
 MAX_LANES = 3_000_000
 SWEEPS_PER_TIMEOUT = 60
 """A sweep reads every message, so even a queue that needs none is swept only at intervals."""
 
 
-def lay_out_fleets(layout: "Layout", queue_counts: list[int]) -> None:
+def lay_out_fleets(layout: Draft, queue_counts: list[int]) -> None:
     """Add the tables of every fleet to the layout."""
     prepared = layout.prepared
     specs = list(prepared.fleets.values())
@@ -94,7 +92,7 @@ def _lives(instances: np.ndarray, records: np.ndarray) -> np.ndarray:
     )
 
 
-def _changes(layout: "Layout", specs: list[FleetSpec]) -> np.ndarray:
+def _changes(layout: Draft, specs: list[FleetSpec]) -> np.ndarray:
     scenario = layout.prepared.scenario
     cases = [scenario, *(scenario.but(event=drill) for drill in layout.drills)]
     rows = [
@@ -106,7 +104,7 @@ def _changes(layout: "Layout", specs: list[FleetSpec]) -> np.ndarray:
     return stack(state.CHANGE, sorted(rows, key=lambda row: row["at"]))
 
 
-def _rules(layout: "Layout", spec: FleetSpec) -> dict[str, Any]:
+def _rules(layout: Draft, spec: FleetSpec) -> dict[str, Any]:
     runtime = spec.runtime
     fleet = layout.deployment[spec.name]
     return {
@@ -151,7 +149,7 @@ def _rules(layout: "Layout", spec: FleetSpec) -> dict[str, Any]:
     }
 
 
-def _cpu(layout: "Layout", spec: FleetSpec) -> dict[str, Any]:
+def _cpu(layout: Draft, spec: FleetSpec) -> dict[str, Any]:
     prepared = layout.prepared
     concurrency = layout.deployment[spec.name].concurrency
     cores = spec.cores if spec.has_instances else concurrency
@@ -168,7 +166,7 @@ def _cpu(layout: "Layout", spec: FleetSpec) -> dict[str, Any]:
     }
 
 
-def _scaler(layout: "Layout", spec: FleetSpec) -> dict[str, Any]:
+def _scaler(layout: Draft, spec: FleetSpec) -> dict[str, Any]:
     autoscale = spec.worker.autoscale
     if autoscale is None:
         return {}
@@ -180,7 +178,7 @@ def _scaler(layout: "Layout", spec: FleetSpec) -> dict[str, Any]:
     }
 
 
-def _refetch_after_s(layout: "Layout", spec: FleetSpec) -> float:
+def _refetch_after_s(layout: Draft, spec: FleetSpec) -> float:
     """With jobs to spare and no pace, a worker waits for a slot and not for room, and so never stalls."""
     runtime = spec.runtime
     acks_late = runtime.ack == "late"

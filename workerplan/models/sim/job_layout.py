@@ -1,15 +1,13 @@
 """The engine's records for classes of job: their steps, queues, pacing gates and caps."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from workerplan.models.limiters import meters_of, pacer_for
+from workerplan.models.sim.draft import Draft
 from workerplan.models.sim.engine import state
 from workerplan.models.sim.records import EMPTY_FIFO, columns_of, joined, stack, table
 from workerplan.scenario import Step
 from workerplan.scenario.references import MAX_METERS
-
-if TYPE_CHECKING:
-    from workerplan.models.sim.layout import Layout
 
 
 class _Gate(NamedTuple):
@@ -27,7 +25,7 @@ class _QueueKey(NamedTuple):
     gate: _Gate
 
 
-def lay_out_jobs(layout: "Layout") -> list[int]:
+def lay_out_jobs(layout: Draft) -> list[int]:
     """Add the tables of every class to the layout. Returns how many queues each fleet has."""
     prepared = layout.prepared
     scenario = prepared.scenario
@@ -76,7 +74,7 @@ def lay_out_jobs(layout: "Layout") -> list[int]:
     return [sum(key.fleet == index for key in queues) for index in fleet_ids.values()]
 
 
-def _lay_out_gates(layout: "Layout") -> dict[str, _Gate]:
+def _lay_out_gates(layout: Draft) -> dict[str, _Gate]:
     tables: list[Any] = []
     gates: dict[str, _Gate] = {}
     for spec, records in zip(layout.prepared.fleets.values(), layout.records, strict=True):
@@ -102,7 +100,7 @@ def _queue(key: _QueueKey, queues: list[_QueueKey]) -> dict[str, Any]:
     }
 
 
-def _step(layout: "Layout", step: Step, fleet_id: int, costs: list[dict[str, Any]]) -> dict[str, Any]:
+def _step(layout: Draft, step: Step, fleet_id: int, costs: list[dict[str, Any]]) -> dict[str, Any]:
     scenario = layout.prepared.scenario
     downstreams = list(scenario.downstream)
     draw = layout.quantiles.draw

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from workerplan.models.horizon import Horizon, horizon_for
-from workerplan.models.lifecycle import records_needed
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.downstream_layout import lay_out_downstreams
+from workerplan.models.sim.draft import Draft
 from workerplan.models.sim.engine import state
 from workerplan.models.sim.fleet_layout import lay_out_fleets
 from workerplan.models.sim.job_layout import lay_out_jobs
 from workerplan.models.sim.records import EMPTY_FIFO, Array, Link, starts_of, table
-from workerplan.models.sim.tables import Quantiles
 from workerplan.models.sim.widths import check_widths
 from workerplan.scenario import Deployment, Event
 
@@ -28,7 +27,7 @@ TALLIES = {
 }
 
 
-class Layout:
+class Layout(Draft):
     """Each of the `drills` is some events, which happen in a branch of the run.
 
     `has_windows` keeps a histogram of waits for each bin of time, from which a verdict finds its worst window.
@@ -43,35 +42,13 @@ class Layout:
         most_live_jobs: int = MAX_LIVE_JOBS,
         has_windows: bool = True,
     ) -> None:
+        super().__init__(prepared, deployment, horizon or horizon_for(prepared, deployment), drills)
         scenario = prepared.scenario
-        self.prepared = prepared
-        self.deployment = deployment
-        self.drills = drills
         self.most_live_jobs = most_live_jobs
-        self.horizon = horizon or horizon_for(prepared, deployment)
-        self.tenant_shares = scenario.tenants.weights() if scenario.tenants else np.ones(1)
-        self.tenants = len(self.tenant_shares)
-        self.accounts = len(scenario.job) + 2 * (scenario.tenants is not None)
-        cases = [scenario.but(event=(*scenario.event, *drill)) for drill in drills or [()]]
-        self.records = [
-            max(records_needed(case, spec, deployment[name].instances) for case in cases)
-            for name, spec in prepared.fleets.items()
-        ]
-        self.is_external = self._external_classes()
-        self.groups = self._groups()
         self.times_finishes = any(scenario.enqueues()) or any(
             goal and goal.finish_p95 for goal in (scenario.goal, *(job.goal for job in scenario.job.values()))
         )
         self.wait_bins = self.horizon.bins if has_windows and scenario.work.keeps_coming else 1
-        self.quantiles = Quantiles()
-        self.world: dict[str, Any] = {"first_tenant_cap": -1}
-        self.tables: dict[str, Array] = {}
-        """What each replication starts from."""
-        self.constants: dict[str, Array] = {}
-        """What no replication changes."""
-        self.scratch: dict[str, tuple[np.dtype, int]] = {}
-        """The type and length of each table that needs no first values. Pages that are not touched cost nothing."""
-        self.links: list[Link] = []
         lay_out_fleets(self, lay_out_jobs(self))
         lay_out_downstreams(self)
         self._lay_out_work()
@@ -100,21 +77,6 @@ class Layout:
         ]
         span_s = horizon.warm_up_s + horizon.arrivals_until + horizon.bins * horizon.bin_s
         return sum(4 * span_s / autoscale.rule.every_s for autoscale in scalers)
-
-    def _external_classes(self) -> list[bool]:
-        """Whether jobs of each class come from outside, and not only from other jobs."""
-        batched = {batch.job for batch in self.prepared.work.batches}
-        return [bool(job.share) or name in batched for name, job in self.prepared.scenario.job.items()]
-
-    def _groups(self) -> list[int]:
-        """Times are binned for each class with a goal, and for each fleet's other outside jobs and other children."""
-        jobs = self.prepared.scenario.job.items()
-        keys = [
-            (name * bool(job.goal), outside, self.prepared.fleet_names[name])
-            for (name, job), outside in zip(jobs, self.is_external, strict=True)
-        ]
-        distinct = {key: index for index, key in enumerate(dict.fromkeys(keys))}
-        return [distinct[key] for key in keys]
 
     def _class_starts(self) -> Array:
         """When each class begins to arrive."""

@@ -1,24 +1,20 @@
 """Whether a scenario fits the engine's narrow fields. Compiled code silently wraps a value that is too large."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from workerplan.models.sim.draft import Draft
 from workerplan.models.sim.engine import state
 from workerplan.models.sim.engine.messages import MOST_COPIES
 from workerplan.models.sim.engine.recovery import MOST_REDELIVERIES
 from workerplan.models.workload import BATCH
 from workerplan.scenario.jobs import MAX_CALLS
 
-if TYPE_CHECKING:
-    from workerplan.models.sim.layout import Layout
-
 CAPS_PER_JOB = 2
 
 Field = tuple[np.dtype, str]
 
 
-def largest_values(layout: "Layout") -> dict[str, tuple[int, list[Field]]]:
+def largest_values(layout: Draft) -> dict[str, tuple[int, list[Field]]]:
     """For each thing that is counted, the largest value that a run can store, and the fields that store it."""
     scenario = layout.prepared.scenario
     job = state.JOB
@@ -39,7 +35,7 @@ def largest_values(layout: "Layout") -> dict[str, tuple[int, list[Field]]]:
     }
 
 
-def check_widths(layout: "Layout") -> None:
+def check_widths(layout: Draft) -> None:
     """Refuse a scenario with a count that one of its fields cannot hold."""
     for counted, (largest, fields) in largest_values(layout).items():
         if any(largest > np.iinfo(record[name]).max for record, name in fields):

@@ -16,7 +16,7 @@ from workerplan.progress import StoppedError, announce
 from workerplan.scenario import Deployment, Fleet, Scenario
 
 Kind = Literal["settings", "pace", "priority", "cap", "own fleet", "limit", "goal", "bounds"]
-WAYS_OUT: tuple[Kind, ...] = ("limit", "goal", "bounds")
+RELAXATIONS: tuple[Kind, ...] = ("limit", "goal", "bounds")
 """These change the question. The others are settings that a team can change by itself."""
 A_CENT = 0.01
 FAR_MORE_INSTANCES = 2
@@ -121,7 +121,7 @@ class Advisor:
         return sorted(
             given,
             key=lambda each: (
-                each.kind in WAYS_OUT,
+                each.kind in RELAXATIONS,
                 each.needs_code,
                 each.cost,
                 each.prediction.deployment.slots,
@@ -129,16 +129,16 @@ class Advisor:
         )
 
     def _search(self, proposal: Proposal) -> Search:
-        """A way out only has to work, so it is steered more roughly. Settings get a whole plan."""
+        """A relaxation only has to work, so it is steered more roughly. Settings get a whole plan."""
         key = repr(proposal.changes)
         if key not in self._searches:
-            steering: Effort = "quick" if proposal.kind in WAYS_OUT else "firm"
+            steering: Effort = "quick" if proposal.kind in RELAXATIONS else "firm"
             self._searches[key] = Search(prepare(self.scenario.set(proposal.changes)), self.options, steering)
         return self._searches[key]
 
     def _estimated_cost(self, series: Sequence[Proposal]) -> tuple[bool, float]:
         """The first setting that works is the plan's answer, so the fluid model says which to try first."""
-        if series[0].kind in WAYS_OUT:
+        if series[0].kind in RELAXATIONS:
             return True, 0.0
         with suppress(InputError, StoppedError):
             announce(f"Trying advice: {series[0].text}")
@@ -175,7 +175,7 @@ class Advisor:
 
     def _tried(self, proposal: Proposal) -> Advice | None:
         """The proposal as advice, if it makes the goal possible or does better than `beat`."""
-        is_the_answer = not self._has_answer and proposal.kind not in WAYS_OUT
+        is_the_answer = not self._has_answer and proposal.kind not in RELAXATIONS
         self.options.budget.overdraft = OVERDRAFT * is_the_answer
         if self._has_answer and self.options.budget.is_spent:
             self.ran_out = True
@@ -184,7 +184,9 @@ class Advisor:
             announce(f"Trying advice: {proposal.text}")
             search = self._search(proposal)
             search.is_the_answer = is_the_answer
-            choice = search.cheapest(with_ranges=proposal.kind not in WAYS_OUT, under=self._most_cost(search))
+            choice = search.cheapest(
+                with_ranges=proposal.kind not in RELAXATIONS, under=self._most_cost(search)
+            )
         except StoppedError:
             self.ran_out = True
             return None

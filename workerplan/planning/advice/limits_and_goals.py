@@ -7,13 +7,13 @@ from typing import Any
 from workerplan import words
 from workerplan.metrics import METRICS
 from workerplan.models.ceilings import Ceiling
+from workerplan.models.intervals import Interval
 from workerplan.models.limiters import largest_cost
 from workerplan.planning.advice.advisor import Proposal
 from workerplan.planning.advice.situation import Series, Situation
 from workerplan.planning.search.needs import least_share, likely_share
 from workerplan.prediction.bottleneck import raised
 from workerplan.prediction.goals import Target
-from workerplan.prediction.intervals import Interval
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Rate
 from workerplan.scenario.rounding import round_duration, round_up

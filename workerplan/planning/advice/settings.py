@@ -3,19 +3,17 @@
 from collections.abc import Iterator
 
 from workerplan import words
-from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.advice.advisor import WAYS_OUT, Proposal
+from workerplan.planning.advice.advisor import RELAXATIONS, Proposal
 from workerplan.planning.advice.situation import Series, Situation
 from workerplan.planning.findings import Finding, fixes, merged_changes
 from workerplan.planning.search.candidates import deployment_of
-from workerplan.planning.search.pacing import PaceGroup, pace_groups, paced_limits, safe_pace
-from workerplan.scenario import FleetSpec
+from workerplan.planning.search.pacing import pace_groups, paced_limits, safe_pace, unpaced_groups
 from workerplan.scenario.runtimes import WITHOUT_PACE
 
 
 def together(first: Proposal, second: Proposal) -> Proposal:
     """Two changes as one."""
-    why = second.why if second.kind in WAYS_OUT else f"{second.why} {first.why}".strip()
+    why = second.why if second.kind in RELAXATIONS else f"{second.why} {first.why}".strip()
     return second._replace(
         text=f"{second.text}, and {first.text}", changes=first.changes | second.changes, why=why, smaller=None
     )
@@ -61,9 +59,10 @@ def pace(situation: Situation) -> Iterator[Series]:
         changes: dict[str, str] = {}
         needs_code = False
         for fleet in prepared.fleets.values():
-            paces = _paces(prepared, fleet, shares_a_pace and not fleet.runtime.pace_by_class)
-            changes |= paces
-            needs_code |= bool(paces) and fleet.worker.runtime in WITHOUT_PACE
+            for group in unpaced_groups(prepared, fleet, shares_a_pace and not fleet.runtime.pace_by_class):
+                if rate := safe_pace(prepared, group, 1):
+                    changes |= group.set_to(rate)
+                    needs_code |= fleet.worker.runtime in WITHOUT_PACE
         if changes and all(changes != earlier.changes for earlier in series):
             how = " in your own code, since the library has no limiter" * needs_code
             series.append(Proposal("pace", f"pace job starts{how}", changes, why, needs_code=needs_code))
@@ -82,14 +81,3 @@ def no_pace(situation: Situation) -> Iterator[Series]:
     changes = dict.fromkeys(group.key.removesuffix(".rate") for group in groups)
     why = "A pace that is divided among instances and classes leaves some of a rate limit unused."
     yield [Proposal("pace", "remove the pace", changes, why)]
-
-
-def _paces(prepared: PreparedScenario, fleet: FleetSpec, shares_a_pace: bool) -> dict[str, str]:
-    """A pace for the classes of a fleet that have none: one for them all, or one for each."""
-    unpaced = [job for job in fleet.jobs if not (fleet.worker.pace or prepared.scenario.job[job].pace)]
-    groups: dict[str, tuple[str, ...]] = {f"job.{job}.pace.rate": (job,) for job in unpaced}
-    if len(unpaced) == len(fleet.jobs) and (shares_a_pace or len(unpaced) == 1):
-        groups = {fleet.key("worker.pace.rate"): fleet.jobs}
-    per = fleet.runtime.pace_per
-    rates = {key: safe_pace(prepared, PaceGroup(key, fleet, jobs, per), 1) for key, jobs in groups.items()}
-    return {key: str(rate) for key, rate in rates.items() if rate}

@@ -7,7 +7,14 @@ from workerplan.models.pacing import pace_words, rate_words
 from workerplan.models.workload import HOUR_S
 from workerplan.planning.findings.context import FleetContext
 from workerplan.planning.findings.finding import Finding, fault_if
-from workerplan.planning.search.pacing import PaceGroup, allowed_per_s, pace_groups, paced_limits, safe_pace
+from workerplan.planning.search.pacing import (
+    PaceGroup,
+    allowed_per_s,
+    pace_groups,
+    paced_limits,
+    safe_pace,
+    unpaced_groups,
+)
 from workerplan.prediction.misses import TOO_FEW
 from workerplan.prediction.overlap import peak_fetching
 
@@ -66,9 +73,7 @@ def unpaced(fleet: FleetContext) -> Iterator[Finding]:
     if not ceiling.rejects or (fleet.scenario.work.recurs and ceiling.period_s > HOUR_S):
         return
     peak = peak_fetching(fleet.scenario, fleet.spec, fleet.instances)
-    group = PaceGroup(
-        fleet.spec.key("worker.pace.rate"), fleet.spec, tuple(fleet.classes), fleet.runtime.pace_per
-    )
+    [group] = unpaced_groups(prepared, fleet.spec, shares_a_pace=True)
     rate = safe_pace(prepared, group, peak)
     limit_per_s = allowed_per_s(prepared, ceiling) * float(prepared.work.mix @ prepared.mask(fleet.classes))
     per_job = prepared.per_job_of(fleet.spec.name)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from workerplan.models.prepared import PreparedScenario
+from workerplan.models.sequential import LEAST_RUNS
 from workerplan.planning.search.pacing import AS_STATED, USUAL, Pacing, pace_changes
 from workerplan.prediction.evaluation import Cache, Evaluation
 from workerplan.prediction.goals import targets
 from workerplan.prediction.misses import THROTTLING, TOO_FEW, Miss, shortfall
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
-from workerplan.prediction.sequential import LEAST_RUNS
 from workerplan.progress import announce
 from workerplan.scenario import Deployment, Fleet, FleetSpec, Scenario
 

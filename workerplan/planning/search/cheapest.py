@@ -165,8 +165,8 @@ class Search:
 
     def _by_runs(self, min_instances: int, confirmed: Setups | None) -> dict[str, Setup] | None:
         """The same search with runs of each candidate, for what estimates have rejected wrongly."""
-        is_a_way_out = self.steering == "quick"
-        if self.options.effort != "full" or (is_a_way_out and not self.candidates.estimates_mislead):
+        is_a_relaxation = self.steering == "quick"
+        if self.options.effort != "full" or (is_a_relaxation and not self.candidates.estimates_mislead):
             return None
         candidates = self.candidates
         if not self.options.budget.is_overdrawn:

@@ -59,6 +59,14 @@ def pace_groups(prepared: PreparedScenario) -> list[PaceGroup]:
     return list(groups.values())
 
 
+def unpaced_groups(prepared: PreparedScenario, fleet: FleetSpec, shares_a_pace: bool) -> list[PaceGroup]:
+    """The paces that a fleet lacks: one for all its classes, or one for each that has none."""
+    unpaced = [job for job in fleet.jobs if not (fleet.worker.pace or prepared.scenario.job[job].pace)]
+    if len(unpaced) == len(fleet.jobs) and (shares_a_pace or len(unpaced) == 1):
+        return [PaceGroup(fleet.key("worker.pace.rate"), fleet, fleet.jobs, fleet.runtime.pace_per)]
+    return [PaceGroup(f"job.{job}.pace.rate", fleet, (job,), fleet.runtime.pace_per) for job in unpaced]
+
+
 def paced_limits(prepared: PreparedScenario, classes: Sequence[str]) -> list[Ceiling]:
     """The rate limits that these classes call, lowest first."""
     own = prepared.mask(classes)

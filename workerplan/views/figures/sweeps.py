@@ -6,7 +6,7 @@ from workerplan import words
 from workerplan.analysis.gauges import CAUSES, Gauge, gauges, main_cause, main_gauge, other_misses
 from workerplan.analysis.what_if.sweeps import Sweep
 from workerplan.metrics import METRICS
-from workerplan.prediction.intervals import Interval
+from workerplan.models.intervals import Interval
 from workerplan.prediction.prediction import Prediction
 from workerplan.views.figures.chart import Chart, Panel
 from workerplan.views.figures.theme import BLUE, ORANGE, PLUM, metric_unit, plain

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from workerplan.models.sequential import LEAST_RUNS, Sample, judge
 from workerplan.prediction.replicating import ROUNDS
-from workerplan.prediction.sequential import LEAST_RUNS, Sample, judge
 
 TRIALS = 400
 SHAPES = {

@@ -7,11 +7,12 @@ added to it in quadrature; docs/accuracy.md gives the real runs that set its siz
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
 from workerplan.metrics import METRICS
-from workerplan.prediction.sequential import LEAST_RUNS
+from workerplan.models.sequential import LEAST_RUNS
 from workerplan.scenario.distributions import Floats
 
 Z95 = 1.6448536269514722
@@ -21,6 +22,9 @@ STORM_ALLOWANCE = 0.08
 STORM_FROM_SHARE = 0.05
 WAIT_ALLOWANCE = 0.20
 SHARE_ALLOWANCE = 0.06
+FIT_ALLOWANCE = 0.10
+RESOLUTION_S = 0.05
+"""A smaller difference says nothing about the model, since a real clock and a real queue have jitter."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class ModelError:
             return 0.0
         if allowance == "share":
             return max(0.0, min(SHARE_ALLOWANCE, mean / 2, 1 - mean))
+        if allowance == "fit":
+            return mean * FIT_ALLOWANCE
         if allowance == "wait" and self.arriving:
             return mean * WAIT_ALLOWANCE
         storm = min(1.0, self.throttled_share / STORM_FROM_SHARE)
@@ -79,6 +85,19 @@ def interval_of(metric: str, values: Floats, error: ModelError | None) -> Interv
     if METRICS[metric].unit == "share":
         high = max(mean, min(high, 1.0))
     return Interval(mean, low, high)
+
+
+def tolerance(metric: str, interval: Interval, among: int, resolution: float) -> Interval:
+    """Where a measurement agrees with the model, so that nine real runs in ten agree on all the figures it is `among`.
+
+    The interval is stretched about its mean by Bonferroni's correction, and then by what the run cannot resolve.
+    """
+    factor = NormalDist().inv_cdf(1 - 0.05 / max(1, among)) / Z95
+    low = interval.mean - factor * (interval.mean - interval.low) - resolution
+    high = interval.mean + factor * (interval.high - interval.mean) + resolution
+    if METRICS[metric].allowance == "wait" and interval.mean > RESOLUTION_S:  # waits have a long tail
+        high = interval.mean * (interval.high / interval.mean) ** factor + resolution
+    return Interval(interval.mean, max(0.0, low), min(high, 1.0) if METRICS[metric].unit == "share" else high)
 
 
 def summarise(figures: Mapping[str, Floats], error: ModelError | None) -> Intervals:
