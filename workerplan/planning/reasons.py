@@ -49,7 +49,7 @@ def _left_open(plan: SearchResult) -> list[str]:
         "settings": "there are no settings to paste",
         "margins": "its margins were not estimated",
         "redundant": "no fleet of two or more instances was looked for",
-        "advice": "other changes may help",
+        "advice": "other changes may help or cost less",
     }
     return [consequences[task] for task in plan.unfinished]
 

@@ -57,11 +57,12 @@ def of_plan(plan: Plan) -> list[Block]:
     others = plan.advice[:1] if plan.choice else []
     return [
         Paragraph(" ".join(filter(None, [holds, *caveats]))),
+        *map(Paragraph, reasons.options("To need less", others)),
         Paragraph(f"{today_words(plan.today)} {_until_then(plan)}".strip()),
         fleet_table(pick, plan),
         Steps("Change these settings:", steps(plan)),
         *(Paragraph(text, "warning") for text in warnings[:MOST_WARNINGS]),
-        Paragraph(" ".join(filter(None, [said.get("limit"), *reasons.options("To need less", others)]))),
+        Paragraph(said.get("limit", "")),
         Paragraph(said.get("fixed", "") * (len(pick.fleets) == 1)),
         *(
             Paragraph(f"Accepted risk: {risk.text} The reason given: {risk.accepted}", "soft")

@@ -26,6 +26,7 @@ MOST_STEPS = 8000
 STEPS_PER_DEADLINE = 50
 """A child joins its queue in the next step, so this keeps that delay to the model's allowance on times."""
 STEPS_PER_WINDOW = 12
+STEPS_PER_LOSS = 3
 SHORT_WINDOW_STEPS = 4
 """A limit whose window is shorter than this many steps is taken as a steady rate."""
 MOST_RETRIES = 30
@@ -182,6 +183,8 @@ def _edges(prepared: PreparedScenario, horizon: Horizon) -> Array:
         each.worker.autoscale.rule.every_s for each in prepared.fleets.values() if each.worker.autoscale
     ]
     wanted_s += [batch.every for batch in scenario.work.batches if batch.every]
+    if scenario.goal.survive_instance_loss:  # the queue that builds while it is away must not be averaged out
+        wanted_s += [each.host.replace_after / STEPS_PER_LOSS for each in prepared.fleets.values()]
     step_s = max(min(wanted_s), span_s / MOST_STEPS)
     if horizon.endless:
         step_s = horizon.end_s / math.ceil(horizon.end_s / step_s - 1e-9)

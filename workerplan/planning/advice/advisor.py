@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from workerplan.errors import InputError
@@ -21,6 +21,8 @@ RELAXATIONS: tuple[Kind, ...] = ("limit", "goal", "bounds")
 A_CENT = 0.01
 FAR_MORE_INSTANCES = 2
 """Deploys and chance do not double a fleet. Past this many times the estimate, a change only just works."""
+MUCH_CHEAPER = 0.9
+"""Estimates of a cost are good to about a tenth. One below this share of the best so far is tried whatever it takes."""
 FAR_FEWER_SLOTS = 0.5
 """At the same cost, advice is given only if it needs no more than this share of the slots."""
 
@@ -34,8 +36,8 @@ class Proposal(NamedTuple):
     changes: dict[str, Any]
     why: str = ""
     """What stands in the way today, as whole sentences."""
-    smaller: "Callable[[Prediction], Proposal | None] | None" = None
-    """Given the pick that the change allows, a smaller change that should allow it too."""
+    smaller: "Callable[[Prediction], Iterable[Proposal]] | None" = None
+    """Given the pick that the change allows, smaller changes that may allow it too, smallest first."""
     needs_code: bool = False
     """Whether the library has no setting for it."""
 
@@ -98,7 +100,7 @@ def _is_better(new: Prediction, old: Prediction) -> bool:
 
 
 class Advisor:
-    """Plans with each proposal. Once there is an answer to give, it tries others only while the budget lasts."""
+    """Plans with each proposal. Once it has an answer and its budget is spent, it tries only what promises much."""
 
     def __init__(self, scenario: Scenario, options: SimulationOptions, beat: Prediction | None) -> None:
         self.scenario = scenario
@@ -107,12 +109,13 @@ class Advisor:
         self.ran_out = False
         """Whether some proposal could not be tried to the end."""
         self._has_answer = beat is not None
-        self._searches: dict[str, Search] = {}
+        self._least_cost = beat.cost if beat else math.inf
+        self._estimates: dict[str, float] = {}
 
     def confirmed(self, ideas: Iterable[Sequence[Proposal]]) -> list[Advice]:
         """From each series of ever larger changes, the first that works. Cheapest first."""
         given: list[Advice] = []
-        for series in ideas if self.beat else sorted(ideas, key=self._estimated_cost):
+        for series in sorted(ideas, key=self._promise):
             is_known = any(
                 proposal.changes.keys() == each.proposed.keys() for each in given for proposal in series
             )
@@ -128,22 +131,36 @@ class Advisor:
             ),
         )
 
-    def _search(self, proposal: Proposal) -> Search:
+    def _search(self, proposal: Proposal, options: SimulationOptions, is_the_answer: bool = False) -> Search:
         """A relaxation only has to work, so it is steered more roughly. Settings get a whole plan."""
-        key = repr(proposal.changes)
-        if key not in self._searches:
-            steering: Effort = "quick" if proposal.kind in RELAXATIONS else "firm"
-            self._searches[key] = Search(prepare(self.scenario.set(proposal.changes)), self.options, steering)
-        return self._searches[key]
+        steering: Effort = "quick" if proposal.kind in RELAXATIONS else "firm"
+        return Search(prepare(self.scenario.set(proposal.changes)), options, steering, is_the_answer)
 
-    def _estimated_cost(self, series: Sequence[Proposal]) -> tuple[bool, float]:
-        """The first setting that works is the plan's answer, so the fluid model says which to try first."""
+    def _estimated_cost(self, proposal: Proposal) -> float:
+        """That of a plan with other settings, by the fluid model. Infinite if it finds none."""
+        key = repr(proposal.changes)
+        if key not in self._estimates:
+            self._estimates[key] = math.inf
+            with suppress(InputError, StoppedError):
+                announce(f"Trying advice: {proposal.text}")
+                search = self._search(proposal, replace(self.options, effort="model"))
+                if choice := search.cheapest(with_ranges=False, under=self._most_cost(search)):
+                    self._estimates[key] = choice.prediction.cost
+        return self._estimates[key]
+
+    def _promise(self, series: Sequence[Proposal]) -> tuple[bool, float]:
+        """For sorting. The first setting that works may be the only one that there is time for."""
         if series[0].kind in RELAXATIONS:
             return True, 0.0
-        with suppress(InputError, StoppedError):
-            announce(f"Trying advice: {series[0].text}")
-            return False, self._search(series[0]).estimated_cost()
-        return False, math.inf
+        return False, min(map(self._estimated_cost, (series[0], series[-1])))
+
+    def _may_set_the_price(self, proposal: Proposal) -> bool:
+        """Whether a setting is the first that may work, or by estimate saves much against all that do."""
+        if proposal.kind in RELAXATIONS:
+            return False
+        return (
+            self._least_cost == math.inf or self._estimated_cost(proposal) < MUCH_CHEAPER * self._least_cost
+        )
 
     def _first_that_works(self, series: Sequence[Proposal]) -> Advice | None:
         """If neither the first nor the largest change works, those in between are not tried."""
@@ -175,15 +192,14 @@ class Advisor:
 
     def _tried(self, proposal: Proposal) -> Advice | None:
         """The proposal as advice, if it makes the goal possible or does better than `beat`."""
-        is_the_answer = not self._has_answer and proposal.kind not in RELAXATIONS
+        is_the_answer = self._may_set_the_price(proposal)
         self.options.budget.overdraft = OVERDRAFT * is_the_answer
-        if self._has_answer and self.options.budget.is_spent:
+        if self._has_answer and self.options.budget.is_spent and not is_the_answer:
             self.ran_out = True
             return None
         try:
             announce(f"Trying advice: {proposal.text}")
-            search = self._search(proposal)
-            search.is_the_answer = is_the_answer
+            search = self._search(proposal, self.options, is_the_answer)
             choice = search.cheapest(
                 with_ranges=proposal.kind not in RELAXATIONS, under=self._most_cost(search)
             )
@@ -198,11 +214,12 @@ class Advisor:
         if self.beat and not _is_better(choice.prediction, self.beat):
             return None
         self._has_answer = True
-        pick = choice.prediction
-        smaller = proposal.smaller and proposal.smaller(pick)
-        if smaller and (advice := self._tried(smaller)):
-            return advice
-        changes = changes_since(self.scenario, pick.scenario)
+        self._least_cost = min(self._least_cost, choice.prediction.cost)
+        for smaller in proposal.smaller(choice.prediction) if proposal.smaller else ():
+            if same := (other := self._search(smaller, self.options)).adopt(choice):
+                proposal, search, choice = smaller, other, same
+                break
+        changes = changes_since(self.scenario, choice.prediction.scenario)
         return Advice(
             proposal.kind,
             proposal.text,

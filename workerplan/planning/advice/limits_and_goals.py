@@ -110,7 +110,7 @@ def later_goals(situation: Situation) -> Iterator[Series]:
     if not reached_s and situation.seen("slow") and situation.seen("throttled", "failed"):
         reached_s = {replace(each, fleet=None): each.limit for each in situation.targets if each.is_time}
     yield [
-        _later_goal({target: seconds * margin for target, seconds in reached_s.items()}, may_shrink=True)
+        _later_goal({target: seconds * margin for target, seconds in reached_s.items()})
         for margin in (MARGINS if reached_s else ())
     ]
 
@@ -120,7 +120,7 @@ def _clear_of(value: Interval) -> float:
     return value.high + (value.high - value.mean) / 2
 
 
-def _later_goal(limits_s: dict[Target, float], may_shrink: bool) -> Proposal:
+def _later_goal(limits_s: dict[Target, float]) -> Proposal:
     limits = {target: round_duration(seconds) for target, seconds in limits_s.items()}
     parts = [
         f"{'the deadline' if target.metric == 'drain_s' else METRICS[target.metric].goal_key}"
@@ -128,18 +128,22 @@ def _later_goal(limits_s: dict[Target, float], may_shrink: bool) -> Proposal:
         for target, limit in limits.items()
     ]
 
-    def smaller(pick: Prediction) -> Proposal | None:
-        figures = sorted((_clear_of(row.value), row.target.key) for row in pick.goals if row.value)
-        achieved = {key: MARGINS[0] * figure for figure, key in figures}
-        needed = {
-            each: max(each.limit, achieved.get(each.key, limit_s)) for each, limit_s in limits_s.items()
+    def smaller(pick: Prediction) -> Iterator[Proposal]:
+        achieved = {
+            row.target.key: _clear_of(row.value)
+            for row in sorted(pick.goals, key=lambda row: row.strain)
+            if row.value
         }
-        if any(needed[target] * MARGINS[1] < limits_s[target] for target in needed):
-            return _later_goal(needed, may_shrink=False)
-        return None
+        for margin in MARGINS:
+            needed = {
+                each: min(limit_s, max(each.limit, margin * achieved.get(each.key, limit_s)))
+                for each, limit_s in limits_s.items()
+            }
+            if any(needed[target] * MARGINS[1] < limits_s[target] for target in needed):
+                yield _later_goal(needed)
 
     changes = {target.key: limit for target, limit in limits.items()}
-    return Proposal("goal", f"relax {words.listed(parts)}", changes, smaller=smaller if may_shrink else None)
+    return Proposal("goal", f"relax {words.listed(parts)}", changes, smaller=smaller)
 
 
 def wider_bounds(situation: Situation) -> Iterator[Series]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from workerplan import words
 from workerplan.planning.findings.context import FleetContext
 from workerplan.planning.findings.finding import Finding
+from workerplan.prediction.figures import SATURATED
 
 LONG_RATIO = 10
 
@@ -16,7 +17,7 @@ def starvation(fleet: FleetContext) -> Iterator[Finding]:
     lengths = {name: slot_s[name] for name in fleet.classes}
     short = min(lengths, key=lambda name: (jobs[name].pace is not None, lengths[name]))
     longest_wait_s = fleet.mean("wait_max_s", short) or 0.0
-    paced = [name for name in lengths if jobs[name].pace]
+    paced = [name for name in lengths if jobs[name].pace and _waits_for_its_pace_in_the_worker(fleet, name)]
     if paced and not jobs[short].pace and longest_wait_s > LONG_RATIO * max(lengths[short], 1.0):
         yield Finding(
             "starvation",
@@ -28,6 +29,15 @@ def starvation(fleet: FleetContext) -> Iterator[Finding]:
         )
     elif min(max(lengths.values()), longest_wait_s) > LONG_RATIO * lengths[short] and _is_late(fleet, short):
         yield _behind_long_jobs(fleet, lengths, short, longest_wait_s)
+
+
+def _waits_for_its_pace_in_the_worker(fleet: FleetContext, job: str) -> bool:
+    own = fleet.whole.prepared.mask([job])
+    paces = [
+        use for use in fleet.whole.prediction.uses if use.ceiling.kind == "pace" and use.ceiling.per_job @ own
+    ]
+    is_full = any(use.highest >= SATURATED for use in paces)
+    return is_full and bool(fleet.runtime.prefetch or fleet.runtime.pace_in_worker)
 
 
 def _is_late(fleet: FleetContext, job: str) -> bool:

@@ -82,17 +82,9 @@ class Search:
         self, with_ranges: bool = True, under: float | None = None, aloud: bool = False
     ) -> Choice | None:
         """The pick, for at most `under`. Without ranges it is nearer to an edge. `aloud` announces a first estimate."""
-        return None if self.is_ruled_out else self._confirmed(1, with_ranges, under, aloud)
-
-    @property
-    def is_ruled_out(self) -> bool:
-        """Whether arithmetic shows that no deployment can meet the goal."""
-        return bool(self.forbidding or self.outlasted or self.loses_jobs)
-
-    def estimated_cost(self) -> float:
-        """Before `cheapest`, that of the cheapest fixed counts by the fluid model. Infinite if it finds none."""
-        found = None if self.is_ruled_out else self.system.cheapest(1, None)
-        return self.candidates.evaluation(found).fixed_cost if found else math.inf
+        if self.forbidding or self.outlasted or self.loses_jobs:
+            return None
+        return self._confirmed(1, with_ranges, under, aloud)
 
     def adopt(self, other: Choice) -> Choice | None:
         """What another search picked, if whole runs confirm it for this scenario too."""
