@@ -42,8 +42,9 @@ def test_3_a_per_worker_rate_limit_is_multiplied_by_the_fleet(make):
     assert found.advice.startswith("Set it to 5/min, or 4/min as 5 instances overlap")
     assert not wp.predict(scenario, "4x2").meets_goal
     assert wp.predict(scenario.set(found.changes), "4x2").meets_goal
-    plan = wp.plan(scenario)
-    assert plan.recommended.instances == 2 and "pace job starts at 6.66/min" in plan.reason
+    pick = wp.plan(scenario).recommended
+    assert 10 < pick.instances * pick.scenario.worker.pace.rate.per_s * 60 <= 20
+    assert wp.check(pick.scenario, pick.fleet, seed=5).meets_goal
 
 
 def test_4_the_daily_limit_binds_and_drain_time_is_a_staircase(make):

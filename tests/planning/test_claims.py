@@ -150,3 +150,24 @@ def test_instances_are_not_bought_to_shrink_a_paces_allowance_for_a_deploy(make)
         goal = { wait_p95 = "1min", max_failed = "0.1%" }
     """)
     assert wp.plan(scenario).recommended.instances == 1
+
+
+def test_a_pace_that_never_holds_a_job_back_is_not_blamed(make):
+    scenario = make("""work = { arrivals = "1/s", batches = [{ jobs = 300, every = "1h", job = "report" }] }
+        worker.runtime = "celery"\ngoal.drain_within = "30min"
+        job.lookup = { pace = "25/s", priority = 1, steps = [{ wait = "200ms" }] }
+        job.report = { share = 0, steps = [{ wait = "3s" }] }""")
+    assert "fault" not in {
+        each.severity for each in wp.check(scenario, "1x2").findings if each.key == "starvation"
+    }
+
+
+@pytest.mark.slow
+def test_a_setting_that_saves_much_is_tried_though_the_budget_is_spent(make, monkeypatch):
+    monkeypatch.setattr("workerplan.planning.planner.PLAN_STEPS", 1.0)
+    scenario = make("""work = { arrivals = "1/s", batches = [{ jobs = 600, every = "1h", job = "report" }] }
+        search.max_concurrency = 4
+        job.mail = { steps = [{ wait = "200ms" }], goal.wait_p95 = "5s" }
+        job.report = { share = 0, steps = [{ wait = { mean = "10s" } }], goal.drain_within = "40min" }""")
+    plan = wp.plan(scenario)
+    assert plan.advice[0].cost < plan.pick.cost / 2 and plan.advice[0].prediction.confirmed

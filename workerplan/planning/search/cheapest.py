@@ -126,10 +126,11 @@ class Search:
                 # Once fixed counts have been rejected, scalers are planned only around counts that pass.
                 if candidates.rejected_counts and not candidates.confirm(fixed):
                     continue
-                latest = self.system.with_stated_paces(with_policies(self.system, fixed, ranges))
+                latest = with_policies(self.system, fixed, ranges, best.setups if best else {})
+                latest = self.system.with_stated_paces(latest)
                 if prediction := candidates.confirm(latest):
                     confirmed, unscaled = fixed, None
-                    if best is None or prediction.cost < best.prediction.cost:
+                    if best is None or prediction.cost <= best.prediction.cost:
                         best = self._choice(prediction, latest, fixed, ranges)
                     if self.options.effort != "full":
                         return best

@@ -158,14 +158,16 @@ class Frontier:
             setups = [Setup(size.size, instances, each) for each in size.concurrencies(instances)]
             row = self._search(setups, size.likely_slots) if setups else Row()
             if setups and not row.good and (paces := size.paces(instances)):
-                good = self._at_another_pace(setups, size.likely_slots, paces)
+                good = self._at_another_pace(setups, size.likely_slots, paces, row)
                 row = Row(good) if good else row
             self.rows[size, instances] = row
             if (found := row.good or row.harmful) and not self.is_costly:
                 self._slots = found.slots
         return self.rows[size, instances]
 
-    def _at_another_pace(self, setups: list[Setup], likely_slots: int, paces: list[float]) -> Setup | None:
+    def _at_another_pace(
+        self, setups: list[Setup], likely_slots: int, paces: list[float], row: Row
+    ) -> Setup | None:
         """Slow paces fall behind, and fast ones are throttled. If none lies between, the stated one is tried.
 
         The pace then guards the limit, so each is tried with slots to spare, as far as they do no other harm.
@@ -174,7 +176,8 @@ class Frontier:
         def does_other_harm(place: int) -> bool:
             return any(miss.cause not in (*TOO_FEW, *THROTTLING) for miss in self.objections(setups[place]))
 
-        spare = min(len(setups) - 1, bisect_left([each.slots for each in setups], SPARE * likely_slots))
+        wanted = SPARE * max(likely_slots, row.harmful.slots) if row.harmful else math.inf
+        spare = min(len(setups) - 1, bisect_left([each.slots for each in setups], wanted))
         spare = first_true(0, spare, spare, does_other_harm) - 1
         if spare < 0:
             return None
@@ -190,7 +193,11 @@ class Frontier:
         stride = len(paces) if side(usual) == TOO_LOW else FIRST_SLOWER_STEPS
         found, _, _ = locate(0, len(paces) - 1, usual, side, stride)
         places = (-1,) if found is None else (found, -1)
-        return next((paced[place] for place in places if not self.objections(paced[place])), None)
+        good = next((paced[place] for place in places if not self.objections(paced[place])), None)
+        if good is None:
+            return None
+        narrower = [replace(setup, pacing=good.pacing) for setup in setups[: spare + 1]]
+        return self._search(narrower, likely_slots).good or good
 
     def _search(self, setups: list[Setup], likely_slots: int) -> Row:
         slots = [setup.slots for setup in setups]

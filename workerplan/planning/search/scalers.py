@@ -37,12 +37,22 @@ CPU_TARGETS = (0.85, 0.7, 0.5, 0.3)
 """As shares of the most CPU that an instance can use with all its slots busy."""
 
 
-def with_policies(system: SystemSearch, fixed: Setups, ranges: dict[str, SafeRange]) -> Setups:
-    """The first scaler to be planned takes the room under what they share, so the other order may cost less."""
-    names = system.prepared.scaled_fleets
+def with_policies(
+    system: SystemSearch, fixed: Setups, ranges: dict[str, SafeRange], confirmed: Setups
+) -> Setups:
+    """The first scaler to be planned takes the room under what they share, so the other order may cost less.
+
+    A policy that is already `confirmed` is kept, unless its `min` costs as much as the fixed count.
+    """
+    kept = {
+        name: setup
+        for name, setup in confirmed.items()
+        if setup.policy and system.cost_of({name: setup}) < system.cost_of({name: fixed[name]})
+    }
+    names = [name for name in system.prepared.scaled_fleets if name not in kept]
     tried: list[Setups] = []
     for order in (names, names[::-1]):
-        setups = dict(fixed)
+        setups = {**fixed, **kept}
         is_contested = False
         for name in order:
             search = PolicySearch(system.ranges(name, setups), setups[name], ranges.get(name))
