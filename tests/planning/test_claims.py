@@ -171,3 +171,11 @@ def test_a_setting_that_saves_much_is_tried_though_the_budget_is_spent(make, mon
         job.report = { share = 0, steps = [{ wait = { mean = "10s" } }], goal.drain_within = "40min" }""")
     plan = wp.plan(scenario)
     assert plan.advice[0].cost < plan.pick.cost / 2 and plan.advice[0].prediction.confirmed
+
+
+def test_early_acknowledgement_is_ruled_out_for_an_instance_loss_without_a_search(make):
+    scenario = make("""work.arrivals = "50/s"\nworker.runtime = "celery"\njob.a.steps = [{ wait = "1s" }]
+        goal = { wait_p95 = "10s", survive_instance_loss = true }""")
+    plan = wp.plan(scenario)
+    assert plan.search.loses_jobs and plan.changes["runtime.ack"] == "late" and plan.confirmed
+    assert not wp.check(scenario, "50x2").meets_goal

@@ -161,7 +161,8 @@ def limit_to_growth(evaluator: Evaluator, room: dict[str, Edge]) -> NextLimit | 
     if not shared:
         return None
     edge, misses = _edge(variant, MOST_GROWTH, shared[0].growth, is_rough=True)
-    if not misses:
+    # An estimate that rejects the pick itself cannot tell what stops it.
+    if not misses or (edge.factor == 1 and variant(1.0).objections("quick", with_margin=False)):
         return None
     miss = min(misses, key=lambda each: each.resource is None)
     # A wait names no resource, so it is put down to one that is then nearly full.

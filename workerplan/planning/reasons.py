@@ -12,6 +12,9 @@ from workerplan.prediction.misses import Miss
 from workerplan.prediction.prediction import FleetFigures, Prediction
 from workerplan.spelling import option
 
+SAME_COST = 0.01
+"""Costs that differ by less than this share are not told apart."""
+
 
 def sentences(plan: SearchResult) -> dict[str, str]:
     """The reason, by topic. Topics with nothing to say are left out."""
@@ -104,6 +107,8 @@ def _advised(plan: SearchResult, pick: Prediction) -> str:
             "That leaves a fault in the settings, which the findings name. The settings to paste fix it, and so "
             f"run {wording.with_cost(plan.advised)}."
         )
+    if plan.advised and abs(plan.advised.cost - pick.cost) > SAME_COST * pick.cost:
+        return f"With the settings to paste, it costs {wording.cost_words(plan.advised)}."
     if not plan.is_fixed:
         return (
             "The findings name a fault whose fix no fleet could take, so the settings to paste still have it."
@@ -206,7 +211,7 @@ def _beside_fixed(pick: Prediction, fixed: Prediction | None) -> str:
         return "Each scaler setting that was tried costs more, misses the goal or is unsafe, so the count is fixed."
     text = f"The best fixed fleet is {wording.with_cost(fixed)}."
     saving = 1 - pick.cost / fixed.cost if fixed.cost else 0.0
-    if saving < 0.01:
+    if saving < SAME_COST:
         return f"{text} Scaling saves nothing worth having on this load, so it may as well run fixed."
     amount = words.count(fixed.cost - pick.cost, "instance") + " on average"
     if fixed.cost_per_month is not None:
@@ -277,7 +282,9 @@ def _why_none(search: Search, closest: Prediction) -> str:
             "of twenty. Split long jobs, or give them a timeout and a retry."
         )
     if search.loses_jobs:
-        return "No fleet can meet the goal: a rollout loses the jobs that it cuts off, and the goal allows no failure."
+        return (
+            "No fleet can meet the goal: an instance that stops loses its running jobs, and no job may fail."
+        )
     if closest.meets_goal:
         return (
             f"No fleet meets the goal with a safe margin. {closest.fleet} does meet it, but so narrowly that chance "

@@ -16,9 +16,10 @@ from workerplan.models.backoff import mean_delays_s
 from workerplan.models.demand import overrun, share_above
 from workerplan.models.lifecycle import events_of
 from workerplan.models.prepared import PreparedScenario
-from workerplan.models.sequential import ALLOWED, LEAST_RUNS
+from workerplan.models.sequential import ALLOWED, BAD, LEAST_RUNS
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
+from workerplan.models.workload import HOUR_S
 from workerplan.prediction.goals import FAILURES, Target, classes_behind, survives_rollout
 from workerplan.prediction.misses import Cause
 from workerplan.scenario import Event, FleetSpec, Retry
@@ -284,17 +285,26 @@ def _late_jobs(
                 yield _Expected("one long job ends too late", count, (fleet.name,), cause="slow")
 
 
-def loses_jobs_at_any_size(prepared: PreparedScenario, targets: list[Target]) -> bool:
-    """Whether a rollout misses a goal of no failures even at the mean load, which every deployment has to run."""
+def loses_jobs_at_any_size(prepared: PreparedScenario, targets: list[Target], most: dict[str, int]) -> bool:
+    """Whether a drill misses a goal of no failures on any deployment of up to the `most` instances in each fleet."""
     scenario = prepared.scenario
     guarded = prepared.mask(
         job for each in targets if each.allows_no_failure for job in classes_behind(scenario, each)
     )
-    return any(
-        _chance(_cut_off_by_one_stop(prepared, fleet, prepared.work.rates * guarded)) > TOO_LIKELY
-        for fleet in prepared.fleets.values()
-        if survives_rollout(scenario, fleet) and loses_what_is_cut_off(fleet)
-    )
+    running = prepared.work.peak_rates(scenario.goal.window or HOUR_S) * prepared.slot_s * guarded
+    for name, fleet in prepared.fleets.items():
+        is_rolled = survives_rollout(scenario, fleet) and loses_what_is_cut_off(fleet)
+        if (
+            is_rolled
+            and _chance(_cut_off_by_one_stop(prepared, fleet, prepared.work.rates * guarded)) > TOO_LIKELY
+        ):
+            return True
+        is_killed = (
+            scenario.goal.survive_instance_loss and fleet.has_instances and fleet.runtime.ack == "early"
+        )
+        if is_killed and _chance(float(running @ prepared.fleet_mask(name)) / most[name]) > BAD:
+            return True
+    return False
 
 
 def _cut_off_by_one_stop(prepared: PreparedScenario, fleet: FleetSpec, rates: Floats) -> float:

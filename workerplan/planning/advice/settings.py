@@ -21,12 +21,15 @@ def together(first: Proposal, second: Proposal) -> Proposal:
 
 def from_findings(situation: Situation) -> Iterator[Series]:
     """The findings' own advice: for each fault alone, then for all the faults, and then for the risks too."""
-    if (situation.forbidding and not situation.loses_jobs) or situation.failing.meets_goal:
+    if situation.forbidding and not situation.loses_jobs:
         return
     findings = fixes(situation.failing)
     faults = [finding for finding in findings if finding.severity == "fault"]
     series = {}
-    for chosen in filter(None, [*([fault] for fault in faults), faults, findings]):
+    ever_more = [*([fault] for fault in faults), faults, findings]
+    if situation.failing.meets_goal:  # they are all pasted, and a scaler may then get by with less
+        ever_more = [findings] * any(fleet.autoscale for fleet in situation.failing.fleets.values())
+    for chosen in filter(None, ever_more):
         text = "; ".join(_step(situation, finding) for finding in chosen)
         series[text] = Proposal(
             "settings", text, merged_changes(chosen), " ".join(each.text for each in chosen)

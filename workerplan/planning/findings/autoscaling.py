@@ -81,7 +81,7 @@ def prefetch(fleet: FleetContext) -> Iterator[Finding]:
     advice = "Fetch a job only when a slot is free."
     changes: dict[str, Any] = {fleet.spec.key("runtime.prefetch"): 1}
     if fleet.runtime.ack == "early":
-        advice = "Fetch a job only when a slot is free, and acknowledge it after it ends."
+        advice = "Fetch a job only when a slot is free, which needs late acknowledgement."
         changes[fleet.spec.key("runtime.ack")] = "late"
     yield Finding(
         "prefetch",

@@ -74,10 +74,10 @@ def grace(fleet: FleetContext) -> Iterator[Finding]:
     ]
     needed_s = _grace_needed_s(fleet)
     advice, changes = _longer_grace(fleet, needed_s)
-    can_be_mended = bool(changes)
+    can_be_fixed = bool(changes)
     yield Finding(
         "scale-in" if fleet.scaler else "grace",
-        fault_if(are_lost or (can_be_mended and share > HARMFUL_SHARE)),
+        fault_if(are_lost or (can_be_fixed and share > HARMFUL_SHARE)),
         " ".join(sentences),
         " ".join(advice),
         changes,

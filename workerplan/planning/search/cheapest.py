@@ -69,8 +69,9 @@ class Search:
         longest_s = {target: longest_job_s(prepared, target) for target in self.candidates.targets}
         self.outlasted = {target: seconds for target, seconds in longest_s.items() if seconds > target.limit}
         """Each goal that the jobs outlast with nothing in their way, and how long they take."""
-        self.loses_jobs = loses_jobs_at_any_size(prepared, self.candidates.targets)
         self.sizes = {name: size_options(self.candidates, name) for name in prepared.fleets}
+        most = {name: max(each.max_instances for each in sizes) for name, sizes in self.sizes.items()}
+        self.loses_jobs = loses_jobs_at_any_size(prepared, self.candidates.targets, most)
         self.system = SystemSearch(self.candidates, self.sizes)
 
     @property
