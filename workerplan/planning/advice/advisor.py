@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from workerplan.errors import InputError
 from workerplan.planning.search.cheapest import Choice, Search
+from workerplan.planning.search.fleets import WORTH_SAVING
 from workerplan.prediction.budget import OVERDRAFT
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
@@ -21,8 +22,6 @@ RELAXATIONS: tuple[Kind, ...] = ("limit", "goal", "bounds")
 A_CENT = 0.01
 FAR_MORE_INSTANCES = 2
 """Deploys and chance do not double a fleet. Past this many times the estimate, a change only just works."""
-MUCH_CHEAPER = 0.9
-"""Estimates of a cost are good to about a tenth. One below this share of the best so far is tried whatever it takes."""
 FAR_FEWER_SLOTS = 0.5
 """At the same cost, advice is given only if it needs no more than this share of the slots."""
 
@@ -96,11 +95,11 @@ def _is_better(new: Prediction, old: Prediction) -> bool:
         return False
     if new.cost == old.cost:
         return new.deployment.slots <= FAR_FEWER_SLOTS * old.deployment.slots
-    return new.cost < old.cost * (1 - 0.05 * any(fleet.autoscale for fleet in old.fleets.values()))
+    return new.cost < old.cost * (1 - WORTH_SAVING * any(fleet.autoscale for fleet in old.fleets.values()))
 
 
 class Advisor:
-    """Plans with each proposal. Once it has an answer and its budget is spent, it tries only what promises much."""
+    """Plans with each proposal. Once it has an answer and its budget is spent, it tries only what promises to save."""
 
     def __init__(self, scenario: Scenario, options: SimulationOptions, beat: Prediction | None) -> None:
         self.scenario = scenario
@@ -155,11 +154,12 @@ class Advisor:
         return False, min(map(self._estimated_cost, (series[0], series[-1])))
 
     def _may_set_the_price(self, proposal: Proposal) -> bool:
-        """Whether a setting is the first that may work, or by estimate saves much against all that do."""
+        """Whether a setting is the first that may work, or by estimate saves enough against all that do."""
         if proposal.kind in RELAXATIONS:
             return False
         return (
-            self._least_cost == math.inf or self._estimated_cost(proposal) < MUCH_CHEAPER * self._least_cost
+            self._least_cost == math.inf
+            or self._estimated_cost(proposal) < (1 - WORTH_SAVING) * self._least_cost
         )
 
     def _first_that_works(self, series: Sequence[Proposal]) -> Advice | None:
