@@ -248,7 +248,7 @@ def _caps_on_instances(
         opened = connections_opened(prepared, prediction.deployment, name)
         needed = sum(count / room[fleet] for fleet, count in opened.items())
         if (usable := downstream.usable_connections) and needed:
-            label = f"{name}'s {usable:,} connections, of which the pools can open {sum(opened.values()):,}"
+            label = f"{name}'s {usable:,} connections, of which this load's pools can open {sum(opened.values()):,}"
             yield NextLimit(f"{name}.pools", label, name, None, usable / needed)
     for name, fleet in prepared.fleets.items():
         if fleet.has_instances and fleet.max_instances < MAX_INSTANCES and room[name] < math.inf:

@@ -24,12 +24,15 @@ def from_findings(situation: Situation) -> Iterator[Series]:
     if situation.forbidding and not situation.loses_jobs:
         return
     findings = fixes(situation.failing)
+    if situation.failing.meets_goal:  # they are all pasted, and a scaler may then get by with less
+        if findings and any(fleet.autoscale for fleet in situation.failing.fleets.values()):
+            yield [
+                Proposal("settings", "tune the scaler for the settings to paste", merged_changes(findings))
+            ]
+        return
     faults = [finding for finding in findings if finding.severity == "fault"]
     series = {}
-    ever_more = [*([fault] for fault in faults), faults, findings]
-    if situation.failing.meets_goal:  # they are all pasted, and a scaler may then get by with less
-        ever_more = [findings] * any(fleet.autoscale for fleet in situation.failing.fleets.values())
-    for chosen in filter(None, ever_more):
+    for chosen in filter(None, [*([fault] for fault in faults), faults, findings]):
         text = "; ".join(_step(situation, finding) for finding in chosen)
         series[text] = Proposal(
             "settings", text, merged_changes(chosen), " ".join(each.text for each in chosen)

@@ -126,8 +126,9 @@ class RangeSearch:
         ]
 
     def _useful_concurrency(self, setup: Setup) -> tuple[float, str | None]:
+        """Jobs also wait by chance. By Erlang's loss formula, two square roots more leave a resource hardly idle."""
         filling, label = min(self._concurrencies_that_fill(setup, harmful=False), default=(math.inf, None))
-        return filling + 1e-9, label
+        return filling + 2 * math.sqrt(filling), label
 
     def _harmless_concurrency(self, setup: Setup) -> float:
         """Where the upper end probably is. A fleet that is never behind can go past it."""
