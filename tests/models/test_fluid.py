@@ -3,6 +3,7 @@
 import pytest
 
 import workerplan as wp
+from workerplan.models.fluid import stepping
 from workerplan.models.fluid.flow import Flow
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.queueing import mmc
@@ -122,3 +123,13 @@ def test_a_batchs_children_do_not_make_the_stream_seem_bursty(case):
 def test_no_call_is_throttled_where_something_else_holds_the_jobs_back(make, text):
     simulated, estimated = (wp.predict(make(text), "2x40", effort=each) for each in ("thorough", "model"))
     assert simulated.mean("throttled_share") == 0 and estimated.mean("throttled_share") < 0.001
+
+
+def test_retries_that_dwindle_to_nothing_do_not_stall_it(make):
+    scenario = make(BACKLOG + CALL + "downstream.api = {}")
+    network = Flow(PreparedScenario(scenario), scenario.deployment("2x8")).network
+    network.arrays.cohorts[:] = 5e-324
+    network.arrays.queues["head"] = 0
+    network.arrays.started[:] = 0
+    stepping.run(network.arrays)
+    assert not network.arrays.started.any()

@@ -111,7 +111,7 @@ def _open(net: Record, place: int, step: int) -> None:
         queue.jobs = 0.0
         for job in range(queue.first_class, queue.end_class):
             queue.jobs += net.cohorts[queue.head, job]
-        queue.is_open = queue.jobs > 0
+        queue.is_open = queue.jobs > TINY**2  # retries dwindle until the time to serve them rounds to zero
         queue.head += not queue.is_open
     if not queue.is_open:
         return
