@@ -36,7 +36,10 @@ def test_a_full_queue_at_the_highest_safe_maximum_meets_the_goal_on_throttling(c
     [safe] = plan.safe_max.values()
     changes = {"worker.autoscale": None, "work.arrivals": None, "work.backlog": 5000, "goal.wait_p95": None}
     full = plan.pick.scenario.set(changes)
-    verdicts = [wp.predict(full, (count, plan.pick.concurrency)).meets_goal for count in (safe.instances, 11)]
+    verdicts = [
+        wp.predict(full, (count, plan.pick.concurrency)).meets_goal
+        for count in (safe.instances, safe.instances + 3)
+    ]
     assert verdicts == [True, False]
     assert plan.pick.autoscale.max <= safe.instances
 

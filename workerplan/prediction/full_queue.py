@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from workerplan.models.bisection import first_true
+from workerplan.models.bisection import RUNS_AT_AN_EDGE, first_true
 from workerplan.models.intervals import ModelError
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.running import replicate
@@ -24,7 +24,8 @@ FULL_FOR_S = 300.0
 JOBS_PER_SLOT = 50
 """Long jobs get a longer queue, so that their first round of calls is not most of the run."""
 MOST_JOBS = 400_000
-RUNS = 2
+JOBS_IN_ALL_RUNS = 100_000
+"""A short queue varies more by chance, and costs little, so it gets more than two runs."""
 
 
 def highest_safe_max(
@@ -60,6 +61,7 @@ def throttled_when_full(prepared: PreparedScenario, deployment: Deployment, name
     sources = [None] * bool(alone.work.arrivals or alone.work.backlog) + [
         each.job for each in alone.work.batches
     ]
+    runs = max(2, min(RUNS_AT_AN_EDGE, int(JOBS_IN_ALL_RUNS / jobs)))
     worst = 0.0
     for source in dict.fromkeys(sources):
         batch = Batch.model_construct(job=source, jobs=math.ceil(jobs / own.work.family(source).sum()))
@@ -67,7 +69,7 @@ def throttled_when_full(prepared: PreparedScenario, deployment: Deployment, name
         if survives_rollout(prepared.scenario, prepared.fleets[name]):
             full = with_rollout(full, 1.0)
         part = Part(PreparedScenario(full), full.deployment(fleet), 0.0)
-        [[outcomes]] = replicate([Replications(part, [], SimulationOptions()).order(RUNS)])
+        [[outcomes]] = replicate([Replications(part, [], SimulationOptions()).order(runs)])
         worst = max(worst, float(outcomes.metrics["throttled_share"].max()))
     return worst
 

@@ -112,30 +112,33 @@ class RangeSearch:
             return concurrency, misses[0].text
         return concurrency, "it is too close to call"
 
-    def _concurrencies_that_fill(self, setup: Setup, harmful: bool) -> list[tuple[float, str]]:
+    def _concurrencies_that_fill(self, setup: Setup, harmful: bool) -> dict[Ceiling, float]:
         """For each limit that rejects, or else each other resource, the concurrency that would keep it full."""
         evaluation = self.evaluation(setup)
         prepared = evaluation.prepared
         mix = prepared.work.mix * prepared.fleet_mask(self.name)
-        return [
-            (float(prepared.slot_s @ mix) / load / setup.instances, ceiling.label)
+        return {
+            ceiling: float(prepared.slot_s @ mix) / load / setup.instances
             for ceiling in prepared.reachable(evaluation.deployment)
             if ceiling.kind != "slots" and (load := ceiling.load(mix) * prepared.tenant_factor(ceiling))
             if harmful == ceiling.rejects
             if harmful or _holds_back_every_job(ceiling, mix)
-        ]
+        }
 
     def _useful_concurrency(self, setup: Setup) -> tuple[float, str | None]:
-        """Jobs also wait by chance. By Erlang's loss formula, two square roots more leave a resource hardly idle."""
-        filling, label = min(self._concurrencies_that_fill(setup, harmful=False), default=(math.inf, None))
-        return filling + 2 * math.sqrt(filling), label
+        """The count of jobs that are busy elsewhere varies by chance, so it gets two standard deviations more."""
+        useful = []
+        for ceiling, filling in self._concurrencies_that_fill(setup, harmful=False).items():
+            using = ceiling.per_s / setup.instances if ceiling.kind in ("cpu", "connections", "cap") else 0.0
+            useful.append((filling + 2 * math.sqrt(max(0.0, filling - using)) + 1e-9, ceiling.label))
+        return min(useful, default=(math.inf, None))
 
     def _harmless_concurrency(self, setup: Setup) -> float:
         """Where the upper end probably is. A fleet that is never behind can go past it."""
         prepared = self.candidates.prepared
         if not any(burst.jobs @ prepared.fleet_mask(self.name) for burst in prepared.work.bursts):
             return math.inf
-        return min(self._concurrencies_that_fill(setup, harmful=True), default=(math.inf, None))[0]
+        return min(self._concurrencies_that_fill(setup, harmful=True).values(), default=math.inf)
 
     def middle_of(self, safe: SafeRange, good: Setup) -> Setup:
         """The setup with the same margin on both sides, as a ratio, and with memory to spare if the range allows."""
