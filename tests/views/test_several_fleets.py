@@ -43,7 +43,7 @@ def plan(file):
         (4, "the safe range is"),
         (5, "What matters most to this deployment"),
         (6, "a kill of one instance in each fleet"),
-        (7, "Today’s deployment misses it"),
+        (7, "Today’s deployment misses the goal"),
         (8, "The best fixed fleet"),
     ],
 )

@@ -147,7 +147,7 @@ def main_miss(prediction: Prediction) -> Miss | None:
     def severity(miss: Miss) -> tuple[bool, bool, int]:
         is_estimate = not (prediction.confirmed or miss.needs_no_run)
         fails_many = miss.metric == FAILURES and (miss.value or 0.0) > MANY_FAILED
-        return is_estimate, not fails_many, list(CAUSES).index(miss.cause)
+        return not fails_many, is_estimate, list(CAUSES).index(miss.cause)
 
     return min(prediction.misses, key=severity, default=None)
 
