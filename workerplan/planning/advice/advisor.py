@@ -22,6 +22,8 @@ RELAXATIONS: tuple[Kind, ...] = ("limit", "goal", "bounds")
 A_CENT = 0.01
 FAR_MORE_INSTANCES = 2
 """Deploys and chance do not double a fleet. Past this many times the estimate, a change only just works."""
+MOST_ESTIMATED = 9
+"""The fleets that the fluid model may plan in order to rank advice. Each can take a second."""
 FAR_FEWER_SLOTS = 0.5
 """At the same cost, advice is given only if it needs no more than this share of the slots."""
 
@@ -136,16 +138,19 @@ class Advisor:
         return Search(prepare(self.scenario.set(proposal.changes)), options, steering, is_the_answer)
 
     def _estimated_cost(self, proposal: Proposal) -> float:
-        """That of a plan with other settings, by the fluid model. Infinite if it finds none."""
+        """That of a plan with other settings, by the fluid model. Infinite if it finds none, or is not asked."""
         key = repr(proposal.changes)
-        if key not in self._estimates:
+        if (
+            key not in self._estimates
+            and (len(self._estimates) + 1) * len(self.scenario.fleets) <= MOST_ESTIMATED
+        ):
             self._estimates[key] = math.inf
             with suppress(InputError, StoppedError):
                 announce(f"Trying advice: {proposal.text}")
                 search = self._search(proposal, replace(self.options, effort="model"))
                 if choice := search.cheapest(with_ranges=False, under=self._most_cost(search)):
                     self._estimates[key] = choice.prediction.cost
-        return self._estimates[key]
+        return self._estimates.get(key, math.inf)
 
     def _promise(self, series: Sequence[Proposal]) -> tuple[bool, float]:
         """For sorting. The first setting that works may be the only one that there is time for."""
