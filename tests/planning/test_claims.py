@@ -4,6 +4,8 @@ import pytest
 
 import workerplan as wp
 from workerplan.models.prepared import PreparedScenario
+from workerplan.planning import margins
+from workerplan.prediction.misses import Miss
 from workerplan.prediction.variants import Evaluator
 
 
@@ -64,6 +66,38 @@ def test_a_limit_that_arrivals_outrun_is_the_one_cause_and_raising_it_is_the_way
     assert {miss.resource for miss in plan.closest.misses if miss.cause == "unstable"} == {"stripe"}
     [way_out] = plan.ways_out
     assert wp.check(plan.scenario.set(way_out.changes), way_out.fleet, seed=3).meets_goal
+
+
+def test_connections_that_keep_out_the_instances_that_the_work_needs_are_raised_with_a_full_cap():
+    steps = [{"cpu": "300ms"}, {"call": "db", "latency": "20ms"}, {"wait": "1s"}]
+    scenario = wp.Scenario.from_dict(
+        {
+            "work": {"arrivals": {"rate": "12/s"}},
+            "worker": {"runtime": "bullmq", "host": "kubernetes", "cpus": 1, "memory": "2GiB"},
+            "downstream": {"db": {"connections": 3, "pool": 1}},
+            "job": {"main": {"steps": steps, "max_running": 15}},
+            "goal": {"wait_p95": "10s"},
+        }
+    )
+    way_out = wp.plan(scenario).ways_out[0]
+    assert set(way_out.proposed) == {"downstream.db.connections", "job.main.max_running"}
+    assert way_out.proposed["downstream.db.connections"] <= 12
+    assert wp.check(scenario.set(way_out.changes), way_out.fleet, seed=3).meets_goal
+
+
+def test_verdicts_find_an_edge_where_the_estimate_rejects_the_pick_itself():
+    class Unlucky:
+        deployment = ("worker",)
+
+        def __init__(self, factor):
+            self.factor = factor
+
+        def objections(self, effort, **_):
+            return [Miss("slow", "it is slow")] * (effort != "full" or self.factor > 1.5)
+
+    edge, _ = margins._edge(Unlucky, 10)
+    assert 1.5 / margins.RESOLUTION <= edge.factor <= 1.5
+    assert margins._edge(Unlucky, 10, is_rough=True) == (margins.Edge(1.0, None), [])
 
 
 def test_a_job_that_outlasts_its_goal_is_the_cause(case):

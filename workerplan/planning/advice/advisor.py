@@ -109,7 +109,6 @@ class Advisor:
         self.beat = beat
         self.ran_out = False
         """Whether some proposal could not be tried to the end."""
-        self._has_answer = beat is not None
         self._least_cost = beat.cost if beat else math.inf
         self._estimates: dict[str, float] = {}
 
@@ -132,24 +131,30 @@ class Advisor:
             ),
         )
 
+    @property
+    def _is_out_of_time(self) -> bool:
+        return self._least_cost < math.inf and self.options.budget.is_spent
+
     def _search(self, proposal: Proposal, options: SimulationOptions, is_the_answer: bool = False) -> Search:
         """A relaxation only has to work, so it is steered more roughly. Settings get a whole plan."""
         steering: Effort = "quick" if proposal.kind in RELAXATIONS else "firm"
         return Search(prepare(self.scenario.set(proposal.changes)), options, steering, is_the_answer)
 
+    def _estimate(self, proposal: Proposal) -> float:
+        """The cost of a plan with this change, by the fluid model. Infinite if that finds none."""
+        with suppress(InputError, StoppedError):
+            announce(f"Trying advice: {proposal.text}")
+            search = self._search(proposal, replace(self.options, effort="model"))
+            if choice := search.cheapest(with_ranges=False, under=self._most_cost(search)):
+                return choice.prediction.cost
+        return math.inf
+
     def _estimated_cost(self, proposal: Proposal) -> float:
-        """That of a plan with other settings, by the fluid model. Infinite if it finds none, or is not asked."""
+        """The estimate by which a setting is ranked. Infinite once there have been too many."""
         key = repr(proposal.changes)
-        if (
-            key not in self._estimates
-            and (len(self._estimates) + 1) * len(self.scenario.fleets) <= MOST_ESTIMATED
-        ):
-            self._estimates[key] = math.inf
-            with suppress(InputError, StoppedError):
-                announce(f"Trying advice: {proposal.text}")
-                search = self._search(proposal, replace(self.options, effort="model"))
-                if choice := search.cheapest(with_ranges=False, under=self._most_cost(search)):
-                    self._estimates[key] = choice.prediction.cost
+        is_affordable = (len(self._estimates) + 1) * len(self.scenario.fleets) <= MOST_ESTIMATED
+        if key not in self._estimates and is_affordable:
+            self._estimates[key] = self._estimate(proposal)
         return self._estimates.get(key, math.inf)
 
     def _promise(self, series: Sequence[Proposal]) -> tuple[bool, float]:
@@ -173,6 +178,9 @@ class Advisor:
             return self._tried(series[0]) if series else None
         if first := self._tried(series[0]):
             return first
+        if series[0].kind in RELAXATIONS:  # there may be time to confirm only one, so it must be the least
+            is_worth_trying = not self._is_out_of_time and self._estimate(series[-1]) < math.inf
+            return next(filter(None, map(self._tried, series[1:])), None) if is_worth_trying else None
         largest = self._tried(series[-1])
         if largest is None:
             return None
@@ -199,7 +207,7 @@ class Advisor:
         """The proposal as advice, if it makes the goal possible or does better than `beat`."""
         is_the_answer = self._may_set_the_price(proposal)
         self.options.budget.overdraft = OVERDRAFT * is_the_answer
-        if self._has_answer and self.options.budget.is_spent and not is_the_answer:
+        if self._is_out_of_time and not is_the_answer:
             self.ran_out = True
             return None
         try:
@@ -218,7 +226,6 @@ class Advisor:
             return None
         if self.beat and not _is_better(choice.prediction, self.beat):
             return None
-        self._has_answer = True
         self._least_cost = min(self._least_cost, choice.prediction.cost)
         for smaller in proposal.smaller(choice.prediction) if proposal.smaller else ():
             if same := (other := self._search(smaller, self.options)).adopt(choice):

@@ -1,5 +1,6 @@
 """Where no deployment works: what a limit, the goal or the search's bounds would have to be."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from workerplan.planning.advice.situation import Series, Situation
 from workerplan.planning.search.needs import least_share, likely_share
 from workerplan.prediction.bottleneck import raised
 from workerplan.prediction.goals import Target
+from workerplan.prediction.misses import Miss
 from workerplan.prediction.prediction import Prediction
 from workerplan.scenario import Rate
 from workerplan.scenario.rounding import round_duration, round_up
@@ -50,23 +52,53 @@ def oversized_calls(situation: Situation) -> Iterator[Series]:
 
 
 def higher_limits(situation: Situation) -> Iterator[Series]:
-    """Raise what forbids the goal, or else what the closest deployment ran into."""
-    prepared = situation.prepared
-    failing = situation.failing
+    """Raise what forbids the goal, or else what the closest deployment ran into and what a larger one would."""
+    if any(oversized_calls(situation)) and not situation.forbidding:
+        return
+    pools = _too_many_connections(situation)
     at_fault = [ceiling for ceiling in situation.forbidding if ceiling.setting]
-    if not situation.forbidding and not any(oversized_calls(situation)):
-        blamed = {failing.bottleneck, *(miss.resource for miss in failing.misses)}
-        near = [each for each in prepared.reachable() if each.setting and each.resource in blamed]
-        shares = {ceiling: likely_share(prepared, situation.targets, ceiling) for ceiling in near}
-        overflowing = {use.ceiling.key for use in failing.uses if use.overflows}
-        at_fault = [each for each in near if each.key in overflowing or shares[each] >= 1]
-        at_fault = at_fault or sorted(near, key=shares.__getitem__)[-1:]
+    if not situation.forbidding:
+        at_fault = _ceilings_in_the_way(situation, needs_one=not pools)
     series = []
-    for margin in MARGINS if at_fault else ():
+    for margin in MARGINS if at_fault or pools else ():
         steps = [_raised(situation, ceiling, margin) for ceiling in at_fault]
+        steps += [_more_connections(situation, miss, margin) for miss in pools]
         changes = {key: value for _, each in steps for key, value in each.items()}
         series.append(Proposal("limit", words.listed(dict.fromkeys(text for text, _ in steps)), changes))
     yield series
+
+
+def _ceilings_in_the_way(situation: Situation, needs_one: bool) -> list[Ceiling]:
+    """Those that the goal probably fills. If there is none and it `needs_one`, the fullest of those that are blamed."""
+    prepared, failing = situation.prepared, situation.failing
+    blamed = {failing.bottleneck, *(miss.resource for miss in failing.misses)}
+    overflowing = {
+        use.ceiling.key for use in failing.uses if use.overflows and use.ceiling.resource in blamed
+    }
+    shares = {
+        each: likely_share(prepared, situation.targets, each) for each in prepared.reachable() if each.setting
+    }
+    full = [each for each, share in shares.items() if each.key in overflowing or share >= 1]
+    if full or not needs_one:
+        return full
+    return sorted((each for each in shares if each.resource in blamed), key=shares.__getitem__)[-1:]
+
+
+def _too_many_connections(situation: Situation) -> list[Miss]:
+    """The servers whose cap is passed by the pools of the fewest instances that can probably do the work."""
+    search = situation.search
+    fewest = {
+        name: min(sizes, key=lambda size: size.likely_instances).first_guess()
+        for name, sizes in search.sizes.items()
+    }
+    broken = search.candidates.evaluation(fewest).broken_rules
+    return [miss for miss in broken if miss.cause == "connections"]
+
+
+def _more_connections(situation: Situation, miss: Miss, margin: float) -> tuple[str, dict[str, Any]]:
+    name = str(miss.resource)
+    count = math.ceil(margin * (miss.value or 0)) + situation.scenario.downstream[name].reserved
+    return f"raise {name}'s connections to {count:,}", {f"downstream.{name}.connections": count}
 
 
 def _raised(situation: Situation, ceiling: Ceiling, margin: float) -> tuple[str, dict[str, Any]]:
