@@ -166,7 +166,9 @@ def why_not(prediction: Prediction) -> str:
 
 def outcome(prediction: Prediction) -> str:
     """Whether it meets the goal, with the gravest miss, as in "probably misses the goal: ..."."""
-    return wording.outcome(prediction, why_not(prediction))
+    miss = main_miss(prediction)
+    is_estimate = miss and prediction.is_certain and not (prediction.confirmed or miss.needs_no_run)
+    return wording.outcome(prediction, "by estimate, " * bool(is_estimate) + why_not(prediction))
 
 
 def through(prediction: Prediction) -> str:

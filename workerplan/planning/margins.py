@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 
 from workerplan import words
 from workerplan.errors import InputError
 from workerplan.metrics import METRICS
-from workerplan.models.bisection import RUNS_AT_AN_EDGE, places_that_hold
+from workerplan.models.bisection import RUNS_AT_AN_EDGE, first_true, places_that_hold
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.search.candidates import Policy, with_policy
 from workerplan.planning.search.needs import likely_share
@@ -16,10 +17,12 @@ from workerplan.planning.search.pacing import pace_changes
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import targets
 from workerplan.prediction.misses import Miss
+from workerplan.prediction.options import Effort
 from workerplan.prediction.overlap import connections_opened
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.validation import prepare
 from workerplan.prediction.variants import Evaluator
+from workerplan.progress import StoppedError
 from workerplan.scenario import Fleet
 from workerplan.scenario.deployment import MAX_INSTANCES
 from workerplan.scenario.variants import with_latency, with_load
@@ -75,25 +78,40 @@ def _edge(
     """Bisect the factors from 1 to `furthest`, which may be below 1, for the last at which the goal holds.
 
     Unless it `is_rough`, runs then check that factor wherever two can be afforded.
+    An estimate that rejects even a factor of 1 can tell nothing, so verdicts then find the edge, or none is given.
     """
     steps = math.ceil(abs(math.log(furthest)) / math.log(RESOLUTION))
     factors = [furthest ** (step / steps) for step in range(1, steps + 1)]
     evaluation = cache(variant)
     misses: dict[int, list[Miss]] = {}
 
-    def fails(place: int, at_the_edge: bool) -> bool:
+    def objections(factor: float, effort: Effort, least: int = 0) -> list[Miss]:
         try:
-            objections = partial(evaluation(factors[place]).objections, with_margin=False, fleet=fleet)
-            is_checked = at_the_edge and not is_rough
-            misses[place] = objections("firm" if is_checked else "quick", least=RUNS_AT_AN_EDGE * at_the_edge)
-            if is_checked and not (misses[place] or evaluation(factors[place]).least_runs(fleet)):
-                misses[place] = objections("thorough")
+            return evaluation(factor).objections(effort, with_margin=False, fleet=fleet, least=least)
         except InputError:
-            misses[place] = [Miss("host", "the scenario would be past what the host or the simulator allows")]
+            return [Miss("host", "the scenario would be past what the host or the simulator allows")]
+
+    def by_estimate(factor: float, at_the_edge: bool) -> list[Miss]:
+        if is_rough or not at_the_edge:
+            return objections(factor, "quick", RUNS_AT_AN_EDGE * at_the_edge)
+        found = objections(factor, "firm", RUNS_AT_AN_EDGE)
+        return found if found or evaluation(factor).least_runs(fleet) else objections(factor, "thorough")
+
+    def fails(place: int, at_the_edge: bool) -> bool:
+        misses[place] = by_estimate(factors[place], at_the_edge)
+        return bool(misses[place])
+
+    def fails_its_verdict(place: int) -> bool:
+        misses[place] = objections(factors[place], "full")
         return bool(misses[place])
 
     start = round(steps * math.log(guess or furthest) / math.log(furthest)) - 1
     holding = places_that_hold(steps, start, fails, stride=3 if 0 <= start < steps - 1 else steps // 2)
+    if not holding and (by_estimate(1.0, False) or by_estimate(1.0, True)):
+        if is_rough:
+            return Edge(1.0, None), []
+        with suppress(StoppedError):
+            holding = first_true(0, steps - 1, 0, fails_its_verdict, stride=3)
     miss = next(iter(misses.get(holding, ())), None)
     factor = round(factors[holding - 1], 3) if holding else 1.0
     if miss is None:
@@ -161,8 +179,7 @@ def limit_to_growth(evaluator: Evaluator, room: dict[str, Edge]) -> NextLimit | 
     if not shared:
         return None
     edge, misses = _edge(variant, MOST_GROWTH, shared[0].growth, is_rough=True)
-    # An estimate that rejects the pick itself cannot tell what stops it.
-    if not misses or (edge.factor == 1 and variant(1.0).objections("quick", with_margin=False)):
+    if not misses:
         return None
     miss = min(misses, key=lambda each: each.resource is None)
     # A wait names no resource, so it is put down to one that is then nearly full.

@@ -159,6 +159,9 @@ class System(Table):
             raise self.error("fleet", f"there are several fleets, so name each, as in {example}")
         for name in given:
             if name is not None and name not in fleets:
+                if not self.fleet_tables:
+                    problem = f"only one fleet is considered, so give its size alone, as in {given[name]}"
+                    raise self.error("fleet", problem)
                 raise self.error("fleet", f"there is no fleet '{name}'. {suggest(name, self.fleet_tables)}")
         chosen: dict[str, Fleet] = {}
         for name, spec in fleets.items():
