@@ -130,6 +130,12 @@ def test_a_scaler_that_misses_running_jobs_is_told_to_count_them(case):
     assert wp.check(plan.scenario.set(finding.changes)).meets_goal
 
 
+def test_a_plan_for_one_job_to_a_pod_advises_counting_running_jobs_and_then_scales_to_zero(case):
+    [advice] = wp.plan(case("claims/pod-per-job", {"search.max_concurrency": 1})).advice
+    assert advice.changes["worker.autoscale.counts_running"]
+    assert advice.prediction.autoscale.min == 0
+
+
 def test_checkouts_that_time_out_are_named(case):
     scenario = case("claims/pool-timeout-unnamed")
     [finding] = (each for each in wp.check(scenario).findings if each.key == "pool-timeout")

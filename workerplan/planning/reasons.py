@@ -247,13 +247,13 @@ def _why_not_zero(plan: SearchResult, pick: Prediction) -> str:
         stated = plan.scenario.fleets[name].worker.autoscale
         if not (stated and stated.min == 0 and fleet.autoscale and fleet.autoscale.min):
             continue
-        misses = []
+        by_try = []
         for evaluation in plan.search.evaluations:
             tried = evaluation.prepared.fleets[name].worker.autoscale
             if tried and tried.min == 0 and tried.max == fleet.autoscale.max:
                 shown = evaluation.broken_rules + evaluation.simulated_misses
-                misses += [miss for miss in shown if name in miss.fleets]
-        reason = misses[0].text if misses else "it would save too little"
+                by_try.append([miss for miss in shown if name in miss.fleets])
+        reason = by_try[-1][0].text if by_try and all(by_try) else "it would save too little"
         parts.append(f"The min{f' of {name}' if fleet.spec.table else ''} is not 0, because then {reason}.")
     return " ".join(parts)
 

@@ -19,7 +19,7 @@ RELAXING = (
 def proposals(situation: Situation) -> list[Series]:
     """Every series that is worth simulating."""
     fixes = list(settings.from_findings(situation))
-    sources = [settings.pace, settings.no_pace, *ISOLATION]
+    sources = [settings.pace, settings.no_pace, settings.count_running_jobs, *ISOLATION]
     if situation.pick is None:
         sources += RELAXING
     ideas = [series for source in sources for series in source(situation) if series]

@@ -148,8 +148,7 @@ class FleetContext:
 
     def scaler_changes(self, **values: Any) -> dict[str, Any]:
         """What to set so that this fleet's scaler has these values, and no other fleet's changes."""
-        own = self.scenario.fleet_tables.get(self.spec.name)
-        return scaler_changes(self.spec, values, is_shared=own is not None and own.autoscale is None)
+        return scaler_changes(self.scenario, self.spec, values)
 
     def misses(self, *causes: str) -> bool:
         """Whether the goal is missed for one of these causes, in a way that this fleet bears on."""

@@ -256,15 +256,16 @@ class Candidates:
 
     def _changes(self, setups: Setups) -> dict[str, Any]:
         changes: dict[str, Any] = {}
-        is_shared = bool(self.prepared.scenario.fleet_tables and self.prepared.scenario.worker.autoscale)
-        if is_shared:
+        scenario = self.prepared.scenario
+        if scenario.fleet_tables and scenario.worker.autoscale:
             changes["worker.autoscale"] = None
         for name, fleet in self.prepared.fleets.items():
             if setups[name].size is not None:
                 changes[fleet.key("worker.size")] = setups[name].size
-            if fleet.worker.autoscale:
-                policy = setups[name].policy
-                changes |= scaler_changes(fleet, policy._asdict() if policy else None, is_shared)
+            if policy := setups[name].policy:
+                changes |= scaler_changes(scenario, fleet, policy._asdict())
+            elif fleet.worker.autoscale:
+                changes[fleet.key("worker.autoscale")] = None
         return changes
 
 
@@ -279,16 +280,12 @@ def _scalers(setups: Setups) -> list[str]:
     return [name for name, setup in setups.items() if setup.policy]
 
 
-def scaler_changes(fleet: FleetSpec, values: dict[str, Any] | None, is_shared: bool) -> dict[str, Any]:
-    """A scaler that all fleets shared becomes each one's own, so all its keys have to be given again."""
-    key = fleet.key("worker.autoscale")
-    if values is None:
-        return {key: None}
-    if is_shared and fleet.worker.autoscale:
-        values = (
-            fleet.worker.autoscale.model_dump(mode="json", exclude_unset=True, exclude_none=True) | values
-        )
-    return {f"{key}.{name}": value for name, value in values.items()}
+def scaler_changes(scenario: Scenario, fleet: FleetSpec, values: dict[str, Any]) -> dict[str, Any]:
+    """What to set so that one fleet's scaler has these values. One that all fleets shared becomes its own."""
+    own = scenario.fleet_tables.get(fleet.name)
+    if own is not None and own.autoscale is None and (shared := fleet.worker.autoscale):
+        values = shared.model_dump(mode="json", exclude_unset=True, exclude_none=True) | values
+    return {f"{fleet.key('worker.autoscale')}.{name}": value for name, value in values.items()}
 
 
 def with_policy(scenario: Scenario, fleet: str, policy: Policy) -> Scenario:

@@ -22,7 +22,8 @@ from workerplan.scenario.rounding import round_down
 SPARE_MAX = 2
 """Unless the scenario states a `max`, a scaler may go to this many times the fixed fleet, where that is safe."""
 LEAST_SAVING = 0.25
-"""In instances, against the fixed fleet. One that is needed three quarters of the time may as well stay up."""
+"""In instances, against the fixed fleet. One that is needed three quarters of the time may as well stay up,
+unless the scenario scales to zero."""
 SAME_BILL = 1.01
 """Mean counts within this ratio cannot be told apart."""
 FEWER_INSTANCES = 2 / 3
@@ -160,8 +161,9 @@ class PolicySearch:
         """The best policy so far, or one with this concurrency and `max` that saves enough."""
         needed = self.fixed.instances
         targets = self._targets(concurrency)
+        worth_scaling = min(_to_beat(needed), needed - LEAST_SAVING * (self.floor > 0))
         for target in targets:
-            to_beat = _to_beat(self.billed(best)) if best else min(_to_beat(needed), needed - LEAST_SAVING)
+            to_beat = _to_beat(self.billed(best)) if best else worth_scaling
             if to_beat <= self.least_billed(concurrency):
                 break
             highest = self._setup(concurrency, Policy(math.ceil(to_beat) - 1, most, target))
@@ -196,7 +198,11 @@ class PolicySearch:
         dearer = first_true(
             cheapest, last, cheapest, lambda place: billed(place) > SAME_BILL * billed(cheapest)
         )
-        return setups[dearer - 1 : first_true(dearer - 1, last, last, lambda place: billed(place) >= to_beat)]
+        too_dear = first_true(dearer - 1, last, last, lambda place: billed(place) >= to_beat)
+        # Once the work has ended, which is past the horizon, only a `min` of 0 costs nothing.
+        stops_at_the_end = self.floor == 0 and not self.prepared.work.endless
+        first = 0 if stops_at_the_end and billed(0) <= SAME_BILL * billed(cheapest) else dearer - 1
+        return setups[first:too_dear] if too_dear >= dearer else []
 
     def _lazier(self, best: Setup) -> Setup:
         """Targets are far apart, so higher ones are tried in smaller steps, while they work and save enough."""
