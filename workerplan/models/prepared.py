@@ -1,5 +1,6 @@
 """A scenario with the arithmetic that all its deployments share, worked out once."""
 
+import math
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -53,6 +54,13 @@ class PreparedScenario(JobNeeds):
     def fleets_using(self, ceiling: Ceiling) -> tuple[str, ...]:
         """The fleets whose jobs use a ceiling."""
         return tuple(name for name in self.fleets if ceiling.per_job @ self.fleet_mask(name))
+
+    def one_instance_per_s(self, fleet: str, concurrency: int, cores: float = math.inf) -> float:
+        """The jobs that one instance runs with a full queue, as far as its slots, its pools and `cores` allow."""
+        demand = self.per_job_of(fleet)
+        needs = [(concurrency, demand.slot_s), (cores, demand.cpu_s)]
+        needs += [(each.pool, demand.connection_s[name]) for name, each in self.scenario.downstream.items()]
+        return min(has / max(job_s, 1e-9) for has, job_s in needs if has)
 
     def used_by(self, burst: Burst, ceiling: Ceiling) -> float:
         """What a burst uses of a ceiling. One tenant's batch falls wholly on that tenant's own."""

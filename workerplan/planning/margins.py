@@ -11,7 +11,6 @@ from workerplan.errors import InputError
 from workerplan.metrics import METRICS
 from workerplan.models.bisection import RUNS_AT_AN_EDGE, first_true, places_that_hold
 from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.search.candidates import Policy, with_policy
 from workerplan.planning.search.needs import likely_share
 from workerplan.planning.search.pacing import pace_changes
 from workerplan.prediction.evaluation import Evaluation
@@ -121,7 +120,9 @@ def _edge(
         has_several = len(evaluation(factors[holding]).deployment) > 1
         whose = miss.job or words.listed(miss.fleets) * has_several
         missed = METRICS[miss.metric].missed + f" ({whose})" * bool(whose)
-    return Edge(factor, miss.text, missed), misses[holding]
+    # Just past an edge, the fluid model's figure can be out by orders of magnitude.
+    has_a_figure = not miss.metric or evaluation(factors[holding]).least_runs(fleet)
+    return Edge(factor, miss.text if has_a_figure else missed, missed), misses[holding]
 
 
 def latency_range(evaluator: Evaluator) -> LatencyRange | None:
@@ -200,23 +201,26 @@ def _chosen_caps(pick: Prediction) -> dict[str, int]:
 
 
 def _scaled_out(evaluator: Evaluator, factor: float, fleets: list[str]) -> Evaluation:
+    """Scalers are held at their max, so that their lag is not taken for a limit. A max rises once it is nearly full."""
     pick = evaluator.baseline
     caps = {key: math.ceil(factor * count) for key, count in _chosen_caps(pick).items()}
-    scenario = with_load(pick.scenario, factor).set(caps)
+    scalers = dict.fromkeys(
+        key
+        for fleet in pick.fleets.values()
+        if fleet.autoscale
+        for key in ("worker.autoscale", fleet.spec.key("worker.autoscale"))
+    )
+    scenario = with_load(pick.scenario, factor).set(caps | scalers)
     deployment = pick.deployment
-    for name in fleets:
-        fleet = pick.fleets[name]
-        instances = math.ceil(factor * fleet.instances) if fleet.spec.has_instances else 1
-        concurrency = max(1, round(factor * fleet.fleet.slots / instances))
+    for name, fleet in pick.fleets.items():
         if (scaler := fleet.autoscale) and scaler.max:
-            concurrency = fleet.concurrency
-            # A scaler's max is raised only once the load would nearly fill it.
             full_at = min((each.growth for each in next_limits(pick) if each.fleet == name), default=1.0)
-            most = math.ceil(scaler.max * max(1.0, factor / max(1.0, SHORT_OF_FULL * full_at)))
-            instances = min(instances, most)
-            policy = Policy(min(most, math.ceil(factor * scaler.min)), most, scaler.aim)
-            scenario = with_policy(scenario, name, policy)
-        deployment = deployment.but(name, Fleet(instances, concurrency))
+            more = max(1.0, factor / max(1.0, SHORT_OF_FULL * full_at))
+            deployment = deployment.but(name, Fleet(math.ceil(more * scaler.max), fleet.concurrency))
+        elif name in fleets:
+            instances = math.ceil(factor * fleet.instances) if fleet.spec.has_instances else 1
+            concurrency = max(1, round(factor * fleet.fleet.slots / instances))
+            deployment = deployment.but(name, Fleet(instances, concurrency))
     return evaluator.evaluation(
         scenario.set(pace_changes(PreparedScenario(scenario), deployment)), deployment
     )
@@ -243,11 +247,19 @@ def next_limits(prediction: Prediction) -> list[NextLimit]:
         share = likely_share(prepared, goals, ceiling)
         if ceiling.grows_with_instances and any(event.kind == "scale" for event in prediction.scenario.event):
             continue  # its capacity changes during the run
-        is_elastic = ceiling.fleet is not None and prepared.fleets[ceiling.fleet].worker.autoscale
+        fleet = ceiling.fleet
+        if (
+            fleet is None and ceiling.grows_with_instances
+        ):  # pools are put down to the fleet that uses them most
+            per_fleet = {
+                name: ceiling.load(prepared.work.mix * prepared.fleet_mask(name)) for name in prepared.fleets
+            }
+            fleet = max(per_fleet, key=per_fleet.__getitem__)
+        is_elastic = fleet is not None and prepared.fleets[fleet].worker.autoscale
         if not is_elastic and ceiling.kind != "contention":
             share = max(share, measured.get(ceiling.key, 0.0))
         if share > 0:
-            limits.append(NextLimit(ceiling.key, ceiling.label, ceiling.resource, ceiling.fleet, 1 / share))
+            limits.append(NextLimit(ceiling.key, ceiling.label, ceiling.resource, fleet, 1 / share))
     limits += list(_caps_on_instances(prepared, prediction, limits))
     return sorted(limits, key=lambda limit: limit.growth)
 
@@ -265,7 +277,12 @@ def _caps_on_instances(
         opened = connections_opened(prepared, prediction.deployment, name)
         needed = sum(count / room[fleet] for fleet, count in opened.items())
         if (usable := downstream.usable_connections) and needed:
-            label = f"{name}'s {usable:,} connections, of which this load's pools can open {sum(opened.values()):,}"
+            label = (
+                f"{name}'s {usable:,} connections, of which the pools now open up to {sum(opened.values()):,}"
+            )
+            label += " in a deploy" * (
+                opened != connections_opened(prepared, prediction.deployment, name, at_rest=True)
+            )
             yield NextLimit(f"{name}.pools", label, name, None, usable / needed)
     for name, fleet in prepared.fleets.items():
         if fleet.has_instances and fleet.max_instances < MAX_INSTANCES and room[name] < math.inf:

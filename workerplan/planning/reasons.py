@@ -172,7 +172,7 @@ def _latency(margin: LatencyRange | None) -> str:
     slower = margin.slower
     if faster.factor == slower.factor == 1:
         return (
-            f"By estimate, it holds only with calls at their present speed. Any slower, and {slower.beyond}."
+            f"By estimate, it holds only with calls at their present speed. Just past that, {slower.beyond}."
         )
     low = f"{words.percent(1 - faster.factor)} faster" if faster.factor < 1 else "their present speed"
     high = f"{words.percent(slower.factor - 1)} slower" if slower.factor > 1 else "no slower than now"
@@ -180,7 +180,7 @@ def _latency(margin: LatencyRange | None) -> str:
     text = f"By estimate, it holds with calls from {low}{tried * (not faster.beyond)} "
     text += f"to {high}{tried * (not slower.beyond)}."
     if slower.beyond:
-        text += f" Any slower, and {slower.beyond}."
+        text += f" Just past that, {slower.beyond}."
     if faster.beyond:
         text += f" Faster calls let the same slots make more of them, and then {faster.beyond}."
     return text
@@ -199,7 +199,9 @@ def limit_to_growth(limit: NextLimit | None) -> str:
     """What stops a deployment as instances are added, as a sentence. Empty if nothing was found."""
     if limit is None:
         return ""
-    load = f"about {words.number(limit.growth, 2)}× this load" if round(limit.growth, 1) > 1 else "this load"
+    if round(limit.growth, 1) <= 1:
+        return f"More instances would not take more load, because of {limit.label}."
+    load = f"about {words.number(limit.growth, 2)}× this load"
     return f"Growing the fleet in step with the load works up to {load}. The limit is then {limit.label}."
 
 
@@ -227,11 +229,11 @@ def _safe_max(plan: SearchResult) -> str:
             parts.append(f"No max{whose} would break a limit or a pool.")
         elif safe.instances == 0:
             parts.append(
-                f"No max{whose} is safe: with a full queue, even one instance would break {safe.label}."
+                f"No max{whose} is safe: with a full queue, even one instance could break {safe.label}."
             )
         else:
             parts.append(
-                f"The highest safe max{whose} is {safe.instances:,}: with more, a full queue would break {safe.label}."
+                f"The highest safe max{whose} is {safe.instances:,}: with more, a full queue could break {safe.label}."
             )
     if len(plan.scenario.fleets) > 1 and any(safe and safe.kind != "pool" for safe in plan.safe_max.values()):
         parts.append(

@@ -279,7 +279,7 @@ class Prediction(Figures):
                 f"This fleet is too close to call: {words.count(self.replications, 'run')} could not decide."
             )
         if self.basis == "few runs":
-            return f"The verdict rests on the variance between only {self.replications} whole runs."
+            return f"Only {self.replications} whole runs were affordable, which could miss a rare collapse."
         return ""
 
     def __repr__(self) -> str:

@@ -124,9 +124,9 @@ def _scaler_max(fleet: FleetSpec, stated: int, safe: SafeMax | None) -> Iterator
         return
     allowed = f"the highest safe max is {safe.instances:,}"
     if safe.instances == 0:
-        allowed = "even one instance would, at this concurrency"
+        allowed = "even one instance could, at this concurrency"
     text = (
-        f"{_whose(fleet)}a full queue at the scaler's max of {stated:,} would break {safe.label} ({allowed})"
+        f"{_whose(fleet)}a full queue at the scaler's max of {stated:,} could break {safe.label} ({allowed})"
     )
     yield Miss("max", text, fleets=(fleet.name,), resource=safe.resource, value=stated, limit=safe.instances)
 

@@ -239,7 +239,7 @@ def _max_words(
         f"The highest safe maximum{whose} is {safe.instances:,}. Past it, a full queue breaks {safe.label}."
     )
     if safe.instances == 0:
-        finding = f"No maximum{whose} is safe: with a full queue, even one instance would break {safe.label}."
+        finding = f"No maximum{whose} is safe: with a full queue, even one instance could break {safe.label}."
     highest = max(swept)
     harms = [miss.text for miss in swept[highest].misses if miss.cause in ("throttled", "failed", "lost")]
     if harms:

@@ -189,9 +189,9 @@ def latency_sweep(subject: Subject, *, points: int | None = None, executor: Exec
     if margin:
         finding = f"{fleet} meets the goal with calls {latency_words(margin)}."
         if margin.faster.beyond:
-            details += [f"Any faster, and {margin.faster.beyond}.", WHY_FASTER_HURTS]
+            details += [f"Just past the faster end, {margin.faster.beyond}.", WHY_FASTER_HURTS]
         if margin.slower.beyond:
-            details.append(f"Any slower, and {margin.slower.beyond}.")
+            details.append(f"Just past the slower end, {margin.slower.beyond}.")
     elif working := [words.percent(factor) for factor, each in swept.items() if each.meets_goal]:
         finding = f"{fleet} misses the goal at the present latency."
         details.append(

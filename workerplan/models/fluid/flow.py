@@ -145,12 +145,27 @@ class Flow:
             spare = 1 - np.minimum(load, arrays.load_ahead[self.measured, queue])
             # A queue that is all but full gets no further than a random walk would, from when it filled.
             steady = np.minimum(spread_s / spare.clip(TINY), np.sqrt(spread_s * steady_s)) ** 2
+            if ceiling.grows_with_instances:
+                steady = np.minimum(steady, self._until_scaled_s(place, gap_s, spread_s) ** 2)
             walked = np.cumsum(spread_s) * self.step_s
             reached = walked + np.minimum.accumulate(steady - walked)
             own_mean_s = np.sqrt(np.maximum(reached, np.minimum(steady, spread_s**2)))
             is_worse = own_chance * own_mean_s > chance * mean_s
             chance, mean_s = np.where(is_worse, own_chance, chance), np.where(is_worse, own_mean_s, mean_s)
         return chance, mean_s
+
+    def _until_scaled_s(self, place: int, gap_s: Array, spread_s: Array) -> Array | float:
+        """The mean wait that chance can bring before a scaler that watches the queue has added an instance."""
+        spec = list(self.prepared.fleets.values())[place]
+        scaler = spec.worker.autoscale
+        if scaler is None or scaler.watches != "queue":
+            return math.inf
+        replicas = self.arrays.replicas[self.measured, place]
+        unseen = self.arrays.fleets["prefetched"][place]
+        at_target_s = replicas * (scaler.aim * (1 + scaler.rule.tolerance_up) + unseen) * gap_s
+        lag_s = scaler.rule.every_s + spec.host.boot
+        # Few jobs wait for longer than at the target, so that is taken as the p95, which is three times the mean.
+        return np.where(replicas < (scaler.max or 0), at_target_s / 3 + np.sqrt(spread_s * lag_s), math.inf)
 
     @property
     def _in_queues(self) -> Array:

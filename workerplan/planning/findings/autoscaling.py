@@ -118,8 +118,8 @@ def cpu_metric(fleet: FleetContext) -> Iterator[Finding]:
     scaler = fleet.scaler
     if scaler is None or scaler.watches != "cpu":
         return
-    per_job = fleet.whole.prepared.per_job_of(fleet.spec.name)
-    cores_wanted = fleet.concurrency * per_job.cpu_s / max(per_job.slot_s, 1e-9)
+    prepared, name = fleet.whole.prepared, fleet.spec.name
+    cores_wanted = prepared.one_instance_per_s(name, fleet.concurrency) * prepared.per_job_of(name).cpu_s
     full_share = min(cores_wanted, fleet.spec.cores) / fleet.spec.size.cpus
     scales_out_above = scaler.aim * (1 + scaler.rule.tolerance_up)
     # Slower calls leave the same slots less CPU to use.

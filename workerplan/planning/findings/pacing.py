@@ -1,5 +1,6 @@
 """Findings about the rate at which jobs start: a pace that passes a limit, or no pace where one is needed."""
 
+import math
 from collections.abc import Iterator
 
 from workerplan import words
@@ -76,10 +77,8 @@ def unpaced(fleet: FleetContext) -> Iterator[Finding]:
     [group] = unpaced_groups(prepared, fleet.spec, shares_a_pace=True)
     rate = safe_pace(prepared, group, peak)
     limit_per_s = allowed_per_s(prepared, ceiling) * float(prepared.work.mix @ prepared.mask(fleet.classes))
-    per_job = prepared.per_job_of(fleet.spec.name)
-    able_per_s = peak * fleet.concurrency / max(per_job.slot_s, 1e-9)
-    if fleet.spec.has_instances and per_job.cpu_s:
-        able_per_s = min(able_per_s, peak * fleet.spec.cores / per_job.cpu_s)
+    cores = fleet.spec.cores if fleet.spec.has_instances else math.inf
+    able_per_s = peak * prepared.one_instance_per_s(fleet.spec.name, fleet.concurrency, cores)
     does_harm = fleet.misses("throttled", "failed") and fleet.is_rejected_by(ceiling.resource)
     overlaps = peak > fleet.instances and able_per_s > limit_per_s
     work = prepared.work

@@ -302,9 +302,7 @@ class PolicySearch:
 
     def _most_per_s(self, concurrency: int) -> float:
         """The jobs that one instance runs with every slot busy."""
-        demand = self.prepared.per_job_of(self.search.name)
-        per_s = concurrency / max(demand.slot_s, 1e-9)
-        return min(per_s, self.option.spec.cores / demand.cpu_s) if demand.cpu_s else per_s
+        return self.prepared.one_instance_per_s(self.search.name, concurrency, self.option.spec.cores)
 
     def _most_cpu(self, concurrency: int) -> float:
         """The share of its CPU that it then uses."""

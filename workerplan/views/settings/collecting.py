@@ -93,6 +93,9 @@ def _as_today(today: Scenario, planned: PlannedFleet) -> list[Setting]:
         spec = today.fleet_of(planned.spec.jobs[0])
     if spec is None:
         return []
+    # What the scenario does not state is not shown as a change.
+    if (scaler := spec.worker.autoscale) and not scaler.max:
+        spec = replace(spec, worker=spec.worker.but(autoscale=scaler.but(max=planned.most_instances)))
     return _of_fleet(PlannedFleet(today, spec, spec.today or planned.fleet))
 
 
