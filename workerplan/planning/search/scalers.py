@@ -22,8 +22,7 @@ from workerplan.scenario.rounding import round_down
 SPARE_MAX = 2
 """Unless the scenario states a `max`, a scaler may go to this many times the fixed fleet, where that is safe."""
 LEAST_SAVING = 0.25
-"""In instances, against the fixed fleet. One that is needed three quarters of the time may as well stay up,
-unless the scenario scales to zero."""
+"""In instances, against the fixed fleet. One that is needed three quarters of the time may as well stay up."""
 SAME_BILL = 1.01
 """Mean counts within this ratio cannot be told apart."""
 FEWER_INSTANCES = 2 / 3
@@ -151,6 +150,11 @@ class PolicySearch:
         best = self._lazier(best) if best else self._held()
         return best and self._for_the_tightest_goal(best)
 
+    @property
+    def _stops_at_the_end(self) -> bool:
+        """Whether the work ends and the fleet may then scale to zero. That saves more than the horizon shows."""
+        return self.floor == 0 and not self.prepared.work.endless
+
     def least_billed(self, concurrency: int) -> float:
         """No policy runs fewer instances than its mean load fills, of slots or of cores."""
         rates = self.prepared.work.rates * self.prepared.fleet_mask(self.search.name)
@@ -161,7 +165,7 @@ class PolicySearch:
         """The best policy so far, or one with this concurrency and `max` that saves enough."""
         needed = self.fixed.instances
         targets = self._targets(concurrency)
-        worth_scaling = min(_to_beat(needed), needed - LEAST_SAVING * (self.floor > 0))
+        worth_scaling = min(_to_beat(needed), needed - LEAST_SAVING * (not self._stops_at_the_end))
         for target in targets:
             to_beat = _to_beat(self.billed(best)) if best else worth_scaling
             if to_beat <= self.least_billed(concurrency):
@@ -199,9 +203,7 @@ class PolicySearch:
             cheapest, last, cheapest, lambda place: billed(place) > SAME_BILL * billed(cheapest)
         )
         too_dear = first_true(dearer - 1, last, last, lambda place: billed(place) >= to_beat)
-        # Once the work has ended, which is past the horizon, only a `min` of 0 costs nothing.
-        stops_at_the_end = self.floor == 0 and not self.prepared.work.endless
-        first = 0 if stops_at_the_end and billed(0) <= SAME_BILL * billed(cheapest) else dearer - 1
+        first = 0 if self._stops_at_the_end and billed(0) <= SAME_BILL * billed(cheapest) else dearer - 1
         return setups[first:too_dear] if too_dear >= dearer else []
 
     def _lazier(self, best: Setup) -> Setup:
