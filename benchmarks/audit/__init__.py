@@ -15,7 +15,7 @@ from benchmarks.audit import truth
 from benchmarks.audit.claims import claims
 from benchmarks.audit.scenarios import random_scenario
 from benchmarks.harness import hold
-from workerplan.models.sim.running import engine
+from workerplan.models.native.loading import machine_code
 from workerplan.planning.findings import Finding
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
@@ -159,7 +159,7 @@ def _report(results: list[Result]) -> None:
 
 def time_plans(seeds: Iterable[int]) -> None:
     """Hold the time and memory of the small plans against their targets. It must come before any truth is run."""
-    engine()
+    machine_code()
     times_s = []
     for scenario, features in map(random_scenario, seeds):
         if "large" not in features:

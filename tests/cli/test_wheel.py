@@ -1,6 +1,7 @@
 """The built wheel, installed away from the checkout."""
 
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -31,10 +32,12 @@ def test_the_wheel_runs_init_a_notebook_the_board_the_report_and_the_demo(tmp_pa
             [sys.executable, *map(str, arguments)], cwd=tmp_path, env=env, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stdout + done.stderr
+        assert "Compiling the simulator" not in done.stderr or "build" in arguments
         return done.stdout
 
     run("-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
-    run("-m", "pip", "install", "--no-deps", "--target", "site", *tmp_path.glob("*.whl"))
+    [wheel] = tmp_path.glob(f"*-py3-none-*{platform.machine()}.whl")
+    run("-m", "pip", "install", "--no-deps", "--target", "site", wheel)
     assert run("-c", "import workerplan; print(workerplan.__file__)").startswith(str(tmp_path))
     sources = [path for package in ("workerplan", "loadgen") for path in (ROOT / package).rglob("*.*")]
     needed = [path for path in sources if path.suffix in (".rb", ".cjs", ".css", ".html", ".pyi", ".typed")]

@@ -1,68 +1,87 @@
-"""Where the compiled engine is kept, and under what key."""
+"""Which machine code is run, and when it is compiled again."""
 
-import os
-import stat
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import FunctionType, ModuleType
 
 import pytest
 
+import workerplan
 from workerplan.models import limiters
-from workerplan.models.sim.engine import loop, slots
-from workerplan.models.sim.engine.compiling import digest
+from workerplan.models.native import loading, sources
+from workerplan.models.sim.engine import slots, state
 
-SCRIPT = """
-from unittest import mock
-from numba.core import caching
-from workerplan.models.sim.engine.compiling import entry_point
-
-def twice(number):
-    return 2 * number
-
-# Root can write anywhere, so the two usual places are refused instead of being made read-only.
-usual = (caching.InTreeCacheLocator, caching.UserWideCacheLocator)
-with mock.patch.object(usual[0], "ensure_cache_path", side_effect=PermissionError):
-    with mock.patch.object(usual[1], "ensure_cache_path", side_effect=PermissionError):
-        print(entry_point(twice)(21))
-"""
+NAMES = "from workerplan.models.native import sources; print(sources.cached_name(), sources.shipped_name())"
 
 
-@pytest.mark.parametrize("is_shared", [False, True])
-def test_a_read_only_install_keeps_its_cache_only_in_a_folder_of_its_own(tmp_path, is_shared):
-    script = tmp_path / "script.py"
-    script.write_text(SCRIPT)
-    folder = tmp_path / f"workerplan-cache-{os.getuid()}"
-    if is_shared:
-        folder.mkdir()
-        folder.chmod(0o777)
-    env = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
-    done = subprocess.run(
-        [sys.executable, script],
-        env=env | {"TMPDIR": str(tmp_path)},
-        capture_output=True,
-        text=True,
-        check=True,
+@pytest.mark.parametrize(
+    ("old", "new", "compiles_again"),
+    [
+        ("# a pacer can put it back in line", "# reworded\n", False),
+        ("Give one job to the instance", "Hand one job to the instance", False),
+        ("fleet.refused > 1", "fleet.refused > 2", True),
+        ("fleet.refused > 1", "fleet.refused >= 1", True),
+        ("fleet.refused > 1", "fleet.running > 1", True),
+        ("@compiled\ndef serve(", "@compiled_apart\ndef serve(", True),
+    ],
+)
+def test_only_an_edit_to_code_compiles_again_and_any_edit_refuses_a_wheels_engine(
+    tmp_path, old, new, compiles_again
+):
+    shutil.copytree(
+        Path(workerplan.__file__).parent, tmp_path / "workerplan", ignore=lambda *_: ["__pycache__"]
     )
-    assert done.stdout == "42\n"
-    assert any(folder.rglob("*.nbc")) != is_shared
-    assert is_shared or stat.S_IMODE(folder.stat().st_mode) == 0o700
+    path = tmp_path / "workerplan/models/sim/engine/fetching.py"
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+    cached, shipped = subprocess.check_output([sys.executable, "-c", NAMES], cwd=tmp_path, text=True).split()
+    assert (cached != sources.cached_name()) == compiles_again
+    assert shipped != sources.shipped_name()
 
 
-@pytest.mark.parametrize(("module", "name"), [(slots, "MAX_CALLS"), (limiters, "MAX_METERS")])
-def test_a_constant_from_elsewhere_is_in_the_key(monkeypatch, module, name):
-    before = digest(loop.compiled_modules())
+@pytest.mark.parametrize(
+    ("module", "name"), [(slots, "MAX_CALLS"), (limiters, "SLACK"), (limiters, "IN_FLIGHT"), (state, "SWEEP")]
+)
+def test_a_constant_is_in_both_keys(monkeypatch, module, name):
+    before = {sources.cached_name(), sources.shipped_name()}
     monkeypatch.setattr(module, name, getattr(module, name) + 1)
-    assert digest(loop.compiled_modules()) != before
+    assert before.isdisjoint({sources.cached_name(), sources.shipped_name()})
 
 
-def test_the_engine_reaches_no_code_outside_its_key():
-    modules = loop.compiled_modules()
-    engine = [module for module in modules if module not in loop.SHARED_MODULES]
-    reached = {
-        value.__name__ if isinstance(value, ModuleType) else value.__module__
-        for module in engine
-        for value in vars(module).values()
-        if isinstance(value, ModuleType | FunctionType)
-    }
-    assert {name for name in reached if name.startswith("workerplan")} <= {each.__name__ for each in modules}
+def test_compiled_code_reads_no_global_that_the_keys_leave_out():
+    for function in sources.functions():
+        keyed = {name for name, _ in sources._constants(function)}
+        for name in set(function.__code__.co_names) & function.__globals__.keys() - keyed:
+            value = function.__globals__[name]
+            assert isinstance(value, ModuleType) or (
+                isinstance(value, FunctionType) and value in sources.functions()
+            ), name
+
+
+def test_a_wheels_engine_is_used_only_under_the_name_of_these_sources(monkeypatch, tmp_path):
+    cached = loading.object_file()
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(sources, "FOLDER", tmp_path)
+    (tmp_path / sources.cached_name()).write_bytes(cached)
+    (tmp_path / sources.shipped_name()).write_bytes(b"shipped")
+    assert loading.object_file() == b"shipped"
+    monkeypatch.setattr(slots, "MAX_CALLS", 1)
+    monkeypatch.setattr(loading, "_compiled_into", lambda _: b"compiled again")
+    assert loading.object_file() == b"compiled again"
+
+
+def test_where_the_cache_cannot_be_written_it_compiles_in_a_private_folder(monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "file/cache"))
+    monkeypatch.setattr(loading, "_compiled_into", lambda folder: folder.stat().st_mode & 0o777)
+    assert loading.object_file() == 0o700
+
+
+def test_a_prediction_does_not_import_numba(crm_file):
+    script = (
+        f"import sys, workerplan as wp; wp.predict(wp.load({str(crm_file)!r}), '1x14'); print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "llvmlite" in modules and "numba" not in modules

@@ -3,7 +3,6 @@
 import pytest
 
 import workerplan as wp
-from workerplan.models.fluid import stepping
 from workerplan.models.fluid.flow import Flow
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.queueing import mmc
@@ -131,5 +130,5 @@ def test_retries_that_dwindle_to_nothing_do_not_stall_it(make):
     network.arrays.cohorts[:] = 5e-324
     network.arrays.queues["head"] = 0
     network.arrays.started[:] = 0
-    stepping.run(network.arrays)
+    network.arrays.fill_in()
     assert not network.arrays.started.any()

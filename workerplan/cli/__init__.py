@@ -58,7 +58,7 @@ def main() -> None:
     """Run the command. A missed goal exits with 1, Ctrl-C with 130, and the rest as named above."""
     # No command does linear algebra large enough for threads, and starting them costs CPU.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Loading Numba makes a million objects that all stay, and by default each few hundred start a collection.
+    # Importing makes many objects that all stay, and by default each few hundred start a collection.
     gc.set_threshold(10_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")

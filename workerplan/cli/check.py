@@ -19,7 +19,6 @@ from workerplan.cli.options import (
     load_scenario,
     print_json,
     seconds_of,
-    stop_at_once_on_ctrl_c,
 )
 from workerplan.cli.simulating import simulating
 
@@ -50,7 +49,6 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Check that today's fleet meets the goal, and exit 1 if it does not. Use it in CI."""
-    stop_at_once_on_ctrl_c()
     loaded = load_scenario(scenario, settings, only)
     from workerplan import planning
 

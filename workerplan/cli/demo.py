@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from workerplan.cli.options import RunSeconds, Seed, Settings, load_scenario, load_simulator
+from workerplan.cli.options import RunSeconds, Seed, Settings, load_scenario
 
 OVERSIZED_BY = 3
 
@@ -23,7 +23,6 @@ def demo(
 
     scenario = load_scenario(bundle.data_dir() / "demo.toml", settings)
     runs = output / "runs"
-    load_simulator()
     terminal.heading(f"1/5 Measure today's fleet, {scenario.today}")
     with terminal.progress() as watcher:
         measured = wp.measure(scenario, None, runs, seconds=seconds * 0.75, seed=seed, on_progress=watcher)

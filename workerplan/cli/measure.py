@@ -17,7 +17,6 @@ from workerplan.cli.options import (
     Seed,
     Settings,
     load_scenario,
-    load_simulator,
     print_json,
     run_as_json,
 )
@@ -42,7 +41,6 @@ def measure(
     from workerplan import experiments
     from workerplan.views import terminal
 
-    load_simulator()
     with terminal.progress() as watcher:
         runs = experiments.measure(
             loaded, fleet, output, seconds=seconds, full=full, seed=seed, broker=broker, web_port=web_port,

@@ -1,7 +1,6 @@
 """The arguments that several commands share."""
 
 import json
-import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -104,17 +103,3 @@ def run_as_json(run: "Run") -> dict[str, Any]:
 def print_json(value: Any) -> None:
     """Print a result for `--json`."""
     print(json.dumps(value, indent=2, allow_nan=False))
-
-
-def stop_at_once_on_ctrl_c() -> None:
-    """For commands with nothing to clean up. Python's own handler would wait for the compiler to return."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-def load_simulator() -> None:
-    """Get any compiling over with while Ctrl-C can still be immediate, ahead of work that must clean up."""
-    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
-    from workerplan.models.sim.running import engine
-
-    engine()
-    signal.signal(signal.SIGINT, handler)

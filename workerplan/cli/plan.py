@@ -19,7 +19,6 @@ from workerplan.cli.options import (
     load_scenario,
     print_json,
     seconds_of,
-    stop_at_once_on_ctrl_c,
 )
 from workerplan.cli.simulating import simulating
 
@@ -40,7 +39,6 @@ def plan(
     ] = None,
 ) -> None:
     """Find the cheapest fleet that meets the goal, and say why. Exits 1 if none is confirmed."""
-    stop_at_once_on_ctrl_c()
     loaded = load_scenario(scenario, settings, only)
     from workerplan import planning
     from workerplan.views.settings import plan_settings, plan_to_dict, write_settings

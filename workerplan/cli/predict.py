@@ -19,7 +19,6 @@ from workerplan.cli.options import (
     load_scenario,
     print_json,
     seconds_of,
-    stop_at_once_on_ctrl_c,
 )
 from workerplan.cli.simulating import simulating
 from workerplan.files import check_output
@@ -42,7 +41,6 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Predict what the given fleets would do."""
-    stop_at_once_on_ctrl_c()
     loaded = load_scenario(scenario, settings, only)
     if timeline:
         check_output(timeline, loaded.input_files)

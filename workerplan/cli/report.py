@@ -14,7 +14,6 @@ from workerplan.cli.options import (
     Seed,
     Settings,
     load_scenario,
-    load_simulator,
 )
 from workerplan.cli.simulating import simulating
 from workerplan.errors import InputError
@@ -59,7 +58,6 @@ def report(
         check_output(output, [board])
         if not board.is_file():
             raise InputError(f"--board {board}: no such file.")
-    load_simulator()
     with simulating(dask) as executor:
         plan = planning.plan(
             loaded, seed=seed, replications=replications, executor=executor, exhaustive=exhaustive

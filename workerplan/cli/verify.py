@@ -16,7 +16,6 @@ from workerplan.cli.options import (
     Seed,
     Settings,
     load_scenario,
-    load_simulator,
     print_json,
 )
 
@@ -43,7 +42,6 @@ def verify(
     from workerplan import experiments
     from workerplan.views import terminal
 
-    load_simulator()
     with terminal.progress() as watcher:
         verification = experiments.verify(
             loaded, fleet, output, seconds=seconds, full=full, seed=seed, broker=broker, on_progress=watcher

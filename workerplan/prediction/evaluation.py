@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from workerplan import words
+from workerplan.models.native.loading import machine_code
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sequential import LEAST_RUNS
-from workerplan.models.sim.running import CORES, engine, replicate
+from workerplan.models.sim.running import CORES, replicate
 from workerplan.prediction.estimating import Estimate
 from workerplan.prediction.figures import describe, simulated_figures
 from workerplan.prediction.goals import own_classes, targets
@@ -167,7 +168,7 @@ class Evaluation:
         steps = sum(
             (max(count, least[runs]) - len(runs)) * runs.steps_per_run for runs, count in wanted.items()
         )
-        engine()  # it may have to be compiled, which is no part of the time left
+        machine_code()  # it may have to be compiled, which is no part of the time left
         began_at = time.monotonic()
 
         def report(done: int) -> None:

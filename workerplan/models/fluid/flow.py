@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workerplan.models.fluid import stepping
 from workerplan.models.fluid.network import fetching_of, network_of, step_of
 from workerplan.models.fluid.variability import variability_of
 from workerplan.models.horizon import Horizon, horizon_for
@@ -43,7 +42,7 @@ class Flow:
         self.efficiencies = efficiencies or {}
         self.network = network_of(prepared, deployment, self.horizon, self.efficiencies)
         self.arrays = arrays = self.network.arrays
-        stepping.run(arrays)
+        arrays.fill_in()
         self.step_s = arrays.step_s
         first = arrays.first_measured
         end = first + math.ceil(self.horizon.end_s / self.step_s - 1e-6)

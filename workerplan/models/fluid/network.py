@@ -13,9 +13,11 @@ from workerplan.models.fluid import stepping
 from workerplan.models.fluid.variability import variability_of
 from workerplan.models.horizon import Horizon, longest_deadline_s
 from workerplan.models.lifecycle import events_of, fetching_spans, timetable
+from workerplan.models.native.loading import machine_code
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.scaling import scaler_for
 from workerplan.models.sim.engine import state
+from workerplan.models.sim.engine.memory import pointing_at
 from workerplan.models.sim.records import Array, columns_of, stack, starts_of, table
 from workerplan.models.workload import ANY
 from workerplan.scenario import Deployment, Fleet, FleetSpec
@@ -69,6 +71,10 @@ class Arrays(NamedTuple):
     """How full a queue's fleet was, with that queue's jobs and those that go before them."""
     waiting: Array
     replicas: Array
+
+    def fill_in(self) -> None:
+        """Run the model through every step."""
+        machine_code().fluid(pointing_at(stepping.NETWORK, self._asdict()), len(self.cohorts) - 1)
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,12 @@ priority share their fleet until each is empty or has used up a ceiling. Limits 
 """
 
 import math
-import sys
-from collections.abc import Callable
-from typing import Any
 
-from workerplan.models import contention, scaling
 from workerplan.models.contention import slowdown
 from workerplan.models.scaling import decide, next_decision_at
-from workerplan.models.sim.engine import loop, state
-from workerplan.models.sim.engine.compiling import compiled_apart, digest, entry_point
-from workerplan.models.sim.engine.memory import Record, record
-
-assert loop  # importing it makes `decide` and `slowdown` callable from compiled code
+from workerplan.models.sim.engine import state
+from workerplan.models.sim.engine.compiling import compiled_apart
+from workerplan.models.sim.engine.memory import Record, record, rows
 
 CEILING = record(
     per_s="f8",  # for each instance, if it has a fleet
@@ -59,6 +53,24 @@ FLEET = record(
     replicas="i8",
     ready="i8",
     scaler=state.SCALER,
+)
+_MATRICES = (
+    "usage", "exposed", "offspring", "queue_usage", "fetching", "cohorts", "fresh", "started", "succeeded", "failed",
+    "throttled", "throttled_by", "used", "offered", "began_at", "ended_at", "load_ahead", "waiting", "replicas",
+)  # fmt: skip
+NETWORK = record(  # `network.Arrays` says what each is
+    start_s="f8",
+    step_s="f8",
+    first_measured="i8",
+    has_children="?",
+    ceilings=rows(CEILING),
+    queues=rows(QUEUE),
+    classes=rows(JOB_CLASS),
+    fleets=rows(FLEET),
+    levels_at_zero=rows("f8"),
+    rates=rows("f8"),
+    delay_steps=rows("i8", has_columns=True),
+    **dict.fromkeys(_MATRICES, rows("f8", has_columns=True)),
 )
 TINY = 1e-9
 NEARLY_FULL = 0.98
@@ -267,31 +279,24 @@ def _scale(net: Record, place: int, step: int) -> None:
         fleet.replicas = decide(fleet.scaler, now, fleet.replicas, fleet.ready, metric)
 
 
-def _loop_for(sources: str) -> Callable[[Any], None]:
-    def run(net: Any) -> None:
-        """Fill in the network's results, one step after another."""
-        for step in range(len(net.cohorts) - 1):
-            _refill(net, step)
-            _set_slot_times(net)
-            for place in range(len(net.queues)):
-                queue = net.queues[place]
-                for job in range(queue.first_class, queue.end_class):
-                    queue.waiting += net.cohorts[step, job]
-                _open(net, place, step)
-            while _set_speeds(net, step):
-                _advance(net, step)
-            _reject(net, step)
-            for place in range(len(net.queues)):
-                _retry_in_clients(net, place, step)
-                _settle(net, place, step)
-                net.waiting[step, place] = net.queues[place].waiting
-            for place in range(len(net.fleets)):
-                if net.fleets[place].autoscales:
-                    _scale(net, place, step)
-
-    run.__qualname__ = f"run_{sources}"
-    compiled_run: Callable[[Any], None] = entry_point(run)
-    return compiled_run
-
-
-run = _loop_for(digest([sys.modules[__name__], contention, scaling]))
+def run(net: Record, steps: int) -> int:
+    """Fill in the network's results, one step after another."""
+    for step in range(steps):
+        _refill(net, step)
+        _set_slot_times(net)
+        for place in range(len(net.queues)):
+            queue = net.queues[place]
+            for job in range(queue.first_class, queue.end_class):
+                queue.waiting += net.cohorts[step, job]
+            _open(net, place, step)
+        while _set_speeds(net, step):
+            _advance(net, step)
+        _reject(net, step)
+        for place in range(len(net.queues)):
+            _retry_in_clients(net, place, step)
+            _settle(net, place, step)
+            net.waiting[step, place] = net.queues[place].waiting
+        for place in range(len(net.fleets)):
+            if net.fleets[place].autoscales:
+                _scale(net, place, step)
+    return steps

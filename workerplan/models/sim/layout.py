@@ -18,6 +18,7 @@ from workerplan.models.sim.records import EMPTY_FIFO, Array, Link, starts_of, ta
 from workerplan.models.sim.widths import check_widths
 from workerplan.scenario import Deployment, Event
 
+LEAST_GUIDE_CELLS = 256
 MAX_LIVE_JOBS = 16_000_000
 TALLIES = {
     "account": state.ACCOUNT_TALLY,
@@ -95,6 +96,8 @@ class Layout(Draft):
             "tenant_edges": np.append(0.0, np.cumsum(self.tenant_shares)),
         }
         self.tables |= {"profile": work.profile, "class_edges": np.zeros(len(work.shares) + 1)}
+        for name, edges in ("class", work.shares), ("tenant", self.tenant_shares), ("profile", work.profile):
+            self.scratch[f"{name}_guide"] = np.dtype("i4"), max(LEAST_GUIDE_CELLS, 4 * len(edges))
         self.world |= {
             "period_s": work.period_s,
             "gaps": self.quantiles.draw(work.gaps),

@@ -4,7 +4,6 @@ A replication gives one set of outcomes for each case: the scenario as it is, an
 from the state of the run at its moment, so the time before that is simulated only once.
 """
 
-import logging
 import math
 import os
 import threading
@@ -12,13 +11,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-from numba.core import event
 
+from workerplan.models.native.loading import machine_code
 from workerplan.models.prepared import PreparedScenario
-from workerplan.models.sim.engine import loop, state
+from workerplan.models.sim.engine import loop
 from workerplan.models.sim.layout import Layout
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
@@ -36,8 +35,6 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 Ending = Literal["finished", "given up", "stuck", "at a branch"]
 IsHopeless = Callable[[World], bool] | None
-
-log = logging.getLogger("workerplan")
 
 
 class Order(NamedTuple):
@@ -59,25 +56,8 @@ class _Task:
     steps: int = 0
 
 
-class _SayCompiling(event.Listener):
-    def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"] is loop.run:
-            log.warning("Compiling the simulator. This happens once, and takes about a minute.")
-
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-@cache
-def engine() -> Any:
-    """The compiled loop, from the cache if it is there."""
-    with event.install_listener("numba:compile", _SayCompiling()):
-        loop.run(np.zeros(1, state.WORLD), 0)
-    return loop.run
-
-
 def _run_on(world: World, task: _Task, is_hopeless: IsHopeless) -> Ending:
-    run = engine()
+    run = machine_code().simulate
     record = world.record[0]
     layout = world.layout
     while True:
@@ -100,7 +80,7 @@ def run_to_end(world: World, task: _Task | None = None, is_hopeless: IsHopeless 
     """Run a replication without any further branch, and close its books."""
     world.record["pauses_at"] = math.inf
     ending = _run_on(world, task or _Task(), is_hopeless)
-    engine()(world.record, -1)
+    machine_code().simulate(world.record, -1)
     return ending
 
 
@@ -123,7 +103,7 @@ def _run_cases(world: World, order: Order, task: _Task, results: np.ndarray) -> 
     if ending == "at a branch":
         ending = run_to_end(world, task, order.is_hopeless)
     else:
-        engine()(world.record, -1)
+        machine_code().simulate(world.record, -1)
     for drill in range(len(order.readers)):
         if drill not in endings:
             endings[drill] = ending
@@ -173,7 +153,7 @@ def replicate(
     orders: Sequence[Order], executor: Executor | None = None, report: Callable[[int], None] | None = None
 ) -> list[list[Outcomes]]:
     """The outcomes of each case of each order. `report` hears of the steps so far, and stops the work if it raises."""
-    engine()
+    machine_code()
     tasks: list[_Task] = []
     futures: list[list[Future[list[Outcomes]]]] = [[] for _ in orders]
     try:

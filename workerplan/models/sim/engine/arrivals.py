@@ -6,7 +6,7 @@ import numpy as np
 
 from workerplan.models.sim.engine.compiling import compiled, compiled_apart
 from workerplan.models.sim.engine.memory import FIRST, Record
-from workerplan.models.sim.engine.rng import GOLDEN, draw, locate, scrambled, shuffled, uniform
+from workerplan.models.sim.engine.rng import GOLDEN, draw, fill_guide, locate, scrambled, shuffled, uniform
 from workerplan.models.sim.engine.state import INF
 
 
@@ -19,7 +19,7 @@ def time_at_clock(world: Record, clock: float) -> float:
         return clock * world.period_s / per_period
     periods = math.floor(clock / per_period)
     rest = min(max(0.0, clock - periods * per_period), per_period * (1 - 1e-15))
-    part = locate(world.profile, rest)
+    part = locate(world.profile, world.profile_guide, rest / per_period)
     start = world.profile[part].value
     end = world.profile[part + 1].value
     return (periods + (part + (rest - start) / (end - start)) / parts) * world.period_s
@@ -58,7 +58,7 @@ def advance_stream(world: Record, cursor: Record, queue_id: int) -> None:
         else:
             cursor.clock += draw(world, cursor.rng, world.gaps)
         if len(world.classes) > 1:
-            cursor.job_class = locate(world.class_edges, uniform(cursor.rng))
+            cursor.job_class = locate(world.class_edges, world.class_guide, uniform(cursor.rng))
         if world.has_tenants:
             tenant_draw = uniform(cursor.rng)
         job_class = world.classes[cursor.job_class]
@@ -69,7 +69,7 @@ def advance_stream(world: Record, cursor: Record, queue_id: int) -> None:
     if not is_trace:
         cursor.at = time_at_clock(world, cursor.clock)
     if world.has_tenants:
-        cursor.tenant = locate(world.tenant_edges, tenant_draw)
+        cursor.tenant = locate(world.tenant_edges, world.tenant_guide, tenant_draw)
     if cursor.at >= world.arrivals_until:
         cursor.at = INF
 
@@ -99,7 +99,7 @@ def seek_batch_job(world: Record, queue: Record, queue_id: int) -> None:
         queue.batch_class = max(FIRST, batch.job_class)
         if batch.job_class < 0 and len(world.classes) > 1:
             place = shuffled(queue.batch_place, batch.jobs, _key(world, queue.batch, FIRST))
-            queue.batch_class = locate(world.class_edges, place)
+            queue.batch_class = locate(world.class_edges, world.class_guide, place)
         if world.classes[queue.batch_class].queue == queue_id:
             return
         queue.batch_place += 1
@@ -112,7 +112,9 @@ def batch_tenant(world: Record, queue: Record) -> int:
     if batch.tenant >= 0 or not world.has_tenants:
         return max(FIRST, batch.tenant)
     return locate(
-        world.tenant_edges, shuffled(queue.batch_place, batch.jobs, _key(world, queue.batch, FIRST + 1))
+        world.tenant_edges,
+        world.tenant_guide,
+        shuffled(queue.batch_place, batch.jobs, _key(world, queue.batch, FIRST + 1)),
     )
 
 
@@ -140,8 +142,11 @@ def advance_queue(world: Record, queue: Record, queue_id: int) -> None:
 
 
 @compiled_apart
-def time_classes(world: Record) -> None:
-    """Find where in the stream each class begins. A trace is always played whole."""
+def prepare_stream(world: Record) -> None:
+    """Fill in the guide tables, and find where in the stream each class begins. A trace is always played whole."""
+    fill_guide(world.profile_guide, world.profile)
+    fill_guide(world.class_guide, world.class_edges)
+    fill_guide(world.tenant_guide, world.tenant_edges)
     for class_id in range(len(world.classes)):
         job_class = world.classes[class_id]
         job_class.first_clock = -INF

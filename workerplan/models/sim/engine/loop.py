@@ -1,11 +1,9 @@
-"""The event loop, and the one entry point that Numba compiles and caches."""
+"""The event loop. `run` is the engine's one entry point."""
 
-import sys
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
-from workerplan.models import backoff, contention, lifecycle, limiters, scaling, workload
+from workerplan.models import backoff, contention, lifecycle, limiters, scaling
 from workerplan.models.sim.engine import (
     agenda,
     autoscaling,
@@ -17,16 +15,15 @@ from workerplan.models.sim.engine import (
     recovery,
     state,
 )
-from workerplan.models.sim.engine.arrivals import open_queue, time_classes
-from workerplan.models.sim.engine.compiling import compiled, compiled_apart, digest, entry_point
+from workerplan.models.sim.engine.arrivals import open_queue, prepare_stream
+from workerplan.models.sim.engine.compiling import compiled, compiled_apart
 from workerplan.models.sim.engine.events import KIND_BITS, KIND_MASK, has_any, least, pop, schedule
 from workerplan.models.sim.engine.fifo import popleft
-from workerplan.models.sim.engine.memory import FIRST, NONE, Record, constants
+from workerplan.models.sim.engine.memory import NONE, Record, constants
 from workerplan.models.sim.engine.slots import carry_on
 from workerplan.models.sim.engine.state import INF
 
 PAUSED, FINISHED, STUCK, AT_BRANCH = constants(4)
-SHARED_MODULES = (backoff, contention, lifecycle, limiters, scaling, workload)
 
 _function: Callable[..., Any]
 for _function in (*limiters.COMPILED_INLINE, backoff.backoff_s, contention.slowdown):
@@ -37,7 +34,7 @@ for _function in (*limiters.COMPILED_APART, *lifecycle.COMPILED_APART, *scaling.
 
 @compiled_apart
 def _set_off(world: Record) -> None:
-    time_classes(world)
+    prepare_stream(world)
     for queue_id in range(len(world.queues)):
         open_queue(world, queue_id)
     for fleet_id in range(len(world.fleets)):
@@ -116,52 +113,35 @@ def _all_done(world: Record) -> bool:
     return done
 
 
-def compiled_modules() -> list[ModuleType]:
-    """Every module whose code goes into the engine."""
-    own = [module for name, module in sorted(sys.modules.items()) if name.startswith(f"{__package__}.")]
-    return [*own, *SHARED_MODULES]
+def run(world: Record, budget: int) -> Any:
+    """Run until the work is done, a drill is due, or `budget` more steps have been taken.
 
-
-def _loop_for(sources: str) -> Callable[[Any, int], int]:
-    """Numba's cache watches only this file. So its files are named after a digest of all the sources."""
-
-    def run(worlds: Any, budget: int) -> Any:
-        """Run until the work is done, a drill is due, or `budget` more steps have been taken.
-
-        With a budget of -1, it closes the books.
-        """
-        world = worlds[FIRST]
-        if budget < 0:
-            agenda.finish(world)
-        elif world.handled == 0 and budget > 0:
-            _set_off(world)
-        elif world.is_paused:
-            world.is_paused = world.halted = False
-            agenda.on_tick(world)
-        for _step in range(budget):
-            world.handled += 1
-            slot_id = lane_id = NONE
-            if world.runnable.head != NONE:
-                slot_id = popleft(world.slots, world.runnable)
-            elif world.halted:
-                return AT_BRANCH if world.is_paused else STUCK
-            elif world.fetchers.head != NONE:
-                fetching.fetch(world)
-            elif _all_done(world):
-                return FINISHED
-            elif has_any(world.events):
-                slot_id, lane_id = _next_event(world)
-            else:
-                return STUCK
-            if slot_id != NONE:
-                lane_id = carry_on(world, slot_id)
-            if lane_id != NONE:
-                calls.connect(world, lane_id)
-        return PAUSED
-
-    run.__qualname__ = f"run_{sources}"
-    compiled_run: Callable[[Any, int], int] = entry_point(run)
-    return compiled_run
-
-
-run = _loop_for(digest(compiled_modules()))
+    With a budget of -1, it closes the books.
+    """
+    if budget < 0:
+        agenda.finish(world)
+    elif world.handled == 0 and budget > 0:
+        _set_off(world)
+    elif world.is_paused:
+        world.is_paused = world.halted = False
+        agenda.on_tick(world)
+    for _step in range(budget):
+        world.handled += 1
+        slot_id = lane_id = NONE
+        if world.runnable.head != NONE:
+            slot_id = popleft(world.slots, world.runnable)
+        elif world.halted:
+            return AT_BRANCH if world.is_paused else STUCK
+        elif world.fetchers.head != NONE:
+            fetching.fetch(world)
+        elif _all_done(world):
+            return FINISHED
+        elif has_any(world.events):
+            slot_id, lane_id = _next_event(world)
+        else:
+            return STUCK
+        if slot_id != NONE:
+            lane_id = carry_on(world, slot_id)
+        if lane_id != NONE:
+            calls.connect(world, lane_id)
+    return PAUSED

@@ -70,18 +70,26 @@ def draw_count(world: Record, rng: Record, distribution: Record) -> int:
     return whole + (value > whole and uniform(rng) < value - whole)
 
 
+@compiled_apart
+def fill_guide(guide: Record, edges: Record) -> None:
+    """A guide table (Chen and Asau, 1974) has, for each equal part of the edges' range, where to start looking."""
+    place = 0
+    last = len(edges) - 1
+    for cell in range(len(guide)):
+        start = edges[last].value * cell / len(guide) * (1 - 1e-12)
+        while place + 1 < last and edges[place + 1].value < start:
+            place += 1
+        guide[cell] = place
+
+
 @compiled
-def locate(edges: Record, value: float) -> int:
-    """The index of the interval between ascending `edges` that holds `value`."""
-    low = 0
-    high = len(edges) - 1
-    while high - low > 1:
-        middle = (low + high) >> 1
-        if edges[middle].value <= value:
-            low = middle
-        else:
-            high = middle
-    return low
+def locate(edges: Record, guide: Record, share: float) -> int:
+    """The index of the interval between ascending `edges` that holds this share, below 1, of their range."""
+    last = len(edges) - 1
+    place = guide[int(share * len(guide))] + 0
+    while place + 1 < last and edges[place + 1].value <= share * edges[last].value:
+        place += 1
+    return place
 
 
 @compiled_apart
