@@ -10,12 +10,13 @@ lab: .venv/installed
 	$(BIN)/jupyter lab notebooks/1-quick-estimate.ipynb --ServerApp.root_dir=.
 
 test: .venv/installed-dev lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m "not real" --cov
+	$(BIN)/pytest -m real
 
 quick: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/pytest -q -m "not real and not slow"
+	$(BIN)/pytest -q --numprocesses auto -m "not real and not slow"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -21,6 +21,12 @@ SET_WHOLE = re.compile(r"steps\.\d+\.\w+$")
 """A step's distribution may be a plain value in the file, and then has no keys to set."""
 
 
+def changes_since(before: Scenario, after: Scenario) -> Changes:
+    """What was set on one scenario to make the other."""
+    earlier = before.changes
+    return {key: value for key, value in after.changes.items() if key not in earlier or earlier[key] != value}
+
+
 def differences(before: Scenario, after: Scenario) -> Changes:
     """Every key that two scenarios write differently, with its value in `after`."""
     old = before.to_dict()

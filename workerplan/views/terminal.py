@@ -18,13 +18,12 @@ from rich.text import Text
 from workerplan import words
 from workerplan.metrics import DISRUPTION, METRICS, SUMMARY
 from workerplan.models.intervals import Interval, Intervals
-from workerplan.planning.advice.advisor import changes_since
 from workerplan.planning.wording import busiest, excused_failures
 from workerplan.prediction.prediction import Prediction
+from workerplan.scenario.changes import changes_since
 from workerplan.scenario.edits import as_options
 from workerplan.views import document
 from workerplan.views.document import Code, Details, Paragraph
-from workerplan.views.settings import plan_settings
 
 if TYPE_CHECKING:
     from workerplan.experiments.measuring import Watcher
@@ -206,6 +205,7 @@ def show_predictions(predictions: Sequence[Prediction], with_notes: bool = True)
 def show_plan(plan: "Plan", details: bool = False) -> None:
     """One screen. The details are the reasons, the pick's figures, the findings, the settings and the inputs."""
     from workerplan.views import summaries
+    from workerplan.views.settings import plan_settings
 
     show([Paragraph(summaries.headline(plan), "lead"), *summaries.of_plan(plan)])
     if not details:

@@ -15,6 +15,7 @@ from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.validation import prepare
 from workerplan.progress import StoppedError, announce
 from workerplan.scenario import Deployment, Fleet, Scenario
+from workerplan.scenario.changes import changes_since
 
 Kind = Literal["settings", "pace", "priority", "cap", "own fleet", "limit", "goal", "bounds"]
 RELAXATIONS: tuple[Kind, ...] = ("limit", "goal", "bounds")
@@ -84,12 +85,6 @@ class Advice:
             "cost": self.cost,
             "cost_per_month": self.prediction.cost_per_month,
         }
-
-
-def changes_since(before: Scenario, after: Scenario) -> dict[str, Any]:
-    """What was set on one scenario to make the other."""
-    earlier = before.changes
-    return {key: value for key, value in after.changes.items() if key not in earlier or earlier[key] != value}
 
 
 def _is_better(new: Prediction, old: Prediction) -> bool:
