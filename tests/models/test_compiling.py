@@ -41,6 +41,14 @@ def test_only_an_edit_to_code_compiles_again_and_any_edit_refuses_a_wheels_engin
     assert shipped != sources.shipped_name()
 
 
+@pytest.mark.parametrize("first", ["sim.engine.loop", "sim.engine.tallies", "sim.layout", "fluid.stepping"])
+def test_the_keys_do_not_depend_on_what_is_imported_first(first):
+    names = subprocess.check_output(
+        [sys.executable, "-c", f"import workerplan.models.{first}; {NAMES}"], text=True
+    )
+    assert names.split() == [sources.cached_name(), sources.shipped_name()]
+
+
 @pytest.mark.parametrize(
     ("module", "name"), [(slots, "MAX_CALLS"), (limiters, "SLACK"), (limiters, "IN_FLIGHT"), (state, "SWEEP")]
 )

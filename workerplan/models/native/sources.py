@@ -14,7 +14,6 @@ import numpy as np
 from workerplan.models.fluid import stepping
 from workerplan.models.sim.engine import loop, state
 from workerplan.models.sim.engine.compiling import IS_INLINED
-from workerplan.models.sim.engine.memory import ROW_OF
 
 ENTRY_POINTS = {"simulate": (loop.run, state.WORLD), "fluid": (stepping.run, stepping.NETWORK)}
 """Each takes a record of its type and an integer, and returns an integer."""
@@ -24,8 +23,9 @@ COMPILER_FILES = (FOLDER / "building.py", FOLDER / "tables.py")
 
 
 def functions() -> list[Callable[..., Any]]:
-    """All that are compiled."""
-    return [*IS_INLINED, *(function for function, _ in ENTRY_POINTS.values())]
+    """All that are compiled, in an order that does not depend on what was imported first."""
+    every = [*IS_INLINED, *(function for function, _ in ENTRY_POINTS.values())]
+    return sorted(every, key=lambda function: (function.__module__, function.__name__))
 
 
 def shipped_name() -> str:
@@ -45,7 +45,9 @@ def cached_name() -> str:
 
 
 def _name(code: Iterable[bytes]) -> str:
-    layouts = [each.descr for each in (*ROW_OF.values(), *(layout for _, layout in ENTRY_POINTS.values()))]
+    layouts = [
+        layout.descr for _, layout in ENTRY_POINTS.values()
+    ]  # each table is named after its rows' layout
     constants = [list(_constants(function)) for function in functions()]
     key = hashlib.sha256(repr((layouts, constants, CHECKS_BOUNDS)).encode())
     for part in (*code, *map(Path.read_bytes, COMPILER_FILES)):

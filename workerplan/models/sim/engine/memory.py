@@ -7,6 +7,7 @@ The engine can then say `world.jobs[job_id].retries`, since `models.native.table
 Whoever fills in an address keeps the array alive.
 """
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,8 @@ def record(**fields: Any) -> np.dtype:
 
 def rows(row: Any, has_columns: bool = False) -> np.dtype:
     """The type of a table of `row`. Its second field is named after the row, which makes the type distinct."""
-    known = list(dict.fromkeys([*ROW_OF.values(), np.dtype(row)]))
-    fields = [("address", "u8"), (f"rows_of_{known.index(np.dtype(row))}", "i8")]
+    tag = zlib.crc32(repr(np.dtype(row).descr).encode())
+    fields = [("address", "u8"), (f"rows_of_{tag}", "i8")]
     table = np.dtype(fields + [("columns", "i8")] * has_columns, align=True)
     ROW_OF[table] = np.dtype(row)
     return table
