@@ -200,9 +200,12 @@ def limit_to_growth(limit: NextLimit | None) -> str:
     if limit is None:
         return ""
     if round(limit.growth, 1) <= 1:
-        return f"More instances would not take more load, because of {limit.label}."
+        return f"More load needs a new plan, since more instances like these would run into {limit.label}."
     load = f"about {words.number(limit.growth, 2)}× this load"
-    return f"Growing the fleet in step with the load works up to {load}. The limit is then {limit.label}."
+    return (
+        f"Adding instances like these works up to {load}, and then runs into {limit.label}. "
+        "A new plan may go further."
+    )
 
 
 def _beside_fixed(pick: Prediction, fixed: Prediction | None) -> str:
@@ -324,13 +327,16 @@ def _forbidden(search: Search) -> str:
     users = ceiling.per_job > 0
     allowed_per_s = ceiling.jobs_per_s * float(ceiling.mix @ users)
     text = f"{ceiling.label} allows only {wording.capacity(ceiling, search.prepared.scenario)}"
+    they, share = "they", 1.0
+    if ceiling.is_per_tenant:
+        they, share = "that tenant's", search.prepared.largest_tenant_share
     if search.prepared.scenario.work.recurs and ceiling.load(work.rates) > 1:
-        arriving = words.rate(float(work.rates @ users), like=allowed_per_s)
-        return f"{text}, and they arrive at {arriving}, so the queue is unstable."
+        arriving = words.rate(share * float(work.rates @ users), like=share * allowed_per_s)
+        return f"{text}, and {they} arrive at {arriving}, so the queue is unstable."
     at_peak = work.peak_rates(search.prepared.scenario.goal.window or HOUR_S)
     if ceiling.load(at_peak) > 1 or not work.bursts:
-        arriving = words.rate(float(at_peak @ users), like=allowed_per_s)
-        return f"{text}, and at the peak they arrive at {arriving}."
+        arriving = words.rate(share * float(at_peak @ users), like=share * allowed_per_s)
+        return f"{text}, and at the peak {they} arrive at {arriving}."
     hardest = max(work.bursts, key=lambda burst: ceiling.earliest_s(burst.jobs))
     earliest = words.duration(ceiling.earliest_s(hardest.jobs))
     return f"{text}, so {float(hardest.jobs @ users):,.0f} jobs take at least {earliest}."

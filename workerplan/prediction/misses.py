@@ -166,7 +166,9 @@ def goal_clause(row: GoalRow, names_fleet: bool) -> str:
         whose = f"in the {row.target.fleet} fleet, "
     when = " at the worst time" if row.window else ""
     clause = f"{during(row.drill)}{whose}{metric.clause.format(shown)}{when} ({row.target.called}: {goal})"
-    return clause if row.value.high > row.limit else f"{clause}, which is too near to be sure of"
+    return (
+        clause if row.value.high > row.limit else f"{clause}, but the runs vary too much to be sure of that"
+    )
 
 
 def overload_clause(ceiling: Ceiling, load: float, jobs_per_s: float) -> str:

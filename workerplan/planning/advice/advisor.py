@@ -187,7 +187,7 @@ class Advisor:
         likely = sum(setup.instances for setup in advice.search.system.first_guess().values())
         if advice.proposed not in changes[:-1] or advice.prediction.instances <= FAR_MORE_INSTANCES * likely:
             return advice
-        larger = self._tried(series[changes.index(advice.proposed) + 1])
+        larger = self._tried(series[changes.index(advice.proposed) + 1], is_needed=True)
         return larger if larger and larger.cost * FAR_MORE_INSTANCES < advice.cost else advice
 
     def _most_cost(self, search: Search) -> float | None:
@@ -198,11 +198,14 @@ class Advisor:
         may_match = least_slots <= FAR_FEWER_SLOTS * self.beat.deployment.slots
         return self.beat.cost if may_match else self.beat.cost - A_CENT
 
-    def _tried(self, proposal: Proposal) -> Advice | None:
-        """The proposal as advice, if it makes the goal possible or does better than `beat`."""
+    def _tried(self, proposal: Proposal, is_needed: bool = False) -> Advice | None:
+        """The proposal as advice, if it makes the goal possible or does better than `beat`.
+
+        One that `is_needed` is tried however long the plan has taken.
+        """
         is_the_answer = self._may_set_the_price(proposal)
         self.options.budget.overdraft = OVERDRAFT * is_the_answer
-        if self._is_out_of_time and not is_the_answer:
+        if self._is_out_of_time and not (is_the_answer or is_needed):
             self.ran_out = True
             return None
         try:

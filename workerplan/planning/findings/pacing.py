@@ -101,7 +101,7 @@ def unpaced(fleet: FleetContext) -> Iterator[Finding]:
         whose = f"While {peak:,} instances overlap in a deploy, their"
     text = (
         f"{whose} slots can start {words.rate(able_per_s, 'jobs', like=limit_per_s)}, and {ceiling.label} "
-        f"allows {words.rate(limit_per_s)}."
+        f"allows {words.rate(limit_per_s, 'jobs')}."
     )
     if able_per_s < limit_per_s:
         text = f"Without pacing, the slots must stay few enough never to reach {ceiling.label}."

@@ -103,10 +103,12 @@ class Search:
         self, min_instances: int, with_ranges: bool, under: float | None, aloud: bool = False
     ) -> Choice | None:
         candidates = self.candidates
-        under = None if self.prepared.scaled_fleets else under
+        fixed_under = (
+            None if self.prepared.scaled_fleets else under
+        )  # a scaler costs less than its fixed fleet
         candidates.effort = "model"
         self._announce(self.system.first_guess() if aloud else None)
-        latest: Setups | None = self.system.cheapest(min_instances, under)
+        latest: Setups | None = self.system.cheapest(min_instances, fixed_under)
         self._announce(latest if aloud and latest != self.system.first_guess() else None)
         candidates.effort = self.steering
         best: Choice | None = None
@@ -117,7 +119,7 @@ class Search:
                 if attempt and self.is_the_answer:
                     self.options.budget.renew()
                 if unscaled is None:
-                    estimated = self._by_estimate(min_instances, under, confirmed)
+                    estimated = self._by_estimate(min_instances, fixed_under, confirmed)
                     fixed = estimated or (self._by_runs(min_instances, confirmed) if under is None else None)
                     if fixed is None:
                         return best
@@ -129,6 +131,8 @@ class Search:
                     continue
                 latest = with_policies(self.system, fixed, ranges, best.setups if best else {})
                 latest = self.system.with_stated_paces(latest)
+                if under is not None and round(candidates.evaluation(latest).mean_cost, 2) > round(under, 2):
+                    return best
                 if prediction := candidates.confirm(latest):
                     confirmed, unscaled = fixed, None
                     if best is None or prediction.cost <= best.prediction.cost:
