@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo lab test quick lint lowest bench docs
+.PHONY: demo lab test quick lint lowest bench thorough docs
 
 demo: .venv/installed
 	$(BIN)/workerplan demo -o out/demo
@@ -28,6 +28,11 @@ lowest: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
+
+# The audit's seeds come from the clock, so no fault has been fixed on them.
+thorough: .venv/installed-dev
+	first=$$(date +%s); $(BIN)/python -m benchmarks.audit $$first-$$((first + 31))
+	$(MAKE) lowest bench
 
 docs: .venv/installed-dev
 	$(BIN)/python docs/reference.py

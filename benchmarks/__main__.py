@@ -5,7 +5,7 @@ from importlib import import_module
 
 from benchmarks import harness
 
-SPEED = ("speed", "mock_speed", "import_speed", "notebook_speed")
+SPEED = ("speed", "installing", "mock_speed", "import_speed", "notebook_speed")
 
 for name in sys.argv[1:] or SPEED:
     print(f"\n== {name}", flush=True)

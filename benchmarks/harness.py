@@ -1,6 +1,5 @@
 """Timing, and holding a figure against its target."""
 
-import os
 import subprocess
 import sys
 import time
@@ -32,14 +31,13 @@ def cpu_timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.process_time() - start, result
 
 
-def command(*arguments: object, env: dict[str, str] | None = None) -> Usage:
+def command(*arguments: object, python: Path | str = sys.executable) -> Usage:
     """Run `workerplan` as a whole process. A small one starts it, since a child inherits its parent's peak."""
     start = time.perf_counter()
     done = subprocess.run(
-        [sys.executable, "-S", "-c", _METER, sys.executable, "-m", "workerplan", *map(str, arguments)],
+        [sys.executable, "-S", "-c", _METER, str(python), "-m", "workerplan", *map(str, arguments)],
         capture_output=True,
         text=True,
-        env=os.environ | (env or {}),
     )
     assert done.returncode in (0, 1), done.stderr  # 1 is a goal that is missed
     output, _, usage = done.stdout.rstrip().rpartition("\n")

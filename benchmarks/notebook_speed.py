@@ -13,7 +13,7 @@ from benchmarks.harness import hold
 from workerplan import bundle
 from workerplan.views.exporting import execute
 
-NOTEBOOK_TARGET_S = 20
+NOTEBOOK_TARGET_S = 15
 SLIDER_TARGET_S = 0.3
 REPORT_TARGET = 2
 """As a multiple of the plan alone."""

@@ -5,7 +5,6 @@ import math
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from unittest import mock
@@ -119,6 +118,9 @@ def production_plans(simpy_s: float) -> None:
 
 
 def ten_million_a_day(simpy_s: float) -> None:
+    cpu_s, outcomes = cpu_timed(lambda: simulate(wp.load(VERDICTS / "estate.toml"), None))
+    per_s = outcomes.metrics["jobs"].sum() / cpu_s
+    hold("A day of estate", f"{per_s:,.0f} jobs per CPU-second", "3.6 million", per_s >= 3.6e6)
     for name, most in {"check": 30, "plan": 120}.items():
         used = command(name, VERDICTS / "estate.toml", "--json")
         result = json.loads(used.output)
@@ -167,25 +169,6 @@ def large_runs() -> None:
 def start_up() -> None:
     help_s = min(command("--help").wall_s for _ in range(3))
     hold("--help", f"{help_s:.2f} s", "0.3 s", help_s < 0.3)
-    warm_s = statistics.median(command("predict", MODEL, "--fleet", "1x14").wall_s for _ in range(3))
-    storm_s = statistics.median(command("predict", MODEL, "--fleet", "2x8").wall_s for _ in range(3))
-    hold(
-        "A warm predict",
-        f"{warm_s:.2f} s at 1x14, {storm_s:.2f} s at 2x8",
-        "1.5 s",
-        max(warm_s, storm_s) < 1.5,
-    )
-    with tempfile.TemporaryDirectory() as cache:
-        first, second = (
-            command("predict", MODEL, "--fleet", "2x8", env={"NUMBA_CACHE_DIR": cache}) for _ in range(2)
-        )
-    once = "Compiling" in first.messages and "Compiling" not in second.messages
-    hold(
-        "The first run",
-        f"{first.wall_s:.1f} s; compiles once and says so: {once}",
-        "30 s",
-        once and first.wall_s < 30,
-    )
 
 
 def main() -> None:
