@@ -24,7 +24,9 @@ def with_bottleneck(evaluator: Evaluator) -> Prediction:
     baseline = evaluator.baseline
     # Fewer jobs are lost in a crash where fewer are running, but no resource is the cause of that.
     lost = {miss.metric for miss in baseline.misses if miss.cause == "lost"}
-    missed = [row for row in baseline.goals if row.value and not row.met and row.metric not in lost]
+    missed = [
+        row for row in baseline.goals if row.value and not (row.met or row.too_close or row.metric in lost)
+    ]
     if not baseline.stable:  # the arithmetic of an overload needs no test
         return replace(baseline, is_bottleneck_tested=True)
     if not (missed and baseline.replications):  # the fluid model alone may miss the wrong goal

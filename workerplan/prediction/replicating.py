@@ -29,8 +29,9 @@ STEPS: dict[Effort, float] = {"model": 0, "quick": 2e6, "firm": 10e6, "thorough"
 STEADY_STEPS = 12e6
 """Runs that cost less than this are made even after the verdict, so that the intervals hardly depend on the seed."""
 MOST_COSTLY_RUNS = 8
-"""A pick that is still undecided gets this many runs, whatever they cost, and any other verdict twice as many.
-A thorough estimate may get as many."""
+"""A pick that is still undecided gets this many runs, whatever they cost. A thorough estimate may get as many."""
+ENOUGH_FOR_ONE_MISS = 64
+"""Any other undecided verdict gets twice the runs that it could afford, or than a pick, up to this round."""
 SETUP_STEPS = 5000
 CELLS_PER_STEP = 6
 """What it costs to reset a run and to read its histograms, in steps."""
@@ -167,8 +168,9 @@ class Replications:
         if runs >= most:
             if undersampled(self.readers[None], self.outcomes[None]):
                 return max(runs, min(runs + 2, LEAST_RUNS + 1))
-            more = min(runs + 2, MOST_COSTLY_RUNS) if for_a_pick else 2 * min(runs, MOST_COSTLY_RUNS)
-            return max(runs, more)
+            if for_a_pick:
+                return max(runs, min(runs + 2, MOST_COSTLY_RUNS))
+            return max(runs, min(following, 2 * max(most + 1, MOST_COSTLY_RUNS), ENOUGH_FOR_ONE_MISS))
         # Nothing passes before `LEAST_RUNS`, so only a likely miss is worth a look on the way.
         if not verdict.too_narrow and runs >= ROUNDS[2]:
             following = max(following, LEAST_RUNS + 1)

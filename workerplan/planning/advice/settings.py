@@ -30,7 +30,11 @@ def from_findings(situation: Situation) -> Iterator[Series]:
     if situation.failing.meets_goal:  # they are all pasted, and a scaler may then get by with less
         if findings and any(fleet.autoscale for fleet in situation.failing.fleets.values()):
             yield [
-                Proposal("settings", "tune the scaler for the settings to paste", merged_changes(findings))
+                Proposal(
+                    "settings",
+                    "paste the settings and then give the scaler other values",
+                    merged_changes(findings),
+                )
             ]
         return
     faults = [finding for finding in findings if finding.severity == "fault"]

@@ -207,13 +207,22 @@ class PolicySearch:
         return setups[first:too_dear] if too_dear >= dearer else []
 
     def _lazier(self, best: Setup) -> Setup:
-        """Targets are far apart, so higher ones are tried in smaller steps, while they work and save enough."""
-        while _policy_of(best).min < _to_beat(self.billed(best)):
-            target = self._rounded(_policy_of(best).target * TARGET_STEPS[self.stated.watches])
-            lazier = self._with(best, target=target)
-            if self.billed(lazier) >= _to_beat(self.billed(best)) or not self._works(lazier):
+        """Targets are far apart, so higher ones are tried in smaller steps, while they work and save enough.
+
+        Each is also tried with each lower `max`, since two savings that are each too small may be enough together.
+        """
+        step = TARGET_STEPS[self.stated.watches]
+        while (policy := _policy_of(best)).min < (to_beat := _to_beat(self.billed(best))):
+            lazier = (
+                self._with(best, target=self._rounded(policy.target * ratio), max=most)
+                for most in self._maximums(best.concurrency)
+                if most <= policy.max
+                for ratio in (step, math.sqrt(step))
+            )
+            found = next((each for each in lazier if self.billed(each) < to_beat and self._works(each)), None)
+            if found is None:
                 break
-            best = lazier
+            best = found
         return best
 
     def _held(self) -> Setup | None:
