@@ -2,11 +2,12 @@
 
 from concurrent.futures import Executor
 
+from workerplan import words
 from workerplan.planning.planner import plan
 from workerplan.planning.plans import Plan
 from workerplan.prediction.prediction import FleetFigures, Prediction
 from workerplan.prediction.variants import Evaluator
-from workerplan.scenario import Scenario
+from workerplan.scenario import Autoscale, Scenario
 from workerplan.scenario.changes import Changes, changes_between
 
 Subject = Plan | Prediction | Scenario
@@ -34,6 +35,11 @@ def assumed_changes(subject: Plan | Prediction) -> Changes:
 def evaluator_for(subject: Plan | Prediction, executor: Executor | None) -> Evaluator:
     """For variants of the deployment in question."""
     return Evaluator(prediction_of(subject), executor=executor)
+
+
+def target_words(scaler: Autoscale) -> str:
+    """A scaler's target, as in "70% CPU" or "20"."""
+    return f"{words.percent(scaler.aim)} CPU" if scaler.watches == "cpu" else words.number(scaler.aim)
 
 
 def size_words(fleet: FleetFigures) -> str:

@@ -10,6 +10,7 @@ from workerplan import words
 from workerplan.errors import InputError
 from workerplan.metrics import METRICS
 from workerplan.models.bisection import RUNS_AT_AN_EDGE, first_true, places_that_hold
+from workerplan.models.ceilings import Ceiling
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.search.needs import likely_share
 from workerplan.planning.search.pacing import pace_changes
@@ -247,14 +248,7 @@ def next_limits(prediction: Prediction) -> list[NextLimit]:
         share = likely_share(prepared, goals, ceiling)
         if ceiling.grows_with_instances and any(event.kind == "scale" for event in prediction.scenario.event):
             continue  # its capacity changes during the run
-        fleet = ceiling.fleet
-        if (
-            fleet is None and ceiling.grows_with_instances
-        ):  # pools are put down to the fleet that uses them most
-            per_fleet = {
-                name: ceiling.load(prepared.work.mix * prepared.fleet_mask(name)) for name in prepared.fleets
-            }
-            fleet = max(per_fleet, key=per_fleet.__getitem__)
+        fleet = _owner(prepared, ceiling)
         is_elastic = fleet is not None and prepared.fleets[fleet].worker.autoscale
         if not is_elastic and ceiling.kind != "contention":
             share = max(share, measured.get(ceiling.key, 0.0))
@@ -262,6 +256,13 @@ def next_limits(prediction: Prediction) -> list[NextLimit]:
             limits.append(NextLimit(ceiling.key, ceiling.label, ceiling.resource, fleet, 1 / share))
     limits += list(_caps_on_instances(prepared, prediction, limits))
     return sorted(limits, key=lambda limit: limit.growth)
+
+
+def _owner(prepared: PreparedScenario, ceiling: Ceiling) -> str | None:
+    """The fleet whose instances raise a ceiling. Pools are put down to the one that uses them most."""
+    if ceiling.fleet or not ceiling.grows_with_instances:
+        return ceiling.fleet
+    return max(prepared.fleets, key=lambda name: ceiling.load(prepared.work.mix * prepared.fleet_mask(name)))
 
 
 def _caps_on_instances(
@@ -277,12 +278,9 @@ def _caps_on_instances(
         opened = connections_opened(prepared, prediction.deployment, name)
         needed = sum(count / room[fleet] for fleet, count in opened.items())
         if (usable := downstream.usable_connections) and needed:
-            label = (
-                f"{name}'s {usable:,} connections, of which the pools now open up to {sum(opened.values()):,}"
-            )
-            label += " in a deploy" * (
-                opened != connections_opened(prepared, prediction.deployment, name, at_rest=True)
-            )
+            at_rest = connections_opened(prepared, prediction.deployment, name, at_rest=True)
+            now = f"{sum(opened.values()):,}" + " in a deploy" * (opened != at_rest)
+            label = f"{name}'s {usable:,} connections, of which the pools now open up to {now}"
             yield NextLimit(f"{name}.pools", label, name, None, usable / needed)
     for name, fleet in prepared.fleets.items():
         if fleet.has_instances and fleet.max_instances < MAX_INSTANCES and room[name] < math.inf:

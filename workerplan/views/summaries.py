@@ -5,7 +5,7 @@ from itertools import groupby
 
 from workerplan import words
 from workerplan.analysis.gauges import CAUSES, gauges, main_gauge, outcome, through
-from workerplan.analysis.subject import called, size_words
+from workerplan.analysis.subject import called, size_words, target_words
 from workerplan.metrics import METRICS
 from workerplan.models.sequential import ALLOWED
 from workerplan.planning import reasons, wording
@@ -228,8 +228,7 @@ def _size(fleet: FleetFigures, in_full: bool = False) -> str:
     if in_full and fleet.spec.worker.size:
         parts[0] += f" on {fleet.spec.size.name}"
     if in_full and (scaler := fleet.autoscale):
-        target = f"{words.percent(scaler.aim)} CPU" if scaler.watches == "cpu" else words.number(scaler.aim)
-        parts.append(f"{scaler.rule.label} target {target}")
+        parts.append(f"{scaler.rule.label.removeprefix('the ')} target {target_words(scaler)}")
     if fleet.cost_per_month is not None:
         parts.append(words.money(fleet.cost_per_month))
     return ", ".join(parts)

@@ -45,9 +45,8 @@ def cached_name() -> str:
 
 
 def _name(code: Iterable[bytes]) -> str:
-    layouts = [
-        layout.descr for _, layout in ENTRY_POINTS.values()
-    ]  # each table is named after its rows' layout
+    # Each table is named after the layout of its rows, so these two cover every record.
+    layouts = [layout.descr for _, layout in ENTRY_POINTS.values()]
     constants = [list(_constants(function)) for function in functions()]
     key = hashlib.sha256(repr((layouts, constants, CHECKS_BOUNDS)).encode())
     for part in (*code, *map(Path.read_bytes, COMPILER_FILES)):

@@ -5,7 +5,7 @@ from workerplan.analysis.gauges import CAUSES, gauges, main_cause, main_gauge
 from workerplan.analysis.sizing.autoscaling import FixedOrScaled
 from workerplan.analysis.sizing.costs import CostCurve
 from workerplan.analysis.sizing.fleet_map import Grid
-from workerplan.analysis.subject import fleet_words, size_words
+from workerplan.analysis.subject import fleet_words, size_words, target_words
 from workerplan.planning.wording import cost_words
 from workerplan.prediction.prediction import Prediction
 from workerplan.views.figures.chart import Chart
@@ -151,14 +151,14 @@ def fixed_or_scaled_figure(compared: FixedOrScaled) -> Chart:
     money = "$ a month" if compared.pick.cost_per_month is not None else "instances on average"
     panel = chart.panel(f"{gauge.label} ({unit.name})", f"Cost ({money})", 240)
     labels = []
-    for each in every:
+    for each in sorted(every, key=lambda each: each is compared.pick):  # the pick is drawn on top
         fleet = each.fleets[compared.fleet]
         reading = gauge.of(each)
         height = min(0.97 * top, reading.value.mean if reading.value else top) / unit.size
         name, colour, symbol = _marker(each, compared)
         about = size_words(fleet)
         if fleet.autoscale:
-            about += f", target {words.number(fleet.autoscale.aim)}"
+            about += f", target {target_words(fleet.autoscale)}"
         labels.append((each.cost, height, about))
         about += f", for {cost_words(each)}: {each.why_not or reading.reading()}"
         panel.points(
