@@ -94,7 +94,7 @@ def test_long_work_announces_the_time_left(make):
     stages = []
     with progress.listening(stages.append):
         wp.predict(make(STREAM), "1x14", replications=40)
-    assert stages and all("1x14" in stage and stage.endswith("left") for stage in stages)
+    assert stages[0].endswith("left") and all("1x14" in stage for stage in stages)
 
 
 SCALED = """

@@ -59,7 +59,9 @@ class PreparedScenario(JobNeeds):
         """The jobs that one instance runs with a full queue, as far as its slots, its pools and `cores` allow."""
         demand = self.per_job_of(fleet)
         needs = [(concurrency, demand.slot_s), (cores, demand.cpu_s)]
-        needs += [(each.pool, demand.connection_s[name]) for name, each in self.scenario.downstream.items()]
+        needs += [
+            (each.pool or 0, demand.connection_s[name]) for name, each in self.scenario.downstream.items()
+        ]
         return min(has / max(job_s, 1e-9) for has, job_s in needs if has)
 
     def used_by(self, burst: Burst, ceiling: Ceiling) -> float:

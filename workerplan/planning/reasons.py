@@ -1,5 +1,7 @@
 """A plan in plain words."""
 
+from dataclasses import replace
+
 from workerplan import words
 from workerplan.models.workload import HOUR_S
 from workerplan.planning import wording
@@ -10,6 +12,7 @@ from workerplan.planning.search.cheapest import Search
 from workerplan.planning.search.ranges import SafeRange
 from workerplan.prediction.misses import Miss
 from workerplan.prediction.prediction import FleetFigures, Prediction
+from workerplan.scenario.distributions import Floats
 from workerplan.spelling import option
 
 SAME_COST = 0.01
@@ -323,20 +326,25 @@ def _why_none(search: Search, closest: Prediction) -> str:
 
 def _forbidden(search: Search) -> str:
     ceiling = search.forbidding[0]
-    work = search.prepared.work
+    prepared, work = search.prepared, search.prepared.work
     users = ceiling.per_job > 0
-    allowed_per_s = ceiling.jobs_per_s * float(ceiling.mix @ users)
-    text = f"{ceiling.label} allows only {wording.capacity(ceiling, search.prepared.scenario)}"
-    they, share = "they", 1.0
-    if ceiling.is_per_tenant:
-        they, share = "that tenant's", search.prepared.largest_tenant_share
-    if search.prepared.scenario.work.recurs and ceiling.load(work.rates) > 1:
-        arriving = words.rate(share * float(work.rates @ users), like=share * allowed_per_s)
-        return f"{text}, and {they} arrive at {arriving}, so the queue is unstable."
-    at_peak = work.peak_rates(search.prepared.scenario.goal.window or HOUR_S)
+    at_peak = work.peak_rates(prepared.scenario.goal.window or HOUR_S)
+
+    def allows(jobs: Floats) -> str:
+        of_these = replace(ceiling, mix=jobs / max(jobs.sum(), 1e-300))
+        return f"{ceiling.label} allows only {wording.capacity(of_these, prepared.scenario)}"
+
+    def arrive(rates: Floats) -> str:
+        whose, share = (
+            ("that tenant's", prepared.largest_tenant_share) if ceiling.is_per_tenant else ("they", 1)
+        )
+        per_s = share * float(rates @ users)
+        return f"{whose} arrive at {words.rate(per_s, like=per_s / max(ceiling.load(rates), 1e-300))}"
+
+    if prepared.scenario.work.recurs and ceiling.load(work.rates) > 1:
+        return f"{allows(work.rates)}, and {arrive(work.rates)}, so the queue is unstable."
     if ceiling.load(at_peak) > 1 or not work.bursts:
-        arriving = words.rate(share * float(at_peak @ users), like=share * allowed_per_s)
-        return f"{text}, and at the peak {they} arrive at {arriving}."
-    hardest = max(work.bursts, key=lambda burst: ceiling.earliest_s(burst.jobs))
-    earliest = words.duration(ceiling.earliest_s(hardest.jobs))
-    return f"{text}, so {float(hardest.jobs @ users):,.0f} jobs take at least {earliest}."
+        return f"{allows(at_peak)}, and at the peak {arrive(at_peak)}."
+    jobs = max(work.bursts, key=lambda burst: ceiling.earliest_s(burst.jobs)).jobs
+    earliest = words.duration(ceiling.earliest_s(jobs))
+    return f"{allows(jobs)}, so {float(jobs @ users):,.0f} jobs take at least {earliest}."

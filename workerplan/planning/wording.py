@@ -140,7 +140,8 @@ def bottleneck(prediction: Prediction) -> str:
     if prediction.is_bottleneck_tested:
         text = f"The bottleneck is {use.ceiling.label}."
     if prediction.bottleneck_ceiling:
-        text += f" It can serve {capacity(use.ceiling, prediction.scenario)}."
+        mixed = "Over all classes of job, it" if (use.ceiling.per_job > 0).sum() > 1 else "It"
+        text += f" {mixed} can serve {capacity(use.ceiling, prediction.scenario)}."
     if use.ceiling.limit and use.ceiling.limit.spent:
         text += f" At the start, {words.percent(use.ceiling.limit.spent)} of it is already spent."
     return text

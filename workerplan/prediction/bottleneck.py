@@ -33,7 +33,7 @@ def with_bottleneck(evaluator: Evaluator) -> Prediction:
         return baseline
     fullest = [use.ceiling for use in sorted(baseline.uses, key=lambda use: -use.highest)]
     candidates = {each.key: each for each in filter(None, [baseline.bottleneck_ceiling, *fullest])}
-    to_beat = HELPS * _shortfall(evaluator.evaluation(baseline.scenario).prediction("quick"), missed)
+    to_beat = HELPS * _shortfall(evaluator.evaluation(baseline.scenario).prediction("firm"), missed)
     tested = baseline
     for ceiling in list(candidates.values())[:CANDIDATES]:
         relaxed = _doubled(evaluator, ceiling)
@@ -58,16 +58,16 @@ def _shortfall(prediction: Prediction, missed: list[GoalRow]) -> float:
 def _doubled(evaluator: Evaluator, ceiling: Ceiling) -> Prediction | None:
     baseline = evaluator.baseline
     if ceiling.kind == "cpu":
-        return evaluator.estimate(with_cpu(baseline.scenario, 0.5), effort="quick")
+        return evaluator.estimate(with_cpu(baseline.scenario, 0.5), effort="firm")
     if ceiling.kind == "slots":
         name = str(ceiling.fleet)
         instances, concurrency = baseline.deployment[name]
         if baseline.deployment.slots + ceiling.per_s > MAX_SLOTS:
             return None
         wider = baseline.deployment.but(name, Fleet(instances, 2 * concurrency))
-        return evaluator.estimate(baseline.scenario, wider, "quick")
+        return evaluator.estimate(baseline.scenario, wider, "firm")
     evaluation = evaluator.changed(raised(baseline.scenario, ceiling, 2))
-    return evaluation.prediction("quick") if evaluation else None
+    return evaluation.prediction("firm") if evaluation else None
 
 
 def raised(scenario: Scenario, ceiling: Ceiling, factor: float) -> dict[str, Any]:
