@@ -155,13 +155,11 @@ def _failing(stated: Plan) -> Prediction:
     if stated.recommended is None:
         return stated.closest
     price = stated.fixed.cost if stated.fixed else stated.recommended.cost
-    harmful = []
-    for evaluation in stated.search.evaluations:
-        misses = evaluation.simulated_misses
+    for evaluation in sorted(stated.search.evaluations, key=lambda each: each.fixed_cost):
+        misses = evaluation.simulated_misses if evaluation.fixed_cost < price else []
         if misses and all(miss.drill or miss.cause not in TOO_FEW for miss in misses):
-            harmful.append(evaluation)
-    cheapest = min(harmful, key=lambda each: each.fixed_cost, default=None)
-    return cheapest.prediction("quick") if cheapest and cheapest.fixed_cost < price else stated.closest
+            return evaluation.prediction("quick")
+    return stated.closest
 
 
 def _advised(scenario: Scenario, evaluator: Evaluator) -> Prediction | None:

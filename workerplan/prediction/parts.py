@@ -29,7 +29,7 @@ class Part(NamedTuple):
 def parts_of(prepared: PreparedScenario, deployment: Deployment) -> list[Part]:
     """The system in parts between which nothing passes."""
     parts = []
-    for names in _independent_fleets(prepared, deployment):
+    for names in independent_fleets(prepared, deployment):
         part = prepared
         if len(names) < len(prepared.fleets):
             scenario = of_fleets(prepared.scenario, names)
@@ -42,7 +42,8 @@ def parts_of(prepared: PreparedScenario, deployment: Deployment) -> list[Part]:
     return parts
 
 
-def _independent_fleets(prepared: PreparedScenario, deployment: Deployment) -> list[tuple[str, ...]]:
+def independent_fleets(prepared: PreparedScenario, deployment: Deployment) -> list[tuple[str, ...]]:
+    """The names of the fleets in each part."""
     groups = [{name} for name in prepared.fleets]
     for coupled in _couplings(prepared, deployment) if len(groups) > 1 else ():
         if touched := [group for group in groups if group & coupled]:

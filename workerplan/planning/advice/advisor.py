@@ -95,6 +95,12 @@ def _is_better(new: Prediction, old: Prediction) -> bool:
     return new.cost < old.cost * (1 - WORTH_SAVING * any(fleet.autoscale for fleet in old.fleets.values()))
 
 
+def _adds_nothing(proposal: Proposal, given: Advice) -> bool:
+    """Whether it changes the same keys as advice that works, or relaxes something more besides."""
+    keys, known = proposal.changes.keys(), given.proposed.keys()
+    return keys >= known if proposal.kind in RELAXATIONS else keys == known
+
+
 class Advisor:
     """Plans with each proposal. Once it has an answer and its budget is spent, it tries only what promises to save."""
 
@@ -111,9 +117,7 @@ class Advisor:
         """From each series of ever larger changes, the first that works. Cheapest first."""
         given: list[Advice] = []
         for series in sorted(ideas, key=self._promise):
-            is_known = any(
-                proposal.changes.keys() == each.proposed.keys() for each in given for proposal in series
-            )
+            is_known = any(_adds_nothing(proposal, each) for each in given for proposal in series)
             if not is_known and (advice := self._first_that_works(series)):
                 given.append(self._thrifty(advice, series))
         return sorted(

@@ -11,12 +11,10 @@ from workerplan.models.workload import HOUR_S
 from workerplan.planning.findings.context import FleetContext, SystemContext
 from workerplan.planning.findings.finding import Finding, Severity, fault_if
 from workerplan.planning.findings.visibility import prefetched_per_slot
-from workerplan.prediction.full_queue import highest_safe_max
 from workerplan.prediction.misses import TOO_FEW
-from workerplan.prediction.options import Effort
+from workerplan.prediction.safe_max import calculated_bounds
 from workerplan.prediction.stranding import is_woken, retries_outlast_fleet, strands_retries
 from workerplan.prediction.variants import Evaluator
-from workerplan.progress import StoppedError
 from workerplan.scenario import Autoscale
 from workerplan.scenario.scalers import DEFAULT_TARGETS
 from workerplan.scenario.units import write_duration
@@ -32,32 +30,31 @@ SLOWER_JOBS = 1.25
 
 def unsafe_max(fleet: FleetContext) -> Iterator[Finding]:
     """The scaler would answer a rate limit by adding instances. Paces and pools have findings of their own."""
-    scaler = fleet.spec.worker.autoscale
-    if scaler is None:
+    scaler, prepared, prediction = fleet.spec.worker.autoscale, fleet.whole.prepared, fleet.whole.prediction
+    miss = next((m for m in prediction.misses if m.cause == "max" and fleet.spec.name in m.fleets), None)
+    if scaler is None or miss is None:
         return
-    safe = highest_safe_max(
-        fleet.whole.prepared, fleet.whole.prediction.deployment, fleet.spec.name, fleet.instances
-    )
-    if safe is None or safe.kind != "limit" or fleet.instances <= safe.instances:
+    safe = int(miss.limit or 0)
+    bounds = calculated_bounds(prepared, prediction.deployment, fleet.spec.name)
+    limit = next((each for each in bounds if each.kind == "limit" and each.resource == miss.resource), None)
+    if limit is None:
         return
     advice = "Even one instance is too many at this concurrency. Lower the concurrency, or pace job starts."
     changes = {}
-    if safe.instances:
-        advice = f"Set max to {safe.instances:,}."
-        if scaler.min > safe.instances:
-            advice = f"Set min and max to {safe.instances:,}."
-        changes = fleet.scaler_changes(max=safe.instances, min=min(scaler.min, safe.instances))
-        if (fleet.spec.worker.instances or 0) > safe.instances:
+    if safe:
+        advice = f"Set {'min and ' * (scaler.min > safe)}max to {safe:,}."
+        changes = fleet.scaler_changes(max=safe, min=min(scaler.min, safe))
+        if (fleet.spec.worker.instances or 0) > safe:
             advice += " Start from no more than that."
-            changes[fleet.spec.key("worker.instances")] = safe.instances
+            changes[fleet.spec.key("worker.instances")] = safe
     yield Finding(
         "max",
         "fault",
         f"A full queue takes {scaler.rule.label} to its max of {fleet.instances:,}, whose slots outrun "
-        f"{safe.label}. Rejected jobs keep the queue full, so it stays there.",
+        f"{limit.label}. Rejected jobs keep the queue full, so it stays there.",
         advice,
         changes,
-        {"max": fleet.instances, "safe_max": safe.instances},
+        {"max": fleet.instances, "safe_max": safe},
     )
 
 
@@ -252,11 +249,7 @@ def flapping(fleet: FleetContext) -> Iterator[Finding]:
         numbers={"reversals_per_h": per_h},
     )
     for advice, changes in _cures(fleet, scaler):
-        try:
-            calmed = _calmed(fleet, changes)
-        except StoppedError:
-            break
-        if calmed:
+        if calmed := _calmed(fleet, changes):
             price, numbers = _price(fleet, calmed)
             advice += f" That stops it, {price}. The settings to paste leave it out."
             finding = replace(finding, advice=advice, changes=changes, numbers=finding.numbers | numbers)
@@ -287,19 +280,12 @@ def _calmed(fleet: FleetContext, changes: dict[str, Any]) -> FleetContext | None
     evaluation = fleet.whole.evaluator.changed(changes)
     if evaluation is None:
         return None
-    prepared = evaluation.prepared
-    efforts: tuple[Effort, ...] = ("firm", "full") if fleet.whole.prediction.confirmed else ("firm",)
-    for effort in efforts:
-        if fleet.whole.prediction.meets_goal and evaluation.objections(effort, with_margin=False):
-            return None
-        after = FleetContext(
-            SystemContext(prepared, Evaluator(evaluation.prediction(effort))),
-            prepared.fleets[fleet.spec.name],
-        )
-        # It gets half the allowance, so that it is calm at another seed too.
-        if evaluation.has_runs and _flaps(after, spare_per_h=0.5):
-            return None
-    return after if evaluation.has_runs else None
+    prediction, prepared = evaluation.prediction("thorough"), evaluation.prepared
+    if not evaluation.has_runs or (fleet.whole.prediction.meets_goal and not prediction.meets_goal):
+        return None
+    after = FleetContext(SystemContext(prepared, Evaluator(prediction)), prepared.fleets[fleet.spec.name])
+    # It gets half the allowance, so that it is calm at another seed too.
+    return None if _flaps(after, spare_per_h=0.5) else after
 
 
 def _price(before: FleetContext, after: FleetContext) -> tuple[str, dict[str, float]]:

@@ -14,6 +14,7 @@ from workerplan.planning.search.sizes import RESOLUTION, SizeOption
 from workerplan.prediction.goals import classes_behind
 from workerplan.prediction.misses import Miss
 from workerplan.prediction.overlap import connections_opened
+from workerplan.prediction.parts import independent_fleets
 from workerplan.prediction.rules import is_shared_pool
 
 MOST_SWEEPS = 3
@@ -150,14 +151,19 @@ class SystemSearch:
         setups = dict(self.near or self.first_guess())
         for sweep in range(MOST_SWEEPS):
             before = dict(setups)
+            is_hopeless = False
             # A fleet that is far behind makes every run slow, so those at fault are sized first.
             for name in sorted(setups, key=lambda name: not self.objections(before, name)):
                 frontier = self.frontier(name, setups, alone=True)
                 setup = frontier.cheapest(self._fewest(name, min_instances))
-                # A fleet that finds nothing takes what it needs, and the others try to make room.
+                # A fleet that finds nothing takes what it needs, and those that affect it try to make room.
                 setups[name] = setup or frontier.leanest_fast_enough() or setups[name]
-                if setup and sweep:  # each then takes as little as it can of what they share
+                if (name,) in independent_fleets(self.prepared, deployment_of(setups)):
+                    is_hopeless |= setup is None
+                elif setup and sweep:  # each then takes as little as it can of what they share
                     setups[name] = self.ranges(name, setups, alone=True).least_concurrency(setup)
+            if is_hopeless:
+                return None
             setups = self._within_pools(setups, min_instances)
             if self.passes(setups) or (sweep and setups == before):
                 break

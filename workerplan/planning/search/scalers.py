@@ -8,15 +8,15 @@ import math
 from typing import Any
 
 from workerplan.models.bisection import first_true
-from workerplan.planning.search.candidates import Policy, Setup, Setups, deployment_of
+from workerplan.planning.search.candidates import Policy, Setup, Setups
 from workerplan.planning.search.fleets import WORTH_SAVING, SystemSearch
 from workerplan.planning.search.frontier import Frontier
 from workerplan.planning.search.pacing import Pacing
 from workerplan.planning.search.ranges import COMFORTABLE_MEMORY, RangeSearch, SafeRange
-from workerplan.prediction.full_queue import highest_safe_max
 from workerplan.prediction.goals import classes_behind
 from workerplan.prediction.misses import Miss
 from workerplan.prediction.options import EFFORTS
+from workerplan.prediction.safe_max import calculated_bounds
 from workerplan.scenario.rounding import round_down
 
 SPARE_MAX = 2
@@ -281,12 +281,13 @@ class PolicySearch:
         wanted = min(wanted, self.option.max_instances)
         setup = self._setup(concurrency, Policy(min(self.floor, wanted), wanted, self.stated.aim))
         evaluation = self.search.evaluation(setup)
-        deployment = deployment_of({**self.search.setups, self.search.name: setup})
-        if not any(miss.cause in ("max", "connections") for miss in evaluation.broken_rules):
-            return wanted
-        safe = highest_safe_max(evaluation.prepared, deployment, self.search.name, wanted)
-        self.is_held_back |= safe is not None and safe.instances < wanted
-        return wanted if safe is None else min(wanted, safe.instances)
+        own = [miss for miss in evaluation.broken_rules if self.search.name in miss.fleets]
+        safe = [int(miss.limit or 0) for miss in own if miss.cause == "max"]
+        if any(miss.cause == "connections" for miss in own):
+            bounds = calculated_bounds(evaluation.prepared, evaluation.deployment, self.search.name)
+            safe += [bound.instances for bound in bounds]
+        self.is_held_back |= min(safe, default=wanted) < wanted
+        return min([wanted, *safe])
 
     def _setup(self, concurrency: int, policy: Policy) -> Setup:
         pacing = Pacing(min(1.0, self.fixed.pacing.multiple))  # with a faster one, no maximum is safe
