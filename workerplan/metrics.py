@@ -8,7 +8,6 @@ Predictions, real runs and views all name a metric by its key here, and look up 
 To add a metric, add its row here and compute it in `models.sim.reading` and `runs.metrics`.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,13 +16,6 @@ from workerplan import words
 Unit = Literal["seconds", "share", "per second", "count"]
 Allowance = Literal["time", "wait", "share", "attempts", "throughput", "fit", "none"]
 Kind = Literal["speed", "harm", "load", "disruption", "fleet"]
-
-_FORMATS: dict[Unit, Callable[[float], str]] = {
-    "seconds": words.duration,
-    "share": words.percent,
-    "per second": words.rate,
-    "count": words.number,
-}
 
 
 @dataclass(frozen=True)
@@ -48,11 +40,13 @@ class Metric:
     noun: str = ""
     """What a rate counts."""
 
-    def format(self, value: float) -> str:
-        """The value with its unit, as a person would say it."""
+    def format(self, value: float, like: float = 0.0) -> str:
+        """The value with its unit, as a person would say it beside the value `like`."""
+        if self.unit == "seconds":
+            return words.duration(value, like)
         if self.unit == "per second":
             return words.rate(value, self.noun)
-        return _FORMATS[self.unit](value)
+        return words.percent(value) if self.unit == "share" else words.number(value)
 
 
 METRICS: dict[str, Metric] = {

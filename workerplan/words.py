@@ -13,12 +13,13 @@ def number(value: float, digits: int = 3) -> str:
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
-def duration(seconds: float) -> str:
-    """A time in the unit that reads best: "250 ms", "90 s", "27.2 min"."""
+def duration(seconds: float, like: float = 0.0) -> str:
+    """A time in the unit that reads best: "250 ms", "90 s", "27.2 min". One near `like` has the same unit as that."""
     if seconds == math.inf:
         return "forever"
+    scale_s = like if like / 2 < seconds < 2 * like else seconds
     for unit, size, start in (("days", 86_400, 172_800), ("h", 3600, 7200), ("min", 60, 120), ("s", 1, 1)):
-        if seconds >= start:
+        if scale_s >= start:
             return f"{number(seconds / size)} {unit}"
     if seconds >= 1e-5:
         return f"{number(seconds * 1000)} ms"

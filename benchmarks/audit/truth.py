@@ -59,13 +59,22 @@ def _ratios(reader: Reader, outcomes: Outcomes, allowance: bool) -> Iterator[flo
         if target.limit == 0:
             yield float(sample.missed.mean(axis=0).max()) / 0.05
             continue
-        ratios = np.quantile(sample.ratios, 0.95, axis=0)
+        # A run's drain time is that of its slowest batch, so a stretched run counts as that many runs.
+        ratios = np.quantile(
+            sample.ratios, 0.95 ** (_stretch(reader) if target.metric == "drain_s" else 1), axis=0
+        )
         by_chance = Z95 * sample.ratios.std(axis=0) / np.sqrt(sample.pooled) * allowance
         ratios = np.where(sample.pooled > 1, sample.ratios.mean(axis=0) + by_chance, ratios)
         if readings.is_counted.any() and not allowance:
             pooled = quantile_of(outcomes.pooled_times[target].astype(float)) / target.limit
             ratios = np.where(readings.is_counted, np.nan_to_num(pooled), ratios)
         yield float(ratios.max())
+
+
+def _stretch(reader: Reader) -> float:
+    prepared = reader.layout.prepared
+    repeats = any(batch.every for batch in prepared.scenario.work.batches)
+    return reader.horizon.end_s / horizon_for(prepared, reader.layout.deployment).end_s if repeats else 1.0
 
 
 def _reader(prepared: PreparedScenario, deployment: Deployment) -> Reader:

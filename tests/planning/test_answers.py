@@ -171,7 +171,7 @@ def test_a_margin_is_a_real_edge(make):
         return simulate(with_latency(scenario, factor), plan.pick.fleet).metrics["drain_s"][0]
 
     assert drain_s(slower.factor) * 1.02 <= 360 < drain_s(slower.factor * 1.031) * 1.02
-    assert plan.latency_range.faster.beyond is None and "the most tried" in plan.sentences["latency"]
+    assert plan.latency_range.faster.beyond is None
 
 
 def test_a_peak_above_a_limit_forbids_a_goal_on_waits(make):

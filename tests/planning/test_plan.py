@@ -6,6 +6,7 @@ import pytest
 
 import workerplan as wp
 from benchmarks.harness import MODEL
+from workerplan.metrics import METRICS
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +36,10 @@ def test_a_quota_that_the_work_exhausts_is_not_lost_in_a_short_run(crm_file):
 def test_a_faster_api_breaks_the_plan(crm_file):
     margin = wp.plan(wp.load(crm_file)).latency_range
     assert 0.8 < margin.faster.factor < 1 < margin.slower.factor < 1.2
-    assert "throttled" in margin.faster.beyond and "draining" in margin.slower.beyond
+    assert (margin.faster.beyond, margin.slower.beyond) == (
+        METRICS["throttled_share"].missed,
+        METRICS["drain_s"].missed,
+    )
 
 
 def test_no_plan_wins_by_losing_jobs_and_the_ways_out_work(crm_file):

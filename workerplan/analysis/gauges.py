@@ -74,7 +74,7 @@ class Gauge:
 
     def format(self, value: float) -> str:
         """A value of its metric, with the unit."""
-        return METRICS[self.metric].format(value)
+        return METRICS[self.metric].format(value, self.limit)
 
     def reading(self) -> str:
         """The mean, or the high end if only that misses the goal."""

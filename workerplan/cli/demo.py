@@ -12,7 +12,7 @@ OVERSIZED_BY = 3
 
 def demo(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR")] = Path("workerplan-demo"),
-    seconds: RunSeconds = 40,
+    seconds: RunSeconds = 30,
     settings: Settings = None,
     seed: Seed = 0,
 ) -> None:
@@ -42,12 +42,11 @@ def demo(
         for name, fleet in pick.deployment.items():
             oversized = oversized.but(name, wp.Fleet(OVERSIZED_BY * fleet.instances, fleet.concurrency))
         terminal.heading(f"4/5 Verify the pick, {pick.fleet}, and an oversized fleet, {oversized}")
-        for deployment in (pick.deployment, oversized):
+        # A retry storm shows at once, so the second run is shorter.
+        for deployment, run_s in (pick.deployment, seconds), (oversized, seconds / 2):
             with terminal.progress() as watcher:
                 verifications.append(
-                    wp.verify(
-                        pick.scenario, deployment, runs, seconds=seconds, seed=seed, on_progress=watcher
-                    )
+                    wp.verify(pick.scenario, deployment, runs, seconds=run_s, seed=seed, on_progress=watcher)
                 )
             terminal.show_verification(verifications[-1])
         terminal.show_contrast(*verifications)

@@ -43,9 +43,7 @@ class Edge:
     factor: float
     """The furthest factor at which the goal was found to hold."""
     beyond: str | None
-    """What goes wrong just past it. None if the search ended first, so that the real edge is further out."""
-    missed: str | None = None
-    """The same without its figure, which is the least certain part of an estimate."""
+    """What goes wrong past it. None if the search ended first, so that the real edge is further out."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,8 @@ def _edge(
 ) -> tuple[Edge, list[Miss]]:
     """Bisect the factors from 1 to `furthest`, which may be below 1, for the last at which the goal holds.
 
-    Unless it `is_rough`, runs then check that factor wherever two can be afforded.
+    Unless it `is_rough`, runs then check that factor wherever two can be afforded. It needs the margin of a pick,
+    since the last factor to pass a few runs has often been lucky.
     An estimate that rejects even a factor of 1 can tell nothing, so verdicts then find the edge, or none is given.
     """
     steps = math.ceil(abs(math.log(furthest)) / math.log(RESOLUTION))
@@ -86,8 +85,9 @@ def _edge(
     misses: dict[int, list[Miss]] = {}
 
     def objections(factor: float, effort: Effort, least: int = 0) -> list[Miss]:
+        with_margin = effort in ("firm", "thorough")
         try:
-            return evaluation(factor).objections(effort, with_margin=False, fleet=fleet, least=least)
+            return evaluation(factor).objections(effort, with_margin, fleet, least)
         except InputError:
             return [Miss("host", "the scenario would be past what the host or the simulator allows")]
 
@@ -112,18 +112,15 @@ def _edge(
             return Edge(1.0, None), []
         with suppress(StoppedError):
             holding = first_true(0, steps - 1, 0, fails_its_verdict, stride=3)
-    miss = next(iter(misses.get(holding, ())), None)
     factor = round(factors[holding - 1], 3) if holding else 1.0
-    if miss is None:
-        return Edge(factor, None), []
-    missed = miss.text
-    if miss.metric:
-        has_several = len(evaluation(factors[holding]).deployment) > 1
-        whose = miss.job or words.listed(miss.fleets) * has_several
-        missed = METRICS[miss.metric].missed + f" ({whose})" * bool(whose)
-    # Just past an edge, the fluid model's figure can be out by orders of magnitude.
-    has_a_figure = not miss.metric or evaluation(factors[holding]).least_runs(fleet)
-    return Edge(factor, miss.text if has_a_figure else missed, missed), misses[holding]
+    found = misses.get(holding, [])
+    return Edge(factor, _without_a_figure(found[0], evaluation(1.0)) if found else None), found
+
+
+def _without_a_figure(miss: Miss, baseline: Evaluation) -> str:
+    """Just past an edge, an estimated figure can be out by orders of magnitude."""
+    whose = miss.job or words.listed(miss.fleets) * (len(baseline.deployment) > 1)
+    return METRICS[miss.metric].missed + f" ({whose})" * bool(whose) if miss.metric else miss.text
 
 
 def latency_range(evaluator: Evaluator) -> LatencyRange | None:

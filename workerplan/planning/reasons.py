@@ -6,8 +6,9 @@ from workerplan import words
 from workerplan.models.workload import HOUR_S
 from workerplan.planning import wording
 from workerplan.planning.advice.advisor import RELAXATIONS, Advice
-from workerplan.planning.margins import Edge, LatencyRange, NextLimit
+from workerplan.planning.margins import NextLimit
 from workerplan.planning.result import SearchResult
+from workerplan.planning.risks import margins
 from workerplan.planning.search.cheapest import Search
 from workerplan.planning.search.ranges import SafeRange
 from workerplan.prediction.misses import Miss
@@ -66,6 +67,7 @@ def _of_choice(plan: SearchResult) -> dict[str, str]:
     ranges = [_safe_range(safe, pick.fleets[name]) for name, safe in plan.choice.ranges.items()]
     if len(ranges) > 1:
         ranges.append("Each range holds while the other fleets run as planned.")
+    room = [risk.text for risk in margins(plan.growth, plan.latency_range)]
     return {
         "answer": f"{wording.what_to_set(pick)} {wording.excused_failures(pick)}".strip(),
         "caveat": pick.caveat,
@@ -79,8 +81,7 @@ def _of_choice(plan: SearchResult) -> dict[str, str]:
         "binds": wording.bottleneck(pick),
         "sharing": wording.sharing(pick),
         "range": "\n".join(ranges),
-        "latency": _latency(plan.latency_range),
-        "growth": _growth(plan.growth),
+        "margins": " ".join(["The margins are estimates.", *room] if room else []),
         "limit": limit_to_growth(plan.limit_to_growth),
         "redundant": _redundant(plan, pick),
         "horizon": pick.horizon.sentence,
@@ -166,36 +167,6 @@ def _safe_range(safe: SafeRange, fleet: FleetFigures) -> str:
     elif safe.top == "open":
         parts.append("The upper end is only where the search stopped.")
     return " ".join(parts)
-
-
-def _latency(margin: LatencyRange | None) -> str:
-    if margin is None:
-        return ""
-    faster = margin.faster
-    slower = margin.slower
-    if faster.factor == slower.factor == 1:
-        return (
-            f"By estimate, it holds only with calls at their present speed. Just past that, {slower.beyond}."
-        )
-    low = f"{words.percent(1 - faster.factor)} faster" if faster.factor < 1 else "their present speed"
-    high = f"{words.percent(slower.factor - 1)} slower" if slower.factor > 1 else "no slower than now"
-    tried = " (the most tried)"
-    text = f"By estimate, it holds with calls from {low}{tried * (not faster.beyond)} "
-    text += f"to {high}{tried * (not slower.beyond)}."
-    if slower.beyond:
-        text += f" Just past that, {slower.beyond}."
-    if faster.beyond:
-        text += f" Faster calls let the same slots make more of them, and then {faster.beyond}."
-    return text
-
-
-def _growth(growth: Edge | None) -> str:
-    if growth is None:
-        return ""
-    if growth.factor == 1:
-        return f"By estimate, it has no room for growth: with 3% more load, {growth.beyond}."
-    text = f"By estimate, it can take {words.times(growth.factor)} today's load"
-    return f"{text}. Past that, {growth.beyond}." if growth.beyond else f"{text}, which is the most tried."
 
 
 def limit_to_growth(limit: NextLimit | None) -> str:

@@ -30,7 +30,9 @@ def risks(
     pick: Prediction, left: list[Finding], growth: Edge | None, latency: LatencyRange | None
 ) -> list[Risk]:
     """Least room first, and then those whose room is not measured. `left` are the findings that no setting fixes."""
-    found = [*_margins(growth, latency), *_single_instances(pick)]
+    reached = [risk for risk in margins(growth, latency) if risk.room is not None]
+    nearest = {risk.key: risk for risk in sorted(reached, key=lambda risk: -(risk.room or 0.0))}
+    found = [*nearest.values(), *_single_instances(pick)]
     if text := poor_fit(pick):
         found.insert(0, Risk("poor-fit", 0.0, text))
     of_findings = [
@@ -42,23 +44,24 @@ def risks(
     return sorted(found, key=lambda risk: math.inf if risk.room is None else risk.room)
 
 
-def _margins(growth: Edge | None, latency: LatencyRange | None) -> Iterator[Risk]:
-    if growth and growth.beyond:
-        yield _margin("growth", "the load grows", growth)
-    sides = [("calls speed up", latency.faster), ("calls slow down", latency.slower)] if latency else []
-    margins = [_margin("latency", change, edge) for change, edge in sides if edge.beyond]
-    yield from sorted(margins, key=lambda risk: risk.room or 0.0)[:1]
+def margins(growth: Edge | None, latency: LatencyRange | None) -> list[Risk]:
+    """One for each input that was varied. Its `room` is None if the goal held as far as it was tried."""
+    edges: list[tuple[RiskName, str, Edge]] = [("growth", "the load grows", growth)] if growth else []
+    if latency:
+        edges += [
+            ("latency", "calls slow down", latency.slower),
+            ("latency", "calls speed up", latency.faster),
+        ]
+    return [_margin(*each) for each in edges]
 
 
 def _margin(key: RiskName, change: str, edge: Edge) -> Risk:
     room = round(abs(edge.factor - 1), 3)
-    by = (
-        f"by more than about {words.percent(room)}"
-        if room
-        else f"by as little as {words.percent(RESOLUTION - 1)}"
-    )
+    if edge.beyond is None:
+        return Risk(key, None, f"The goal holds if {change} by {words.percent(room)}, the most tried.")
+    by = f"more than about {words.percent(room)}" if room else f"as little as {words.percent(RESOLUTION - 1)}"
     why = f" {WHY_FASTER_HURTS}" * (edge.factor < 1)
-    return Risk(key, room, f"If {change} {by}, {edge.missed}.{why}")
+    return Risk(key, room, f"If {change} by {by}, {edge.beyond}.{why}")
 
 
 def _single_instances(pick: Prediction) -> Iterator[Risk]:

@@ -154,7 +154,7 @@ def goal_clause(row: GoalRow, names_fleet: bool) -> str:
     metric = METRICS[row.metric]
     is_typical = row.value.mean > row.limit
     goal = metric.format(row.limit)
-    shown = metric.format(row.value.mean if is_typical else row.value.high)
+    shown = metric.format(row.value.mean if is_typical else row.value.high, row.limit)
     if shown == goal and row.value.high > row.limit:
         shown = f"just over {shown}"
     if not is_typical:

@@ -104,7 +104,7 @@ def unpaced(fleet: FleetContext) -> Iterator[Finding]:
         f"allows {words.rate(limit_per_s, 'jobs')}."
     )
     if able_per_s < limit_per_s:
-        text = f"Without pacing, the slots must stay few enough never to reach {ceiling.label}."
+        text = f"Job starts are not paced, so only the number of slots keeps calls under {ceiling.label}."
     if crowds_out:
         text += " If calls get faster, its batch takes what other fleets need of that limit."
     yield Finding(
