@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hypothesis import given
 from hypothesis import strategies as st
 
+from workerplan.models.bisection import NEAR_ENOUGH, places_that_hold
 from workerplan.planning.search.candidates import Rejection, Setup
 from workerplan.planning.search.frontier import Frontier
 from workerplan.prediction.misses import Miss
@@ -21,6 +22,7 @@ class Size:
     least_instances: int = 1
     max_instances: int = 50
     is_paced: bool = False
+    has_bursts: bool = True
 
     def cost(self, instances):
         return False, self.price * instances
@@ -79,6 +81,23 @@ def test_a_wait_that_only_far_more_slots_shorten_is_not_taken_for_a_ceiling():
         return [Miss("slow", "", metric="wait_p95_s", value=2.0, limit=1.0)] * (setup.slots < 400)
 
     assert Frontier(objections, [Size()]).cheapest().instances == 25
+
+
+def test_spare_slots_are_tried_where_a_queue_bunches_the_calls_of_jobs_that_only_arrive():
+    def objections(setup):
+        return rules(20)(setup) or [Miss("throttled", "")] * (setup.slots < 30)
+
+    size = Size(widest=40, likely_instances=1, max_instances=1, has_bursts=False)
+    assert Frontier(objections, [size]).cheapest().slots >= 30
+    throttled = Rejection({"a": Setup(None, 5, 7)}, Miss("throttled", "", fleets=("a",)), 0.0)
+    wider = {"a": Setup(None, 3, 20)}
+    assert throttled.rules_out(wider) and not throttled._replace(may_be_bunched=True).rules_out(wider)
+
+
+@given(st.integers(0, 60), st.integers(0, 60), st.integers(0, 60))
+def test_an_edge_is_never_past_the_true_one_and_at_most_a_little_short(estimated, true, guess):
+    found = places_that_hold(60, guess, lambda place, thorough: place >= (true if thorough else estimated), 3)
+    assert true - NEAR_ENOUGH < found <= true
 
 
 def test_a_rejection_rules_out_what_is_no_better():

@@ -6,6 +6,8 @@ from typing import NamedTuple
 TOO_LOW, GOOD, TOO_HIGH = -1, 0, 1
 RUNS_AT_AN_EDGE = 8
 """Two runs can both be lucky, so the last place that seems to hold gets this many, if they are cheap."""
+NEAR_ENOUGH = 3
+"""Places are 2% to 3% apart, so an edge may be given up to a tenth too near."""
 
 
 class Bracket(NamedTuple):
@@ -47,7 +49,11 @@ def first_true(low: int, high: int, guess: int, test: Callable[[int], bool], str
 def places_that_hold(count: int, guess: int, fails: Callable[[int, bool], bool], stride: int = 1) -> int:
     """How many of `count` places hold, where each is further from one that is known to.
 
-    `fails(place, thorough)` is first asked the quick way. The last place to pass that is then asked thoroughly.
+    `fails(place, thorough)` is first asked the quick way. The edge that this gives is then checked thoroughly, on
+    both sides.
     """
     holding = first_true(0, count - 1, guess, lambda place: fails(place, False), stride)
+    further = min(count, holding + min(stride, NEAR_ENOUGH)) - 1
+    if further >= holding and not fails(further, True):
+        return first_true(further + 1, count - 1, further + 1, lambda place: fails(place, True), NEAR_ENOUGH)
     return first_true(0, holding - 1, holding - 1, lambda place: fails(place, True), stride)

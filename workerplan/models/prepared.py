@@ -101,6 +101,10 @@ class PreparedScenario(JobNeeds):
         """The ceilings that no fleet can raise."""
         return shared_ceilings(self)
 
+    def has_bursts(self, fleet: str) -> bool:
+        """Whether a backlog or a batch brings jobs to a fleet."""
+        return any(burst.jobs @ self.fleet_mask(fleet) for burst in self.work.bursts)
+
     def ceilings(self, deployment: Deployment | None = None) -> list[Ceiling]:
         """Every ceiling, lowest first. Without a deployment, only those that no fleet can raise."""
         by_key = {ceiling.key: ceiling for ceiling in self.shared_ceilings}

@@ -87,7 +87,7 @@ def _edge(
     def objections(factor: float, effort: Effort, least: int = 0) -> list[Miss]:
         with_margin = effort in ("firm", "thorough")
         try:
-            return evaluation(factor).objections(effort, with_margin, fleet, least)
+            return evaluation(factor).objections(effort, with_margin=with_margin, fleet=fleet, least=least)
         except InputError:
             return [Miss("host", "the scenario would be past what the host or the simulator allows")]
 
@@ -95,7 +95,7 @@ def _edge(
         if is_rough or not at_the_edge:
             return objections(factor, "quick", RUNS_AT_AN_EDGE * at_the_edge)
         found = objections(factor, "firm", RUNS_AT_AN_EDGE)
-        return found if found or evaluation(factor).least_runs(fleet) else objections(factor, "thorough")
+        return found if evaluation(factor).least_runs(fleet) else objections(factor, "thorough")
 
     def fails(place: int, at_the_edge: bool) -> bool:
         misses[place] = by_estimate(factors[place], at_the_edge)

@@ -131,6 +131,7 @@ def _with_margins(result: Plan) -> Plan:
     room = room_for_growth(evaluator)
     result = replace(
         result,
+        choice=result.choice and result.search.with_checked_ranges(result.choice),
         growth_by_fleet=room,
         limit_to_growth=limit_to_growth(evaluator, room),
         latency_range=latency_range(evaluator),

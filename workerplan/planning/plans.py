@@ -49,7 +49,7 @@ class Plan(SearchResult):
         with suppress(StoppedError):
             if not evaluation.is_slow or options.exhaustive:
                 return evaluation.prediction()
-        return evaluation.prediction("firm")
+        return evaluation.prediction("thorough")
 
     @cached_property
     def all_findings(self) -> list[Finding]:

@@ -256,7 +256,7 @@ def _cut_off_at_the_peak(reader: Reader, fleet: FleetSpec, classes: list[str]) -
     prepared = reader.layout.prepared
     rates = prepared.work.peak_rates(reader.layout.horizon.window_s)
     mix = prepared.work.mix * prepared.fleet_mask(fleet.name)
-    if any(burst.jobs @ mix for burst in prepared.work.bursts):
+    if prepared.has_bursts(fleet.name):
         slowest = max((ceiling.load(mix) for ceiling in reader.ceilings), default=1.0)
         rates = mix / max(slowest, 1e-300)
     return _cut_off_by_one_stop(prepared, fleet, rates * prepared.mask(classes))

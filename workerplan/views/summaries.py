@@ -100,7 +100,8 @@ def today_words(current: Prediction | None) -> str:
     """Today's cost and verdict. Empty if the scenario does not say what runs today."""
     if current is None:
         return ""
-    subject = f"Today’s {called(current)}, for {wording.cost_words(current)},"
+    about = "about " * (not current.replications and any(each.autoscale for each in current.fleets.values()))
+    subject = f"Today’s {called(current)}, for {about}{wording.cost_words(current)},"
     said = f"{subject} {outcome(current)}."
     return (
         said
@@ -263,7 +264,8 @@ def _room(edge: Edge) -> str:
 def _safe_range(plan: Plan, name: str) -> str:
     if plan.choice and (safe := plan.choice.ranges.get(name)):
         least, most = safe.slots
-        return "about " + (words.count(least, "slot") if least == most else f"{least:,} to {most:,} slots")
+        span = words.count(least, "slot") if least == most else f"{least:,} to {most:,} slots"
+        return f"about {span}{'; more would only wait' * (safe.top == 'wasted')}"
     if name not in plan.safe_max:
         return ""
     most_instances = plan.safe_max[name]

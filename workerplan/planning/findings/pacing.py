@@ -84,9 +84,7 @@ def unpaced(fleet: FleetContext) -> Iterator[Finding]:
     work = prepared.work
     own = prepared.mask(fleet.classes)
     # A faster API lets a batch's slots take the part of a limit that other fleets' arrivals need.
-    crowds_out = (
-        any(burst.jobs @ own for burst in work.bursts) and ceiling.per_job @ (work.rates * (1 - own)) > 0
-    )
+    crowds_out = prepared.has_bursts(fleet.spec.name) and ceiling.per_job @ (work.rates * (1 - own)) > 0
     if rate is None or not (overlaps or does_harm or crowds_out or fleet.misses(*TOO_FEW)):
         return
     # A pace may spread a peak that passes the limit by itself. Otherwise it must keep up with the arrivals.

@@ -68,16 +68,20 @@ class Rejection(NamedTuple):
     """A share of the instances and slots."""
     is_paced: bool = False
     """Whether a pace was the busiest resource."""
+    may_be_bunched: bool = False
+    """Whether it may be a queue that bunched the calls, so that a larger fleet would be throttled less."""
 
     def rules_out(self, setups: Setups) -> bool:
         """Whether no fleet that bears on the miss has become any better."""
         return all(self._is_no_better(setups[name], self.setups[name]) for name in self.miss.fleets or setups)
 
     def _is_no_better(self, new: Setup, old: Setup) -> bool:
-        size_may_help = new.size != old.size and self.miss.cause != "throttled"
+        size_may_help = new.size != old.size and (self.miss.cause != "throttled" or self.may_be_bunched)
         if size_may_help or (new.policy is None) != (old.policy is None) or self._pace_may_help(new, old):
             return False
         most = 1 + self.nearly
+        if self.may_be_bunched and new.most_slots > old.most_slots * most:
+            return False
         if self.miss.cause not in TOO_FEW:
             return new.instances <= old.instances and new.most_slots * most >= old.most_slots
         if new.policy and old.policy:
@@ -214,11 +218,13 @@ class Candidates:
             return evaluation.so_far()
         self.is_near_an_edge = True
         self._passed_by_luck += had_runs
-        self.rejections += [
-            Rejection(dict(setups), miss, self._reach(setups, miss), _is_paced(evaluation, miss))
-            for miss in misses
-        ]
+        self.rejections += [self._rejection(setups, miss) for miss in misses]
         return None
+
+    def _rejection(self, setups: Setups, miss: Miss) -> Rejection:
+        is_paced = _is_paced(self.evaluation(setups), miss)
+        may_be_bunched = miss.cause in THROTTLING and not any(map(self.prepared.has_bursts, miss.fleets))
+        return Rejection(dict(setups), miss, self._reach(setups, miss), is_paced, may_be_bunched)
 
     def _reach(self, setups: Setups, miss: Miss) -> float:
         """How much larger a deployment a rejection rules out."""

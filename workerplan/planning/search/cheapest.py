@@ -10,7 +10,7 @@ from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.search.candidates import MODEL_ERROR, Candidates, Setup, Setups, deployment_of
 from workerplan.planning.search.fleets import WORTH_SAVING, SystemSearch
 from workerplan.planning.search.needs import forbidding, longest_job_s
-from workerplan.planning.search.ranges import SafeRange
+from workerplan.planning.search.ranges import RangeSearch, SafeRange
 from workerplan.planning.search.scalers import with_policies
 from workerplan.planning.search.sizes import size_options
 from workerplan.prediction.correction import Correction
@@ -93,6 +93,18 @@ class Search:
             if prediction := self.candidates.confirm(other.setups):
                 return Choice(prediction, other.setups)
         return None
+
+    def with_checked_ranges(self, choice: Choice) -> Choice:
+        """The safe ranges again, now that the pick's runs have corrected the estimates."""
+        ranges = {}
+        with suppress(progress.StoppedError):
+            for name in choice.ranges:
+                setup = choice.setups[name]
+                search = RangeSearch(
+                    self.candidates, self.system.size_of(name, setup), choice.setups, is_confirmed=True
+                )
+                ranges[name] = search.safe_range(setup)
+        return replace(choice, ranges=choice.ranges | ranges)
 
     def redundant(self) -> Prediction | None:
         """After `cheapest`, the cheapest deployment with two or more instances in every fleet."""

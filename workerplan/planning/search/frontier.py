@@ -36,6 +36,7 @@ class Size(Protocol):
     """What arithmetic leaves open on one size of instance."""
 
     size: str | None
+    has_bursts: bool
 
     @property
     def least_instances(self) -> int: ...
@@ -157,31 +158,35 @@ class Frontier:
         if (size, instances) not in self.rows:
             setups = [Setup(size.size, instances, each) for each in size.concurrencies(instances)]
             row = self._search(setups, size.likely_slots) if setups else Row()
-            if setups and not row.good and (paces := size.paces(instances)):
-                good = self._at_another_pace(setups, size.likely_slots, paces, row)
-                row = Row(good) if good else row
+            if setups and not row.good and (good := self._with_spare_slots(size, setups, row)):
+                row = Row(good)
             self.rows[size, instances] = row
             if (found := row.good or row.harmful) and not self.is_costly:
                 self._slots = found.slots
         return self.rows[size, instances]
 
-    def _at_another_pace(
-        self, setups: list[Setup], likely_slots: int, paces: list[float], row: Row
-    ) -> Setup | None:
-        """Slow paces fall behind, and fast ones are throttled. If none lies between, the stated one is tried.
+    def _with_spare_slots(self, size: Size, setups: list[Setup], row: Row) -> Setup | None:
+        """Slots to spare, as far as they do no other harm, can end throttling in two ways.
 
-        The pace then guards the limit, so each is tried with slots to spare, as far as they do no other harm.
+        A pace can then guard the limit. And jobs that only arrive no longer queue, and so no longer call in bunches.
         """
 
         def does_other_harm(place: int) -> bool:
             return any(miss.cause not in (*TOO_FEW, *THROTTLING) for miss in self.objections(setups[place]))
 
-        wanted = SPARE * max(likely_slots, row.harmful.slots) if row.harmful else math.inf
-        spare = min(len(setups) - 1, bisect_left([each.slots for each in setups], wanted))
-        spare = first_true(0, spare, spare, does_other_harm) - 1
-        if spare < 0:
+        paces = size.paces(setups[0].instances)
+        if not paces and (size.has_bursts or not row.harmful):
             return None
-        paced = [replace(setups[spare], pacing=each) for each in (*map(Pacing, paces), AS_STATED)]
+        wanted = SPARE * max(size.likely_slots, row.harmful.slots) if row.harmful else math.inf
+        spare = min(len(setups) - 1, bisect_left([each.slots for each in setups], wanted))
+        allowed = setups[: first_true(0, spare, spare, does_other_harm)]
+        if allowed and not self.objections(allowed[-1]):
+            return allowed[-1]
+        return self._at_another_pace(allowed, size.likely_slots, paces) if allowed and paces else None
+
+    def _at_another_pace(self, setups: list[Setup], likely_slots: int, paces: list[float]) -> Setup | None:
+        """Slow paces fall behind, and fast ones are throttled. If none lies between, the stated one is tried."""
+        paced = [replace(setups[-1], pacing=each) for each in (*map(Pacing, paces), AS_STATED)]
 
         def side(place: int) -> int:
             causes = {miss.cause for miss in self.objections(paced[place])}
@@ -196,7 +201,7 @@ class Frontier:
         good = next((paced[place] for place in places if not self.objections(paced[place])), None)
         if good is None:
             return None
-        narrower = [replace(setup, pacing=good.pacing) for setup in setups[: spare + 1]]
+        narrower = [replace(setup, pacing=good.pacing) for setup in setups]
         return self._search(narrower, likely_slots).good or good
 
     def _search(self, setups: list[Setup], likely_slots: int) -> Row:

@@ -46,8 +46,15 @@ class RangeSearch:
     """Looks outward from a setup that works, while the other fleets keep theirs."""
 
     def __init__(
-        self, candidates: Candidates, option: SizeOption, setups: Setups, alone: bool = False
+        self,
+        candidates: Candidates,
+        option: SizeOption,
+        setups: Setups,
+        alone: bool = False,
+        is_confirmed: bool = False,
     ) -> None:
+        self.is_confirmed = is_confirmed
+        """Whether the setup is the pick. The range then holds it, and runs check its ends if two can be afforded."""
         self.candidates = candidates
         self.option = option
         self.name = option.name
@@ -76,9 +83,16 @@ class RangeSearch:
         """How many of these concurrencies, which lead away from a good one, clearly work."""
 
         def fails(place: int, thorough: bool) -> bool:
-            return bool(
-                self.objections(replace(good, concurrency=concurrencies[place]), RUNS_AT_AN_EDGE * thorough)
-            )
+            setup = replace(good, concurrency=concurrencies[place])
+            misses = self.objections(setup, RUNS_AT_AN_EDGE * thorough)
+            evaluation = self.evaluation(setup)
+            if (
+                thorough
+                and self.is_confirmed
+                and not (evaluation.broken_rules or evaluation.least_runs(self.name))
+            ):
+                misses = evaluation.objections("thorough", fleet=self.name)
+            return bool(misses)
 
         return places_that_hold(len(concurrencies), guess, fails, max(1, min(good.concurrency, 50) // 10))
 
@@ -86,8 +100,9 @@ class RangeSearch:
         """The range around a setup that works. Its ends are estimates."""
         option = self.option
         every = option.concurrencies(good.instances)
-        good = self.least_concurrency(good)
-        least = good.concurrency
+        leanest = self.least_concurrency(good)
+        least = leanest.concurrency
+        good = good if self.is_confirmed else leanest
         useful, waits_for = self._useful_concurrency(good)
         top = useful if useful > least + 1 else math.ceil(HEADROOM * least)
         values = [value for value in every if good.concurrency < value <= top]
@@ -99,7 +114,7 @@ class RangeSearch:
             safe = replace(safe, below=self._why_not(good, lower[-1]))
         if place < len(values):
             return replace(safe, top="fails", above=self._why_not(good, values[place]))
-        if top < every[-1]:
+        if max(top, most) < every[-1]:
             return replace(safe, top="wasted", waits_for=waits_for)
         return replace(safe, top="memory") if most == option.memory_allows else safe
 
@@ -135,8 +150,7 @@ class RangeSearch:
 
     def _harmless_concurrency(self, setup: Setup) -> float:
         """Where the upper end probably is. A fleet that is never behind can go past it."""
-        prepared = self.candidates.prepared
-        if not any(burst.jobs @ prepared.fleet_mask(self.name) for burst in prepared.work.bursts):
+        if not self.option.has_bursts:
             return math.inf
         return min(self._concurrencies_that_fill(setup, harmful=True).values(), default=math.inf)
 

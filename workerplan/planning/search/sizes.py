@@ -42,6 +42,7 @@ class SizeOption:
             ceiling.kind: ceiling for ceiling in ceilings if ceiling.fleet == name
         }
         self._own_of_one = list(self._besides_slots(ceilings))
+        self.has_bursts = self.prepared.has_bursts(name)
         scenario = self.prepared.scenario
         self.memory_allows = self.spec.concurrency_that_fits(scenario.goal.max_memory)
         usual = self.spec.runtime.max_concurrency
