@@ -95,9 +95,11 @@ def test_verdicts_find_an_edge_where_the_estimate_rejects_the_pick_itself():
         def objections(self, effort, **_):
             return [Miss("slow", "it is slow")] * (effort != "full" or self.factor > 1.5)
 
+        def objections_at_an_edge(self, check, fleet):
+            return self.objections("thorough")
+
     edge, _ = margins._edge(Unlucky, 10)
     assert 1.5 / margins.RESOLUTION <= edge.factor <= 1.5
-    assert margins._edge(Unlucky, 10, is_rough=True) == (margins.Edge(1.0, None), [])
 
 
 def test_a_job_that_outlasts_its_goal_is_the_cause(case):
@@ -222,3 +224,34 @@ def test_early_acknowledgement_is_ruled_out_for_an_instance_loss_without_a_searc
     plan = wp.plan(scenario)
     assert plan.search.loses_jobs and plan.changes["runtime.ack"] == "late" and plan.confirmed
     assert not wp.check(scenario, "50x2").meets_goal
+
+
+BATCH_BESIDE_LIVE = """
+work = { arrivals = "1/s", batches = [{ jobs = 4000, job = "invoice" }], duration = "5min" }
+worker = { runtime = "dramatiq", host = "kubernetes" }
+downstream.api.limits = [{ rate = "70/s" }]
+fleet.bulk = { jobs = ["invoice"], instances = 4, concurrency = 16 }
+fleet.live = { jobs = ["hook"], instances = 1, concurrency = 40 }
+job.hook = { steps = [{ call = "api", latency = "300ms" }], goal = { wait_p95 = "5s" } }
+job.invoice = { share = 0, steps = [{ call = "api", latency = "400ms" }], goal = { drain_within = "3min" } }
+"""
+
+
+def test_a_stopgap_is_for_the_fleet_at_fault_and_is_enough_alone(make):
+    scenario = make(BATCH_BESIDE_LIVE)
+    plan = wp.plan(scenario)
+    assert not plan.today.meets_goal and plan.stopgap.fleet == "bulk"
+    assert wp.check(scenario.set(plan.stopgap.changes), seed=3).meets_goal
+
+
+def test_a_limit_and_a_goal_are_relaxed_together_only_where_neither_is_enough(make):
+    text = """
+    work.arrivals = "12/s"
+    downstream.api.limits = [{ rate = "10/s" }]
+    job.main.steps = [{ call = "api", latency = "2s" }]
+    goal = { finish_p95 = "1s", max_failed = "5%", max_throttled = "5%" }
+    """
+    [both] = wp.plan(make(text)).ways_out
+    assert set(both.proposed) == {"downstream.api.limits.0.rate", "goal.finish_p95"}
+    [limit] = wp.plan(make(text, {"goal.finish_p95": "10s"})).ways_out
+    assert set(limit.proposed) == {"downstream.api.limits.0.rate"}

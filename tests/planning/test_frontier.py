@@ -96,7 +96,9 @@ def test_spare_slots_are_tried_where_a_queue_bunches_the_calls_of_jobs_that_only
 
 @given(st.integers(0, 60), st.integers(0, 60), st.integers(0, 60))
 def test_an_edge_is_never_past_the_true_one_and_at_most_a_little_short(estimated, true, guess):
-    found = places_that_hold(60, guess, lambda place, thorough: place >= (true if thorough else estimated), 3)
+    found = places_that_hold(
+        60, guess, lambda place, check: place >= (estimated if check == "estimate" else true), 3
+    )
     assert true - NEAR_ENOUGH < found <= true
 
 

@@ -1,7 +1,9 @@
 """Searching a range with few probes, since each is a simulation: stride out from a guess, and then bisect."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+Check = Literal["estimate", "few runs", "many runs"]
 
 TOO_LOW, GOOD, TOO_HIGH = -1, 0, 1
 RUNS_AT_AN_EDGE = 8
@@ -46,14 +48,18 @@ def first_true(low: int, high: int, guess: int, test: Callable[[int], bool], str
     return locate(low, high, guess, lambda probe: TOO_HIGH if test(probe) else TOO_LOW, stride).above
 
 
-def places_that_hold(count: int, guess: int, fails: Callable[[int, bool], bool], stride: int = 1) -> int:
+def places_that_hold(count: int, guess: int, fails: Callable[[int, Check], bool], stride: int = 1) -> int:
     """How many of `count` places hold, where each is further from one that is known to.
 
-    `fails(place, thorough)` is first asked the quick way. The edge that this gives is then checked thoroughly, on
-    both sides.
+    An estimate finds the edge, and a few runs may move it outward. The last place to pass has often been lucky,
+    so it gets many runs, unless no place failed.
     """
-    holding = first_true(0, count - 1, guess, lambda place: fails(place, False), stride)
-    further = min(count, holding + min(stride, NEAR_ENOUGH)) - 1
-    if further >= holding and not fails(further, True):
-        return first_true(further + 1, count - 1, further + 1, lambda place: fails(place, True), NEAR_ENOUGH)
-    return first_true(0, holding - 1, holding - 1, lambda place: fails(place, True), stride)
+
+    def first_to_fail(low: int, high: int, start: int, check: Check, step: int) -> int:
+        return first_true(low, high, start, lambda place: fails(place, check), step)
+
+    holding = first_to_fail(0, count - 1, guess, "estimate", stride)
+    near = min(stride, NEAR_ENOUGH)
+    if holding < count and not fails(further := min(count, holding + near) - 1, "few runs"):
+        holding = first_to_fail(further + 1, count - 1, further + near, "few runs", near)
+    return first_to_fail(0, holding - 1, holding - 1, "many runs" if holding < count else "few runs", near)

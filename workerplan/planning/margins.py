@@ -9,7 +9,7 @@ from functools import cache
 from workerplan import words
 from workerplan.errors import InputError
 from workerplan.metrics import METRICS
-from workerplan.models.bisection import RUNS_AT_AN_EDGE, first_true, places_that_hold
+from workerplan.models.bisection import Check, first_true, places_that_hold
 from workerplan.models.ceilings import Ceiling
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.search.needs import likely_share
@@ -17,7 +17,6 @@ from workerplan.planning.search.pacing import pace_changes
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import targets
 from workerplan.prediction.misses import Miss
-from workerplan.prediction.options import Effort
 from workerplan.prediction.overlap import connections_opened
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.validation import prepare
@@ -71,47 +70,35 @@ def _edge(
     furthest: float,
     guess: float | None = None,
     fleet: str | None = None,
-    is_rough: bool = False,
 ) -> tuple[Edge, list[Miss]]:
     """Bisect the factors from 1 to `furthest`, which may be below 1, for the last at which the goal holds.
 
-    Unless it `is_rough`, runs then check that factor wherever two can be afforded. It needs the margin of a pick,
-    since the last factor to pass a few runs has often been lucky.
-    An estimate that rejects even a factor of 1 can tell nothing, so verdicts then find the edge, or none is given.
+    Runs then check that factor, wherever two can be afforded.
+    An estimate that rejects even a factor of 1 can tell nothing, so verdicts then find the edge.
     """
     steps = math.ceil(abs(math.log(furthest)) / math.log(RESOLUTION))
     factors = [furthest ** (step / steps) for step in range(1, steps + 1)]
     evaluation = cache(variant)
     misses: dict[int, list[Miss]] = {}
 
-    def objections(factor: float, effort: Effort, least: int = 0) -> list[Miss]:
-        with_margin = effort in ("firm", "thorough")
+    def objections(factor: float, check: Check | None) -> list[Miss]:
+        """With no `check`, those of a verdict."""
         try:
-            return evaluation(factor).objections(effort, with_margin=with_margin, fleet=fleet, least=least)
+            if check is None:
+                return evaluation(factor).objections("full", with_margin=False, fleet=fleet)
+            return evaluation(factor).objections_at_an_edge(check, fleet)
         except InputError:
             return [Miss("host", "the scenario would be past what the host or the simulator allows")]
 
-    def by_estimate(factor: float, at_the_edge: bool) -> list[Miss]:
-        if is_rough or not at_the_edge:
-            return objections(factor, "quick", RUNS_AT_AN_EDGE * at_the_edge)
-        found = objections(factor, "firm", RUNS_AT_AN_EDGE)
-        return found if evaluation(factor).least_runs(fleet) else objections(factor, "thorough")
-
-    def fails(place: int, at_the_edge: bool) -> bool:
-        misses[place] = by_estimate(factors[place], at_the_edge)
-        return bool(misses[place])
-
-    def fails_its_verdict(place: int) -> bool:
-        misses[place] = objections(factors[place], "full")
+    def fails(place: int, check: Check | None = None) -> bool:
+        misses[place] = objections(factors[place], check)
         return bool(misses[place])
 
     start = round(steps * math.log(guess or furthest) / math.log(furthest)) - 1
     holding = places_that_hold(steps, start, fails, stride=3 if 0 <= start < steps - 1 else steps // 2)
-    if not holding and (by_estimate(1.0, False) or by_estimate(1.0, True)):
-        if is_rough:
-            return Edge(1.0, None), []
+    if not holding and objections(1.0, "few runs"):
         with suppress(StoppedError):
-            holding = first_true(0, steps - 1, 0, fails_its_verdict, stride=3)
+            holding = first_true(0, steps - 1, 0, fails, stride=3)
     factor = round(factors[holding - 1], 3) if holding else 1.0
     found = misses.get(holding, [])
     return Edge(factor, _without_a_figure(found[0], evaluation(1.0)) if found else None), found
@@ -177,7 +164,7 @@ def limit_to_growth(evaluator: Evaluator, room: dict[str, Edge]) -> NextLimit | 
     shared = [limit for limit in shared if limit.key not in _chosen_caps(pick)]
     if not shared:
         return None
-    edge, misses = _edge(variant, MOST_GROWTH, shared[0].growth, is_rough=True)
+    edge, misses = _edge(variant, MOST_GROWTH, shared[0].growth)
     if not misses:
         return None
     miss = min(misses, key=lambda each: each.resource is None)

@@ -52,12 +52,31 @@ class Plan(SearchResult):
         return evaluation.prediction("thorough")
 
     @cached_property
+    def _todays_findings(self) -> list[Finding]:
+        if self.today is None or self.today is self.recommended:
+            return []
+        return [each for each in find(Evaluator(self.today)) if each.severity != "note"]
+
+    @cached_property
+    def stopgap(self) -> Finding | None:
+        """Where today's deployment misses the goal, a fault of its own whose advice alone probably fixes that."""
+        if self.today is None or self.today.meets_goal:
+            return None
+        evaluator = Evaluator(self.today)
+        for finding in self._todays_findings:
+            is_worth_trying = finding.severity == "fault" and finding.changes and finding.is_open
+            evaluation = evaluator.changed(finding.changes) if is_worth_trying else None
+            if evaluation and not evaluation.objections("thorough", with_margin=False):
+                return finding
+        return None
+
+    @cached_property
     def all_findings(self) -> list[Finding]:
         """The plan's findings and today's as one list, worst first. What both have is as grave as it is in either."""
         if self.today is None or self.today is self.recommended:
             return self.findings
         evaluator = Evaluator(self.today)
-        todays = {(each.key, each.fleet): each for each in find(evaluator) if each.severity != "note"}
+        todays = {(each.key, each.fleet): each for each in self._todays_findings}
         merged = []
         for finding in self.findings:
             today = todays.pop((finding.key, finding.fleet), finding)
@@ -143,6 +162,7 @@ class Plan(SearchResult):
         return self._own_values() | {
             "today": _plain(self.today),
             "findings_today": [asdict(each) for each in self.all_findings if each.only_today],
+            "stopgap": asdict(self.stopgap) if self.stopgap else None,
             "risks": [asdict(risk) for risk in self.risks],
         }
 

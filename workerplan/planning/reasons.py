@@ -157,7 +157,7 @@ def _safe_range(safe: SafeRange, fleet: FleetFigures) -> str:
     for concurrency, why_not in filter(None, (safe.below, safe.above)):
         parts.append(f"With {concurrency * safe.instances:,}, {why_not}.")
     if safe.top == "wasted":
-        parts.append(f"More would only wait for {safe.waits_for}.")
+        parts.append(f"More were not tried, since they would mostly wait for {safe.waits_for}.")
     elif safe.top == "memory":
         is_stated = "runtime.memory_per_slot" in fleet.spec.stated
         per_slot = words.memory(fleet.spec.runtime.memory_per_slot)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from workerplan import words
+from workerplan.models.bisection import RUNS_AT_AN_EDGE, Check
 from workerplan.models.native.loading import machine_code
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sequential import LEAST_RUNS
@@ -222,6 +223,13 @@ class Evaluation:
             verdict.undecided * is_verdict,
         ]
         return next(filter(None, map(relevant, surest_first)), [])
+
+    def objections_at_an_edge(self, check: Check, fleet: str | None = None) -> list[Miss]:
+        """For a point of a margin or a range. Waits have a long tail, so their many runs are those of a verdict."""
+        if check == "estimate":
+            return self.objections("quick", with_margin=False, fleet=fleet)
+        many = LEAST_RUNS if self.prepared.scenario.work.keeps_coming else RUNS_AT_AN_EDGE
+        return self.objections("thorough", fleet=fleet, least=many * (check == "many runs"))
 
     def prediction(self, effort: Effort = "full") -> Prediction:
         """The whole prediction, from runs that all went to their end."""

@@ -120,14 +120,14 @@ class Replications:
             return self._likely_steps + reading
         return sum(float(each.steps.mean()) for each in self.outcomes.values()) + reading
 
-    def affordable(self, effort: Effort) -> int:
-        """The most runs that an effort pays for."""
+    def affordable(self, effort: Effort, least: int = 0) -> int:
+        """The most runs that an effort pays for, where `least` are wanted."""
         if self.options.replications:
             return self.options.replications
         steps = STEPS["quick" if effort == "firm" and self.options.budget.is_spent else effort]
         runs = min(ROUNDS[-1], int(steps / self.steps_per_run) // 2 * 2)
         if effort == "thorough":
-            runs = max(min(runs, MOST_COSTLY_RUNS), ROUNDS[0] * self.options.exhaustive)
+            runs = max(min(runs, max(least, MOST_COSTLY_RUNS)), ROUNDS[0] * self.options.exhaustive)
             return max(runs, self.affordable("firm"))
         if effort != "full":
             return min(runs, MOST_PRECISE)
@@ -143,7 +143,7 @@ class Replications:
         Unless a goal is missed, there are `least` runs if they can be afforded. An estimate may be about one `fleet`.
         """
         runs = len(self)
-        most = self.affordable(effort)
+        most = self.affordable(effort, least + least % 2)
         if self.options.replications or runs == 0:
             return self.options.replications or min(most, ROUNDS[0])
         if self.is_partial or not all(each.finished.all() for each in self.outcomes.values()):

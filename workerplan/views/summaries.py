@@ -101,7 +101,8 @@ def today_words(current: Prediction | None) -> str:
     if current is None:
         return ""
     about = "about " * (not current.replications and any(each.autoscale for each in current.fleets.values()))
-    subject = f"Today’s {called(current)}, for {about}{wording.cost_words(current)},"
+    has_a_cost = any(each.spec.has_instances for each in current.fleets.values())
+    subject = f"Today’s {called(current)}" + f", for {about}{wording.cost_words(current)}," * has_a_cost
     said = f"{subject} {outcome(current)}."
     return (
         said
@@ -111,19 +112,9 @@ def today_words(current: Prediction | None) -> str:
 
 
 def _until_then(plan: Plan) -> str:
-    """For the gravest fault that only today's deployment has, the advice, if that breaks nothing else."""
-    for each in plan.all_findings if plan.today and plan.today.misses else ():
-        if (
-            each.only_today
-            and each.is_open
-            and each.severity == "fault"
-            and each.advice
-            and not each.side_effect
-        ):
-            return (
-                f"Until you move to the pick: {words.uncapitalised(_whose([each], plan.today) + each.advice)}"
-            )
-    return ""
+    if plan.stopgap is None:
+        return ""
+    return f"One change would probably do until you move to the pick. {_advice([plan.stopgap], plan.today)}"
 
 
 def steps(plan: Plan) -> list[str]:
@@ -138,7 +129,7 @@ def steps(plan: Plan) -> list[str]:
     for key in dict.fromkeys(finding.key for finding in fixed):
         alike = [finding for finding in fixed if finding.key == key]
         if len({finding.advice for finding in alike}) == 1:
-            listed.append(f"{_whose(alike, plan.pick)}{alike[0].advice}")
+            listed.append(_advice(alike, plan.pick))
         else:
             listed.append(f"Set {words.listed(in_words(merged_changes(alike)))}.")
     stated = plan.scenario.fleets
@@ -156,11 +147,13 @@ def steps(plan: Plan) -> list[str]:
     return listed
 
 
-def _whose(findings: list[Finding], prediction: Prediction | None) -> str:
+def _advice(findings: list[Finding], prediction: Prediction | None) -> str:
+    """That of findings which advise the same, with their fleets unless those are all."""
     fleets = list(dict.fromkeys(finding.fleet for finding in findings if finding.fleet))
+    advice = findings[0].advice
     if prediction is None or len(fleets) in (0, len(prediction.fleets)):
-        return ""
-    return f"In {words.listed(fleets)}: "
+        return advice
+    return f"In the {words.listed(fleets)} fleet{'s' * (len(fleets) > 1)}, {words.uncapitalised(advice)}"
 
 
 def finding_words(findings: list[Finding]) -> list[str]:
@@ -265,7 +258,7 @@ def _safe_range(plan: Plan, name: str) -> str:
     if plan.choice and (safe := plan.choice.ranges.get(name)):
         least, most = safe.slots
         span = words.count(least, "slot") if least == most else f"{least:,} to {most:,} slots"
-        return f"about {span}{'; more would only wait' * (safe.top == 'wasted')}"
+        return f"about {span}{', the most tried' * (safe.top in ('wasted', 'open'))}"
     if name not in plan.safe_max:
         return ""
     most_instances = plan.safe_max[name]

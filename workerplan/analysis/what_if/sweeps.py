@@ -50,7 +50,7 @@ class Sweep(Result):
     throttled_when_full: dict[float, float] = field(default_factory=dict, kw_only=True)
     """For each maximum, the share of calls throttled once a full queue has taken the scaler there."""
     more_is_wasted: bool = field(default=False, kw_only=True)
-    """The range ends where more slots would only wait, and not where the goal is missed."""
+    """The range ends where more slots would mostly wait, and not where the goal is missed."""
 
     def rows(self) -> list[dict[str, Any]]:
         return [{self.varied: value} | row_of(prediction) for value, prediction in self.points.items()]
@@ -125,7 +125,7 @@ def _cliff_words(
     ]
     finding = f"On {on}, the safe range is {slot_range(least, most)}"
     if safe and safe.top == "wasted":
-        return f"{finding}. More would only wait for {safe.waits_for}.", " ".join(details)
+        return f"{finding}. More would mostly wait for {safe.waits_for}.", " ".join(details)
     if over:
         return f"{finding}, and more slots break the goal.", " ".join(details)
     if safe and safe.top == "fails":

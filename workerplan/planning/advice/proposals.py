@@ -4,8 +4,6 @@ Each source is a function from a `Situation` to series of proposals. A series is
 a limit raised by 10%, then 30%, and the first that works becomes the advice. To add a kind of advice, add a function.
 """
 
-from collections.abc import Iterator
-
 from workerplan.planning.advice import isolation, limits_and_goals, settings
 from workerplan.planning.advice.situation import Series, Situation
 
@@ -15,14 +13,8 @@ RELAXING = (
     limits_and_goals.higher_limits,
     limits_and_goals.later_goals,
     limits_and_goals.wider_bounds,
+    limits_and_goals.both,
 )
-
-
-def _limits_and_goals(situation: Situation) -> Iterator[Series]:
-    """Where a limit and a goal are both in the way, neither helps alone."""
-    for limits in limits_and_goals.higher_limits(situation):
-        for goals in limits_and_goals.later_goals(situation):
-            yield list(map(settings.together, goals, limits))
 
 
 def proposals(situation: Situation) -> list[Series]:
@@ -30,7 +22,7 @@ def proposals(situation: Situation) -> list[Series]:
     fixes = list(settings.from_findings(situation))
     sources = [settings.pace, settings.no_pace, settings.count_running_jobs, *ISOLATION]
     if situation.pick is None:
-        sources += [*RELAXING, _limits_and_goals]
+        sources += RELAXING
     ideas = [series for source in sources for series in source(situation) if series]
     if fixes and situation.loses_jobs:
         # Nothing else can work while deploys lose jobs.

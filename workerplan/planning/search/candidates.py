@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from workerplan.models.bisection import RUNS_AT_AN_EDGE
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sequential import LEAST_RUNS
 from workerplan.planning.search.pacing import AS_STATED, USUAL, Pacing, pace_changes
@@ -162,7 +163,7 @@ class Candidates:
             return misses
         if effort == "full" and self._passed_by_luck > 1:
             return self._verdict(setups, fleet)
-        misses = evaluation.objections("thorough", fleet=fleet, least=LEAST_RUNS * self.is_near_an_edge)
+        misses = evaluation.objections("thorough", fleet=fleet, least=RUNS_AT_AN_EDGE * self.is_near_an_edge)
         return self._verdict(setups, fleet) if misses and effort == "full" else misses
 
     def _affords_runs(self, evaluation: Evaluation, fleet: str | None = None) -> bool:

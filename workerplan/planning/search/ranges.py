@@ -5,7 +5,7 @@ from bisect import bisect_right
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from workerplan.models.bisection import RUNS_AT_AN_EDGE, places_that_hold
+from workerplan.models.bisection import RUNS_AT_AN_EDGE, Check, places_that_hold
 from workerplan.models.ceilings import Ceiling
 from workerplan.planning.search.candidates import Candidates, Setup, Setups
 from workerplan.planning.search.sizes import SizeOption
@@ -27,7 +27,7 @@ class SafeRange:
     least: int
     most: int
     top: Literal["fails", "wasted", "memory", "open"]
-    """What lies past `most`: the goal is missed, slots would only wait, memory is full, or the search ended."""
+    """What lies past `most`: the goal is missed, slots would mostly wait, memory is full, or the search ended."""
     floor_slots: int
     """What rate × duration asks for."""
     below: tuple[int, str] | None = None
@@ -82,17 +82,11 @@ class RangeSearch:
     def _holding(self, good: Setup, concurrencies: list[int], guess: int) -> int:
         """How many of these concurrencies, which lead away from a good one, clearly work."""
 
-        def fails(place: int, thorough: bool) -> bool:
+        def fails(place: int, check: Check) -> bool:
             setup = replace(good, concurrency=concurrencies[place])
-            misses = self.objections(setup, RUNS_AT_AN_EDGE * thorough)
-            evaluation = self.evaluation(setup)
-            if (
-                thorough
-                and self.is_confirmed
-                and not (evaluation.broken_rules or evaluation.least_runs(self.name))
-            ):
-                misses = evaluation.objections("thorough", fleet=self.name)
-            return bool(misses)
+            if self.is_confirmed and check != "estimate":
+                return bool(self.evaluation(setup).objections_at_an_edge(check, self.name))
+            return bool(self.objections(setup, RUNS_AT_AN_EDGE * (check != "estimate")))
 
         return places_that_hold(len(concurrencies), guess, fails, max(1, min(good.concurrency, 50) // 10))
 
