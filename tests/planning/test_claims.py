@@ -95,10 +95,10 @@ def test_verdicts_find_an_edge_where_the_estimate_rejects_the_pick_itself():
         def objections(self, effort, **_):
             return [Miss("slow", "it is slow")] * (effort != "full" or self.factor > 1.5)
 
-        def objections_at_an_edge(self, check, fleet):
+        def objections_at_an_edge(self, *_):
             return self.objections("thorough")
 
-    edge, _ = margins._edge(Unlucky, 10)
+    edge, _ = margins._edge(Unlucky, True, 10)
     assert 1.5 / margins.RESOLUTION <= edge.factor <= 1.5
 
 

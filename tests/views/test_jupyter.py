@@ -17,7 +17,12 @@ from workerplan.views.jupyter import SHOWN
 from workerplan.views.pages import blocks
 
 pytestmark = pytest.mark.slow
-in_chromium = pytest.mark.needs("chromium")
+
+
+def in_chromium(test):
+    """JupyterLab draws and scrolls by the clock, so these run on an idle machine."""
+    return pytest.mark.real(pytest.mark.needs("chromium")(test))
+
 
 NOTEBOOK = "window.jupyterapp?.shell.currentWidget"
 HOLD_THE_BOARDS_WORK = """

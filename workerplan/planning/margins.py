@@ -67,13 +67,14 @@ class NextLimit:
 
 def _edge(
     variant: Callable[[float], Evaluation],
+    with_margin: bool,
     furthest: float,
     guess: float | None = None,
     fleet: str | None = None,
 ) -> tuple[Edge, list[Miss]]:
     """Bisect the factors from 1 to `furthest`, which may be below 1, for the last at which the goal holds.
 
-    Runs then check that factor, wherever two can be afforded.
+    Runs then check that factor, wherever two can be afforded. `with_margin`, it needs the margin of a pick.
     An estimate that rejects even a factor of 1 can tell nothing, so verdicts then find the edge.
     """
     steps = math.ceil(abs(math.log(furthest)) / math.log(RESOLUTION))
@@ -86,7 +87,7 @@ def _edge(
         try:
             if check is None:
                 return evaluation(factor).objections("full", with_margin=False, fleet=fleet)
-            return evaluation(factor).objections_at_an_edge(check, fleet)
+            return evaluation(factor).objections_at_an_edge(check, with_margin, fleet)
         except InputError:
             return [Miss("host", "the scenario would be past what the host or the simulator allows")]
 
@@ -110,7 +111,7 @@ def _without_a_figure(miss: Miss, baseline: Evaluation) -> str:
     return METRICS[miss.metric].missed + f" ({whose})" * bool(whose) if miss.metric else miss.text
 
 
-def latency_range(evaluator: Evaluator) -> LatencyRange | None:
+def latency_range(evaluator: Evaluator, with_margin: bool = True) -> LatencyRange | None:
     """Slower calls fill the slots. Faster ones let the same slots make more calls a second."""
     pick = evaluator.baseline
     if not any(pick.scenario.calls()):
@@ -121,12 +122,12 @@ def latency_range(evaluator: Evaluator) -> LatencyRange | None:
 
     slots = [_likely_edge(pick, limit) for limit in next_limits(pick) if limit.resource == "slots"]
     return LatencyRange(
-        faster=_edge(variant, 1 / MOST_LATENCY)[0],
-        slower=_edge(variant, MOST_LATENCY, min(slots, default=None))[0],
+        faster=_edge(variant, with_margin, 1 / MOST_LATENCY)[0],
+        slower=_edge(variant, with_margin, MOST_LATENCY, min(slots, default=None))[0],
     )
 
 
-def room_for_growth(evaluator: Evaluator) -> dict[str, Edge]:
+def room_for_growth(evaluator: Evaluator, with_margin: bool = True) -> dict[str, Edge]:
     """How many times today's load each fleet can take, where all of the load grows."""
     pick = evaluator.baseline
     limits = next_limits(pick)
@@ -140,7 +141,9 @@ def room_for_growth(evaluator: Evaluator) -> dict[str, Edge]:
         guess = min(
             [FIRST_GROWTH, *(_likely_edge(pick, each) for each in limits if each.fleet in (None, name))]
         )
-        edges[name], _ = _edge(variant, MOST_GROWTH, guess, name if len(pick.fleets) > 1 else None)
+        edges[name], _ = _edge(
+            variant, with_margin, MOST_GROWTH, guess, name if len(pick.fleets) > 1 else None
+        )
     return edges
 
 
@@ -149,7 +152,9 @@ def nearest(edges: dict[str, Edge]) -> Edge | None:
     return min(edges.values(), key=lambda edge: edge.factor, default=None)
 
 
-def limit_to_growth(evaluator: Evaluator, room: dict[str, Edge]) -> NextLimit | None:
+def limit_to_growth(
+    evaluator: Evaluator, room: dict[str, Edge], with_margin: bool = True
+) -> NextLimit | None:
     """What stops a deployment as the load grows, if each fleet that runs out of `room` grows in proportion.
 
     None if nothing does within `MOST_GROWTH`.
@@ -164,7 +169,7 @@ def limit_to_growth(evaluator: Evaluator, room: dict[str, Edge]) -> NextLimit | 
     shared = [limit for limit in shared if limit.key not in _chosen_caps(pick)]
     if not shared:
         return None
-    edge, misses = _edge(variant, MOST_GROWTH, shared[0].growth)
+    edge, misses = _edge(variant, with_margin, MOST_GROWTH, shared[0].growth)
     if not misses:
         return None
     miss = min(misses, key=lambda each: each.resource is None)

@@ -128,13 +128,15 @@ def _with_margins(result: Plan) -> Plan:
     result = replace(result, advised=advised, is_fixed=advised is not None or not _faults(fixes(pick)))
     if result.to_paste and result.to_paste.deployment == pick.deployment and result.is_fixed:
         result = replace(result, findings=with_side_effects(result.findings, evaluator, is_planned=True))
-    room = room_for_growth(evaluator)
+    assert result.choice
+    with_margin = not result.choice.narrow_goals  # no variant has a margin that the pick itself lacks
+    room = room_for_growth(evaluator, with_margin)
     result = replace(
         result,
-        choice=result.choice and result.search.with_checked_ranges(result.choice),
+        choice=result.search.with_checked_ranges(result.choice),
         growth_by_fleet=room,
-        limit_to_growth=limit_to_growth(evaluator, room),
-        latency_range=latency_range(evaluator),
+        limit_to_growth=limit_to_growth(evaluator, room, with_margin),
+        latency_range=latency_range(evaluator, with_margin),
     )
     (fleet, *others) = result.search.prepared.fleets.values()
     if others or fleet.worker.autoscale or not fleet.has_instances:

@@ -224,12 +224,12 @@ class Evaluation:
         ]
         return next(filter(None, map(relevant, surest_first)), [])
 
-    def objections_at_an_edge(self, check: Check, fleet: str | None = None) -> list[Miss]:
+    def objections_at_an_edge(self, check: Check, with_margin: bool, fleet: str | None) -> list[Miss]:
         """For a point of a margin or a range. Waits have a long tail, so their many runs are those of a verdict."""
         if check == "estimate":
             return self.objections("quick", with_margin=False, fleet=fleet)
         many = LEAST_RUNS if self.prepared.scenario.work.keeps_coming else RUNS_AT_AN_EDGE
-        return self.objections("thorough", fleet=fleet, least=many * (check == "many runs"))
+        return self.objections("thorough", with_margin, fleet, many * (check == "many runs"))
 
     def prediction(self, effort: Effort = "full") -> Prediction:
         """The whole prediction, from runs that all went to their end."""

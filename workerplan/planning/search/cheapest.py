@@ -101,7 +101,10 @@ class Search:
             for name in choice.ranges:
                 setup = choice.setups[name]
                 search = RangeSearch(
-                    self.candidates, self.system.size_of(name, setup), choice.setups, is_confirmed=True
+                    self.candidates,
+                    self.system.size_of(name, setup),
+                    choice.setups,
+                    narrow_goals=choice.narrow_goals,
                 )
                 ranges[name] = search.safe_range(setup)
         return replace(choice, ranges=choice.ranges | ranges)

@@ -51,10 +51,11 @@ class RangeSearch:
         option: SizeOption,
         setups: Setups,
         alone: bool = False,
-        is_confirmed: bool = False,
+        narrow_goals: tuple[Miss, ...] | None = None,
     ) -> None:
-        self.is_confirmed = is_confirmed
-        """Whether the setup is the pick. The range then holds it, and runs check its ends if two can be afforded."""
+        self.is_confirmed = narrow_goals is not None
+        """A pick comes with its `narrow_goals`. The range then holds it, and runs check its ends."""
+        self._needs_margin = not narrow_goals
         self.candidates = candidates
         self.option = option
         self.name = option.name
@@ -85,7 +86,9 @@ class RangeSearch:
         def fails(place: int, check: Check) -> bool:
             setup = replace(good, concurrency=concurrencies[place])
             if self.is_confirmed and check != "estimate":
-                return bool(self.evaluation(setup).objections_at_an_edge(check, self.name))
+                return bool(
+                    self.evaluation(setup).objections_at_an_edge(check, self._needs_margin, self.name)
+                )
             return bool(self.objections(setup, RUNS_AT_AN_EDGE * (check != "estimate")))
 
         return places_that_hold(len(concurrencies), guess, fails, max(1, min(good.concurrency, 50) // 10))
