@@ -124,7 +124,8 @@ def _with_margins(result: Plan) -> Plan:
         progress.announce("Trying the settings to paste")
         advised = _advised(result.scenario, evaluator)
     except progress.StoppedError:
-        return replace(result, unfinished=[*result.unfinished, "settings", "margins"])
+        findings = with_side_effects(result.findings, evaluator)
+        return replace(result, findings=findings, unfinished=[*result.unfinished, "settings", "margins"])
     result = replace(result, advised=advised, is_fixed=advised is not None or not _faults(fixes(pick)))
     if result.to_paste and result.to_paste.deployment == pick.deployment and result.is_fixed:
         result = replace(result, findings=with_side_effects(result.findings, evaluator, is_planned=True))

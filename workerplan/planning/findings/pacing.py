@@ -8,6 +8,7 @@ from workerplan.models.pacing import pace_words, rate_words
 from workerplan.models.workload import HOUR_S
 from workerplan.planning.findings.context import FleetContext
 from workerplan.planning.findings.finding import Finding, fault_if
+from workerplan.planning.search.needs import needed_rates
 from workerplan.planning.search.pacing import (
     PaceGroup,
     allowed_per_s,
@@ -16,6 +17,7 @@ from workerplan.planning.search.pacing import (
     safe_pace,
     unpaced_groups,
 )
+from workerplan.prediction.goals import targets
 from workerplan.prediction.misses import TOO_FEW
 from workerplan.prediction.overlap import peak_fetching
 
@@ -87,10 +89,12 @@ def unpaced(fleet: FleetContext) -> Iterator[Finding]:
     crowds_out = prepared.has_bursts(fleet.spec.name) and ceiling.per_job @ (work.rates * (1 - own)) > 0
     if rate is None or not (overlaps or does_harm or crowds_out or fleet.misses(*TOO_FEW)):
         return
-    # A pace may spread a peak that passes the limit by itself. Otherwise it must keep up with the arrivals.
+    # A pace may spread a peak that passes the limit by itself. Otherwise it must keep up with the work.
     at_peak = work.peak_rates(HOUR_S) * own
     arriving_per_s = float((work.rates * own if ceiling.load(at_peak) > 1 else at_peak).sum())
-    if rate.per_s * (fleet.instances if group.per == "instance" else 1) < arriving_per_s:
+    in_bursts = own * (sum(burst.jobs for burst in work.bursts) > 0)
+    needed_per_s = max(arriving_per_s, *(needed_rates(prepared, targets(fleet.scenario)) * in_bursts))
+    if rate.per_s * (fleet.instances if group.per == "instance" else 1) < needed_per_s:
         return
     if crowds_out:
         limit_per_s = rate.per_s * (peak if group.per == "instance" else 1)

@@ -225,9 +225,10 @@ class Search:
         self.candidates.effort = "thorough" if is_by_runs else self.steering
         for name in setups:
             search = self.system.ranges(name, setups)
-            ranges[name] = search.safe_range(setups[name])
+            safe = search.safe_range(setups[name])
             if not is_by_runs:
-                setups[name] = search.middle_of(ranges[name], setups[name])
+                setups[name] = search.middle_of(safe, setups[name])
+            ranges[name] = replace(safe, most=max(safe.most, setups[name].concurrency))
         self.candidates.effort = self.steering
         return ranges
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from workerplan.models.bisection import RUNS_AT_AN_EDGE, Check, places_that_hold
 from workerplan.models.ceilings import Ceiling
+from workerplan.models.intervals import TIME_ALLOWANCE
 from workerplan.planning.search.candidates import Candidates, Setup, Setups
 from workerplan.planning.search.sizes import SizeOption
 from workerplan.prediction.evaluation import Evaluation
@@ -101,7 +102,10 @@ class RangeSearch:
         least = leanest.concurrency
         good = good if self.is_confirmed else leanest
         useful, waits_for = self._useful_concurrency(good)
-        top = useful if useful > least + 1 else math.ceil(HEADROOM * least)
+        roomy = math.ceil(HEADROOM * least)
+        top = useful
+        if useful <= least + 1 or (useful < roomy and self._drains_sooner(good, every, useful, roomy)):
+            top = roomy
         values = [value for value in every if good.concurrency < value <= top]
         place = self._holding(good, values, bisect_right(values, self._harmless_concurrency(good)))
         most = values[place - 1] if place else good.concurrency
@@ -114,6 +118,19 @@ class RangeSearch:
         if max(top, most) < every[-1]:
             return replace(safe, top="wasted", waits_for=waits_for)
         return replace(safe, top="memory") if most == option.memory_allows else safe
+
+    def _drains_sooner(self, good: Setup, every: list[int], useful: float, roomy: int) -> bool:
+        """Whether slots that would mostly wait still shorten a drain by more than the model's allowance."""
+        if not self.option.has_bursts:
+            return False
+        strains = []
+        for most in useful, roomy:
+            setup = replace(good, concurrency=every[bisect_right(every, most) - 1])
+            if self.objections(setup):
+                return False
+            rows = self.evaluation(setup).verdict(self.name).rows
+            strains.append(max((row.strain for row in rows if row.metric == "drain_s"), default=0.0))
+        return strains[1] * (1 + TIME_ALLOWANCE) < strains[0]
 
     def _why_not(self, good: Setup, concurrency: int) -> tuple[int, str] | None:
         setup = replace(good, concurrency=concurrency)
