@@ -6,6 +6,7 @@ import workerplan as wp
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning import margins
 from workerplan.prediction.misses import Miss
+from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.variants import Evaluator
 
 
@@ -88,6 +89,7 @@ def test_connections_that_keep_out_the_instances_that_the_work_needs_are_raised_
 def test_verdicts_find_an_edge_where_the_estimate_rejects_the_pick_itself():
     class Unlucky:
         deployment = ("worker",)
+        options = SimulationOptions()
 
         def __init__(self, factor):
             self.factor = factor

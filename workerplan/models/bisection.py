@@ -48,11 +48,13 @@ def first_true(low: int, high: int, guess: int, test: Callable[[int], bool], str
     return locate(low, high, guess, lambda probe: TOO_HIGH if test(probe) else TOO_LOW, stride).above
 
 
-def places_that_hold(count: int, guess: int, fails: Callable[[int, Check], bool], stride: int = 1) -> int:
+def places_that_hold(
+    count: int, guess: int, fails: Callable[[int, Check], bool], stride: int = 1, is_hurried: bool = False
+) -> int:
     """How many of `count` places hold, where each is further from one that is known to.
 
     An estimate finds the edge, and a few runs may move it outward. The last place to pass has often been lucky,
-    so it gets many runs, unless no place failed.
+    so it gets many runs, unless no place failed. If it `is_hurried`, a few runs only move the edge inward.
     """
 
     def first_to_fail(low: int, high: int, start: int, check: Check, step: int) -> int:
@@ -60,6 +62,8 @@ def places_that_hold(count: int, guess: int, fails: Callable[[int, Check], bool]
 
     holding = first_to_fail(0, count - 1, guess, "estimate", stride)
     near = min(stride, NEAR_ENOUGH)
+    if is_hurried:
+        return first_to_fail(0, holding - 1, holding - 1, "few runs", near)
     if holding < count and not fails(further := min(count, holding + near) - 1, "few runs"):
         holding = first_to_fail(further + 1, count - 1, further + near, "few runs", near)
     return first_to_fail(0, holding - 1, holding - 1, "many runs" if holding < count else "few runs", near)

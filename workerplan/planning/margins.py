@@ -96,7 +96,8 @@ def _edge(
         return bool(misses[place])
 
     start = round(steps * math.log(guess or furthest) / math.log(furthest)) - 1
-    holding = places_that_hold(steps, start, fails, stride=3 if 0 <= start < steps - 1 else steps // 2)
+    stride = 3 if 0 <= start < steps - 1 else steps // 2
+    holding = places_that_hold(steps, start, fails, stride, evaluation(1.0).options.budget.is_overdrawn)
     if not holding and objections(1.0, "few runs"):
         with suppress(StoppedError):
             holding = first_true(0, steps - 1, 0, fails, stride=3)

@@ -26,6 +26,8 @@ from workerplan.scenario import Scenario
 
 PLAN_STEPS = 400e6
 """Some 7 s on two cores. After that, the fluid model steers and optional work is left out."""
+MARGIN_STEPS = 150e6
+"""What the margins may spend past that. Later ones get only a few runs."""
 
 
 def plan(
@@ -131,13 +133,14 @@ def _with_margins(result: Plan) -> Plan:
         result = replace(result, findings=with_side_effects(result.findings, evaluator, is_planned=True))
     assert result.choice
     with_margin = not result.choice.narrow_goals  # no variant has a margin that the pick itself lacks
+    options.budget.renew(MARGIN_STEPS)
     room = room_for_growth(evaluator, with_margin)
     result = replace(
         result,
+        latency_range=latency_range(evaluator, with_margin),
         choice=result.search.with_checked_ranges(result.choice),
         growth_by_fleet=room,
         limit_to_growth=limit_to_growth(evaluator, room, with_margin),
-        latency_range=latency_range(evaluator, with_margin),
     )
     (fleet, *others) = result.search.prepared.fleets.values()
     if others or fleet.worker.autoscale or not fleet.has_instances:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 OVERDRAFT = 1.2e9
-"""Some 20 s on two cores. It is spent only on checking the estimates behind one proposal for a plan's answer."""
+"""Some 20 s on two cores. It is for checking the estimates behind one proposal for a plan's answer."""
 
 
 @dataclass
@@ -24,6 +24,6 @@ class Budget:
         """Whether even the overdraft is spent."""
         return self.left <= -self.overdraft
 
-    def renew(self) -> None:
-        """Allow a whole overdraft from now on."""
-        self.overdraft = OVERDRAFT + max(0.0, -self.left)
+    def renew(self, overdraft: float = OVERDRAFT) -> None:
+        """Allow this much more from now on."""
+        self.overdraft = overdraft + max(0.0, -self.left)

@@ -92,7 +92,9 @@ class RangeSearch:
                 )
             return bool(self.objections(setup, RUNS_AT_AN_EDGE * (check != "estimate")))
 
-        return places_that_hold(len(concurrencies), guess, fails, max(1, min(good.concurrency, 50) // 10))
+        stride = max(1, min(good.concurrency, 50) // 10)
+        is_hurried = not self.is_confirmed or self.candidates.options.budget.is_overdrawn
+        return places_that_hold(len(concurrencies), guess, fails, stride, is_hurried)
 
     def safe_range(self, good: Setup) -> SafeRange:
         """The range around a setup that works. Its ends are estimates."""
