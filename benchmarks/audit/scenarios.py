@@ -129,6 +129,8 @@ class Draft:
             {"call": "db", "latency": self.time(min(0.05, self.job_s / 10))},
             {"call": "api", "times": self.calls, "latency": self.time(self.job_s / self.calls)},
         ]
+        if self.calls > 2 and self.maybe("parallel calls", 0.4):
+            steps[2]["parallel"] = 2
         jobs["main"] = {"steps": steps}
         if self.maybe("rare class", 0.25):
             jobs["rare"] = {"share": 0.01, "steps": [{"wait": self.time(min(7200, 20 * self.job_s))}]}
@@ -332,6 +334,14 @@ def _with_a_full_ceiling(draft: Draft, scenario: wp.Scenario) -> wp.Scenario:
     return scenario.set(kinds[kind](capacity))
 
 
+def _with_a_goal_on_finishing(draft: Draft, scenario: wp.Scenario) -> wp.Scenario:
+    """It takes the place of the goal on waits, and is often little more than the jobs' own time."""
+    if not (scenario.goal.wait_p95 and draft.maybe("time to finish", 0.4)):
+        return scenario
+    own_s = PreparedScenario(scenario).least_finish_p95_s(scenario.job)
+    return scenario.set({"goal.wait_p95": None, "goal.finish_p95": _seconds(own_s * draft.between(1.05, 3))})
+
+
 def random_scenario(seed: int) -> tuple[wp.Scenario, set[str]]:
     """A scenario, and the names of the features that it has."""
     draft = (LargeDraft if seed % LARGE_EVERY == 1 else Draft if seed % SCALED_EVERY else ScaledDraft)(seed)
@@ -339,5 +349,6 @@ def random_scenario(seed: int) -> tuple[wp.Scenario, set[str]]:
     draft.add_jobs()
     draft.add_downstreams()
     draft.add_workers()
-    scenario = _with_a_full_ceiling(draft, wp.Scenario.from_dict(draft.tables))
+    scenario = _with_a_goal_on_finishing(draft, wp.Scenario.from_dict(draft.tables))
+    scenario = _with_a_full_ceiling(draft, scenario)
     return wp.Scenario.from_dict(scenario.to_dict(), f"audit {seed}"), draft.features

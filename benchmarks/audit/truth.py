@@ -83,7 +83,7 @@ def _reader(prepared: PreparedScenario, deployment: Deployment) -> Reader:
     is_uneven = any(common_period_s(periods_s) % period_s for period_s in periods_s)
     horizon = horizon_for(prepared, deployment, stretch=12 if is_uneven else 2)
     times = {
-        each: timed(scenario, each, True)
+        each: timed(prepared, each, True)
         for each in targets(scenario)
         if each.is_time and each.metric != "drain_s"
     }

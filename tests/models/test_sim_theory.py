@@ -9,6 +9,7 @@ import pytest
 import workerplan as wp
 from benchmarks import simpy_models
 from workerplan.models import queueing
+from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim import record, running, simulate
 
 MODEL = Path(simpy_models.__file__).with_name("model.toml")
@@ -96,3 +97,19 @@ def test_the_metrics_are_those_of_the_runs_own_records(crm_file):
         "attempts_per_job",
     ):
         assert simulated[metric][0] == pytest.approx(recorded[metric], rel=0.005)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        '{ call = "api", times = 12, parallel = 4, latency = { median = "1s", p95 = "4s" } }',
+        '{ call = "api", times = { median = 40, p95 = 200 }, latency = { median = "10ms", p95 = "50ms" } }',
+        '{ wait = { median = "3s", p95 = "5s" } }, { enqueue = "b", times = 0.3 }, { wait = "1s" }',
+        '{ wait = "100ms" }, { enqueue = "b", times = { median = 10, p95 = 40 } }',
+    ],
+)
+def test_the_sample_of_times_to_finish_is_that_of_jobs_that_never_wait(make, steps):
+    child = '[job.b]\nshare = 0\nsteps = [{ wait = { median = "2s", p95 = "6s" } }]\n'
+    scenario = stream(make, 0.2, steps, child + '[downstream.api]\n[goal]\nfinish_p95 = "1h"')
+    expected = PreparedScenario(scenario).least_finish_p95_s(["a"])
+    assert mean(scenario, "4x250", "finish_p95_s") == pytest.approx(expected, rel=0.04)

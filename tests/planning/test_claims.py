@@ -104,6 +104,14 @@ def test_verdicts_find_an_edge_where_the_estimate_rejects_the_pick_itself():
     assert 1.5 / margins.RESOLUTION <= edge.factor <= 1.5
 
 
+def test_the_allowance_on_waits_does_not_apply_to_the_jobs_own_time(make):
+    text = '[work]\narrivals = "2/s"\n[job.a]\nsteps = [{ wait = { median = "4s", p95 = "7s" } }]\n'
+    pick = wp.plan(make(text + '[goal]\nfinish_p95 = "8s"')).recommended
+    assert 7 < pick.metrics["finish_p95_s"].high < 8
+    crowded = wp.predict(pick.scenario, "1x10").metrics["finish_p95_s"]
+    assert crowded.high > crowded.mean + 0.2 * (crowded.mean - 7) > 8
+
+
 def test_a_job_that_outlasts_its_goal_is_the_cause(case):
     plan = wp.plan(case("claims/job-outlasts-goal"))
     assert list(plan.search.outlasted.values()) == [pytest.approx(20, rel=0.02)]

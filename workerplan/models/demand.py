@@ -1,6 +1,5 @@
 """What one job asks of each resource. Arithmetic only: no retries, and no waiting."""
 
-import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,8 +11,8 @@ import numpy as np
 from workerplan.scenario import Distribution, Downstream, Job, Limit, Step
 from workerplan.scenario.distributions import Floats
 
-ROUNDS_DRAWN = 16
-"""A step of more rounds of calls than this is scaled up from this many."""
+CALLS_DRAWN = 32
+"""A step's sample draws this many calls after those that start at once. The sum of any more is taken as normal."""
 
 
 @dataclass(frozen=True)
@@ -116,20 +115,30 @@ def mixed(demands: Iterable[Demand], shares: Floats) -> Demand:
     )
 
 
+def counts_of(step: Step, size: int, rng: np.random.Generator) -> Floats:
+    """A sample of how many calls a step makes, or how many jobs it enqueues."""
+    evenly = (np.arange(size) + 0.5) / size
+    return np.floor(rng.permutation(step.count.quantile(evenly)) + rng.permutation(evenly))
+
+
 def durations_of(job: Job, size: int) -> Floats:
     """A sample of how long jobs of one class take with nothing in their way. It is the same each time."""
     rng = np.random.default_rng(0)
-    evenly = (np.arange(size) + 0.5) / size
+    jobs = np.arange(size)
     total = np.zeros(size)
     for step in job.steps:
         if not (step.time and step.times):
             continue
-        times = step.time.quantile(evenly)
-        rounds = np.ceil(rng.permutation(step.count.quantile(evenly)) / step.parallel)
-        drawn = min(math.ceil(step.times / step.parallel), ROUNDS_DRAWN)
-        lanes = min(step.parallel, math.ceil(step.times))
-        places = rng.permuted(np.tile(np.arange(size), (drawn, lanes, 1)), axis=2)
-        total += times[places.max(axis=1)].mean(axis=0) * rounds
+        times = step.time.quantile((jobs + 0.5) / size)
+        counts = counts_of(step, size, rng)
+        drawn = counts.clip(max=step.parallel + CALLS_DRAWN)
+        lanes = np.zeros((size, int(np.clip(counts.max(), 1, step.parallel))))
+        for call in range(int(drawn.max())):  # each starts as soon as a lane is free
+            lane = call if call < step.parallel else lanes.argmin(axis=1)
+            lanes[jobs, lane] += rng.permutation(times) * (call < drawn)
+        rest = counts - drawn
+        rest_s = rng.normal(rest * times.mean(), np.sqrt(rest) * times.std()).clip(0)
+        total += lanes.max(axis=1) + rest_s / step.parallel
     return total
 
 

@@ -50,6 +50,8 @@ class ModelError:
     throttled_share: float
     failed_share: float
     arriving: bool
+    running_s: float = 0.0
+    """The p95 time to finish with no wait at all. Only the rest of that figure gets the allowance on waits."""
 
     def of(self, metric: str, mean: float) -> float:
         """The allowance, in the metric's own unit."""
@@ -61,7 +63,8 @@ class ModelError:
         if allowance == "fit":
             return mean * FIT_ALLOWANCE
         if allowance == "wait" and self.arriving:
-            return mean * WAIT_ALLOWANCE
+            running_s = min(mean, self.running_s) if metric == "finish_p95_s" else 0.0
+            return (mean - running_s) * WAIT_ALLOWANCE + running_s * TIME_ALLOWANCE
         storm = min(1.0, self.throttled_share / STORM_FROM_SHARE)
         relative = TIME_ALLOWANCE + STORM_ALLOWANCE * storm
         if allowance == "attempts":

@@ -6,13 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from workerplan.models.backoff import mean_delays_s
-from workerplan.models.demand import Demand, demand_of, durations_of, mixed, with_timeouts
+from workerplan.models.demand import Demand, counts_of, demand_of, durations_of, mixed, with_timeouts
 from workerplan.models.pacing import Pacer, pacers
 from workerplan.models.workload import Workload, workload
 from workerplan.scenario import FleetSpec, Job, Scenario
 from workerplan.scenario.distributions import Floats
 
 DURATIONS_DRAWN = 2000
+GENERATIONS = 20
+"""How far a sample follows jobs that enqueue jobs."""
 
 
 class JobNeeds:
@@ -100,6 +102,45 @@ class JobNeeds:
     def class_durations(self) -> Floats:
         """For each class (rows), a sample of how long its jobs take with nothing in their way."""
         return np.array([durations_of(job, DURATIONS_DRAWN) for job in self.timed_jobs.values()])
+
+    @cached_property
+    def finish_durations(self) -> Floats:
+        """The same, until all the jobs that each one enqueues have ended too."""
+        rng = np.random.default_rng(1)
+        names = list(self.timed_jobs)
+        enqueues = []
+        for parent, job in enumerate(self.timed_jobs.values()):
+            for place, step in enumerate(job.steps):
+                if step.enqueue:
+                    before_s = durations_of(job.but(steps=job.steps[:place]), DURATIONS_DRAWN)
+                    counts = counts_of(step, DURATIONS_DRAWN, rng)
+                    slowest = rng.random(DURATIONS_DRAWN) ** (1 / counts.clip(1))
+                    enqueues.append((parent, names.index(step.enqueue), before_s, slowest, counts >= 1))
+        ends = self.class_durations.copy()
+        for _ in range(GENERATIONS):
+            for parent, child, before_s, slowest, has_children in enqueues:
+                last_s = before_s + np.quantile(ends[child], slowest)
+                ends[parent] = np.maximum(ends[parent], last_s * has_children)
+        return ends
+
+    def least_finish_p95_s(self, classes: Iterable[str]) -> float:
+        """The p95 time to finish of these classes' jobs with nothing in their way, in any window.
+
+        A window may hold only the usual mix, or only one batch, so it is the least of those.
+        """
+        work = self.scenario.work
+        sources = [None] * bool(work.arrivals or work.backlog) + [batch.job for batch in work.batches]
+        usual = np.array(list(self.scenario.shares.values()))
+        own = self.mask(classes)
+        p95s = []
+        for source in set(sources):
+            shares = own * (self.mask([source]) if source else usual)
+            if shares.any():
+                weights = np.repeat(shares, DURATIONS_DRAWN)
+                p95s.append(
+                    np.quantile(self.finish_durations.ravel(), 0.95, weights=weights, method="inverted_cdf")
+                )
+        return float(min(p95s, default=0.0))
 
     @cached_property
     def time_beyond(self) -> tuple[Floats, Floats]:

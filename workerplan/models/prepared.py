@@ -19,6 +19,7 @@ _SAME_JOBS = (
     "cpu_s",
     "attempts",
     "class_durations",
+    "finish_durations",
     "time_beyond",
     "largest_tenant_share",
     "shared_ceilings",

@@ -123,10 +123,11 @@ class Estimate:
         return SystemFigures(cases, fleets, {}, added_uses(prepared, deployment, _uses(calm)), facts)
 
 
-def _interval(flow: Flow, metric: str, value: float) -> Interval | None:
-    return interval_of(
-        metric, np.array([value]), ModelError(0.0, 0.0, flow.prepared.scenario.work.keeps_coming)
-    )
+def _interval(flow: Flow, metric: str, value: float, classes: Sequence[str] = ()) -> Interval | None:
+    prepared = flow.prepared
+    running_s = prepared.least_finish_p95_s(classes) if metric == "finish_p95_s" else 0.0
+    error = ModelError(0.0, 0.0, prepared.scenario.work.keeps_coming, running_s)
+    return interval_of(metric, np.array([value]), error)
 
 
 def _peak(flow: Flow, target: Target, window_s: float | None = None) -> Peak | None:
@@ -184,7 +185,8 @@ def _row(flow: Flow, target: Target, drill: str | None) -> tuple[GoalRow, Miss]:
     peak = _peak(flow, target)
     is_whole = target.metric == "drain_s" or target.allows_no_failure or flow.span_s <= flow.horizon.window_s
     window = None if is_whole or not peak else (peak.at, peak.at + flow.horizon.window_s)
-    row = GoalRow(target, _interval(flow, target.metric, peak.value) if peak else None, True, drill, window)
+    value = peak and _interval(flow, target.metric, peak.value, own_classes(prepared.scenario, target))
+    row = GoalRow(target, value, True, drill, window)
     classes = classes_behind(prepared.scenario, target)
     fleets = list(dict.fromkeys(prepared.fleet_names[name] for name in classes))
     cause = cause_of(target.metric)
@@ -212,8 +214,8 @@ def _replicas(flow: Flow, name: str) -> np.ndarray:
     return flow.arrays.replicas[flow.measured, list(flow.prepared.fleets).index(name)]
 
 
-def _intervals(flow: Flow, values: dict[str, float]) -> Intervals:
-    return {metric: _interval(flow, metric, float(value)) for metric, value in values.items()}
+def _intervals(flow: Flow, values: dict[str, float], classes: Sequence[str] = ()) -> Intervals:
+    return {metric: _interval(flow, metric, float(value), classes) for metric, value in values.items()}
 
 
 def _of_jobs(flow: Flow, classes: Sequence[str]) -> Intervals:
@@ -245,7 +247,7 @@ def _of_jobs(flow: Flow, classes: Sequence[str]) -> Intervals:
     goals = [prepared.scenario.goal, *(job.goal for job in prepared.scenario.job.values() if job.goal)]
     if any(prepared.scenario.enqueues()) or any(goal.finish_p95 for goal in goals):
         values["finish_p95_s"] = _finish_s(flow, classes, flow.span_s).value
-    return _intervals(flow, values)
+    return _intervals(flow, values, classes)
 
 
 def _of_fleets(flow: Flow, names: Sequence[str]) -> Intervals:

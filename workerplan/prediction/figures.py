@@ -10,6 +10,7 @@ from workerplan.models.intervals import Intervals, ModelError, summarise
 from workerplan.models.lifecycle import events_of
 from workerplan.models.prepared import PreparedScenario
 from workerplan.prediction.combining import PartRuns, combined
+from workerplan.prediction.goals import Target, running_s
 from workerplan.prediction.judging import model_error
 from workerplan.prediction.misses import GoalRow, Miss, Verdict, worst_rows
 from workerplan.prediction.prediction import Basis, Figures, FleetFigures, HorizonFacts, Prediction
@@ -154,8 +155,12 @@ def simulated_figures(
             PartRuns(part.readers[name], part.outcomes[name]) for part, name in zip(parts, names, strict=True)
         ]
 
-    def error(case: PartRuns) -> ModelError | None:
-        return model_error(*case) if parts[0].options.allowance else None
+    def error(case: PartRuns, job: str | None = None, fleet: str | None = None) -> ModelError | None:
+        if not parts[0].options.allowance:
+            return None
+        finishes = Target("finish_p95_s", 0.0, job, fleet)
+        own_s = running_s(prepared, finishes) if case.reader.layout.times_finishes else 0.0
+        return replace(model_error(*case), running_s=own_s)
 
     figures = {}
     tenants = {}
@@ -163,7 +168,7 @@ def simulated_figures(
         whole = combined(cases(drill))
         of_whole = error(PartRuns(parts[0].readers[None], whole))
         classes = {
-            name: summarise(each, error(case))
+            name: summarise(each, error(case, job=name))
             for case in cases(drill)
             for name, each in case.outcomes.classes.items()
         }
@@ -181,7 +186,7 @@ def simulated_figures(
             instances_billed=billed(
                 prepared.scenario, prepared.fleets[name], deployment, float(own["instances_billed"].mean())
             ),
-            metrics=summarise(own, error(case)),
+            metrics=summarise(own, error(case, fleet=name)),
             downstreams={
                 key: summarise(each[name], None) for key, each in case.outcomes.calls_by_fleet.items()
             },

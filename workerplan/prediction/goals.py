@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from workerplan.metrics import METRICS
+from workerplan.models.job_needs import JobNeeds
 from workerplan.scenario import FleetSpec, JobGoal, Scenario
 
 DEFAULT_MAX_BUSY = 0.8
@@ -114,6 +115,13 @@ def classes_behind(scenario: Scenario, target: Target) -> list[str]:
             children = [step.enqueue for step in scenario.job[parent].steps]
             classes += [child for child in dict.fromkeys(children) if child and child not in classes]
     return classes
+
+
+def running_s(needs: JobNeeds, target: Target) -> float:
+    """The part of a target's figure that is the jobs' own time. Only the time to finish has such a part."""
+    if target.metric != "finish_p95_s":
+        return 0.0
+    return needs.least_finish_p95_s(own_classes(needs.scenario, target))
 
 
 def _in_bursts(scenario: Scenario) -> list[str]:

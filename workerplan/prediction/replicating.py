@@ -74,7 +74,7 @@ class Replications:
             self.prepared, self.deployment, self.horizon, list(self.drills.values()), most_live_jobs
         )
         times = {
-            target: timed(self.prepared.scenario, target, self.options.allowance)
+            target: timed(self.prepared, target, self.options.allowance)
             for target in self.targets
             if target.is_time and target.metric != "drain_s"
         }

@@ -1,19 +1,19 @@
 """Each goal's figure in every window, and each resource's use in its worst."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from workerplan.models.ceilings import Ceiling
 from workerplan.models.horizon import ENOUGH_JOBS
 from workerplan.models.intervals import TIME_ALLOWANCE, WAIT_ALLOWANCE, Interval, ModelError
+from workerplan.models.job_needs import JobNeeds
 from workerplan.models.sequential import Result, Sample
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader, Timed, quantile_of, ratio
 from workerplan.models.windows import Windows
-from workerplan.prediction.goals import FAILURES, Target, own_classes
-from workerplan.scenario import Scenario
+from workerplan.prediction.goals import FAILURES, Target, own_classes, running_s
 from workerplan.scenario.distributions import Floats
 
 Span = tuple[float, float]
@@ -39,12 +39,13 @@ class Use:
         return self.while_draining or self.share
 
 
-def timed(scenario: Scenario, target: Target, allowance: bool) -> Timed:
+def timed(needs: JobNeeds, target: Target, allowance: bool) -> Timed:
     """What the simulator must read for a goal on waits or on the time to finish."""
-    relative = WAIT_ALLOWANCE if scenario.work.keeps_coming else TIME_ALLOWANCE
-    return Timed(
-        target.metric, tuple(own_classes(scenario, target)), target.limit / (1 + relative * allowance)
-    )
+    over_s = target.limit / (1 + TIME_ALLOWANCE * allowance)
+    if allowance and needs.scenario.work.keeps_coming:
+        spared_s = running_s(needs, target) * (WAIT_ALLOWANCE - TIME_ALLOWANCE)
+        over_s = min(over_s, (target.limit + spared_s) / (1 + WAIT_ALLOWANCE))
+    return Timed(target.metric, tuple(own_classes(needs.scenario, target)), over_s)
 
 
 class Readings:
@@ -66,6 +67,7 @@ class Readings:
         self.is_counted = (self.pooled > 1) & target.metric.endswith("p95_s")
         self.weights = np.where(self.pooled > 1, self.weights, self.weights > 0)
         self.means = ratio((self.values * self.weights).sum(axis=0), self.weights.sum(axis=0), 0.0)
+        error = error and replace(error, running_s=running_s(reader.layout.prepared, target))
         self.allowances = np.array(
             [error.of(target.metric, mean) if error else 0.0 for mean in self.means.tolist()]
         )

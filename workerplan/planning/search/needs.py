@@ -13,7 +13,7 @@ from workerplan.models.ceilings import Ceiling
 from workerplan.models.prepared import PreparedScenario
 from workerplan.models.queueing.stations import ggc
 from workerplan.models.workload import HOUR_S, Burst
-from workerplan.prediction.goals import FAMILY_METRICS, Target, classes_behind, own_classes
+from workerplan.prediction.goals import FAMILY_METRICS, Target, classes_behind, running_s
 from workerplan.scenario.deployment import MAX_SLOTS
 from workerplan.scenario.distributions import Floats
 
@@ -83,12 +83,7 @@ def longest_job_s(prepared: PreparedScenario, target: Target) -> float:
     """
     if target.metric == "drain_s":
         return max(map(prepared.longest_in_burst_s, classes_behind(prepared.scenario, target)), default=0.0)
-    shares = prepared.work.mix * prepared.mask(own_classes(prepared.scenario, target))
-    if target.metric != "finish_p95_s" or not shares.any() or any(prepared.scenario.enqueues()):
-        return 0.0
-    durations = prepared.class_durations
-    weights = np.broadcast_to(shares[:, None], durations.shape)
-    return float(np.quantile(durations.ravel(), 0.95, weights=weights.ravel(), method="inverted_cdf"))
+    return running_s(prepared, target)
 
 
 def _window_s(prepared: PreparedScenario) -> float:
