@@ -49,17 +49,10 @@ def acknowledgement(fleet: FleetContext) -> Iterator[Finding]:
     )
 
 
-def time_to_finish_s(fleet: FleetContext) -> float:
-    """How long a running job has after SIGTERM."""
-    if fleet.runtime.stop_timeout is None:
-        return fleet.host.grace
-    return min(fleet.host.grace, fleet.runtime.stop_timeout)
-
-
 def grace(fleet: FleetContext) -> Iterator[Finding]:
     """Running jobs outlast the time that a deploy or a scaler gives them."""
     times = fleet.job_times
-    allowed_s = time_to_finish_s(fleet)
+    allowed_s = fleet.spec.drain_s
     share = times.cut_off_share(allowed_s)
     if not fleet.is_stopped or share < NEGLIGIBLE_SHARE:
         return

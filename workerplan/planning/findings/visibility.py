@@ -7,7 +7,6 @@ from workerplan.models.backoff import longest_delay_s
 from workerplan.planning.findings.context import FleetContext
 from workerplan.planning.findings.finding import Finding, fault_if
 from workerplan.planning.findings.retries import rejecting_limits
-from workerplan.planning.findings.shutdown import time_to_finish_s
 from workerplan.scenario import Retry
 from workerplan.scenario.rounding import round_timeout_s
 from workerplan.scenario.units import write_duration
@@ -43,7 +42,7 @@ def visibility(fleet: FleetContext) -> Iterator[Finding]:
 
 def _is_cut_off(fleet: FleetContext) -> bool:
     """Whether the scenario has an instance die while it holds jobs."""
-    return fleet.is_killed or (fleet.is_stopped and time_to_finish_s(fleet) < fleet.job_times.longest_s)
+    return fleet.is_killed or (fleet.is_stopped and fleet.spec.drain_s < fleet.job_times.longest_s)
 
 
 def _runs_twice(fleet: FleetContext, parts: dict[str, float]) -> str:
