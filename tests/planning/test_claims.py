@@ -5,6 +5,7 @@ import pytest
 import workerplan as wp
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning import margins
+from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.misses import Miss
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.variants import Evaluator
@@ -110,6 +111,25 @@ def test_the_allowance_on_waits_does_not_apply_to_the_jobs_own_time(make):
     assert 7 < pick.metrics["finish_p95_s"].high < 8
     crowded = wp.predict(pick.scenario, "1x10").metrics["finish_p95_s"]
     assert crowded.high > crowded.mean + 0.2 * (crowded.mean - 7) > 8
+
+
+def test_a_pick_that_only_some_runs_see_throttled_gets_more_runs(make):
+    text = """
+    work = { arrivals = "20/s" }
+    goal = { wait_p95 = "10s", max_failed = "1%", max_throttled = "5%" }
+    job.a.steps = [{ call = "api", latency = "100ms" }]
+    downstream.api.limits = [{ rate = "25/s", burst = 24 }]
+    """
+    runs = {}
+    for burst in 24, 500:
+        evaluation = Evaluation(
+            PreparedScenario(scenario := make(text, {"downstream.api.limits.0.burst": burst})),
+            scenario.deployment("1x20"),
+            SimulationOptions(),
+        )
+        assert not evaluation.objections("full")
+        runs[burst] = evaluation.least_runs()
+    assert runs[500] < runs[24] == 200
 
 
 def test_a_job_that_outlasts_its_goal_is_the_cause(case):
@@ -263,5 +283,6 @@ def test_a_limit_and_a_goal_are_relaxed_together_only_where_neither_is_enough(ma
     """
     [both] = wp.plan(make(text)).ways_out
     assert set(both.proposed) == {"downstream.api.limits.0.rate", "goal.finish_p95"}
+    assert both.prediction.scenario.goal.finish_p95 < 10
     [limit] = wp.plan(make(text, {"goal.finish_p95": "10s"})).ways_out
     assert set(limit.proposed) == {"downstream.api.limits.0.rate"}

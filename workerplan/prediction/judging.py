@@ -6,12 +6,12 @@ from typing import Literal
 import numpy as np
 
 from workerplan.models.intervals import ModelError, interval_of
-from workerplan.models.sequential import ALLOWED, GOOD, LEAST_RUNS, Result, judge
+from workerplan.models.sequential import ALLOWED, GOOD, LEAST_RUNS, MOST_PRECISE, Result, judge
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
 from workerplan.prediction import rare_failures
 from workerplan.prediction.goals import Target, classes_behind, own_classes
-from workerplan.prediction.misses import GoalRow, Miss, Verdict, cause_of, during, goal_clause
+from workerplan.prediction.misses import THROTTLING, GoalRow, Miss, Verdict, cause_of, during, goal_clause
 from workerplan.prediction.stability import instabilities
 from workerplan.prediction.worst_window import Readings
 
@@ -85,6 +85,8 @@ class Judge:
         result = judge(readings.sample(), self.look == "last")
         if target.is_time and target.metric != "drain_s" and readings.jobs.sum() < 1 / ALLOWED:
             result = replace(result, decision="undecided" if result.decision == "met" else result.decision)
+        if cause_of(target.metric) in THROTTLING and self._throttles_rarely():
+            result = replace(result, may_lose_margin=LEAST_RUNS <= len(self.outcomes) < MOST_PRECISE)
         row = GoalRow(target, readings.interval(result), True, self.drill, readings.span(result.window))
         undecided = len(self.verdict.undecided)
         is_met = self._record(self._miss_of(row), result)
@@ -92,6 +94,11 @@ class Judge:
         if is_met:
             is_met = all(map(self._judge_risk, rare_failures.risks(self.reader, self.outcomes, target)))
         self.verdict.rows.append(replace(row, met=is_met, too_close=too_close))
+
+    def _throttles_rarely(self) -> bool:
+        """Where only some runs reach a limit, too few of them do to show how bad the worst bursts are."""
+        is_throttled = self.outcomes.metrics["throttled_share"] > 0
+        return bool(is_throttled.any() and not is_throttled.all())
 
     def _judge_unmeasured(self, target: Target) -> None:
         """A goal on jobs that never come is met. One on jobs that no run has yet had is not."""

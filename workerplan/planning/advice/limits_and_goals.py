@@ -131,7 +131,16 @@ def later_goals(situation: Situation) -> Iterator[Series]:
 def both(situation: Situation) -> Iterator[Series]:
     """Where a limit and a goal are both in the way, neither helps alone."""
     for limits in higher_limits(situation):
-        yield list(map(together, _later_goals(situation), limits))
+        yield list(map(_with_limit, _later_goals(situation), limits))
+
+
+def _with_limit(goal: Proposal, limit: Proposal) -> Proposal:
+    """The goal was sized under the old limit, so a much tighter one may do."""
+
+    def smaller(pick: Prediction) -> Iterator[Proposal]:
+        return (together(each, limit) for each in (goal.smaller(pick) if goal.smaller else ()))
+
+    return together(goal, limit)._replace(smaller=smaller)
 
 
 def _later_goals(situation: Situation) -> Series:
