@@ -107,7 +107,7 @@ def today_words(current: Prediction | None) -> str:
     return (
         said
         if current.is_certain
-        else f"{said} That is an estimate, and `workerplan check` gives the verdict."
+        else f"{said} That is an estimate, and the check command gives the verdict."
     )
 
 
