@@ -132,6 +132,57 @@ def test_a_pick_that_only_some_runs_see_throttled_gets_more_runs(make):
     assert runs[500] < runs[24] == 200
 
 
+def test_a_worker_that_falls_behind_with_idle_slots_is_unstable(make):
+    text = """
+    work.arrivals = "10/s"
+    goal.wait_p95 = "6h"
+    worker = { runtime = "celery-gevent", pace = "100/s" }
+    runtime.ack = "late"
+    job.a.steps = [{ wait = "20ms" }]
+    """
+    slow, enough = (wp.predict(make(text), fleet) for fleet in ("1x4", "1x8"))
+    assert not slow.stable and slow.utilisation["slots"] < 0.1
+    assert enough.meets_goal
+
+
+def test_the_limit_to_growth_of_a_scaler_is_within_its_safe_max(make):
+    plan = wp.plan(
+        make("""
+        work.arrivals = "4/s"
+        goal = { wait_p95 = "60s", max_failed = "1%" }
+        worker = { runtime = "lease", host = "ecs", autoscale = { scaler = "ecs", min = 1 } }
+        search.max_concurrency = 3
+        downstream.api.limits = [{ rate = "30/s", burst = 30 }]
+        job.a.steps = [{ call = "api", latency = "1s" }]
+        """)
+    )
+    most_per_s = plan.safe_max["worker"].instances * plan.recommended.concurrency
+    assert 1 < plan.limit_to_growth.growth <= most_per_s / 4 < 0.6 * 30 / 4
+
+
+def test_advice_on_retries_brings_the_visibility_timeout_that_it_needs(make):
+    scenario = make("""
+    work.arrivals = "1/s"
+    goal = { wait_p95 = "10s", max_failed = "1%" }
+    worker = { runtime = "celery" }
+    retry = { max_retries = 1, backoff = "fixed", base = "1s" }
+    downstream.api = { limits = [{ rate = "600/min", algorithm = "fixed-window" }], sends_retry_after = false }
+    job.a.steps = [{ call = "api", latency = "100ms" }]
+    """)
+    [retries] = [each for each in wp.check(scenario, "1x4").findings if each.key == "retries"]
+    assert "runtime.visibility_timeout" in retries.changes
+    after = wp.check(scenario.set(retries.changes), "1x4").findings
+    assert not [each for each in after if each.severity == "fault"]
+
+
+def test_a_fleet_that_the_search_left_undecided_is_an_estimate(make):
+    scenario = make('work.arrivals = "5/s"\ngoal.wait_p95 = "10s"\njob.a.steps = [{ wait = "1s" }]')
+    evaluation = Evaluation(PreparedScenario(scenario), scenario.deployment("1x20"), SimulationOptions())
+    evaluation._add_runs({runs: 4 for runs, _ in evaluation.parts}, "full")
+    early = evaluation.so_far("full")
+    assert early.stable and early.meets_goal and not early.confirmed
+
+
 def test_a_job_that_outlasts_its_goal_is_the_cause(case):
     plan = wp.plan(case("claims/job-outlasts-goal"))
     assert list(plan.search.outlasted.values()) == [pytest.approx(20, rel=0.02)]

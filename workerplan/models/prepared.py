@@ -35,8 +35,8 @@ class PreparedScenario(JobNeeds):
         super().__init__(scenario)
         self.parts: dict[tuple[str, ...], PreparedScenario] = {}
         """The arithmetic of some of its fleets alone, kept by `prediction.parts`."""
-        self.efficiencies: dict[tuple[str, float, int], float] = {}
-        """By fleet, cores and concurrency, kept by `prediction.saturation`."""
+        self.efficiencies: dict[tuple[str, float, int, bool], float] = {}
+        """By fleet, cores, concurrency and whether it stalls, kept by `prediction.saturation`."""
 
     def with_settings(self, scenario: Scenario) -> "PreparedScenario":
         """For a scenario with the same work, jobs and downstreams. Sizes, paces, scalers and events may differ."""

@@ -12,6 +12,7 @@ from workerplan.metrics import METRICS
 from workerplan.models.bisection import Check, first_true, places_that_hold
 from workerplan.models.ceilings import Ceiling
 from workerplan.models.prepared import PreparedScenario
+from workerplan.planning.search.candidates import Policy, with_policy
 from workerplan.planning.search.needs import likely_share
 from workerplan.planning.search.pacing import pace_changes
 from workerplan.prediction.evaluation import Evaluation
@@ -192,22 +193,20 @@ def _chosen_caps(pick: Prediction) -> dict[str, int]:
 
 
 def _scaled_out(evaluator: Evaluator, factor: float, fleets: list[str]) -> Evaluation:
-    """Scalers are held at their max, so that their lag is not taken for a limit. A max rises once it is nearly full."""
+    """Scalers are held at their max, so that their lag is not taken for a limit. A max rises once it is nearly full,
+    and must still be safe.
+    """
     pick = evaluator.baseline
     caps = {key: math.ceil(factor * count) for key, count in _chosen_caps(pick).items()}
-    scalers = dict.fromkeys(
-        key
-        for fleet in pick.fleets.values()
-        if fleet.autoscale
-        for key in ("worker.autoscale", fleet.spec.key("worker.autoscale"))
-    )
-    scenario = with_load(pick.scenario, factor).set(caps | scalers)
+    scenario = with_load(pick.scenario, factor).set(caps)
     deployment = pick.deployment
     for name, fleet in pick.fleets.items():
         if (scaler := fleet.autoscale) and scaler.max:
             full_at = min((each.growth for each in next_limits(pick) if each.fleet == name), default=1.0)
             more = max(1.0, factor / max(1.0, SHORT_OF_FULL * full_at))
-            deployment = deployment.but(name, Fleet(math.ceil(more * scaler.max), fleet.concurrency))
+            most = math.ceil(more * scaler.max)
+            scenario = with_policy(scenario, name, Policy(most, most, scaler.aim))
+            deployment = deployment.but(name, Fleet(most, fleet.concurrency))
         elif name in fleets:
             instances = math.ceil(factor * fleet.instances) if fleet.spec.has_instances else 1
             concurrency = max(1, round(factor * fleet.fleet.slots / instances))

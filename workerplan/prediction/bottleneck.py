@@ -27,7 +27,8 @@ def with_bottleneck(evaluator: Evaluator) -> Prediction:
     missed = [
         row for row in baseline.goals if row.value and not (row.met or row.too_close or row.metric in lost)
     ]
-    if not baseline.stable:  # the arithmetic of an overload needs no test
+    # The arithmetic of an overload needs no test.
+    if any(miss.cause == "unstable" and miss.resource for miss in baseline.misses):
         return replace(baseline, is_bottleneck_tested=True)
     if not (missed and baseline.replications):  # the fluid model alone may miss the wrong goal
         return baseline

@@ -246,10 +246,17 @@ class Evaluation:
         """Those that runs or estimates have shown. `broken_rules` has the others."""
         return self.verdict().misses if self.was_judged else []
 
+    @property
+    def _was_left_undecided(self) -> bool:
+        """Whether a search stopped short of a verdict, which leaves even the goals that are in no doubt undecided."""
+        verdict = self.verdict(effort="full")
+        is_open = verdict.undecided and not verdict.misses
+        return bool(is_open) and any(runs.wanted("full") > len(runs) for runs, _ in self.parts)
+
     def so_far(self, effort: Effort | None = None) -> Prediction:
         """The prediction from what has been simulated."""
         effort = effort or self._effort
-        if not all(len(runs) for runs, _ in self.parts):
+        if not all(len(runs) for runs, _ in self.parts) or (effort == "full" and self._was_left_undecided):
             effort = "quick"
         verdict = self.verdict(effort=effort)
         basis: Basis = "estimate"

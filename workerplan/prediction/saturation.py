@@ -14,7 +14,7 @@ from workerplan.models.prepared import PreparedScenario
 from workerplan.models.sim.layout import Layout
 from workerplan.models.sim.reading import Reader
 from workerplan.models.sim.running import Order, replicate
-from workerplan.scenario import Deployment, Downstream, Fleet, Goal, Job, Scenario, Step
+from workerplan.scenario import Deployment, Downstream, Fleet, Goal, Job, Pace, Scenario, Step
 from workerplan.scenario.units import MAX_SECONDS
 from workerplan.scenario.work import Work
 
@@ -22,17 +22,23 @@ STANDARD_ERROR = 0.005
 """Of the capacity. It sets the number of jobs, between these bounds."""
 JOBS_PER_SLOT = 50
 MOST_STEPS = 500_000
+NEVER_REACHED = Pace.model_validate("1000000/s")
 
 
 def efficiencies(prepared: PreparedScenario, deployment: Deployment) -> dict[str, float]:
     """For each fleet, the share of its lowest ceiling that a full instance reaches."""
     found = {}
     for name, spec in prepared.fleets.items():
-        key = name, spec.cores, deployment[name].concurrency
+        key = name, spec.cores, deployment[name].concurrency, _stalls_under_a_pace(prepared, name)
         if key not in prepared.efficiencies:
             prepared.efficiencies[key] = _efficiency(prepared, name, deployment[name].concurrency)
         found[name] = prepared.efficiencies[key]
     return found
+
+
+def _stalls_under_a_pace(prepared: PreparedScenario, name: str) -> bool:
+    """Any pace at all makes such a worker wait for its next fetch."""
+    return bool(prepared.fleets[name].runtime.refetch_after and prepared.pacers[name])
 
 
 def _efficiency(prepared: PreparedScenario, name: str, concurrency: int) -> float:
@@ -56,7 +62,7 @@ def _efficiency(prepared: PreparedScenario, name: str, concurrency: int) -> floa
     most_per_s = min(ceiling.jobs_per_s for ceiling in fleet_ceilings(alone, deployment))
     if not (outcomes.finished[0] and last_start_s > 0):
         return 1.0
-    return float(np.clip((jobs - concurrency / 2) / last_start_s / most_per_s, 0.01, 1.0))
+    return float(np.clip((jobs - concurrency / 2) / last_start_s / most_per_s, 1e-9, 1.0))
 
 
 def _backlog_of(prepared: PreparedScenario, name: str, jobs: int) -> Scenario:
@@ -76,7 +82,9 @@ def _backlog_of(prepared: PreparedScenario, name: str, jobs: int) -> Scenario:
     return scenario.but(
         work=Work.model_construct(backlog=jobs),
         job=classes,
-        worker=spec.worker.but(pace=None, autoscale=None, pickup=0.0),
+        worker=spec.worker.but(
+            pace=NEVER_REACHED if _stalls_under_a_pace(prepared, name) else None, autoscale=None, pickup=0.0
+        ),
         runtime_overrides=spec.runtime.but(expires_after=None, visibility_timeout=MAX_SECONDS),
         retry_overrides=spec.retry.but(max_retries=0),
         downstream={

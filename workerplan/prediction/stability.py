@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from workerplan import words
 from workerplan.models.intervals import TIME_ALLOWANCE
 from workerplan.models.sequential import Sample
 from workerplan.models.sim.outcomes import Outcomes
 from workerplan.models.sim.reading import Reader
 from workerplan.prediction.misses import Miss
+from workerplan.prediction.saturation import efficiencies
 from workerplan.scenario.distributions import Floats
 
 NO_SPARE_SLOTS = 0.995
@@ -29,6 +31,7 @@ def instabilities(reader: Reader, outcomes: Outcomes) -> Iterator[tuple[Miss, Sa
         text = f"the queue never catches up, since the work keeps the {OWN_RESOURCES[resource]} full"
         miss = Miss("unstable", text, fleets=(name,), resource=resource, value=float(load.mean()), limit=1.0)
         yield miss, Sample.of(load / NO_SPARE_SLOTS, pooled=np.inf), TIME_ALLOWANCE * (resource != "pace")
+    yield from _past_full_instances(reader, len(outcomes))
     if not reader.horizon.endless:
         return
     copies_per_job = outcomes.metrics["jobs_run_twice"] / np.maximum(1.0, outcomes.metrics["jobs"])
@@ -53,6 +56,25 @@ def instabilities(reader: Reader, outcomes: Outcomes) -> Iterator[tuple[Miss, Sa
     fullest = max(loads, key=lambda key: loads[key].mean(), default=None)
     fleets = fullest[:1] if fullest else tuple(outcomes.fleets)
     yield Miss("unstable", text, fleets=fleets), Sample.of(2.0 * outcomes.cut_short), 0
+
+
+def _past_full_instances(reader: Reader, runs: int) -> Iterator[tuple[Miss, Sample, float]]:
+    """An instance can fall behind with nothing full, as where it waits for its next fetch with its slots idle."""
+    prepared = reader.layout.prepared
+    deployment = prepared.at_most(reader.layout.deployment)
+    for name, efficiency in efficiencies(prepared, deployment).items():
+        if efficiency == 1:
+            continue
+        instances, concurrency = deployment[name]
+        arriving = float(prepared.work.rates * prepared.attempts @ prepared.fleet_mask(name))
+        each = efficiency * prepared.one_instance_per_s(name, concurrency, prepared.fleets[name].cores)
+        load = arriving / (instances * each)
+        text = (
+            f"the queue never catches up: jobs arrive at {words.rate(arriving)}, and with a full queue the "
+            f"instances run {words.rate(instances * each, like=arriving)}"
+        )
+        miss = Miss("unstable", text, fleets=(name,), value=load, limit=1.0)
+        yield miss, Sample.of(np.full(runs, load), pooled=np.inf), TIME_ALLOWANCE
 
 
 def _measured_loads(reader: Reader, outcomes: Outcomes) -> Loads:

@@ -75,7 +75,7 @@ class Evaluator:
         if evaluation is None:
             return []
         known = {(miss.cause, miss.metric, miss.job) for miss in self.baseline.misses}
-        misses = evaluation.prediction("firm").misses
+        misses = evaluation.prediction("thorough").misses
         return [miss for miss in misses if (miss.cause, miss.metric, miss.job) not in known]
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from workerplan import words
+from workerplan.errors import InputError
 from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.findings import (
     autoscaling,
@@ -108,12 +110,29 @@ def with_side_effects(
         if any(map(finding.is_like, together)):
             misses = of_fixes
         elif finding.changes and finding.is_open and not of_fixes:
+            finding = _with_what_it_needs(finding, together, evaluator)
             misses = evaluator.new_misses(merged_changes([*together, finding]))
         if misses:
             warning = f"With that, this fleet probably misses the goal: {misses[0].text}. Plan again with the change."
             finding = replace(finding, advice=f"{finding.advice} {warning}", side_effect=misses[0].text)
         checked.append(finding)
     return checked
+
+
+def _with_what_it_needs(finding: Finding, taken: list[Finding], evaluator: Evaluator) -> Finding:
+    """Longer retries, for one, make a fault of a visibility timeout that fits the `taken` advice alone."""
+    system = SystemContext(PreparedScenario(evaluator.baseline.scenario), evaluator).after(
+        merged_changes(taken)
+    )
+    try:
+        before, after = _fixes(system), _fixes(system.after(finding.changes))
+    except InputError:
+        return finding
+    needed = [each for each in after if each.severity == "fault" and not any(map(each.is_like, before))]
+    steps = [f"If you do, {words.uncapitalised(each.advice)}" for each in needed]
+    return replace(
+        finding, advice=" ".join([finding.advice, *steps]), changes=merged_changes([finding, *needed])
+    )
 
 
 def _as_taken(finding: Finding, taken: list[Finding]) -> Finding:

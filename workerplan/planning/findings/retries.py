@@ -92,13 +92,12 @@ def _finding(fleet: FleetContext, wait: Wait) -> Finding:
     # A queue's exponential backoff may bring its library's jitter with it.
     margin = 1 if client and client.jitter == "none" else JITTER_MARGIN
     doublings = max(2, math.ceil(math.log2(margin * wait.seconds / base_s + 1)))
-    doubling = f"double the delay from {words.duration(base_s)}, {words.count(doublings, 'time')}"
     values: dict[str, Any]
     if wait.is_announced:
-        advice = f"Honour Retry-After, or {doubling}."
+        advice = "Honour Retry-After."
         values = {"honour_retry_after": True, "max_retries": max(LEAST_RETRIES, policy.max_retries)}
     else:
-        advice = words.sentence(doubling)
+        advice = f"Double the delay from {words.duration(base_s)}, {words.count(doublings, 'time')}."
         values = {
             "max_retries": max(doublings, policy.max_retries),
             "backoff": "exponential",
