@@ -81,7 +81,8 @@ def _reader(prepared: PreparedScenario, deployment: Deployment) -> Reader:
     scenario = prepared.scenario
     periods_s = prepared.work.periods_s
     is_uneven = any(common_period_s(periods_s) % period_s for period_s in periods_s)
-    horizon = horizon_for(prepared, deployment, stretch=12 if is_uneven else 2)
+    cycles = 12 * max(periods_s) / horizon_for(prepared, deployment).end_s if is_uneven else 0
+    horizon = horizon_for(prepared, deployment, stretch=max(2, math.ceil(cycles)))
     times = {
         each: timed(prepared, each, True)
         for each in targets(scenario)

@@ -161,3 +161,40 @@ def test_a_few_runs_do_not_pass_while_they_lack_a_rare_class(make, monkeypatch):
         job.row = { share = 0, steps = [{ wait = "1s" }] }
     """)
     assert not any(wp.predict(scenario, "1x8", seed=seed).meets_goal for seed in range(6))
+
+
+@pytest.mark.parametrize(
+    ("batches", "quota"),
+    [
+        ([{"jobs": 1000, "at": "15min", "every": "55min"}], 1500),
+        ([{"jobs": 1000, "every": "1h"}, {"jobs": 1000, "at": "15min", "every": "55min"}], 2500),
+    ],
+)
+def test_a_quota_is_judged_in_the_hour_that_gets_a_batch_twice(make, batches, quota):
+    scenario = make(
+        """job.a.steps = [{ call = "api", latency = "100ms" }]\ngoal.drain_within = "10min"\n"""
+        f"""downstream.api.limits = [{{ rate = "{quota}/h", algorithm = "fixed-window" }}]""",
+        {"work.batches": batches},
+    )
+    assert not wp.predict(scenario, "1x2").meets_goal
+    assert wp.predict(scenario.set({"downstream.api.limits.0.rate": f"{quota + 600}/h"}), "1x2").meets_goal
+
+
+def test_schedules_whose_cycle_is_too_long_to_simulate_start_where_they_coincide(case):
+    prediction = wp.predict(case("verdicts/crons-coincide", {"work.batches.1.every": "661min"}))
+    assert prediction.horizon.starts_at_s > prediction.horizon.measured_s
+    assert prediction.mean("drain_s") == pytest.approx(100 * MIN, rel=0.02)
+
+
+def test_instances_are_not_bought_for_a_drain_that_one_long_job_sets(make):
+    """The longest job of 170 ends near the deadline in one run of twenty, on any fleet. The others need 90 slots."""
+    scenario = make("""
+        work.backlog = 8500
+        fleet = { front.jobs = ["main"], back.jobs = ["long"] }
+        job.main = { share = 98, steps = [{ wait = "96s" }] }
+        job.long = { share = 2, steps = [{ wait = { mean = "186s", sigma = 1.36 } }] }
+        goal.drain_within = "170min"
+    """)
+    plan = wp.plan(scenario)
+    assert plan.confirmed and plan.choice.narrow_goals and "search" not in plan.unfinished
+    assert plan.pick.deployment["front"].slots < 2 * 90

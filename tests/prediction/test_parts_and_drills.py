@@ -86,3 +86,32 @@ def test_a_drill_does_not_repeat_the_day(make):
     evaluation.simulate("full")
     calm, rollout = evaluation.parts[0][0].outcomes.values()
     assert 0 < rollout.steps.sum() < calm.steps.sum() / 5
+
+
+def test_a_drill_has_the_same_worst_window_whenever_its_batch_is_due(make):
+    """The worst hour ends a quarter of an hour into the batch. For one due at midnight, it begins the day before."""
+    scenario = make("""
+        work.batches = [{ jobs = 20_000, every = "6h" }]
+        worker = { runtime = "sidekiq", host = "kubernetes" }
+        downstream.api.limits = [{ rate = "5/s" }]
+        job.a.steps = [{ call = "api", latency = "1s" }]
+        goal.drain_within = "2h"
+    """)
+    shares = [
+        next(row.value.mean for row in prediction.goals if row.metric == "throttled_share")
+        for at in ("0s", "2h")
+        for prediction in [wp.predict(scenario.set({"work.batches.0.at": at}), "1x4", replications=8)]
+    ]
+    assert shares[0] > 0 and shares[0] == pytest.approx(shares[1], rel=0.2)
+
+
+def test_each_class_of_a_batch_has_the_tenants_exact_shares_as_it_has_when_simulated_apart(make):
+    scenario = make("""
+        work.backlog = 2000
+        tenants = { count = 2, largest = "60%" }
+        downstream.api.limits = [{ rate = "601/h", per = "tenant", algorithm = "fixed-window" }]
+        job = { a.steps = [{ call = "api", latency = "10ms" }], b.steps = [{ wait = "10ms" }] }
+    """)
+    assert not simulate(scenario, "1x2", 0, range(20)).metrics["throttled_share"].any()
+    tighter = scenario.set({"downstream.api.limits.0.rate": "599/h"})
+    assert simulate(tighter, "1x2", 0, range(20)).metrics["throttled_share"].all()

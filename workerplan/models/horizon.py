@@ -31,6 +31,8 @@ MOST_RELAXATION_JOBS = 300_000
 NEARLY_REACHED = 0.8
 """A limit that arithmetic finds this full gets a whole period. The use of any other is measured, and projected."""
 GRID = 288
+CHEAP_CYCLE_JOBS = 1_500_000
+"""A verdict can afford all its runs of a cycle with this many jobs."""
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,13 @@ class Horizon:
         return windows_of(np.diff(self.edges) if self.endless else jobs, length or self.window_bins, wraps)
 
     def of_drill(self, at: float) -> "Horizon":
-        """A drill is measured for one window after it has settled. The rest would repeat the run without it."""
+        """A drill is measured for one window after it has settled. The rest would repeat the run without it.
+
+        An early drill also lies in the windows that begin at the end of a cycle, so it needs the whole.
+        """
         end_s = _whole(at + self.settle_s + self.window_s - self.bin_s / 2, self.bin_s)
-        if not self.endless or end_s >= self.bins * self.bin_s:
+        is_early = self.repeats and not self.is_stationary and at < self.window_s - self.bin_s
+        if is_early or not self.endless or end_s >= self.bins * self.bin_s:
             return replace(self, is_stationary=False)
         return replace(self, end_s=end_s, repeats=False, is_stationary=False)
 
@@ -96,8 +102,8 @@ def horizon_for(prepared: PreparedScenario, deployment: Deployment, stretch: flo
     warm_ups_s = np.zeros(1 + len(scenario.job))
     repeats = is_stationary = False
     if work.endless:
-        slow = [c for c in ceilings if c.period_s > times.settle_s and may_be_reached(prepared, c)]
-        cycle_s = common_period_s([*work.periods_s, *(c.period_s for c in slow if c.period_s > window_s)])
+        slow = _slow_limits(times)
+        cycle_s = whole_cycle_s(prepared)
         warm_ups_s = stretch * _warm_up_s(times, ceilings, slow)
         unit_s = cycle_s or window_s / BINS_PER_WINDOW
         needed_s = _whole(_measured_s(prepared, ceilings, window_s, cycle_s), unit_s)
@@ -137,6 +143,32 @@ def horizon_for(prepared: PreparedScenario, deployment: Deployment, stretch: flo
         settle_s=times.settle_s,
         longest_background_delay_s=times.longest_background_delay_s if work.endless else math.inf,
     )
+
+
+def whole_cycle_s(prepared: PreparedScenario) -> float:
+    """After how long the profile, the schedules and the limits' windows all repeat, as far as that can be simulated.
+
+    Only a run shows in which cycle a quota is fullest, so then the number of jobs is no reason to leave one out.
+    """
+    periods_s = prepared.work.periods_s
+    window_s = prepared.scenario.goal.window or HOUR_S
+    limits_s = [
+        each.period_s
+        for each in _slow_limits(Timescales(prepared))
+        if each.period_s > window_s or (periods_s and each.limit and each.limit.algorithm == "fixed-window")
+    ]
+    up_to_s = min(MAX_SECONDS, MOST_BINS / BINS_PER_WINDOW * window_s)
+    if max(limits_s, default=0.0) < min([window_s, *periods_s]):
+        up_to_s = min(up_to_s, CHEAP_CYCLE_JOBS / prepared.work.rates.sum())
+    return common_period_s([*periods_s, *limits_s], up_to_s)
+
+
+def _slow_limits(times: Timescales) -> list[Ceiling]:
+    """Those that may be reached, and that remember for longer than the system takes to settle."""
+    prepared = times.prepared
+    return [
+        c for c in prepared.shared_ceilings if c.period_s > times.settle_s and may_be_reached(prepared, c)
+    ]
 
 
 def may_be_reached(prepared: PreparedScenario, ceiling: Ceiling) -> bool:

@@ -37,8 +37,8 @@ BATCH = np.dtype(
 )
 TRACE_ROW = np.dtype([("at", "f8"), ("cost", "f8")], align=True)
 HOUR_S = 3600.0
-LONGEST_COMMON_CYCLE = 8
-"""Periods whose common multiple is more than this many of the longest never line up in a way that matters."""
+FEW_CYCLES = 8
+"""A common period of up to this many of the longest is always covered whole."""
 
 
 class Schedule(NamedTuple):
@@ -64,14 +64,15 @@ class Burst(NamedTuple):
     tenant: int | None = None
 
 
-def common_period_s(periods_s: list[float]) -> float:
-    """The time after which all of these repeat together, or the longest if that is very much later."""
-    if not periods_s:
-        return 0.0
-    fractions = [Fraction(period).limit_denominator(1000) or Fraction(period) for period in periods_s]
-    numerator = math.lcm(*(each.numerator for each in fractions))
-    common_s = numerator / math.gcd(*(each.denominator for each in fractions))
-    return common_s if common_s <= LONGEST_COMMON_CYCLE * max(periods_s) else max(periods_s)
+def common_period_s(periods_s: list[float], up_to_s: float = 0.0) -> float:
+    """The time after which these repeat together. One is left out if it would take that past a few cycles and `up_to_s`."""
+    common = Fraction()
+    for period_s in sorted(periods_s, reverse=True):
+        period = Fraction(period_s).limit_denominator(1000) or Fraction(period_s)
+        both = common * (common / period).denominator or period
+        if both <= max(FEW_CYCLES * max(periods_s), up_to_s):
+            common = both
+    return float(common)
 
 
 @dataclass(frozen=True)

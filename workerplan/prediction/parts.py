@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workerplan.models.horizon import whole_cycle_s
 from workerplan.models.lifecycle import records_needed
 from workerplan.models.prepared import PreparedScenario
-from workerplan.models.workload import HOUR_S, common_period_s
+from workerplan.models.workload import HOUR_S
 from workerplan.prediction.drills import with_rollout
 from workerplan.scenario import Deployment, Seconds
 from workerplan.scenario.subsets import of_fleets
@@ -82,12 +83,10 @@ def _coincidence_s(prepared: PreparedScenario) -> float:
     """Where schedules line up too rarely to simulate every cycle, the start of the one in which most work meets."""
     work = prepared.work
     periods_s = work.periods_s
-    cycle_s = common_period_s(periods_s)
-    if (
-        not work.endless
-        or len(periods_s) < 2
-        or all(math.isclose(cycle_s / each, round(cycle_s / each)) for each in periods_s)
-    ):
+    if not work.endless or len(periods_s) < 2:
+        return 0.0
+    cycle_s = whole_cycle_s(prepared)
+    if all(math.isclose(cycle_s / each, round(cycle_s / each)) for each in periods_s):
         return 0.0
     recurring = [burst for burst in work.bursts if burst.every_s < math.inf]
     span_s = min(MAX_SECONDS, MOST_ROUNDS / sum(1 / burst.every_s for burst in recurring))

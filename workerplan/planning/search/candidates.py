@@ -194,7 +194,7 @@ class Candidates:
                 for row in evaluation.verdict(fleet).rows
                 if (row.metric, row.job) == (miss.metric, miss.job)
             ]
-            return max((row.value.mean for row in rows if row.value), default=0.0)
+            return max((row.value.high for row in rows if row.value), default=0.0)
 
         # Fewer runs are enough to show a large difference.
         for runs, ratio in (0, MODEL_ERROR), (own.least_runs(fleet), SAME_FIGURE):

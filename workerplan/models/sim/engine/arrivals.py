@@ -75,8 +75,10 @@ def advance_stream(world: Record, cursor: Record, queue_id: int) -> None:
 
 
 @compiled
-def _key(world: Record, batch_id: int, purpose: int) -> np.uint64:
-    return scrambled(world.arrival_seed + np.uint64(2 * batch_id + purpose + 1) * GOLDEN)
+def _place_in_mix(world: Record, queue: Record, batch: Record) -> float:
+    """Where the queue's next batch job falls among the shares, in [0, 1)."""
+    key = scrambled(world.arrival_seed + np.uint64(2 * queue.batch + 1) * GOLDEN)
+    return shuffled(queue.batch_place, batch.jobs, key)
 
 
 @compiled
@@ -98,7 +100,7 @@ def seek_batch_job(world: Record, queue: Record, queue_id: int) -> None:
             continue
         queue.batch_class = max(FIRST, batch.job_class)
         if batch.job_class < 0 and len(world.classes) > 1:
-            place = shuffled(queue.batch_place, batch.jobs, _key(world, queue.batch, FIRST))
+            place = _place_in_mix(world, queue, batch)
             queue.batch_class = locate(world.class_edges, world.class_guide, place)
         if world.classes[queue.batch_class].queue == queue_id:
             return
@@ -107,15 +109,15 @@ def seek_batch_job(world: Record, queue: Record, queue_id: int) -> None:
 
 @compiled
 def batch_tenant(world: Record, queue: Record) -> int:
-    """The tenant of the queue's next batch job."""
+    """The tenant of the queue's next batch job. Each class has the exact shares, as it would in a fleet on its own."""
     batch = world.batches[queue.batch]
     if batch.tenant >= 0 or not world.has_tenants:
         return max(FIRST, batch.tenant)
-    return locate(
-        world.tenant_edges,
-        world.tenant_guide,
-        shuffled(queue.batch_place, batch.jobs, _key(world, queue.batch, FIRST + 1)),
-    )
+    place = _place_in_mix(world, queue, batch)
+    if batch.job_class < 0:
+        start = world.class_edges[queue.batch_class].value
+        place = (place - start) / (world.class_edges[queue.batch_class + 1].value - start)
+    return locate(world.tenant_edges, world.tenant_guide, min(max(place, 0.0), 1 - 1e-15))
 
 
 @compiled
