@@ -128,12 +128,10 @@ class JobNeeds:
 
         A window may hold only the usual mix, or only one batch, so it is the least of those.
         """
-        work = self.scenario.work
-        sources = [None] * bool(work.arrivals or work.backlog) + [batch.job for batch in work.batches]
         usual = np.array(list(self.scenario.shares.values()))
         own = self.mask(classes)
         p95s = []
-        for source in set(sources):
+        for source in self.scenario.work.sources:
             shares = own * (self.mask([source]) if source else usual)
             if shares.any():
                 weights = np.repeat(shares, DURATIONS_DRAWN)

@@ -65,7 +65,10 @@ class Burst(NamedTuple):
 
 
 def common_period_s(periods_s: list[float], up_to_s: float = 0.0) -> float:
-    """The time after which these repeat together. One is left out if it would take that past a few cycles and `up_to_s`."""
+    """The time after which these repeat together.
+
+    A period is left out if it would take that time past both a few cycles and `up_to_s`.
+    """
     common = Fraction()
     for period_s in sorted(periods_s, reverse=True):
         period = Fraction(period_s).limit_denominator(1000) or Fraction(period_s)
@@ -160,6 +163,11 @@ class Workload:
             jobs = batch.jobs * (1 + batch.missed) * self.family(batch.job)
             bursts.append(Burst(float(batch.at), jobs, batch.every or math.inf, batch.job, batch.tenant))
         return bursts
+
+    @property
+    def in_bursts(self) -> NDArray[np.bool_]:
+        """For each class, whether the backlog or a batch leads to jobs of it."""
+        return sum((burst.jobs for burst in self.bursts), 0 * self.shares) > 0
 
     def peak_rates(self, window_s: float) -> Floats:
         """Jobs per second of each class that the stream brings in its busiest stretch of this length."""

@@ -58,12 +58,9 @@ def throttled_when_full(prepared: PreparedScenario, deployment: Deployment, name
     own = PreparedScenario(alone)
     per_s = min((each.jobs_per_s for each in own.ceilings(alone.deployment(fleet))), default=0.0)
     jobs = min(MOST_JOBS, max(FULL_FOR_S * per_s, JOBS_PER_SLOT * fleet.slots))
-    sources = [None] * bool(alone.work.arrivals or alone.work.backlog) + [
-        each.job for each in alone.work.batches
-    ]
     runs = max(2, min(RUNS_AT_AN_EDGE, int(JOBS_IN_ALL_RUNS / jobs)))
     worst = 0.0
-    for source in dict.fromkeys(sources):
+    for source in alone.work.sources:
         batch = Batch.model_construct(job=source, jobs=math.ceil(jobs / own.work.family(source).sum()))
         full = alone.but(work=Work().but(batches=(batch,)))
         if survives_rollout(prepared.scenario, prepared.fleets[name]):

@@ -309,7 +309,7 @@ def loses_jobs_at_any_size(prepared: PreparedScenario, targets: list[Target], mo
 
 def _cut_off_by_one_stop(prepared: PreparedScenario, fleet: FleetSpec, rates: Floats) -> float:
     """At any moment, the jobs that will outlast a grace are their rate times the mean time by which they do."""
-    grace_s = 0.0 if fleet.runtime.on_stop == "exit" else fleet.drain_s
+    grace_s = 0.0 if fleet.runtime.on_stop == "exit" else fleet.time_to_stop_s
     return sum(
         float(rates[place]) * overrun(job, prepared.class_durations[place], grace_s)[1]
         for place, (name, job) in enumerate(prepared.timed_jobs.items())

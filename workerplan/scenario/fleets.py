@@ -47,7 +47,7 @@ class FleetSpec:
         return Fleet.of((worker.instances or max(1, least), worker.concurrency))
 
     @property
-    def drain_s(self) -> float:
+    def time_to_stop_s(self) -> float:
         """How long a running job has after SIGTERM, if the worker waits for it."""
         own_s = self.runtime.stop_timeout
         return self.host.grace if own_s is None else min(self.host.grace, own_s)

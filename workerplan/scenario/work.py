@@ -92,6 +92,12 @@ class Work(Table):
         return bool(self.arrivals or self.batches)
 
     @property
+    def sources(self) -> list[str | None]:
+        """Each class that has a batch of its own, and None for jobs in the scenario's mix."""
+        mixed = [None] * bool(self.arrivals or self.backlog)
+        return list(dict.fromkeys([*mixed, *(batch.job for batch in self.batches)]))
+
+    @property
     def recurs(self) -> bool:
         """Whether jobs come again and again, so that a fleet can fall behind for good."""
         return self.arrivals is not None or any(batch.every for batch in self.batches)

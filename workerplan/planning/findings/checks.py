@@ -102,6 +102,7 @@ def with_side_effects(
     The fixes depend on one another, so they are tried together. Any other advice is tried on top of them.
     Where the baseline `is_planned`, the plan has already found a deployment that takes its fixes.
     """
+    system = SystemContext(PreparedScenario(evaluator.baseline.scenario), evaluator)
     together = fixes(evaluator.baseline)
     of_fixes = [] if is_planned else evaluator.new_misses(merged_changes(together))
     checked = []
@@ -110,7 +111,7 @@ def with_side_effects(
         if any(map(finding.is_like, together)):
             misses = of_fixes
         elif finding.changes and finding.is_open and not of_fixes:
-            finding = _with_what_it_needs(finding, together, evaluator)
+            finding = _with_what_it_needs(finding, together, system)
             misses = evaluator.new_misses(merged_changes([*together, finding]))
         if misses:
             warning = f"With that, this fleet probably misses the goal: {misses[0].text}. Plan again with the change."
@@ -119,11 +120,9 @@ def with_side_effects(
     return checked
 
 
-def _with_what_it_needs(finding: Finding, taken: list[Finding], evaluator: Evaluator) -> Finding:
+def _with_what_it_needs(finding: Finding, taken: list[Finding], system: SystemContext) -> Finding:
     """Longer retries, for one, make a fault of a visibility timeout that fits the `taken` advice alone."""
-    system = SystemContext(PreparedScenario(evaluator.baseline.scenario), evaluator).after(
-        merged_changes(taken)
-    )
+    system = system.after(merged_changes(taken))
     try:
         before, after = _fixes(system), _fixes(system.after(finding.changes))
     except InputError:

@@ -92,8 +92,9 @@ def unpaced(fleet: FleetContext) -> Iterator[Finding]:
     # A pace may spread a peak that passes the limit by itself. Otherwise it must keep up with the work.
     at_peak = work.peak_rates(HOUR_S) * own
     arriving_per_s = float((work.rates * own if ceiling.load(at_peak) > 1 else at_peak).sum())
-    in_bursts = own * (sum(burst.jobs for burst in work.bursts) > 0)
-    needed_per_s = max(arriving_per_s, *(needed_rates(prepared, targets(fleet.scenario)) * in_bursts))
+    needed_per_s = max(
+        arriving_per_s, *(needed_rates(prepared, targets(fleet.scenario)) * own * work.in_bursts)
+    )
     if rate.per_s * (fleet.instances if group.per == "instance" else 1) < needed_per_s:
         return
     if crowds_out:

@@ -52,7 +52,7 @@ def acknowledgement(fleet: FleetContext) -> Iterator[Finding]:
 def grace(fleet: FleetContext) -> Iterator[Finding]:
     """Running jobs outlast the time that a deploy or a scaler gives them."""
     times = fleet.job_times
-    allowed_s = fleet.spec.drain_s
+    allowed_s = fleet.spec.time_to_stop_s
     share = times.cut_off_share(allowed_s)
     if not fleet.is_stopped or share < NEGLIGIBLE_SHARE:
         return

@@ -42,7 +42,7 @@ def visibility(fleet: FleetContext) -> Iterator[Finding]:
 
 def _is_cut_off(fleet: FleetContext) -> bool:
     """Whether the scenario has an instance die while it holds jobs."""
-    return fleet.is_killed or (fleet.is_stopped and fleet.spec.drain_s < fleet.job_times.longest_s)
+    return fleet.is_killed or (fleet.is_stopped and fleet.spec.time_to_stop_s < fleet.job_times.longest_s)
 
 
 def _runs_twice(fleet: FleetContext, parts: dict[str, float]) -> str:

@@ -125,10 +125,9 @@ def _left_by_arrivals(prepared: PreparedScenario, group: PaceGroup, limits: list
     """As `allowed_per_s`, for a group with a backlog or a batch. It is 0 for any other, or if nothing is left."""
     work = prepared.work
     own = prepared.mask(group.classes) > 0
-    in_bursts = sum((burst.jobs for burst in work.bursts), 0 * work.mix) > 0
-    if not (in_bursts & own).any():
+    if not (work.in_bursts & own).any():
         return 0.0
-    only_arrive = ~(in_bursts | own)
+    only_arrive = ~(work.in_bursts | own)
     peak = work.peak_rates(HOUR_S) * only_arrive
     # While one batch fills the queue, the whole pace goes to its jobs.
     full_queues = [
