@@ -139,6 +139,13 @@ def test_a_kill_loses_what_was_acknowledged_early_and_repeats_what_was_not():
     assert (instances.iloc[0], instances.loc[5:100].max(), instances.iloc[-1]) == (2, 1, 2)
 
 
+def test_a_fleet_that_fails_jobs_anyway_is_not_said_to_lose_none_in_a_rollout():
+    scenario = wp.load(wp.example("crm-sync"))
+    safe, throttled = (wp.drills(wp.predict(scenario, fleet))["rollout"] for fleet in ("1x8", "2x8"))
+    assert safe.jobs_failed == throttled.jobs_failed == 0
+    assert (safe.harm, throttled.harm) == ("loses no job", "fails no more jobs than usual")
+
+
 def test_time_is_split_into_queue_cpu_calls_and_backoff():
     attempts = pd.DataFrame(
         {"job_id": "a", "attempt": [1, 2], "enqueued_at": 0, "started_at": [5, 9], "finished_at": [6, 12]}

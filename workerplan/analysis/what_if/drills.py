@@ -251,13 +251,16 @@ def _severity(drill: Drill, event: _Event) -> tuple[float, float]:
 def _drill(title: str, event: _Event, stretch: Stretch, calm: Prediction, disturbed: Prediction) -> Drill:
     lost = disturbed.mean("jobs_lost") or 0.0
     failed = lost
-    estimate = _failed(disturbed) - _failed(calm)
+    failed_anyway = _failed(calm)
+    estimate = _failed(disturbed) - failed_anyway
     if _fails_more(calm, disturbed) and estimate > (1 + ESTIMATE_ERROR) * lost:
         failed = estimate
     if failed >= NEGLIGIBLE_JOBS:
         harm = f"{'loses' if lost > failed / 2 else 'fails'} {_about(failed, 'job')}"
     elif any(miss.cause == "lost" for miss in disturbed.misses):
         harm = "loses a job now and then"
+    elif failed_anyway >= NEGLIGIBLE_JOBS:
+        harm = "fails no more jobs than usual"
     else:
         harm = "loses no job"
     finding = f"{title} {harm} in {event.name}."
