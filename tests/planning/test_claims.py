@@ -160,6 +160,21 @@ def test_the_limit_to_growth_of_a_scaler_is_within_its_safe_max(make):
     assert 1 < plan.limit_to_growth.growth <= most_per_s / 4 < 0.6 * 30 / 4
 
 
+def test_a_cap_is_the_limit_to_growth_where_jobs_wait_for_it_long_before_it_is_full(make):
+    plan = wp.plan(
+        make("""
+        work.arrivals = "10/s"
+        goal.wait_p95 = "2s"
+        worker = { runtime = "lease", host = "ecs" }
+        job.a = { share = 0.98, steps = [{ wait = "1s" }] }
+        job.b = { share = 0.02, max_running = 4, goal.wait_p95 = "2s", steps = [{ wait = "5s" }] }
+        """)
+    )
+    assert plan.limit_to_growth.key == "job.b.max_running"
+    full_at = 4 / (0.2 * 5)
+    assert 1 < plan.limit_to_growth.growth < 0.8 * full_at
+
+
 def test_advice_on_retries_brings_the_visibility_timeout_that_it_needs(make):
     scenario = make("""
     work.arrivals = "1/s"

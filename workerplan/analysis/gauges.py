@@ -85,10 +85,11 @@ class Gauge:
         return self.format(self.value.mean)
 
     def beside_goal(self) -> str:
-        """The reading and the goal, as in "4 s of 10 s"."""
+        """The reading and the goal, as in "4 s of 10 s". A share "of" a share would read as their product."""
         if self.value is None:
             return self.reading()
-        return f"{self.reading()} of {self.format(self.limit)}{' (default)' * self.target.is_default}"
+        beside = "against" if METRICS[self.metric].unit == "share" else "of"
+        return f"{self.reading()} {beside} {self.format(self.limit)}{' (default)' * self.target.is_default}"
 
     def of(self, other: Prediction) -> "Gauge":
         """The same part of the goal, for another prediction. One that has no such goal cannot miss it."""

@@ -15,6 +15,7 @@ from workerplan.models.prepared import PreparedScenario
 from workerplan.planning.search.candidates import Policy, with_policy
 from workerplan.planning.search.needs import likely_share
 from workerplan.planning.search.pacing import pace_changes
+from workerplan.prediction.bottleneck import with_bottleneck
 from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.goals import targets
 from workerplan.prediction.misses import Miss
@@ -175,12 +176,18 @@ def limit_to_growth(
     if not misses:
         return None
     miss = min(misses, key=lambda each: each.resource is None)
-    # A wait names no resource, so it is put down to one that is then nearly full.
     named = [each for each in shared if each.resource == ("host" if miss.cause == "host" else miss.resource)]
-    full = [each for each in shared if SHORT_OF_FULL * each.growth <= RESOLUTION * edge.factor]
     if miss.cause == "connections":
         named = [each for each in named if each.key.endswith(".pools")]
-    return next((replace(each, growth=max(least, edge.factor)) for each in (*named, *full)), None)
+    # A wait names no resource. It is put down to one that is then nearly full, or else to one that helps when doubled.
+    named += [each for each in shared if SHORT_OF_FULL * each.growth <= RESOLUTION * edge.factor]
+    if not named:
+        with suppress(InputError):
+            beyond = variant(RESOLUTION * edge.factor / SHORT_OF_FULL).prediction("firm")
+            tested = with_bottleneck(Evaluator(beyond, evaluator.options))
+            if tested.is_bottleneck_tested and tested.bottleneck_ceiling:
+                named = [each for each in shared if each.key == tested.bottleneck_ceiling.key]
+    return replace(named[0], growth=max(least, edge.factor)) if named else None
 
 
 def _chosen_caps(pick: Prediction) -> dict[str, int]:
