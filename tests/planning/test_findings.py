@@ -109,6 +109,21 @@ def test_a_rare_long_class_sets_the_grace(make):
     assert finding.numbers["cut_off_share"] == pytest.approx(570e-4 / (2 + 600e-4))
 
 
+def test_rq_needs_a_retry_for_jobs_that_outlast_the_longest_grace(make):
+    long_jobs = {
+        "worker": {"runtime": "rq", "host": "ecs"},
+        "runtime.job_timeout": "1h",
+        "work.arrivals": "1/min",
+        "job": {"a": {"steps": [{"wait": "5min"}]}},
+        "goal": {"wait_p95": "10min"},
+    }
+    before = predict(make(PROMPT, long_jobs), "12x1")
+    (finding,) = found(before, "grace")
+    assert finding.changes["retry.max_retries"] == 1
+    assert [miss.cause for miss in before.misses] == ["failed"]
+    assert predict(before.scenario.set(finding.changes), "12x1").meets_goal
+
+
 def test_sidekiq_is_not_given_a_setting_that_needs_pro_for_a_deploy(make):
     scenario = make(PROMPT, {"worker": {"runtime": "sidekiq", "host": "k8s"}})
     assert fixes(predict(scenario, "2x4")) == []

@@ -4,6 +4,8 @@ import math
 
 from workerplan.scenario.units import MAX_SECONDS, write_duration
 
+_UNITS = {86_400: "day", 3600: "h", 60: "min"}
+
 
 def round_up(value: float, digits: int = 2) -> float:
     """The next number of this many significant figures."""
@@ -20,7 +22,8 @@ def round_down(value: float, digits: int = 3) -> float:
 def round_duration(seconds: float) -> str:
     """A duration rounded up to two figures, as a scenario would have it."""
     unit_s = _unit_s(seconds)
-    return write_duration(min(MAX_SECONDS, round_up(max(seconds, 1e-3) / unit_s) * unit_s))
+    count = min(MAX_SECONDS / unit_s, round_up(max(seconds, 1e-3) / unit_s))
+    return f"{count:g}{_UNITS[unit_s]}" if unit_s in _UNITS else write_duration(count)
 
 
 def round_timeout_s(seconds: float) -> float:
@@ -30,4 +33,4 @@ def round_timeout_s(seconds: float) -> float:
 
 
 def _unit_s(seconds: float) -> int:
-    return next((unit_s for unit_s in (86_400, 3600, 60) if seconds >= 2 * unit_s), 1)
+    return next((unit_s for unit_s in _UNITS if seconds >= 2 * unit_s), 1)

@@ -123,9 +123,10 @@ def steps(plan: Plan) -> list[str]:
     if pasted is None:
         return []
     fixed = [finding for finding in plan.findings if plan.fixes(finding)]
-    listed = []
-    if not plan.choice and plan.advice[0].proposed.keys() - merged_changes(fixed).keys():
-        listed.append(words.sentence(plan.advice[0].text))
+    needed = () if plan.choice else plan.advice[0].parts
+    listed = [
+        words.sentence(each.text) for each in needed if each.changes.keys() - merged_changes(fixed).keys()
+    ]
     for key in dict.fromkeys(finding.key for finding in fixed):
         alike = [finding for finding in fixed if finding.key == key]
         if len({finding.advice for finding in alike}) == 1:

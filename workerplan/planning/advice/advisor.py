@@ -42,6 +42,8 @@ class Proposal(NamedTuple):
     """Given the pick that the change allows, smaller changes that may allow it too, smallest first."""
     needs_code: bool = False
     """Whether the library has no setting for it."""
+    parts: "tuple[Proposal, ...]" = ()
+    """Those that it joins, if it is several changes as one."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Advice:
     choice: Choice
     search: Search = field(repr=False, compare=False)
     needs_code: bool = False
+    parts: tuple[Proposal, ...] = field(default=(), repr=False, compare=False)
+    """The changes that it joins, or itself alone."""
 
     @property
     def prediction(self) -> Prediction:
@@ -243,4 +247,5 @@ class Advisor:
             choice,
             search,
             proposal.needs_code,
+            proposal.parts or (proposal,),
         )

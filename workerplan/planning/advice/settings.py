@@ -18,7 +18,11 @@ def together(first: Proposal, second: Proposal) -> Proposal:
     """Two changes as one."""
     why = second.why if second.kind in RELAXATIONS else f"{second.why} {first.why}".strip()
     return second._replace(
-        text=f"{second.text}, and {first.text}", changes=first.changes | second.changes, why=why, smaller=None
+        text=f"{second.text}, and {first.text}",
+        changes=first.changes | second.changes,
+        why=why,
+        smaller=None,
+        parts=(second, first),
     )
 
 

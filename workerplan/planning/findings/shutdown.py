@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from workerplan import words
 from workerplan.planning.findings.context import FleetContext
@@ -66,13 +67,20 @@ def grace(fleet: FleetContext) -> Iterator[Finding]:
         f"Jobs take {words.duration(times.mean_s)} on average, and up to {words.duration(times.longest_s)}.",
     ]
     needed_s = _grace_needed_s(fleet)
-    advice, changes = _longer_grace(fleet, needed_s)
+    grace_s = max(fleet.host.grace, min(needed_s, fleet.host.max_grace or math.inf))
+    advice = list(_longer_grace(fleet, grace_s))
+    left = times.cut_off_share(_time_to_stop_s(fleet, grace_s))
+    if left >= NEGLIGIBLE_SHARE and grace_s < needed_s:
+        still = f", which still cuts off {words.percent(left)}" * bool(advice)
+        sentences.append(f"The host allows at most {grace_s:,.0f} s{still}.")
+        advice.append(_for_jobs_that_outlast_any_grace(fleet))
+    changes = {key: value for _, each in advice for key, value in each.items()}
     can_be_fixed = bool(changes)
     yield Finding(
         "scale-in" if fleet.scaler else "grace",
         fault_if(are_lost or (can_be_fixed and share > HARMFUL_SHARE)),
         " ".join(sentences),
-        " ".join(advice),
+        " ".join(text for text, _ in advice),
         changes,
         {"cut_off_share": share, "grace_s": allowed_s, "needed_s": needed_s},
     )
@@ -99,28 +107,22 @@ def _grace_needed_s(fleet: FleetContext) -> int:
     return math.ceil(min(longest_s, fleet.runtime.job_timeout or math.inf) + exit_s)
 
 
-def _longer_grace(fleet: FleetContext, needed_s: int) -> tuple[list[str], dict[str, str]]:
-    """The sentences of advice, and their changes."""
-    host = fleet.host
-    advice = []
-    changes = {}
-    grace_s = max(host.grace, min(needed_s, host.max_grace or math.inf))
-    if grace_s > host.grace:
-        changes[fleet.spec.key("host.grace")] = write_duration(grace_s)
-        advice.append(f"Set the grace period to {grace_s:,.0f} s.")
-    allowed_s = grace_s
-    if (own_s := fleet.runtime.stop_timeout) is not None:
-        allowed_s = max(0, grace_s - CLEAN_UP_S)
-        if own_s != allowed_s:
-            changes[fleet.spec.key("runtime.stop_timeout")] = write_duration(allowed_s)
-            advice.append(
-                f"Set the worker's shutdown timeout to {allowed_s:,.0f} s, so that it gives jobs back before it "
-                "is killed."
-            )
-    share = fleet.job_times.cut_off_share(allowed_s)
-    if share >= NEGLIGIBLE_SHARE and grace_s < needed_s:
-        advice.append(
-            f"The host allows at most {grace_s:,.0f} s, which still cuts off {words.percent(share)} of running jobs. "
-            "Split long jobs, or make them safe to repeat."
-        )
-    return advice, changes
+def _longer_grace(fleet: FleetContext, grace_s: float) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each sentence of advice, with its changes."""
+    key = fleet.spec.key
+    if grace_s > fleet.host.grace:
+        yield f"Set the grace period to {grace_s:,.0f} s.", {key("host.grace"): write_duration(grace_s)}
+    if fleet.runtime.stop_timeout not in (None, own_s := _time_to_stop_s(fleet, grace_s)):
+        advice = f"Set the worker's shutdown timeout to {own_s:,.0f} s, so that it gives jobs back before it is killed."
+        yield advice, {key("runtime.stop_timeout"): write_duration(own_s)}
+
+
+def _time_to_stop_s(fleet: FleetContext, grace_s: float) -> float:
+    return grace_s if fleet.runtime.stop_timeout is None else max(0, grace_s - CLEAN_UP_S)
+
+
+def _for_jobs_that_outlast_any_grace(fleet: FleetContext) -> tuple[str, dict[str, Any]]:
+    if fleet.runtime.recovery_spends_retry and not fleet.spec.retry.max_retries:
+        advice = "Give jobs a retry, so that those that are cut off run again, and make them safe to repeat."
+        return advice, {fleet.spec.key("retry.max_retries"): 1}
+    return "Split long jobs, or make them safe to repeat.", {}
