@@ -175,6 +175,43 @@ def test_a_cap_is_the_limit_to_growth_where_jobs_wait_for_it_long_before_it_is_f
     assert 1 < plan.limit_to_growth.growth < 0.8 * full_at
 
 
+@pytest.mark.parametrize("effort", ["model", "full"])
+def test_a_backlog_is_paid_for_once_in_the_price_of_a_month(make, effort):
+    steady = make("""
+    work.arrivals = "2/s"
+    goal.max_failed = "1%"
+    [worker]
+    runtime = "lease"
+    host = "k8s"
+    cost_per_month = 10
+    autoscale = { scaler = "keda", min = 1, max = 9, target = 50 }
+    [job.a]
+    steps = [{ wait = "1s" }]
+    """)
+    after_a_backlog = steady.set({"work.backlog": 300_000})
+    prediction = wp.predict(after_a_backlog, "1x4", effort=effort)
+    draining_h = 300_000 / (9 * 4 - 2) / 3600
+    assert prediction.mean("instances_mean") > 5
+    assert prediction.cost_per_month == pytest.approx(10 + 80 * draining_h / 730, abs=0.15)
+
+
+def test_a_setting_is_advised_on_top_of_a_higher_limit_where_neither_is_enough(make):
+    plan = wp.plan(
+        make("""
+        work = { arrivals = "1/s", batches = [{ job = "bulk", jobs = 3000, every = "30min" }] }
+        goal.drain_within = "20min"
+        search = { max_instances = 1, max_concurrency = 12 }
+        downstream.api.limits = [{ rate = "9000/h", algorithm = "fixed-window" }]
+        job.live = { goal.wait_p95 = "5s", steps = [{ call = "api", latency = "1s" }] }
+        job.bulk = { share = 0, steps = [{ call = "api", latency = "1s" }] }
+        """)
+    )
+    assert plan.pick is None
+    proposed = plan.ways_out[0].proposed
+    assert "downstream.api.limits.0.rate" in proposed and not any("goal" in key for key in proposed)
+    assert len(proposed) > 1 and plan.ways_out[0].prediction.confirmed
+
+
 def test_advice_on_retries_brings_the_visibility_timeout_that_it_needs(make):
     scenario = make("""
     work.arrivals = "1/s"
@@ -207,8 +244,10 @@ def test_a_job_that_outlasts_its_goal_is_the_cause(case):
 
 def test_todays_findings_and_the_plans_are_one_list_with_the_grace_first(case):
     plan = wp.plan(case("claims/railway"))
-    severities = {finding.key: finding.severity for finding in plan.all_findings}
-    assert plan.all_findings[0].key == "grace" and len(severities) == len(plan.all_findings)
+    severities = {finding.key: finding.severity for finding in reversed(plan.all_findings)}
+    assert plan.all_findings[0].key == "grace"
+    assert len({(each.key, each.severity) for each in plan.all_findings}) == len(plan.all_findings)
+    assert [each for each in plan.all_findings if not each.only_today] == plan.findings
     assert all(
         severities[each.key] == "fault"
         for each in wp.check(plan.scenario).findings

@@ -53,7 +53,7 @@ def advice(subject: Subject) -> Advice:
 
 def _to_do(finding: Finding, subject: Plan | Prediction) -> str:
     text = finding.advice
-    if finding.only_today and isinstance(subject, Plan) and subject.pick:
+    if isinstance(subject, Plan) and subject.pick and all(text != each.advice for each in subject.findings):
         text = f"Until you move to the pick: {words.uncapitalised(text)}"
     return f"{finding.fleet}: {text}" if finding.fleet and len(subject.scenario.fleets) > 1 else text
 

@@ -16,6 +16,7 @@ from workerplan.models.windows import Windows, windows_of
 from workerplan.models.workload import HOUR_S, common_period_s
 from workerplan.scenario import Deployment
 from workerplan.scenario.distributions import Floats
+from workerplan.scenario.hosts import HOURS_PER_MONTH
 from workerplan.scenario.units import MAX_SECONDS
 
 ENOUGH_JOBS = 1000
@@ -49,6 +50,8 @@ class Horizon:
     """When the measured load ends. With a stated duration or none at all, the run goes on until its jobs are done."""
     arrivals_until: float
     window_s: float
+    lasting_s: float
+    """Where endless work begins with some that comes only once: the last stretch, which shows the load that stays."""
     span_s: float
     """The time that the bins must cover."""
     bins: int
@@ -80,6 +83,11 @@ class Horizon:
         wraps = self.repeats and math.isclose(self.bins * self.bin_s, self.end_s)
         return windows_of(np.diff(self.edges) if self.endless else jobs, length or self.window_bins, wraps)
 
+    def over_a_month(self, mean: Floats, lasting: Floats) -> Floats:
+        """A figure's mean over the first month, from its means over the horizon and over the last `lasting_s`."""
+        share = min(1.0, self.end_s / (HOURS_PER_MONTH * HOUR_S))
+        return share * mean + (1 - share) * lasting
+
     def of_drill(self, at: float) -> "Horizon":
         """A drill is measured for one window after it has settled. The rest would repeat the run without it.
 
@@ -101,6 +109,7 @@ def horizon_for(prepared: PreparedScenario, deployment: Deployment, stretch: flo
     times = Timescales(prepared)
     warm_ups_s = np.zeros(1 + len(scenario.job))
     repeats = is_stationary = False
+    lasting_s = 0.0
     if work.endless:
         slow = _slow_limits(times)
         cycle_s = whole_cycle_s(prepared)
@@ -110,6 +119,8 @@ def horizon_for(prepared: PreparedScenario, deployment: Deployment, stretch: flo
         for_enough_jobs_s = min(MAX_SECONDS, (ENOUGH_JOBS - work.one_off_jobs.sum()) / work.rates.sum())
         end_s = _whole(stretch * max(needed_s, for_enough_jobs_s), unit_s)
         repeats = not work.one_off_jobs.any()
+        if not repeats:
+            lasting_s = max(1, window_s // cycle_s) * cycle_s if cycle_s else window_s
         is_stationary = repeats and not (cycle_s or _disturbances_s(prepared))
         span_s = min(end_s, stretch * needed_s + window_s * (for_enough_jobs_s > needed_s))
         bins = max(1, min(MOST_BINS, math.ceil(span_s / window_s * BINS_PER_WINDOW - 1e-9)))
@@ -136,6 +147,7 @@ def horizon_for(prepared: PreparedScenario, deployment: Deployment, stretch: flo
         end_s=end_s,
         arrivals_until=arrivals_until,
         window_s=window_s,
+        lasting_s=min(lasting_s, end_s),
         span_s=span_s,
         bins=bins,
         bin_s=bin_s,
@@ -223,6 +235,9 @@ def _measured_s(
     if firsts or work.backlog:
         attempts = prepared.attempts
         drain_s = _drain_s(ceilings, work.one_off_jobs * attempts, work.rates * attempts)
+        if prepared.scaled_fleets:
+            # The price rests on the last stretch, so by then a scaler must have come down again.
+            drain_s = drain_s / NEARLY_REACHED + RELAXATIONS * Timescales(prepared).settle_s
         needed_s.append(max(firsts, default=0.0) + drain_s + max(window_s, cycle_s))
     return min(MAX_SECONDS, max(needed_s))
 

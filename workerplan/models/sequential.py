@@ -59,6 +59,8 @@ class Sample:
     """That run's own figure over the limit, also in a pooled window."""
     shown: Floats | float = math.nan
     """For each window, the figure over its limit as a reader gets it, where the ratios only stand in for that."""
+    is_tight: np.ndarray | bool = False
+    """For each window, whether its limit was worked out from these runs, and could be much lower with others."""
 
     @classmethod
     def of(cls, ratios: Floats, pooled: float = 1.0) -> Self:
@@ -133,7 +135,9 @@ def judge(sample: Sample, is_last: bool = False) -> Result:
     # A few runs stand for the `LEAST_RUNS` that a pick will have.
     is_clear = room >= CLEAR * math.sqrt(min(1.0, runs / LEAST_RUNS))
     is_rare = misses <= GOOD * counted
-    has_margin = np.where(is_pooled, is_clear | (few_miss & is_rare), is_clear & is_rare)
+    is_tight = sample.is_tight & ~is_pooled
+    has_margin = np.where(is_pooled, is_clear | (few_miss & is_rare), is_clear & is_rare & ~is_tight)
+    may_gain_margin = ((misses <= GOOD * counted + 1) | (is_pooled & (room > -1))) & ~is_tight
     is_sure = np.abs(room) > CLEAR * (1 + CLEAR / freedom)
     at_fault = next(each for each in (missed, ~met & (high > 1), ~has_margin, ~met, met) if each.any())
     window = int(np.argmax(np.where(at_fault, np.where(np.isnan(sample.shown), high, sample.shown), -np.inf)))
@@ -144,7 +148,7 @@ def judge(sample: Sample, is_last: bool = False) -> Result:
         high=float(high[window]),
         is_exact=runs >= LEAST_RUNS,
         has_margin=bool(has_margin.all()),
-        may_gain_margin=bool(((misses <= GOOD * counted + 1) | (is_pooled & (room > -1))).all()),
+        may_gain_margin=bool(may_gain_margin.all()),
         may_lose_margin=LEAST_RUNS <= runs < MOST_PRECISE
         and bool((_has_a_long_tail(sample.alone) & (misses < TAIL_RUNS)).any()),
         is_settled=bool(missed.any() or (is_sure & (high > 1)).any() or (is_sure | met).all()),

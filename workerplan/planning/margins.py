@@ -105,7 +105,12 @@ def _edge(
             holding = first_true(0, steps - 1, 0, fails, stride=3)
     factor = round(factors[holding - 1], 3) if holding else 1.0
     found = misses.get(holding, [])
-    return Edge(factor, _without_a_figure(found[0], evaluation(1.0)) if found else None), found
+    if not found:
+        return Edge(factor, None), found
+    beyond = _without_a_figure(found[0], evaluation(1.0))
+    # The edge is where the margin of a pick ends, which comes before the goal is missed.
+    is_missed = found[0].metric is None or found[0] in evaluation(factors[holding]).verdict(fleet).misses
+    return Edge(factor, beyond if is_missed else f"there is a risk that {beyond}"), found
 
 
 def _without_a_figure(miss: Miss, baseline: Evaluation) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from workerplan import progress
 from workerplan.errors import InputError
 from workerplan.planning.advice.advisor import RELAXATIONS, Advisor
-from workerplan.planning.advice.proposals import proposals
+from workerplan.planning.advice.proposals import advice_for
 from workerplan.planning.advice.situation import Situation
 from workerplan.planning.findings import Finding, find, fixes, merged_changes, with_side_effects
 from workerplan.planning.margins import latency_range, limit_to_growth, next_limits, room_for_growth
@@ -59,7 +59,7 @@ def _plan(scenario: Scenario, options: SimulationOptions) -> Plan:
     if stated.choice:
         stated = _with_margins(stated)
     advisor = Advisor(scenario, options, stated.recommended)
-    advice = advisor.confirmed(proposals(Situation(search, stated.recommended, _failing(stated))))
+    advice = advice_for(Situation(search, stated.recommended, _failing(stated)), advisor)
     result = replace(stated, advice=advice)
     if advisor.ran_out:
         result = replace(result, unfinished=[*result.unfinished, "advice"])

@@ -72,21 +72,17 @@ class Plan(SearchResult):
 
     @cached_property
     def all_findings(self) -> list[Finding]:
-        """The plan's findings and today's as one list, worst first. What both have is as grave as it is in either."""
+        """The plan's findings, and those of today's that it lacks or has less gravely. The worst come first."""
         if self.today is None or self.today is self.recommended:
             return self.findings
-        evaluator = Evaluator(self.today)
-        todays = {(each.key, each.fleet): each for each in self._todays_findings}
-        merged = []
-        for finding in self.findings:
-            today = todays.pop((finding.key, finding.fleet), finding)
-            is_graver = SEVERITIES.index(today.severity) < SEVERITIES.index(finding.severity)
-            merged.append(
-                replace(finding, severity=today.severity, text=today.text) if is_graver else finding
-            )
-        merged += [
-            replace(each, only_today=True) for each in with_side_effects(list(todays.values()), evaluator)
+        planned = {(each.key, each.fleet): SEVERITIES.index(each.severity) for each in self.findings}
+        graver = [
+            each
+            for each in self._todays_findings
+            if SEVERITIES.index(each.severity) < planned.get((each.key, each.fleet), len(SEVERITIES))
         ]
+        graver = with_side_effects(graver, Evaluator(self.today))
+        merged = [*(replace(each, only_today=True) for each in graver), *self.findings]
         return sorted(merged, key=lambda each: (SEVERITIES.index(each.severity), RISKS.index(each.key)))
 
     def fixes(self, finding: Finding) -> bool:

@@ -82,7 +82,7 @@ def _of_choice(plan: SearchResult) -> dict[str, str]:
         "sharing": wording.sharing(pick),
         "range": "\n".join(ranges),
         "margins": " ".join(["The margins are estimates.", *room] if room else []),
-        "limit": limit_to_growth(plan.limit_to_growth),
+        "limit": limit_to_growth(plan.limit_to_growth, plan.closest),
         "redundant": _redundant(plan, pick),
         "horizon": pick.horizon.sentence,
     }
@@ -169,17 +169,17 @@ def _safe_range(safe: SafeRange, fleet: FleetFigures) -> str:
     return " ".join(parts)
 
 
-def limit_to_growth(limit: NextLimit | None) -> str:
+def limit_to_growth(limit: NextLimit | None, pick: Prediction) -> str:
     """What stops a deployment as instances are added, as a sentence. Empty if nothing was found."""
     if limit is None:
         return ""
-    if round(limit.growth, 1) <= 1:
-        return f"More load needs a new plan, since more instances like these would run into {limit.label}."
-    load = f"about {words.number(limit.growth, 2)}× this load"
-    return (
-        f"Adding instances like these works up to {load}, and then runs into {limit.label}. "
-        "A new plan may go further."
+    added = (
+        "instances like these" if any(each.spec.has_instances for each in pick.fleets.values()) else "slots"
     )
+    if round(limit.growth, 1) <= 1:
+        return f"More load needs a new plan, since more {added} would run into {limit.label}."
+    load = f"about {words.number(limit.growth, 2)}× this load"
+    return f"Adding {added} works up to {load}, and then runs into {limit.label}. A new plan may go further."
 
 
 def _beside_fixed(pick: Prediction, fixed: Prediction | None) -> str:

@@ -35,7 +35,7 @@ class Estimate:
     def _calm(self) -> Flow:
         deployment = self.runs.deployment
         flow = Flow(self.prepared, deployment, self.runs.horizon, efficiencies(self.prepared, deployment))
-        self._mean_instances = {name: float(_replicas(flow, name).mean()) for name in self.prepared.fleets}
+        self._mean_instances = {name: _billed(flow, name) for name in self.prepared.fleets}
         return flow
 
     def _flows(self) -> dict[str | None, Flow]:
@@ -102,7 +102,7 @@ class Estimate:
             name: FleetFigures(
                 spec,
                 deployment[name],
-                billed(prepared.scenario, spec, deployment, float(_replicas(calm, name).mean())),
+                billed(prepared.scenario, spec, deployment, _billed(calm, name)),
                 _of_jobs(calm, spec.jobs) | _of_fleets(calm, [name]),
                 {each: _of_calls(calm, spec.jobs, each) for each in prepared.scenario.downstream},
             )
@@ -214,6 +214,12 @@ def _replicas(flow: Flow, name: str) -> np.ndarray:
     return flow.arrays.replicas[flow.measured, list(flow.prepared.fleets).index(name)]
 
 
+def _billed(flow: Flow, name: str) -> float:
+    counts = _replicas(flow, name)
+    steps = round(flow.horizon.lasting_s / flow.step_s) or len(counts)
+    return float(flow.horizon.over_a_month(counts.mean(), counts[-steps:].mean()))
+
+
 def _intervals(flow: Flow, values: dict[str, float], classes: Sequence[str] = ()) -> Intervals:
     return {metric: _interval(flow, metric, float(value), classes) for metric, value in values.items()}
 
@@ -252,8 +258,11 @@ def _of_jobs(flow: Flow, classes: Sequence[str]) -> Intervals:
 
 def _of_fleets(flow: Flow, names: Sequence[str]) -> Intervals:
     counts = np.array([_replicas(flow, name) for name in names])
-    mean = counts.mean(axis=1).sum()
-    values = {"instances_mean": mean, "instances_peak": counts.max(axis=1).sum(), "instances_billed": mean}
+    values = {
+        "instances_mean": counts.mean(axis=1).sum(),
+        "instances_peak": counts.max(axis=1).sum(),
+        "instances_billed": sum(_billed(flow, name) for name in names),
+    }
     return _intervals(flow, values | {"scalings_per_h": np.nan})
 
 

@@ -129,7 +129,11 @@ class Readings:
             own = np.where(self.is_counted, over / OVER_A_P95, alone)
         means = ratio((own * self.weights).sum(axis=0), self.weights.sum(axis=0), 0.0)
         ratios = means + (own - means) * ratio(self.weights, self.weights.mean(axis=0), 0.0)
-        return Sample(ratios, counted & (own > 1 + 1e-9), counted, self.pooled, alone * counted, shown)
+        # Where the allowance takes nearly all the room, a small error in the mean moves the threshold far.
+        # Four runs can show a miss, and their mean can be high by one standard deviation.
+        is_tight = room - self.allowances < np.minimum(self.values.std(axis=0), self.allowances)
+        missed = counted & (own > 1 + 1e-9)
+        return Sample(ratios, missed, counted, self.pooled, alone * counted, shown, is_tight)
 
     def interval(self, result: Result) -> Interval:
         """The figure in the window that the test found worst."""

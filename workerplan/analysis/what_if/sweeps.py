@@ -267,4 +267,4 @@ def limit_to_growth_words(subject: Plan | Prediction, room: dict[str, Edge] | No
     if subject.misses:
         return ""
     evaluator = Evaluator(subject)
-    return reasons.limit_to_growth(limit_to_growth(evaluator, room or room_for_growth(evaluator)))
+    return reasons.limit_to_growth(limit_to_growth(evaluator, room or room_for_growth(evaluator)), subject)

@@ -120,6 +120,10 @@ class Reader:
         calls = totals["call"].reshape(len(world), fleet_count + 1, -1)[:, :fleet_count]
         arriving = self._split(snapshots[:, horizon.bins + 1 + state.AT_END] - snapshots[:, 0])["fleet"]
         of_fleets = self._fleet_figures(totals["fleet"], arriving, tables["fleets"]["peak_replicas"], ended_s)
+        if horizon.lasting_s and not self.drill:
+            of_fleets["instances_billed"] = self._billed_in_a_month(
+                of_fleets["instances_billed"], snapshots, at_end, world["reached_end"]
+            )
         of_fleets["scalings_per_h"] = self._scalings_per_h(snapshots, ended_s)
         accounts = rows[1 + fleet_count :]
         peaks = tables["peaks"].reshape(len(world), len(scenario.downstream), horizon.bins)
@@ -245,6 +249,14 @@ class Reader:
             "instances_peak": peaks.astype(float),
             "instances_billed": whole["paid_s"] / run_s,
         }
+
+    def _billed_in_a_month(self, mean: Array, snapshots: Array, at_end: Array, reached_end: Array) -> Array:
+        """A backlog is paid for once, and the load that stays is paid for all month."""
+        horizon = self.horizon
+        first = int(np.abs(horizon.edges[:-1] - (horizon.end_s - horizon.lasting_s)).argmin())
+        paid_s = self._split(at_end - snapshots[:, first])["fleet"]["paid_s"]
+        in_a_month = horizon.over_a_month(mean, paid_s / (horizon.end_s - horizon.edges[first]))
+        return np.where(reached_end[:, None], in_a_month, mean)
 
     def _scalings_per_h(self, snapshots: Array, ended_s: Array) -> Array:
         """Each fleet's reversals in the stretch that has most, since a scaler may flap at one level of load alone."""

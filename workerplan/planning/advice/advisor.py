@@ -116,6 +116,11 @@ class Advisor:
         """Whether some proposal could not be tried to the end."""
         self._least_cost = beat.cost if beat else math.inf
         self._estimates: dict[str, float] = {}
+        self._in_vain: dict[str, Search] = {}
+
+    def search_with(self, proposal: Proposal) -> Search | None:
+        """The search that found no fleet with this change. None if it was not made."""
+        return self._in_vain.get(repr(proposal.changes))
 
     def confirmed(self, ideas: Iterable[Sequence[Proposal]]) -> list[Advice]:
         """From each series of ever larger changes, the first that works. Cheapest first."""
@@ -228,6 +233,8 @@ class Advisor:
         except InputError:  # the host does not sell it, or it is past a limit
             return None
         self.ran_out |= not search.is_finished
+        if choice is None and proposal.kind in RELAXATIONS:
+            self._in_vain[repr(proposal.changes)] = search
         if choice is None or not (search.is_finished or choice.prediction.confirmed):
             return None
         if self.beat and not _is_better(choice.prediction, self.beat):

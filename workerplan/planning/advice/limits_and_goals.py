@@ -11,7 +11,6 @@ from workerplan.models.ceilings import Ceiling
 from workerplan.models.intervals import Interval
 from workerplan.models.limiters import largest_cost
 from workerplan.planning.advice.advisor import Proposal
-from workerplan.planning.advice.settings import together
 from workerplan.planning.advice.situation import Series, Situation
 from workerplan.planning.search.needs import least_share, likely_share
 from workerplan.prediction.bottleneck import raised
@@ -124,27 +123,9 @@ def _raised(situation: Situation, ceiling: Ceiling, margin: float) -> tuple[str,
 
 def later_goals(situation: Situation) -> Iterator[Series]:
     """Allow more time for what the closest deployment could not do in time. No time is enough for an overload."""
-    if not situation.prepared.overloaded():
-        yield _later_goals(situation)
-
-
-def both(situation: Situation) -> Iterator[Series]:
-    """Where a limit and a goal are both in the way, neither helps alone."""
-    for limits in higher_limits(situation):
-        yield list(map(_with_limit, _later_goals(situation), limits))
-
-
-def _with_limit(goal: Proposal, limit: Proposal) -> Proposal:
-    """The goal was sized under the old limit, so a much tighter one may do."""
-
-    def smaller(pick: Prediction) -> Iterator[Proposal]:
-        return (together(each, limit) for each in (goal.smaller(pick) if goal.smaller else ()))
-
-    return together(goal, limit)._replace(smaller=smaller)
-
-
-def _later_goals(situation: Situation) -> Series:
     prepared = situation.prepared
+    if prepared.overloaded():
+        return
     reached_s = {}
     for row in situation.failing.goals:
         floors = [c.earliest_s(burst.jobs) for c in situation.forbidding for burst in prepared.work.bursts]
@@ -160,7 +141,7 @@ def _later_goals(situation: Situation) -> Series:
         )
     if not reached_s and situation.seen("slow") and situation.seen("throttled", "failed"):
         reached_s = {replace(each, fleet=None): each.limit for each in situation.targets if each.is_time}
-    return [
+    yield [
         _later_goal({target: seconds * margin for target, seconds in reached_s.items()})
         for margin in (MARGINS if reached_s else ())
     ]

@@ -5,25 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from workerplan import words
-from workerplan.planning.advice.advisor import RELAXATIONS, Proposal
+from workerplan.planning.advice.advisor import Proposal
 from workerplan.planning.advice.situation import Series, Situation
 from workerplan.planning.findings import Finding, fixes, merged_changes
 from workerplan.planning.search.candidates import deployment_of, scaler_changes
 from workerplan.planning.search.pacing import pace_groups, paced_limits, safe_pace, unpaced_groups
 from workerplan.prediction.goals import own_classes
 from workerplan.scenario.runtimes import WITHOUT_PACE
-
-
-def together(first: Proposal, second: Proposal) -> Proposal:
-    """Two changes as one."""
-    why = second.why if second.kind in RELAXATIONS else f"{second.why} {first.why}".strip()
-    return second._replace(
-        text=f"{second.text}, and {first.text}",
-        changes=first.changes | second.changes,
-        why=why,
-        smaller=None,
-        parts=(second, first),
-    )
 
 
 def from_findings(situation: Situation) -> Iterator[Series]:

@@ -33,7 +33,7 @@ class Finding:
     accepted: str | None = None
     """The reason that the scenario gives for living with it."""
     only_today: bool = False
-    """Whether today's deployment has it, and a plan's pick does not."""
+    """Whether today's deployment has it, and a plan's pick has it less gravely or not at all."""
 
     @property
     def is_open(self) -> bool:

@@ -85,9 +85,16 @@ def unpaced(fleet: FleetContext) -> Iterator[Finding]:
     overlaps = peak > fleet.instances and able_per_s > limit_per_s
     work = prepared.work
     own = prepared.mask(fleet.classes)
-    # A faster API lets a batch's slots take the part of a limit that other fleets' arrivals need.
-    crowds_out = prepared.has_bursts(fleet.spec.name) and ceiling.per_job @ (work.rates * (1 - own)) > 0
-    if rate is None or not (overlaps or does_harm or crowds_out or fleet.misses(*TOO_FEW)):
+    if rate is None:
+        return
+    paced_per_s = rate.per_s * (peak if group.per == "instance" else 1)
+    # A faster API lets a batch's slots take the part of a limit that other fleets' arrivals need, if its cores can.
+    crowds_out = (
+        prepared.has_bursts(fleet.spec.name)
+        and ceiling.per_job @ (work.rates * (1 - own)) > 0
+        and paced_per_s * prepared.per_job_of(fleet.spec.name).cpu_s < peak * cores
+    )
+    if not (overlaps or does_harm or crowds_out or fleet.misses(*TOO_FEW)):
         return
     # A pace may spread a peak that passes the limit by itself. Otherwise it must keep up with the work.
     at_peak = work.peak_rates(HOUR_S) * own
@@ -98,7 +105,7 @@ def unpaced(fleet: FleetContext) -> Iterator[Finding]:
     if rate.per_s * (fleet.instances if group.per == "instance" else 1) < needed_per_s:
         return
     if crowds_out:
-        limit_per_s = rate.per_s * (peak if group.per == "instance" else 1)
+        limit_per_s = paced_per_s
     whose = "The fleet's"
     if overlaps:
         whose = f"While {peak:,} instances overlap in a deploy, their"

@@ -64,7 +64,7 @@ def grace(fleet: FleetContext) -> Iterator[Finding]:
         *_scaler_is_blind(fleet),
         f"{bound} of {words.duration(allowed_s)} cuts off {words.percent(share)} of the jobs on an instance "
         f"that is stopped, and they {fate}.",
-        f"Jobs take {words.duration(times.mean_s)} on average, and up to {words.duration(times.longest_s)}.",
+        f"Jobs take {words.duration(times.mean_s)} on average, and long ones take {words.duration(times.longest_s)}.",
     ]
     needed_s = _grace_needed_s(fleet)
     grace_s = max(fleet.host.grace, min(needed_s, fleet.host.max_grace or math.inf))

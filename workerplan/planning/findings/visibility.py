@@ -65,7 +65,7 @@ def _stays_hidden(fleet: FleetContext, held_s: float) -> str:
         text += f", on a queue with a goal of {words.duration(fleet.promptness_s)}"
     if not held_s:
         return f"{text}. A job is acknowledged as soon as it is fetched."
-    return f"{text}. No job stays unacknowledged for more than {words.duration(held_s)}."
+    return f"{text}. Jobs seldom stay unacknowledged for more than {words.duration(held_s)}."
 
 
 def _time_unacknowledged(fleet: FleetContext) -> dict[str, float]:

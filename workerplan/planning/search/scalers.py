@@ -210,14 +210,17 @@ class PolicySearch:
         """Targets are far apart, so higher ones are tried in smaller steps, while they work and save enough.
 
         Each is also tried with each lower `max`, since two savings that are each too small may be enough together.
+        A lazier scaler overshoots less, so the lowest `min` is tried again too.
         """
         step = TARGET_STEPS[self.stated.watches]
-        while (policy := _policy_of(best)).min < (to_beat := _to_beat(self.billed(best))):
+        while self.least_billed(best.concurrency) < (to_beat := _to_beat(self.billed(best))):
+            policy = _policy_of(best)
             lazier = (
-                self._with(best, target=self._rounded(policy.target * ratio), max=most)
+                self._with(best, target=self._rounded(policy.target * ratio), max=most, min=least)
                 for most in self._maximums(best.concurrency)
-                if most <= policy.max
-                for ratio in (step, math.sqrt(step))
+                for ratio in (step, math.sqrt(step), 1)
+                for least in (policy.min, self.floor)
+                if most <= policy.max and least < to_beat and (ratio > 1 or least < policy.min)
             )
             found = next((each for each in lazier if self.billed(each) < to_beat and self._works(each)), None)
             if found is None:
