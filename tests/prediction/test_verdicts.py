@@ -66,6 +66,25 @@ def test_a_fleet_on_the_very_edge_is_too_close_to_call(make):
     assert not wp.predict(scenario.set({"goal.wait_p95": f"{2 * edge}s"}), "1x12").too_close
 
 
+def test_a_pick_needs_room_for_an_error_in_its_mean_beside_the_allowance(make):
+    scenario = make("""
+    work = { arrivals = "1/s", batches = [{ jobs = 3000, every = "20min" }] }
+    goal.wait_p95 = "1h"
+    job.a.steps = [{ wait = { mean = "1s", p95 = "1.5s" } }]
+    """)
+    wait = wp.predict(scenario, "1x10", replications=34).goals[0].value
+
+    def objections(limit_s):
+        limited = scenario.set({"goal.wait_p95": f"{limit_s}s"})
+        evaluation = Evaluation(
+            prepare(limited), limited.deployment("1x10"), SimulationOptions(replications=34)
+        )
+        assert evaluation.prediction().meets_goal
+        return evaluation.objections("full")
+
+    assert objections(1.002 * wait.high) and not objections(1.05 * wait.high)
+
+
 def test_failures_that_the_goal_leaves_out_are_said_first(make):
     scenario = make(STREAM, {"job.a.always_fails": "2%", "retry.max_retries": 0})
     check = wp.check(scenario, "1x20")

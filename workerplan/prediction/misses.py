@@ -156,8 +156,8 @@ def goal_clause(row: GoalRow, names_fleet: bool) -> str:
     goal = metric.format(row.limit)
     shown = metric.format(row.value.mean if is_typical else row.value.high, row.limit)
     if shown == goal and row.value.high > row.limit:
-        shown = f"just over {shown}"
-    if not is_typical:
+        shown = f"{'sometimes ' * (not is_typical)}just over {shown}"
+    elif not is_typical:
         shown = f"up to {shown}"
     whose = ""
     if row.job:
