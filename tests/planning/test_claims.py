@@ -212,6 +212,34 @@ def test_a_setting_is_advised_on_top_of_a_higher_limit_where_neither_is_enough(m
     assert len(proposed) > 1 and plan.ways_out[0].prediction.confirmed
 
 
+def test_a_safe_max_names_the_limit_that_a_full_queue_breaks_behind_a_pace(make):
+    scenario = make("""
+    work.arrivals = "2/s"
+    goal = { wait_p95 = "5min", max_failed = "1%", survive_rollout = false }
+    worker = { runtime = "lease", host = "k8s", autoscale = { scaler = "keda", max = 4 } }
+    retry = { max_retries = 9, base = "1s" }
+    downstream.ample.limits = [{ in_flight = 200 }]
+    downstream.tight.limits = [{ rate = "20/s", burst = 4 }]
+    [job.a]
+    pace = { rate = "5/s", per = "instance" }
+    steps = [{ call = "ample", latency = { mean = "1s", p95 = "3s" } }, { call = "tight", latency = "10ms" }]
+    """)
+    [miss] = wp.predict(scenario, "1x20").misses
+    assert (miss.cause, miss.resource) == ("max", "tight") and miss.limit < 4
+    assert wp.predict(scenario.set({"job.a.pace.rate": "1/s"}), "1x20").meets_goal
+
+
+def test_a_deadline_that_an_interrupted_job_misses_is_not_put_down_to_too_few_slots(make):
+    scenario = make("""
+    work.backlog = 200
+    goal.drain_within = "30min"
+    worker = { runtime = "celery", host = "k8s" }
+    runtime.ack = "late"
+    job.a.steps = [{ wait = "100s" }]
+    """)
+    assert [miss.cause for miss in wp.predict(scenario, "4x8").misses] == ["interrupted"]
+
+
 def test_advice_on_retries_brings_the_visibility_timeout_that_it_needs(make):
     scenario = make("""
     work.arrivals = "1/s"

@@ -22,6 +22,7 @@ CAUSES: dict[Cause, str] = {
     "lost": "loses jobs",
     "failed": "fails jobs",
     "throttled": "throttled",
+    "interrupted": "reruns jobs late",
     "max": "unsafe maximum",
     "slow": "too slow",
     "busy": "too busy",

@@ -136,6 +136,9 @@ class Judge:
         cause = cause_of(row.metric)
         if cause == "failed" and self.outcomes.metrics["jobs_lost"].any():
             cause = "slow" if self._jobs_expire() else "lost"
+        # A job that comes back only after the deadline would do so on any number of slots.
+        if row.metric == "drain_s" and (self.outcomes.metrics["rerun_delay_s"] > row.limit).any():
+            cause = "interrupted"
         text = goal_clause(row, names_fleet=bool(self.prepared.scenario.fleet_tables))
         if self.outcomes.given_up.any():
             text += " before the run is even over"

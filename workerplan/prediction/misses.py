@@ -11,7 +11,18 @@ from workerplan.models.intervals import Interval
 from workerplan.prediction.goals import FAILURES, Target
 
 Cause = Literal[
-    "slow", "unstable", "busy", "throttled", "failed", "lost", "stuck", "memory", "connections", "host", "max"
+    "slow",
+    "unstable",
+    "busy",
+    "throttled",
+    "failed",
+    "lost",
+    "interrupted",
+    "stuck",
+    "memory",
+    "connections",
+    "host",
+    "max",
 ]
 TOO_FEW: tuple[Cause, ...] = ("slow", "unstable", "busy")
 """More slots may fix these. The others are harm, which more slots make no better."""

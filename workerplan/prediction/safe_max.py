@@ -49,8 +49,13 @@ def used_by_other_fleets(prepared: PreparedScenario, deployment: Deployment, nam
     return {
         ceiling.key: sum(max(map(ceiling.load, rates)) for rates in others)
         for ceiling in ceilings
-        if ceiling.limit and ceiling.period_s <= HOUR_S
+        if is_short_limit(ceiling)
     }
+
+
+def is_short_limit(ceiling: Ceiling) -> bool:
+    """A quota of longer than an hour is spent by the amount of work, however many instances do it."""
+    return ceiling.limit is not None and ceiling.period_s <= HOUR_S
 
 
 def _most_at_rest(allowed_at_once: float, at_once: Callable[[int], int]) -> int:
@@ -87,7 +92,7 @@ def _limits(prepared: PreparedScenario, deployment: Deployment, name: str) -> It
         if slowest is None or not slowest.load(mix):
             continue
         most_per_s = min((1 / load for each in fixed if (load := each.load(mix))), default=math.inf)
-        for ceiling in filter(_rejects, ceilings):
+        for ceiling in (each for each in ceilings if each.rejects and is_short_limit(each)):
             load = ceiling.load(mix) * prepared.tenant_factor(ceiling)
             allowed_per_s = max(0.0, 1 - taken[ceiling.key]) / max(load, 1e-300)
             if load and allowed_per_s < most_per_s * (1 - 1e-6):
@@ -110,11 +115,6 @@ def _busiest_rates(prepared: PreparedScenario, ceilings: list[Ceiling], name: st
         if flat_out_s := max((each.load(burst.jobs * own) for each in bounds), default=0.0):
             rates.append(burst.jobs * own / max(flat_out_s, SHORTEST_BURST_S))
     return rates
-
-
-def _rejects(ceiling: Ceiling) -> bool:
-    """A quota of longer than an hour is spent by the amount of work, however many instances do it."""
-    return ceiling.rejects and ceiling.period_s <= HOUR_S
 
 
 def _holds_back(ceiling: Ceiling) -> bool:

@@ -36,7 +36,9 @@ def unsafe_max(fleet: FleetContext) -> Iterator[Finding]:
         return
     safe = int(miss.limit or 0)
     bounds = calculated_bounds(prepared, prediction.deployment, fleet.spec.name)
-    limit = next((each for each in bounds if each.kind == "limit" and each.resource == miss.resource), None)
+    # A pace that arithmetic allows has no finding of its own, even where calls bunch behind it.
+    bounds = [each for each in bounds if each.kind == "limit" or fleet.instances <= each.instances]
+    limit = next((each for each in bounds if each.kind != "pool" and each.resource == miss.resource), None)
     if limit is None:
         return
     advice = "Even one instance is too many at this concurrency. Lower the concurrency, or pace job starts."

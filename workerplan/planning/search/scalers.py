@@ -32,6 +32,8 @@ TARGET_STEPS = {"queue": 2.0, "cpu": 1.2}
 """About halfway, as a ratio, between the targets that are tried first."""
 LONGEST_STANDING_S = 600.0
 """However late the deadline, a longer queue than this, or than one job's time, saves next to nothing more."""
+SLOWER_PACES = (1.0, 0.9, 0.7, 0.5, 0.35)
+"""As multiples of the usual pace. Each costs runs with a full queue, so they are far apart."""
 LOWEST_CPU_TARGET = 0.01
 CPU_TARGETS = (0.85, 0.7, 0.5, 0.3)
 """As shares of the most CPU that an instance can use with all its slots busy."""
@@ -129,6 +131,7 @@ class PolicySearch:
         assert autoscale
         self.stated = autoscale
         self._highest: dict[int, int] = {}
+        self._pacings: dict[tuple[int, int], Pacing] = {}
         self.is_held_back = False
         """Whether a limit or a cap on connections has lowered the `max`."""
         bounds = self.prepared.scenario.search
@@ -293,8 +296,23 @@ class PolicySearch:
         return min([wanted, *safe])
 
     def _setup(self, concurrency: int, policy: Policy) -> Setup:
-        pacing = Pacing(min(1.0, self.fixed.pacing.multiple))  # with a faster one, no maximum is safe
-        return Setup(self.fixed.size, max(1, policy.min), concurrency, policy, pacing)
+        if (key := (concurrency, policy.max)) not in self._pacings:
+            self._pacings[key] = self._safe_pacing(*key)
+        return Setup(self.fixed.size, max(1, policy.min), concurrency, policy, self._pacings[key])
+
+    def _safe_pacing(self, concurrency: int, most: int) -> Pacing:
+        """The fastest at which a full queue stays within the limits that the paces guard, or else the usual."""
+        usual = min(1.0, self.fixed.pacing.multiple)  # with a faster one, no maximum is safe
+        guarded = self.option.guarded_downstreams
+        for slower in SLOWER_PACES if guarded else ():
+            pacing = Pacing(usual * slower)
+            setup = Setup(self.fixed.size, most, concurrency, Policy(most, most, self.stated.aim), pacing)
+            broken = self.search.evaluation(setup).broken_rules
+            if any(miss.cause == "unstable" and miss.resource == "pace" for miss in broken):
+                break
+            if not any(miss.cause == "max" and miss.resource in guarded for miss in broken):
+                return pacing
+        return Pacing(usual)
 
     def _with(self, setup: Setup, **changes: Any) -> Setup:
         return self._setup(setup.concurrency, _policy_of(setup)._replace(**changes))

@@ -176,6 +176,12 @@ class SizeOption:
         own = [group for group in pace_groups(self.prepared) if group.fleet.name == self.name]
         return [group for group in own if paced_limits(self.prepared, group.classes)]
 
+    @cached_property
+    def guarded_downstreams(self) -> set[str]:
+        """Those with a rate limit that one of the fleet's paces guards."""
+        groups = self._guarding_paces
+        return {each.resource for group in groups for each in paced_limits(self.prepared, group.classes)}
+
     def first_guess(self, times: int = 1) -> Setup:
         """The setup that arithmetic proposes, with `times` the slots as far as they fit."""
         instances = max(1, min(self.likely_instances, self.max_instances))

@@ -26,6 +26,7 @@ CELLS = {
     "throttled": ("throttled", "#fde3c6"),
     "failed": ("fails", "#f5b877"),
     "lost": ("loses", "#ec9a4a"),
+    "interrupted": ("reruns", "#f5b877"),
     "stuck": ("stuck", "#ec9a4a"),
     "memory": ("memory", "#e6d7ec"),
     "connections": ("pools", "#d3bbdd"),
