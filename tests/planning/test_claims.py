@@ -229,6 +229,24 @@ def test_a_safe_max_names_the_limit_that_a_full_queue_breaks_behind_a_pace(make)
     assert wp.predict(scenario.set({"job.a.pace.rate": "1/s"}), "1x20").meets_goal
 
 
+def test_a_pace_over_the_whole_fleet_does_not_make_every_max_safe(make):
+    scenario = make("""
+    work.arrivals = "2/s"
+    goal = { wait_p95 = "5min", max_failed = "1%", survive_rollout = false }
+    worker = { runtime = "lease", host = "k8s", autoscale = { scaler = "keda", max = 10 } }
+    retry = { max_retries = 9, base = "1s" }
+    downstream.api.limits = [{ rate = "20/s", burst = 4 }]
+    [job.a]
+    pace = { rate = "19/s", per = "fleet" }
+    steps = [{ wait = { mean = "1s", p95 = "3s" } }, { call = "api", latency = "10ms" }]
+    """)
+    [miss] = wp.predict(scenario, "1x10").misses
+    assert (miss.cause, miss.resource) == ("max", "api")
+    pick = wp.plan(scenario).pick
+    changes = {"worker.autoscale": None, "work.arrivals": None, "work.backlog": 3000, "goal.wait_p95": None}
+    assert wp.predict(pick.scenario.set(changes), (pick.autoscale.max, pick.concurrency)).meets_goal
+
+
 def test_a_deadline_that_an_interrupted_job_misses_is_not_put_down_to_too_few_slots(make):
     scenario = make("""
     work.backlog = 200

@@ -16,7 +16,13 @@ from workerplan.prediction.judging import most_throttled
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.parts import Part
 from workerplan.prediction.replicating import Replications
-from workerplan.prediction.safe_max import SafeMax, calculated_bounds, is_short_limit, used_by_other_fleets
+from workerplan.prediction.safe_max import (
+    SafeMax,
+    calculated_bounds,
+    is_short_limit,
+    most_at_work,
+    used_by_other_fleets,
+)
 from workerplan.scenario import Deployment, Fleet, Scenario
 from workerplan.scenario.deployment import MAX_INSTANCES, MAX_SLOTS
 from workerplan.scenario.subsets import only
@@ -42,9 +48,9 @@ def highest_safe_max(
     bounds = calculated_bounds(prepared, deployment, name)
     bound = next(iter(bounds), None)
     limits = [each for each in bounds if each.kind != "pool"]
-    if bound is None or not limits:
-        return bound
-    most = int(min(bound.instances, up_to, MAX_INSTANCES, MAX_SLOTS // deployment[name].concurrency))
+    highest = limits[0].instances if limits else most_at_work(prepared, deployment, name)
+    up_to = min(up_to, bound.instances if bound else math.inf)
+    most = int(min(highest, up_to, MAX_INSTANCES, MAX_SLOTS // deployment[name].concurrency))
     worst_run = cache(partial(_worst_run, prepared, deployment, name))
 
     def is_throttled(count: int) -> bool:

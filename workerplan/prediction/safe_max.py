@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from workerplan.models.ceilings import Ceiling
 from workerplan.models.prepared import PreparedScenario
@@ -22,6 +22,8 @@ MOST_COUNTED = 500
 """A maximum above this is worked out in proportion, without laying out each instance's life."""
 SHORTEST_BURST_S = 60.0
 """Another fleet's burst that is over sooner than this is spread over it."""
+SPARE_SLOTS = 2
+"""With this many times the slots that a rate keeps busy on average, jobs seldom wait for one."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,18 @@ class SafeMax:
     resource: str
     """The downstream."""
     label: str
+
+
+class FullQueue(NamedTuple):
+    """A mix of classes that fills a fleet's queue, and the ceilings that it meets."""
+
+    mix: Floats
+    limits: list[Ceiling]
+    """Those that reject its calls."""
+    slowest: Ceiling
+    """The lowest ceiling of one instance."""
+    most_per_s: float
+    """The rate of jobs that no count of instances passes."""
 
 
 def calculated_bounds(prepared: PreparedScenario, deployment: Deployment, name: str) -> list[SafeMax]:
@@ -79,23 +93,27 @@ def _pools(prepared: PreparedScenario, deployment: Deployment, name: str) -> Ite
         yield SafeMax(most, "pool", resource, f"{resource}'s {usable:,} connections")
 
 
+def most_at_work(prepared: PreparedScenario, deployment: Deployment, name: str) -> int:
+    """The count past which more instances would only wait at a shared pace, cap or pool, which guards a limit.
+
+    It is 0 if a full queue calls no limit that rejects calls, or if nothing holds the fleet back.
+    """
+    counts = [
+        SPARE_SLOTS * queue.most_per_s * queue.slowest.load(queue.mix)
+        for queue in _full_queues(prepared, deployment, name)
+        if queue.limits
+    ]
+    return max((math.ceil(count) for count in counts if math.isfinite(count)), default=0)
+
+
 def _limits(prepared: PreparedScenario, deployment: Deployment, name: str) -> Iterator[SafeMax]:
     fleet = prepared.fleets[name]
-    # Without the scaler, the ceilings are those of one instance.
-    alone = prepared.without_scalers([name])
-    ceilings = alone.ceilings(deployment.but(name, Fleet(1, deployment[name].concurrency)))
-    per_instance = [each for each in ceilings if each.fleet == name and each.grows_with_instances]
-    fixed = [each for each in ceilings if _holds_back(each) and each not in per_instance]
     taken = used_by_other_fleets(prepared, deployment, name)
-    for mix in _full_queues(prepared, name):
-        slowest = max(per_instance, key=lambda ceiling: ceiling.load(mix), default=None)
-        if slowest is None or not slowest.load(mix):
-            continue
-        most_per_s = min((1 / load for each in fixed if (load := each.load(mix))), default=math.inf)
-        for ceiling in (each for each in ceilings if each.rejects and is_short_limit(each)):
+    for mix, limits, slowest, most_per_s in _full_queues(prepared, deployment, name):
+        for ceiling in limits:
             load = ceiling.load(mix) * prepared.tenant_factor(ceiling)
-            allowed_per_s = max(0.0, 1 - taken[ceiling.key]) / max(load, 1e-300)
-            if load and allowed_per_s < most_per_s * (1 - 1e-6):
+            allowed_per_s = max(0.0, 1 - taken[ceiling.key]) / load
+            if allowed_per_s < most_per_s * (1 - 1e-6):
                 at_once = allowed_per_s * slowest.load(mix)
                 overlapping = partial(peak_fetching, prepared.scenario, fleet)
                 if ceiling.limit and ceiling.limit.in_flight:  # one that is draining still has its calls open
@@ -124,10 +142,21 @@ def _holds_back(ceiling: Ceiling) -> bool:
     return ceiling.kind in ("pace", "cap", "connections") and not ceiling.grows_with_instances
 
 
-def _full_queues(prepared: PreparedScenario, name: str) -> Iterator[Floats]:
-    """Each mix of classes that the fleet's queue can be full of."""
+def _full_queues(prepared: PreparedScenario, deployment: Deployment, name: str) -> Iterator[FullQueue]:
+    """One for each mix of classes that the fleet's queue can be full of."""
+    # Without the scaler, the ceilings are those of one instance.
+    alone = prepared.without_scalers([name])
+    ceilings = alone.ceilings(deployment.but(name, Fleet(1, deployment[name].concurrency)))
+    per_instance = [each for each in ceilings if each.fleet == name and each.grows_with_instances]
+    fixed = [each for each in ceilings if _holds_back(each) and each not in per_instance]
     own = prepared.fleet_mask(name)
     stream = prepared.work.family(None) * prepared.work.stream_per_s
     for jobs in [stream, *(burst.jobs for burst in prepared.work.bursts)]:
-        if jobs @ own:
-            yield jobs * own / (jobs @ own)
+        if not jobs @ own:
+            continue
+        mix = jobs * own / (jobs @ own)
+        slowest = max(per_instance, key=lambda ceiling: ceiling.load(mix), default=None)
+        if slowest and slowest.load(mix):
+            limits = [each for each in ceilings if each.rejects and is_short_limit(each) and each.load(mix)]
+            most_per_s = min((1 / load for each in fixed if (load := each.load(mix))), default=math.inf)
+            yield FullQueue(mix, limits, slowest, most_per_s)

@@ -36,11 +36,11 @@ def unsafe_max(fleet: FleetContext) -> Iterator[Finding]:
         return
     safe = int(miss.limit or 0)
     bounds = calculated_bounds(prepared, prediction.deployment, fleet.spec.name)
+    own = [each for each in bounds if each.kind != "pool" and each.resource == miss.resource]
     # A pace that arithmetic allows has no finding of its own, even where calls bunch behind it.
-    bounds = [each for each in bounds if each.kind == "limit" or fleet.instances <= each.instances]
-    limit = next((each for each in bounds if each.kind != "pool" and each.resource == miss.resource), None)
-    if limit is None:
+    if own and all(each.kind == "pace" and each.instances < fleet.instances for each in own):
         return
+    label = own[0].label if own else f"{miss.resource}'s limit"
     advice = "Even one instance is too many at this concurrency. Lower the concurrency, or pace job starts."
     changes = {}
     if safe:
@@ -53,7 +53,7 @@ def unsafe_max(fleet: FleetContext) -> Iterator[Finding]:
         "max",
         "fault",
         f"A full queue takes {scaler.rule.label} to its max of {fleet.instances:,}, whose slots outrun "
-        f"{limit.label}. Rejected jobs keep the queue full, so it stays there.",
+        f"{label}. Rejected jobs keep the queue full, so it stays there.",
         advice,
         changes,
         {"max": fleet.instances, "safe_max": safe},
