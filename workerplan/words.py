@@ -32,6 +32,11 @@ def percent(share: float) -> str:
     return f"{number(100 * share, digits)}%"
 
 
+def room(factor: float) -> str:
+    """How far a factor is from 1, as coarsely as a margin is known: "6%", "160%"."""
+    return percent(round(abs(factor - 1), 1 + (factor < 2)))
+
+
 def rate(per_s: float, noun: str = "", like: float | None = None) -> str:
     """Per second, minute, hour or day: the first in which it, or the rate that it is set beside, is at least one."""
     units = (("s", 1), ("min", 60), ("h", 3600), ("day", 86_400))

@@ -247,6 +247,72 @@ def test_a_pace_over_the_whole_fleet_does_not_make_every_max_safe(make):
     assert wp.predict(pick.scenario.set(changes), (pick.autoscale.max, pick.concurrency)).meets_goal
 
 
+def test_a_pace_for_a_batch_leaves_live_jobs_unpaced_where_each_class_is_paced_apart(make):
+    scenario = make("""
+    work = { arrivals = "2/s", batches = [{ jobs = 20_000, job = "backfill" }] }
+    worker = { runtime = "celery", host = "ecs" }
+    retry.max_retries = 6
+    downstream.api.limits = [{ rate = "20/s", burst = 20 }]
+    job.live = { steps = [{ call = "api", latency = "1s" }], goal.wait_p95 = "5s" }
+    job.backfill = { share = 0, steps = [{ call = "api", latency = "1s" }], goal.drain_within = "2h" }
+    """)
+    [finding] = (each for each in wp.check(scenario, "4x10").findings if each.key == "unpaced")
+    assert list(finding.changes) == ["job.backfill.pace.rate"]
+
+
+def test_the_slots_of_a_late_scaler_are_not_the_bottleneck(make):
+    scenario = make("""
+    work = { arrivals = "1/s", batches = [{ jobs = 300, every = "1h" }] }
+    goal = { wait_p95 = "60s", survive_rollout = false }
+    worker = { runtime = "lease", host = "k8s", autoscale = { scaler = "keda", min = 1, max = 100, target = 20 } }
+    host.boot = "3min"
+    job.a.steps = [{ wait = "2s" }]
+    """)
+    prediction = wp.check(scenario, "1x4").prediction
+    assert not prediction.meets_goal and not prediction.is_bottleneck_tested
+    capped = scenario.set({"worker.autoscale.min": 1, "worker.autoscale.max": 1, "host.boot": "1s"})
+    assert wp.check(capped, "1x4").prediction.is_bottleneck_tested
+
+
+def test_a_queue_that_has_moved_to_the_cores_is_pointed_out(make):
+    scenario = make("""
+    work.arrivals = "1.94/s"
+    goal.wait_p95 = "5s"
+    worker = { runtime = "rq", host = "k8s", cpus = 2, memory = "16GiB" }
+    job.a.steps = [{ cpu = { mean = "1s", p95 = "3s" } }]
+    """)
+    [finding] = (each for each in wp.check(scenario, "1x60").findings if each.key == "cores")
+    assert finding.numbers["job_s"] > 5 * finding.numbers["alone_s"]
+    assert "cores" not in {each.key for each in wp.check(scenario, "1x2").findings}
+
+
+def test_a_risk_that_a_longer_grace_removes_is_only_a_note(make):
+    scenario = make("""
+    work.backlog = 500
+    goal.drain_within = "3h"
+    worker = { runtime = "celery", host = "render" }
+    runtime.ack = "late"
+    job.a.steps = [{ wait = { median = "2s", p99 = "20s" } }]
+    """)
+    findings = {each.key: each for each in wp.check(scenario, "2x4").findings}
+    assert findings["visibility"].severity == "note"
+    assert "visibility" not in {
+        each.key for each in wp.check(scenario.set(findings["grace"].changes), "2x4").findings
+    }
+
+
+def test_an_estimate_does_not_rule_out_the_one_limit_that_is_in_the_way(make, monkeypatch):
+    monkeypatch.setattr("workerplan.planning.advice.advisor.Advisor._estimate", lambda *_: float("inf"))
+    scenario = make("""
+    work.arrivals = { rate = "5/s", burstiness = 3 }
+    goal = { wait_p95 = "1s", survive_rollout = false }
+    retry.max_retries = 8
+    downstream.api.limits = [{ rate = "4/s", burst = 8 }]
+    job.a.steps = [{ call = "api", latency = "1s" }]
+    """)
+    assert list(wp.plan(scenario).ways_out[0].proposed) == ["downstream.api.limits.0.rate"]
+
+
 def test_a_deadline_that_an_interrupted_job_misses_is_not_put_down_to_too_few_slots(make):
     scenario = make("""
     work.backlog = 200

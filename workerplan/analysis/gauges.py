@@ -70,8 +70,8 @@ class Gauge:
 
     @property
     def is_close_call(self) -> bool:
-        """The mean is within the goal, which is missed only by the interval's high end."""
-        return not self.met and self.value is not None and self.value.mean <= self.limit < self.value.high
+        """The mean is within the goal, and the interval's high end is past it or too close to call."""
+        return not self.met and self.value is not None and self.value.mean <= self.limit
 
     def format(self, value: float) -> str:
         """A value of its metric, with the unit."""

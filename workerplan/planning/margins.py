@@ -174,7 +174,7 @@ def limit_to_growth(
         return _scaled_out(evaluator, factor, [name for name, edge in room.items() if factor > edge.factor])
 
     shared = [limit for limit in next_limits(pick) if limit.fleet is None and limit.growth < 2 * MOST_GROWTH]
-    shared = [limit for limit in shared if limit.key not in _chosen_caps(pick)]
+    shared = [limit for limit in shared if limit.key not in chosen_caps(pick)]
     if not shared:
         return None
     edge, misses = _edge(variant, with_margin, MOST_GROWTH, shared[0].growth)
@@ -195,7 +195,7 @@ def limit_to_growth(
     return replace(named[0], growth=max(least, edge.factor)) if named else None
 
 
-def _chosen_caps(pick: Prediction) -> dict[str, int]:
+def chosen_caps(pick: Prediction) -> dict[str, int]:
     """The caps on a class that are not in the user's file. They grow with the fleet."""
     return {
         key: count
@@ -209,7 +209,7 @@ def _scaled_out(evaluator: Evaluator, factor: float, fleets: list[str]) -> Evalu
     and must still be safe.
     """
     pick = evaluator.baseline
-    caps = {key: math.ceil(factor * count) for key, count in _chosen_caps(pick).items()}
+    caps = {key: math.ceil(factor * count) for key, count in chosen_caps(pick).items()}
     scenario = with_load(pick.scenario, factor).set(caps)
     deployment = pick.deployment
     for name, fleet in pick.fleets.items():

@@ -6,13 +6,15 @@ from workerplan import words
 from workerplan.models.workload import HOUR_S
 from workerplan.planning import wording
 from workerplan.planning.advice.advisor import RELAXATIONS, Advice
-from workerplan.planning.margins import NextLimit
+from workerplan.planning.margins import NextLimit, chosen_caps
 from workerplan.planning.result import SearchResult
 from workerplan.planning.risks import margins
 from workerplan.planning.search.cheapest import Search
+from workerplan.planning.search.pacing import pace_groups, paced_limits
 from workerplan.planning.search.ranges import SafeRange
 from workerplan.prediction.misses import Miss
 from workerplan.prediction.prediction import FleetFigures, Prediction
+from workerplan.prediction.validation import prepare
 from workerplan.scenario.distributions import Floats
 from workerplan.spelling import option
 
@@ -179,6 +181,13 @@ def limit_to_growth(limit: NextLimit | None, pick: Prediction) -> str:
     if round(limit.growth, 1) <= 1:
         return f"More load needs a new plan, since more {added} would run into {limit.label}."
     load = f"about {words.number(limit.growth, 2)}× this load"
+    caps = chosen_caps(pick)
+    also = [f"raising the cap on {job}" for job in pick.scenario.job if f"job.{job}.max_running" in caps]
+    prepared = prepare(pick.scenario)
+    if any(each.per == "instance" and paced_limits(prepared, each.classes) for each in pace_groups(prepared)):
+        also.append("dividing the pace among them")
+    if also:
+        added += f", and {words.listed(also)},"
     return f"Adding {added} works up to {load}, and then runs into {limit.label}. A new plan may go further."
 
 

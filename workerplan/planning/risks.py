@@ -58,8 +58,12 @@ def margins(growth: Edge | None, latency: LatencyRange | None) -> list[Risk]:
 def _margin(key: RiskName, change: str, edge: Edge) -> Risk:
     room = round(abs(edge.factor - 1), 3)
     if edge.beyond is None:
-        return Risk(key, None, f"The goal holds if {change} by {words.percent(room)}, the most tried.")
-    by = f"more than about {words.percent(room)}" if room else f"as little as {words.percent(RESOLUTION - 1)}"
+        return Risk(key, None, f"The goal holds if {change} by {words.room(edge.factor)}, the most tried.")
+    by = (
+        f"more than about {words.room(edge.factor)}"
+        if room
+        else f"as little as {words.percent(RESOLUTION - 1)}"
+    )
     why = f" {WHY_FASTER_HURTS}" * (edge.factor < 1)
     return Risk(key, room, f"If {change} by {by}, {edge.beyond}.{why}")
 

@@ -9,6 +9,7 @@ from workerplan.prediction.misses import GoalRow
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.variants import Evaluator
 from workerplan.scenario import Fleet, Rate, Scenario
+from workerplan.scenario.changes import scaler_changes
 from workerplan.scenario.deployment import MAX_SLOTS
 from workerplan.scenario.rounding import round_up
 from workerplan.scenario.variants import with_cpu
@@ -34,18 +35,26 @@ def with_bottleneck(evaluator: Evaluator) -> Prediction:
         return baseline
     fullest = [use.ceiling for use in sorted(baseline.uses, key=lambda use: -use.highest)]
     candidates = {each.key: each for each in filter(None, [baseline.bottleneck_ceiling, *fullest])}
-    to_beat = HELPS * _shortfall(evaluator.evaluation(baseline.scenario).prediction("firm"), missed)
+    as_it_is = _shortfall(evaluator.evaluation(baseline.scenario).prediction("firm"), missed)
+    to_beat = HELPS * as_it_is
     tested = baseline
     for ceiling in list(candidates.values())[:CANDIDATES]:
         relaxed = _doubled(evaluator, ceiling)
-        if relaxed and (shortfall := _shortfall(relaxed, missed)) < to_beat:
+        shortfall = _shortfall(relaxed, missed)
+        if shortfall < to_beat and (more := _doubled_max(baseline, ceiling)):
+            evaluation = evaluator.changed(more)
+            if _shortfall(evaluation.prediction("firm") if evaluation else None, missed) >= HELPS * as_it_is:
+                continue
+        if shortfall < to_beat:
             to_beat = HELPS * shortfall
             tested = replace(baseline, bottleneck_ceiling=ceiling, is_bottleneck_tested=True)
     return tested
 
 
-def _shortfall(prediction: Prediction, missed: list[GoalRow]) -> float:
+def _shortfall(prediction: Prediction | None, missed: list[GoalRow]) -> float:
     """The figures of the missed goals, as a share of the baseline's. Failed jobs come before any gain in speed."""
+    if prediction is None:
+        return math.inf
     rows = {row.target: row for row in prediction.goals}
     shares = [
         (row.target.is_time, value.high / row.value.high if (value := rows[row.target].value) else math.inf)
@@ -54,6 +63,15 @@ def _shortfall(prediction: Prediction, missed: list[GoalRow]) -> float:
     ]
     harms = [share for is_time, share in shares if not is_time]
     return min(harms or [share for _, share in shares], default=math.inf)
+
+
+def _doubled_max(baseline: Prediction, ceiling: Ceiling) -> dict[str, Any]:
+    """A scaled fleet's slots and cores are counted at its `max`. If more do not help, the scaler is late instead."""
+    fleet = baseline.fleets.get(str(ceiling.fleet))
+    if not (ceiling.kind in ("slots", "cpu") and fleet and fleet.autoscale and fleet.autoscale.max):
+        return {}
+    most = int(min(2 * fleet.autoscale.max, fleet.spec.max_instances))
+    return scaler_changes(baseline.scenario, fleet.spec, {"max": most}) if most > fleet.autoscale.max else {}
 
 
 def _doubled(evaluator: Evaluator, ceiling: Ceiling) -> Prediction | None:

@@ -159,3 +159,11 @@ def assumption(changes: Changes) -> str:
     if not changes:
         return ""
     return f"This assumes that you change the settings: {'; '.join(in_words(changes))}."
+
+
+def scaler_changes(scenario: Scenario, fleet: FleetSpec, values: dict[str, Any]) -> dict[str, Any]:
+    """What to set so that one fleet's scaler has these values. One that all fleets shared becomes its own."""
+    own = scenario.fleet_tables.get(fleet.name)
+    if own is not None and own.autoscale is None and (shared := fleet.worker.autoscale):
+        values = shared.model_dump(mode="json", exclude_unset=True, exclude_none=True) | values
+    return {f"{fleet.key('worker.autoscale')}.{name}": value for name, value in values.items()}

@@ -7,8 +7,8 @@ RiskName = Literal[
     "growth", "latency", "one-instance", "poor-fit",
     # Findings.
     "grace", "sigterm", "ack", "visibility", "job-timeout", "expiry", "timeout", "pool-timeout", "retries",
-    "parallel", "oversized-call", "pools", "pace", "unpaced", "memory", "starvation", "quota", "cost", "max-failed",
-    "binding-limit", "bursts",
+    "parallel", "oversized-call", "pools", "pace", "unpaced", "memory", "cores", "starvation", "quota", "cost",
+    "max-failed", "binding-limit", "bursts",
     # Findings about an autoscaler.
     "max", "prefetch", "running-jobs", "cpu-metric", "cold-start", "stranded-retries",
     "scaling-lag", "scale-in", "flapping",

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from workerplan import words
 from workerplan.analysis.gauges import CAUSES, gauges, main_gauge, outcome, through
-from workerplan.analysis.subject import called, size_words, target_words
+from workerplan.analysis.subject import called, size_words, target_words, this
 from workerplan.metrics import METRICS
 from workerplan.models.sequential import ALLOWED
 from workerplan.planning import reasons, wording
@@ -76,7 +76,7 @@ def of_plan(plan: Plan) -> list[Block]:
 def of_check(check: Check) -> list[Block]:
     """The verdict with its gravest miss, the fleets, and the gravest findings."""
     prediction = check.prediction
-    lead = f"{prediction.fleet} {outcome(prediction)}."
+    lead = f"{words.capitalised(this(prediction))} {outcome(prediction)}."
     about = [
         prediction.caveat * (not prediction.too_close),
         wording.excused_failures(prediction),
@@ -244,15 +244,14 @@ def _tightest_goal(prediction: Prediction, name: str) -> str:
         return f"✕ {CAUSES[misses[0].cause]}"
     gauge = max(missed, key=lambda each: each.ratio) if missed else main_gauge(prediction, name)
     whose = f"{gauge.target.job} " if gauge.target.job else ""
-    return f"{'✕ ' * bool(missed)}{whose}{METRICS[gauge.metric].short} {gauge.beside_goal()}"
+    text = f"{whose}{METRICS[gauge.metric].short} {gauge.beside_goal()}"
+    return f"✕ {text}{', too close' * (gauge.ratio <= 1)}" if missed else text
 
 
 def _room(edge: Edge) -> str:
     if edge.factor == 1:
         return "none"
-    return (
-        f"{'about' if edge.beyond else 'over'} {words.percent(round(edge.factor - 1, 1 + (edge.factor < 2)))}"
-    )
+    return f"{'about' if edge.beyond else 'over'} {words.room(edge.factor)}"
 
 
 def _safe_range(plan: Plan, name: str) -> str:

@@ -187,8 +187,12 @@ class Advisor:
         if first := self._tried(series[0]):
             return first
         if series[0].kind in RELAXATIONS:  # there may be time to confirm only one, so it must be the least
-            is_worth_trying = not self._is_out_of_time and self._estimate(series[-1]) < math.inf
-            return next(filter(None, map(self._tried, series[1:])), None) if is_worth_trying else None
+            if self._is_out_of_time:
+                return None
+            if self._estimate(series[-1]) < math.inf:
+                return next(filter(None, map(self._tried, series[1:])), None)
+            if self._least_cost < math.inf:  # while nothing else works, an estimate may not rule it out
+                return None
         largest = self._tried(series[-1])
         if largest is None:
             return None

@@ -1,6 +1,5 @@
 """Proposals that change a setting: what the findings advise, a pace, or what a scaler counts."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,9 +7,10 @@ from workerplan import words
 from workerplan.planning.advice.advisor import Proposal
 from workerplan.planning.advice.situation import Series, Situation
 from workerplan.planning.findings import Finding, fixes, merged_changes
-from workerplan.planning.search.candidates import deployment_of, scaler_changes
+from workerplan.planning.search.candidates import deployment_of
 from workerplan.planning.search.pacing import pace_groups, paced_limits, safe_pace, unpaced_groups
 from workerplan.prediction.goals import own_classes
+from workerplan.scenario.changes import scaler_changes
 from workerplan.scenario.runtimes import WITHOUT_PACE
 
 
@@ -76,20 +76,18 @@ def pace(situation: Situation) -> Iterator[Series]:
 
 
 def count_running_jobs(situation: Situation) -> Iterator[Series]:
-    """Where a job runs for longer than the next may wait, a scaler that sees only the queue needs spare instances."""
+    """A scaler that sees only the queue scales in whenever it has caught up, so it needs spare instances or a queue."""
     prepared = situation.prepared
     changes: dict[str, Any] = {}
-    for name, fleet in prepared.fleets.items():
+    for fleet in prepared.fleets.values():
         scaler = fleet.worker.autoscale
         if scaler is None or scaler.watches != "queue" or scaler.counts_running:
             continue
-        waits_s = [
-            target.limit
-            for target in situation.targets
-            if target.metric.startswith("wait")
+        if any(
+            target.metric.startswith(("wait", "finish"))
             and set(fleet.jobs) & set(own_classes(prepared.scenario, target))
-        ]
-        if prepared.per_job_of(name).slot_s > min(waits_s, default=math.inf):
+            for target in situation.targets
+        ):
             changes |= scaler_changes(prepared.scenario, fleet, {"counts_running": True})
     if changes and not situation.forbidding:
         why = "A scaler that counts only the jobs that wait takes a busy instance to have room for them."

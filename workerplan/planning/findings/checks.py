@@ -76,6 +76,7 @@ CHECKS = (
     Check(resources.pools, FAULTS),
     Check(each_fleet(visibility.visibility), FAULTS_AND_RISKS),
     Check(each_fleet(resources.memory)),
+    Check(each_fleet(resources.cores)),
     Check(each_fleet(starvation.starvation)),
     Check(mistakes.quota_as_bucket),
     Check(mistakes.uncounted_costs),
@@ -89,7 +90,11 @@ def find(evaluator: Evaluator) -> list[Finding]:
     """The findings for a baseline, worst first. Their values allow for the advice that a plan takes."""
     system = SystemContext(PreparedScenario(evaluator.baseline.scenario), evaluator)
     taken = _fixes(system)
-    found = [_as_taken(finding, taken) for check in CHECKS for finding in check.run(system)]
+    found = [
+        finding if finding.key in system.scenario.accept else _as_taken(finding, check, taken)
+        for check in CHECKS
+        for finding in check.run(system)
+    ]
     found = [replace(finding, accepted=system.scenario.accept.get(finding.key)) for finding in found]
     return sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
 
@@ -134,11 +139,16 @@ def _with_what_it_needs(finding: Finding, taken: list[Finding], system: SystemCo
     )
 
 
-def _as_taken(finding: Finding, taken: list[Finding]) -> Finding:
-    """Late acknowledgement, for one, calls for a longer visibility timeout than today's settings do."""
-    for later in taken:
-        if later.is_like(finding) and later.changes != finding.changes:
+def _as_taken(finding: Finding, check: Check, taken: list[Finding]) -> Finding:
+    """Late acknowledgement, for one, calls for a longer visibility timeout than today's settings do.
+
+    A risk that the earlier fixes remove is only a note.
+    """
+    if later := next(filter(finding.is_like, taken), None):
+        if later.changes != finding.changes:
             return replace(finding, advice=later.advice, changes=later.changes)
+    elif finding.changes and finding.severity == "risk" and "risk" in check.fixes:
+        return replace(finding, severity="note", advice="The other changes remove the cause.", changes={})
     return finding
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from workerplan.models.demand import overrun
 from workerplan.models.prepared import PreparedScenario
-from workerplan.planning.search.candidates import scaler_changes
 from workerplan.prediction.goals import FAILURES, survives_rollout, targets
 from workerplan.prediction.prediction import Prediction
 from workerplan.prediction.rare_failures import DAY_S, NEGLIGIBLE
 from workerplan.prediction.variants import Evaluator
 from workerplan.scenario import Autoscale, Event, FleetSpec, Host, Job, JobGoal, Runtime, Scenario, Step
+from workerplan.scenario.changes import scaler_changes
 from workerplan.scenario.distributions import Floats
 
 LONGEST_QUANTILE = 0.9995

@@ -68,23 +68,38 @@ def _too_fast(fleet: FleetContext, group: PaceGroup) -> Iterator[Finding]:
 def unpaced(fleet: FleetContext) -> Iterator[Finding]:
     """Without a pace, only the slot count keeps calls under a limit, and a deploy or a burst defeats that."""
     prepared = fleet.whole.prepared
-    limits = paced_limits(prepared, fleet.classes)
-    if prepared.pacers[fleet.spec.name] or not limits:
+    if prepared.pacers[fleet.spec.name]:
+        return
+    in_bursts = {job for job in fleet.classes if prepared.mask([job]) @ prepared.work.in_bursts}
+    # Where a shared pace is divided among the classes, a batch would leave next to none of it to the others.
+    is_apart = fleet.runtime.pace_by_class and set() < in_bursts < set(fleet.classes)
+    for group in unpaced_groups(prepared, fleet.spec, shares_a_pace=not is_apart):
+        if in_bursts.issuperset(group.classes) or not is_apart:
+            yield from _unpaced(fleet, group)
+
+
+def _unpaced(fleet: FleetContext, group: PaceGroup) -> Iterator[Finding]:
+    prepared = fleet.whole.prepared
+    limits = paced_limits(prepared, group.classes)
+    if not limits:
         return
     ceiling = limits[0]
     # Work that keeps coming spends as much of a long quota, however it is paced.
     if not ceiling.rejects or (fleet.scenario.work.recurs and ceiling.period_s > HOUR_S):
         return
     peak = peak_fetching(fleet.scenario, fleet.spec, fleet.instances)
-    [group] = unpaced_groups(prepared, fleet.spec, shares_a_pace=True)
     rate = safe_pace(prepared, group, peak)
-    limit_per_s = allowed_per_s(prepared, ceiling) * float(prepared.work.mix @ prepared.mask(fleet.classes))
+    limit_per_s = allowed_per_s(prepared, ceiling) * float(prepared.work.mix @ prepared.mask(group.classes))
     cores = fleet.spec.cores if fleet.spec.has_instances else math.inf
     able_per_s = peak * prepared.one_instance_per_s(fleet.spec.name, fleet.concurrency, cores)
+    mix = prepared.work.mix * prepared.mask(group.classes)
+    for cap in prepared.ceilings(prepared.at_most(fleet.whole.prediction.deployment)):
+        if cap.kind == "cap" and cap.load(mix):
+            able_per_s = min(able_per_s, float(mix.sum()) / cap.load(mix))
     does_harm = fleet.misses("throttled", "failed") and fleet.is_rejected_by(ceiling.resource)
     overlaps = peak > fleet.instances and able_per_s > limit_per_s
     work = prepared.work
-    own = prepared.mask(fleet.classes)
+    own = prepared.mask(group.classes)
     if rate is None:
         return
     paced_per_s = rate.per_s * (peak if group.per == "instance" else 1)
@@ -117,11 +132,12 @@ def unpaced(fleet: FleetContext) -> Iterator[Finding]:
         text = f"Job starts are not paced, so only the number of slots keeps calls under {ceiling.label}."
     if crowds_out:
         text += " If calls get faster, its batch takes what other fleets need of that limit."
+    paced = "job starts" if group.classes == fleet.spec.jobs else f"the starts of {group.classes[0]}"
     yield Finding(
         "unpaced",
         fault_if(does_harm),
         text,
-        f"Pace job starts at {pace_words(rate, group.per)}.",
+        f"Pace {paced} at {pace_words(rate, group.per)}.",
         group.set_to(rate),
         {"unpaced_per_s": able_per_s, "allowed_per_s": limit_per_s},
     )

@@ -1,4 +1,4 @@
-"""Findings about what instances and slots use up by being there: connections and memory."""
+"""Findings about what instances and slots use up by being there: connections, memory and cores."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,10 +6,14 @@ from typing import Any
 from workerplan import words
 from workerplan.planning.findings.context import FleetContext, SystemContext
 from workerplan.planning.findings.finding import Finding, fault_if
+from workerplan.prediction.figures import SATURATED
 from workerplan.prediction.full_queue import highest_safe_max
+from workerplan.prediction.goals import own_classes
 from workerplan.prediction.overlap import connections_opened, peak_alive
 
 TIGHT_MEMORY_SHARE = 0.8
+CROWDED_STRETCH = 2
+"""Past this, a job spends longer waiting for a core than it does running."""
 
 
 def pools(system: SystemContext) -> Iterator[Finding]:
@@ -27,9 +31,10 @@ def pools(system: SystemContext) -> Iterator[Finding]:
             peak_alive(system.prepared, fleet, deployment[fleet.name].instances) for fleet in callers
         )
         at_rest = sum(connections_opened(system.prepared, deployment, name, at_rest=True).values())
-        text = f"{words.count(instances, 'pool')} of {downstream.pool} can open {at_rest:,} connections to {name}"
+        text = f"the pools of {words.count(instances, 'instance')} can open {at_rest:,} connections to {name}"
         if any(fleet.worker.autoscale for fleet in callers):
-            text = f"Scaled out to the max, {text}"
+            text = f"scaled out to the max, {text}"
+        text = words.capitalised(text)
         if at_rest <= usable:
             text += f", which fits in {usable:,}. In a deploy {in_deploy:,} instances can open {at_peak:,}, "
             text += "which does not."
@@ -89,3 +94,30 @@ def memory(fleet: FleetContext) -> Iterator[Finding]:
         changes,
         {"used_share": used, "spare_bytes_per_slot": spare, "max_concurrency": fits},
     )
+
+
+def cores(fleet: FleetContext) -> Iterator[Finding]:
+    """A goal on the time in the queue is met, or nearly, by taking jobs early and making them wait for a core."""
+    prediction, prepared, name = fleet.whole.prediction, fleet.whole.prepared, fleet.spec.name
+    own = {
+        row.metric
+        for row in prediction.goals
+        if {*fleet.classes} & {*own_classes(fleet.scenario, row.target)}
+    }
+    if "finish_p95_s" in own or not any(metric.startswith("wait") for metric in own):
+        return
+    is_full = any(
+        use.ceiling.kind == "cpu" and use.ceiling.fleet == name and use.highest >= SATURATED
+        for use in prediction.uses
+    )
+    alone_s, here_s = prepared.per_job_of(name).slot_s, fleet.job_times.mean_s
+    if is_full and here_s > CROWDED_STRETCH * alone_s:
+        yield Finding(
+            "cores",
+            "risk",
+            f"With {words.count(fleet.concurrency, 'slot')} on {words.count(fleet.spec.cores, 'core')}, a job that "
+            f"takes {words.duration(alone_s)} alone takes {words.duration(here_s)} on average. A goal on the time "
+            "in the queue does not count that wait for a core.",
+            "If it matters, state goal.finish_p95 and plan again.",
+            numbers={"alone_s": alone_s, "job_s": here_s},
+        )

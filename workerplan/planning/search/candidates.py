@@ -14,7 +14,8 @@ from workerplan.prediction.misses import THROTTLING, TOO_FEW, Miss, shortfall
 from workerplan.prediction.options import Effort, SimulationOptions
 from workerplan.prediction.prediction import Prediction
 from workerplan.progress import announce
-from workerplan.scenario import Deployment, Fleet, FleetSpec, Scenario
+from workerplan.scenario import Deployment, Fleet, Scenario
+from workerplan.scenario.changes import scaler_changes
 
 RUNS_NEAR_AN_EDGE = 100
 FIRST_STEP = 0.04
@@ -285,14 +286,6 @@ def _is_paced(evaluation: Evaluation, miss: Miss) -> bool:
 
 def _scalers(setups: Setups) -> list[str]:
     return [name for name, setup in setups.items() if setup.policy]
-
-
-def scaler_changes(scenario: Scenario, fleet: FleetSpec, values: dict[str, Any]) -> dict[str, Any]:
-    """What to set so that one fleet's scaler has these values. One that all fleets shared becomes its own."""
-    own = scenario.fleet_tables.get(fleet.name)
-    if own is not None and own.autoscale is None and (shared := fleet.worker.autoscale):
-        values = shared.model_dump(mode="json", exclude_unset=True, exclude_none=True) | values
-    return {f"{fleet.key('worker.autoscale')}.{name}": value for name, value in values.items()}
 
 
 def with_policy(scenario: Scenario, fleet: str, policy: Policy) -> Scenario:
