@@ -21,7 +21,7 @@ from workerplan.prediction.evaluation import Evaluation
 from workerplan.prediction.options import SimulationOptions
 from workerplan.prediction.validation import prepare
 
-SCENARIOS = range(7562, 7600)
+SCENARIOS = range(7600, 7638)
 """Once a fault has been fixed on one of these, they prove nothing. Move on to numbers that have never been run."""
 OTHER_SEED = 7
 
