@@ -36,8 +36,10 @@ def test_a_quota_that_the_work_exhausts_is_not_lost_in_a_short_run(crm_file):
 def test_a_faster_api_breaks_the_plan(crm_file):
     margin = wp.plan(wp.load(crm_file)).latency_range
     assert 0.8 < margin.faster.factor < 1 < margin.slower.factor < 1.2
-    assert margin.faster.beyond.endswith(METRICS["throttled_share"].missed)
-    assert margin.slower.beyond.endswith(METRICS["drain_s"].missed)
+    assert (margin.faster.beyond, margin.slower.beyond) == (
+        METRICS["throttled_share"].missed,
+        METRICS["drain_s"].missed,
+    )
 
 
 def test_no_plan_wins_by_losing_jobs_and_the_ways_out_work(crm_file):
