@@ -212,34 +212,44 @@ def test_a_setting_is_advised_on_top_of_a_higher_limit_where_neither_is_enough(m
     assert len(proposed) > 1 and plan.ways_out[0].prediction.confirmed
 
 
+SCALED = """
+work.arrivals = "2/s"
+goal = { wait_p95 = "5min", max_failed = "1%", survive_rollout = false }
+worker.runtime = "lease"
+worker.host = "k8s"
+worker.autoscale.scaler = "keda"
+retry = { max_retries = 9, base = "1s" }
+"""
+
+
 def test_a_safe_max_names_the_limit_that_a_full_queue_breaks_behind_a_pace(make):
-    scenario = make("""
-    work.arrivals = "2/s"
-    goal = { wait_p95 = "5min", max_failed = "1%", survive_rollout = false }
-    worker = { runtime = "lease", host = "k8s", autoscale = { scaler = "keda", max = 4 } }
-    retry = { max_retries = 9, base = "1s" }
+    scenario = make(
+        SCALED
+        + """
+    worker.autoscale.max = 4
     downstream.ample.limits = [{ in_flight = 200 }]
     downstream.tight.limits = [{ rate = "20/s", burst = 4 }]
     [job.a]
     pace = { rate = "5/s", per = "instance" }
     steps = [{ call = "ample", latency = { mean = "1s", p95 = "3s" } }, { call = "tight", latency = "10ms" }]
-    """)
+    """
+    )
     [miss] = wp.predict(scenario, "1x20").misses
     assert (miss.cause, miss.resource) == ("max", "tight") and miss.limit < 4
     assert wp.predict(scenario.set({"job.a.pace.rate": "1/s"}), "1x20").meets_goal
 
 
 def test_a_pace_over_the_whole_fleet_does_not_make_every_max_safe(make):
-    scenario = make("""
-    work.arrivals = "2/s"
-    goal = { wait_p95 = "5min", max_failed = "1%", survive_rollout = false }
-    worker = { runtime = "lease", host = "k8s", autoscale = { scaler = "keda", max = 10 } }
-    retry = { max_retries = 9, base = "1s" }
+    scenario = make(
+        SCALED
+        + """
+    worker.autoscale.max = 10
     downstream.api.limits = [{ rate = "20/s", burst = 4 }]
     [job.a]
     pace = { rate = "19/s", per = "fleet" }
     steps = [{ wait = { mean = "1s", p95 = "3s" } }, { call = "api", latency = "10ms" }]
-    """)
+    """
+    )
     [miss] = wp.predict(scenario, "1x10").misses
     assert (miss.cause, miss.resource) == ("max", "api")
     pick = wp.plan(scenario).pick

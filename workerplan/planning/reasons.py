@@ -10,7 +10,7 @@ from workerplan.planning.margins import NextLimit, chosen_caps
 from workerplan.planning.result import SearchResult
 from workerplan.planning.risks import margins
 from workerplan.planning.search.cheapest import Search
-from workerplan.planning.search.pacing import pace_groups, paced_limits
+from workerplan.planning.search.pacing import guarding_paces
 from workerplan.planning.search.ranges import SafeRange
 from workerplan.prediction.misses import Miss
 from workerplan.prediction.prediction import FleetFigures, Prediction
@@ -183,8 +183,7 @@ def limit_to_growth(limit: NextLimit | None, pick: Prediction) -> str:
     load = f"about {words.number(limit.growth, 2)}× this load"
     caps = chosen_caps(pick)
     also = [f"raising the cap on {job}" for job in pick.scenario.job if f"job.{job}.max_running" in caps]
-    prepared = prepare(pick.scenario)
-    if any(each.per == "instance" and paced_limits(prepared, each.classes) for each in pace_groups(prepared)):
+    if any(each.per == "instance" for each in guarding_paces(prepare(pick.scenario))):
         also.append("dividing the pace among them")
     if also:
         added += f", and {words.listed(also)},"

@@ -35,26 +35,20 @@ def with_bottleneck(evaluator: Evaluator) -> Prediction:
         return baseline
     fullest = [use.ceiling for use in sorted(baseline.uses, key=lambda use: -use.highest)]
     candidates = {each.key: each for each in filter(None, [baseline.bottleneck_ceiling, *fullest])}
-    as_it_is = _shortfall(evaluator.evaluation(baseline.scenario).prediction("firm"), missed)
-    to_beat = HELPS * as_it_is
+    helps_below = HELPS * _shortfall(evaluator.evaluation(baseline.scenario).prediction("firm"), missed)
+    to_beat = helps_below
     tested = baseline
     for ceiling in list(candidates.values())[:CANDIDATES]:
         relaxed = _doubled(evaluator, ceiling)
-        shortfall = _shortfall(relaxed, missed)
-        if shortfall < to_beat and (more := _doubled_max(baseline, ceiling)):
-            evaluation = evaluator.changed(more)
-            if _shortfall(evaluation.prediction("firm") if evaluation else None, missed) >= HELPS * as_it_is:
-                continue
-        if shortfall < to_beat:
+        shortfall = _shortfall(relaxed, missed) if relaxed else math.inf
+        if shortfall < to_beat and not _is_the_scaler_late(evaluator, ceiling, missed, helps_below):
             to_beat = HELPS * shortfall
             tested = replace(baseline, bottleneck_ceiling=ceiling, is_bottleneck_tested=True)
     return tested
 
 
-def _shortfall(prediction: Prediction | None, missed: list[GoalRow]) -> float:
+def _shortfall(prediction: Prediction, missed: list[GoalRow]) -> float:
     """The figures of the missed goals, as a share of the baseline's. Failed jobs come before any gain in speed."""
-    if prediction is None:
-        return math.inf
     rows = {row.target: row for row in prediction.goals}
     shares = [
         (row.target.is_time, value.high / row.value.high if (value := rows[row.target].value) else math.inf)
@@ -65,13 +59,18 @@ def _shortfall(prediction: Prediction | None, missed: list[GoalRow]) -> float:
     return min(harms or [share for _, share in shares], default=math.inf)
 
 
-def _doubled_max(baseline: Prediction, ceiling: Ceiling) -> dict[str, Any]:
-    """A scaled fleet's slots and cores are counted at its `max`. If more do not help, the scaler is late instead."""
-    fleet = baseline.fleets.get(str(ceiling.fleet))
+def _is_the_scaler_late(
+    evaluator: Evaluator, ceiling: Ceiling, missed: list[GoalRow], helps_below: float
+) -> bool:
+    """A scaled fleet's slots and cores are counted at its `max`. If twice that does not help, the scaler is late."""
+    fleet = evaluator.baseline.fleets.get(str(ceiling.fleet))
     if not (ceiling.kind in ("slots", "cpu") and fleet and fleet.autoscale and fleet.autoscale.max):
-        return {}
+        return False
     most = int(min(2 * fleet.autoscale.max, fleet.spec.max_instances))
-    return scaler_changes(baseline.scenario, fleet.spec, {"max": most}) if most > fleet.autoscale.max else {}
+    if most <= fleet.autoscale.max:
+        return False
+    evaluation = evaluator.changed(scaler_changes(evaluator.baseline.scenario, fleet.spec, {"max": most}))
+    return evaluation is None or _shortfall(evaluation.prediction("firm"), missed) >= helps_below
 
 
 def _doubled(evaluator: Evaluator, ceiling: Ceiling) -> Prediction | None:

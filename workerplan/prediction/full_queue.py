@@ -48,9 +48,11 @@ def highest_safe_max(
     bounds = calculated_bounds(prepared, deployment, name)
     bound = next(iter(bounds), None)
     limits = [each for each in bounds if each.kind != "pool"]
-    highest = limits[0].instances if limits else most_at_work(prepared, deployment, name)
-    up_to = min(up_to, bound.instances if bound else math.inf)
-    most = int(min(highest, up_to, MAX_INSTANCES, MAX_SLOTS // deployment[name].concurrency))
+    if not limits:
+        up_to = min(up_to, most_at_work(prepared, deployment, name))
+    if bound:
+        up_to = min(up_to, bound.instances)
+    most = int(min(up_to, MAX_INSTANCES, MAX_SLOTS // deployment[name].concurrency))
     worst_run = cache(partial(_worst_run, prepared, deployment, name))
 
     def is_throttled(count: int) -> bool:

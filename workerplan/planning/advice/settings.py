@@ -8,7 +8,7 @@ from workerplan.planning.advice.advisor import Proposal
 from workerplan.planning.advice.situation import Series, Situation
 from workerplan.planning.findings import Finding, fixes, merged_changes
 from workerplan.planning.search.candidates import deployment_of
-from workerplan.planning.search.pacing import pace_groups, paced_limits, safe_pace, unpaced_groups
+from workerplan.planning.search.pacing import guarding_paces, pace_groups, safe_pace, unpaced_groups
 from workerplan.prediction.goals import own_classes
 from workerplan.scenario.changes import scaler_changes
 from workerplan.scenario.runtimes import WITHOUT_PACE
@@ -98,7 +98,7 @@ def no_pace(situation: Situation) -> Iterator[Series]:
     """Few enough slots also keep calls under a limit, and any class can use what another leaves."""
     prepared, pick = situation.prepared, situation.pick
     groups = pace_groups(prepared)
-    if situation.forbidding or not any(paced_limits(prepared, group.classes) for group in groups):
+    if situation.forbidding or not guarding_paces(prepared):
         return
     if pick and pick.instances <= deployment_of(situation.search.system.first_guess()).instances + 1:
         return

@@ -91,11 +91,10 @@ def find(evaluator: Evaluator) -> list[Finding]:
     system = SystemContext(PreparedScenario(evaluator.baseline.scenario), evaluator)
     taken = _fixes(system)
     found = [
-        finding if finding.key in system.scenario.accept else _as_taken(finding, check, taken)
+        _as_taken(replace(finding, accepted=system.scenario.accept.get(finding.key)), check, taken)
         for check in CHECKS
         for finding in check.run(system)
     ]
-    found = [replace(finding, accepted=system.scenario.accept.get(finding.key)) for finding in found]
     return sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
@@ -147,7 +146,7 @@ def _as_taken(finding: Finding, check: Check, taken: list[Finding]) -> Finding:
     if later := next(filter(finding.is_like, taken), None):
         if later.changes != finding.changes:
             return replace(finding, advice=later.advice, changes=later.changes)
-    elif finding.changes and finding.severity == "risk" and "risk" in check.fixes:
+    elif finding.is_open and finding.changes and finding.severity == "risk" and "risk" in check.fixes:
         return replace(finding, severity="note", advice="The other changes remove the cause.", changes={})
     return finding
 

@@ -72,7 +72,7 @@ def unpaced(fleet: FleetContext) -> Iterator[Finding]:
         return
     in_bursts = {job for job in fleet.classes if prepared.mask([job]) @ prepared.work.in_bursts}
     # Where a shared pace is divided among the classes, a batch would leave next to none of it to the others.
-    is_apart = fleet.runtime.pace_by_class and set() < in_bursts < set(fleet.classes)
+    is_apart = fleet.runtime.pace_by_class and 0 < len(in_bursts) < len(fleet.classes)
     for group in unpaced_groups(prepared, fleet.spec, shares_a_pace=not is_apart):
         if in_bursts.issuperset(group.classes) or not is_apart:
             yield from _unpaced(fleet, group)
@@ -89,19 +89,19 @@ def _unpaced(fleet: FleetContext, group: PaceGroup) -> Iterator[Finding]:
         return
     peak = peak_fetching(fleet.scenario, fleet.spec, fleet.instances)
     rate = safe_pace(prepared, group, peak)
-    limit_per_s = allowed_per_s(prepared, ceiling) * float(prepared.work.mix @ prepared.mask(group.classes))
+    if rate is None:
+        return
+    work = prepared.work
+    own = prepared.mask(group.classes)
+    limit_per_s = allowed_per_s(prepared, ceiling) * float(work.mix @ own)
     cores = fleet.spec.cores if fleet.spec.has_instances else math.inf
     able_per_s = peak * prepared.one_instance_per_s(fleet.spec.name, fleet.concurrency, cores)
-    mix = prepared.work.mix * prepared.mask(group.classes)
+    mix = work.mix * own
     for cap in prepared.ceilings(prepared.at_most(fleet.whole.prediction.deployment)):
         if cap.kind == "cap" and cap.load(mix):
             able_per_s = min(able_per_s, float(mix.sum()) / cap.load(mix))
     does_harm = fleet.misses("throttled", "failed") and fleet.is_rejected_by(ceiling.resource)
     overlaps = peak > fleet.instances and able_per_s > limit_per_s
-    work = prepared.work
-    own = prepared.mask(group.classes)
-    if rate is None:
-        return
     paced_per_s = rate.per_s * (peak if group.per == "instance" else 1)
     # A faster API lets a batch's slots take the part of a limit that other fleets' arrivals need, if its cores can.
     crowds_out = (

@@ -59,6 +59,11 @@ def pace_groups(prepared: PreparedScenario) -> list[PaceGroup]:
     return list(groups.values())
 
 
+def guarding_paces(prepared: PreparedScenario) -> list[PaceGroup]:
+    """The stated paces whose classes call a rate limit."""
+    return [group for group in pace_groups(prepared) if paced_limits(prepared, group.classes)]
+
+
 def unpaced_groups(prepared: PreparedScenario, fleet: FleetSpec, shares_a_pace: bool) -> list[PaceGroup]:
     """The paces that a fleet lacks: one for all its classes, or one for each that has none."""
     unpaced = [job for job in fleet.jobs if not (fleet.worker.pace or prepared.scenario.job[job].pace)]

@@ -10,7 +10,7 @@ from workerplan.models.contention import slowdown
 from workerplan.planning.search.candidates import Candidates, Setup
 from workerplan.planning.search.frontier import Cost
 from workerplan.planning.search.needs import AIMED_LOAD, least_share, likely_share, likely_slots
-from workerplan.planning.search.pacing import PaceGroup, overlap, pace_groups, paced_limits
+from workerplan.planning.search.pacing import PaceGroup, guarding_paces, overlap, pace_groups, paced_limits
 from workerplan.scenario import Deployment, Fleet
 
 DEFAULT_MAX_INSTANCES = 50
@@ -173,8 +173,7 @@ class SizeOption:
 
     @cached_property
     def _guarding_paces(self) -> list[PaceGroup]:
-        own = [group for group in pace_groups(self.prepared) if group.fleet.name == self.name]
-        return [group for group in own if paced_limits(self.prepared, group.classes)]
+        return [group for group in guarding_paces(self.prepared) if group.fleet.name == self.name]
 
     @cached_property
     def guarded_downstreams(self) -> set[str]:
